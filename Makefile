@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BENCH ?= $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
+
+.PHONY: demo test lint bench notebooks
+
+demo: .venv/installed
+	$(BIN)/ppca-tfp run configs/demo.toml
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -q
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# These two variables pin OpenBLAS to a slower kernel.
+bench: .venv/installed-bench
+	for name in $(BENCH); do \
+		env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.$$name || exit; \
+	done
+
+notebooks: .venv/installed-dev
+	$(BIN)/jupyter-execute --inplace notebooks/*.ipynb
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@ .venv/installed

@@ -1,0 +1,1 @@
+"""The fitted density and its masked kernel: posteriors, likelihood and statistics."""

@@ -1,0 +1,110 @@
+"""The density that every model ends as: a mixture of diagonal-plus-low-rank Gaussians."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppca_tfp.typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """p(x) = Σ_k π_k N(x | μ_k, diag(ψ_k) + s W_k W_kᵀ).
+
+    With s = 1, component k is x = W_k z + μ_k + noise, where z ~ N(0, I).
+
+    Attributes
+    ----------
+    weights : π, (K,).
+    means : μ, (K, D).
+    loadings : W, (K, D, M). M may be 0.
+    noise : ψ, variances, (K, D), or (1, D) if the components share them.
+    sign : s. With -1 the low-rank term removes variance, and z has no meaning of its own.
+    uncertainty : (K, D, M + 1, M + 1), or None for a point estimate. The posterior covariance
+        of each column's coefficients (w_d, μ_d), of which `loadings` and `means` are the mean.
+    """
+
+    weights: Array
+    means: Array
+    loadings: Array
+    noise: Array
+    sign: int = 1
+    uncertainty: Array | None = None
+
+    @classmethod
+    def gaussian(
+        cls, mean: Array, loadings: Array, noise: Array | float, uncertainty: Array | None = None
+    ) -> "Density":
+        """Build one component from μ (D,), W (D, M), ψ (D,) or σ², and (D, M + 1, M + 1)."""
+        return cls(
+            weights=np.ones(1),
+            means=mean[None],
+            loadings=loadings[None],
+            noise=np.full((1, len(mean)), noise, dtype=np.float64),
+            uncertainty=None if uncertainty is None else uncertainty[None],
+        )
+
+    @property
+    def n_clusters(self) -> int:
+        """K."""
+        return self.loadings.shape[0]
+
+    @property
+    def n_columns(self) -> int:
+        """D."""
+        return self.loadings.shape[1]
+
+    @property
+    def rank(self) -> int:
+        """M."""
+        return self.loadings.shape[2]
+
+    @property
+    def mean(self) -> Array:
+        """E[x], (D,)."""
+        return self.means[0] + self.weights @ (self.means - self.means[0])
+
+    @property
+    def coefficients(self) -> Array:
+        """[W, μ], (K, D, M + 1), which takes (z, 1) to the mean of x."""
+        return np.concatenate([self.loadings, self.means[..., None]], axis=-1)
+
+    def point_estimate(self) -> "Density":
+        """Drop the uncertainty in the coefficients."""
+        return replace(self, uncertainty=None)
+
+    def shifted(self, offset: Array) -> "Density":
+        """Return the density of x + offset, for an offset (D,)."""
+        return replace(self, means=self.means + offset)
+
+    def scaled(self, factor: Array) -> "Density":
+        """Return the density of x * factor, for positive factors (D,)."""
+        uncertainty = self.uncertainty
+        return replace(
+            self,
+            means=self.means * factor,
+            loadings=self.loadings * factor[:, None],
+            noise=self.noise * factor**2,
+            uncertainty=None if uncertainty is None else uncertainty * factor[:, None, None] ** 2,
+        )
+
+    def with_latent_map(self, matrix: Array, offset: Array | None = None) -> "Density":
+        """Substitute A z + b for z: W becomes W A and μ becomes μ + W b.
+
+        A is (K, M, M') or (M, M'), and b is (K, M). An orthogonal A leaves the density as it is.
+        """
+        n_new = matrix.shape[-1]
+        affine = np.zeros((self.n_clusters, self.rank + 1, n_new + 1))
+        affine[:, :-1, :-1] = matrix
+        affine[:, :-1, -1] = 0 if offset is None else offset
+        affine[:, -1, -1] = 1
+        coefficients = self.coefficients @ affine
+        uncertainty = self.uncertainty
+        if uncertainty is not None:
+            uncertainty = affine.swapaxes(1, 2)[:, None] @ uncertainty @ affine[:, None]
+        return replace(
+            self,
+            loadings=coefficients[..., :-1],
+            means=coefficients[..., -1],
+            uncertainty=uncertainty,
+        )

@@ -1,0 +1,250 @@
+"""Answers of a fitted density for rows (N, D) in its own units, with NaN in the gaps."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.kernel import Conditional, Kernel
+from ppca_tfp.gaussian.quantiles import CellMixtures
+from ppca_tfp.gaussian.table import centred_block, zero_gaps
+from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.typing import Array, Indices, Mask
+
+# A component this unlikely cannot move a quantile that double precision can state.
+_NEGLIGIBLE_RESPONSIBILITY = 1e-12
+
+
+class Posterior(NamedTuple):
+    """Mean (N, M) and covariance (N, M, M) of each row's latent variables."""
+
+    mean: Array
+    covariance: Array
+
+
+def for_each_block(
+    density: Density, data: Array, visit: Callable[[slice, Conditional], None], width: int = 0
+) -> None:
+    """Call `visit(rows, conditional)` on blocks that cover `data`, from several threads.
+
+    `width` is how many numbers `visit` holds for a row, if that is more than the kernel does.
+    """
+    centre = density.mean
+    kernel = Kernel(density.shifted(-centre))
+    slices = row_slices(0, len(data), max(width, kernel.width, density.n_columns))
+    map_items(lambda rows: visit(rows, kernel.condition(centred_block(data[rows], centre))), slices)
+
+
+def collect(
+    density: Density, data: Array, shape: tuple[int, ...], answer: Callable[[Conditional], Array]
+) -> Array:
+    """Stack `answer(conditional)`, of shape (n, *shape), over all the rows."""
+    answers = np.empty((len(data), *shape))
+
+    def visit(rows: slice, conditional: Conditional) -> None:
+        answers[rows] = answer(conditional)
+
+    for_each_block(density, data, visit)
+    return answers
+
+
+def log_density(density: Density, data: Array) -> Array:
+    """Return log p(observed cells), (N,), at the mean of any uncertain coefficients."""
+    return collect(density.point_estimate(), data, (), lambda given: given.log_density)
+
+
+def responsibilities(density: Density, data: Array) -> Array:
+    """Return p(k | observed cells), (N, K)."""
+    return collect(density, data, (density.n_clusters,), lambda given: given.responsibilities.T)
+
+
+def most_responsible(density: Density, data: Array) -> Indices:
+    """Return argmax_k p(k | observed cells), (N,), without holding all N x K of them."""
+    labels = collect(density, data, (), lambda given: given.responsibilities.argmax(axis=0))
+    return labels.astype(np.intp)
+
+
+def latent_means(density: Density, data: Array) -> Array:
+    """Return E[z | observed cells, k], (N, K, M)."""
+    shape = (density.n_clusters, density.rank)
+    return collect(density, data, shape, lambda given: given.latent[:-1].T)
+
+
+def latent_posteriors(density: Density, data: Array) -> Posterior:
+    """Return the mean (N, K, M) and covariance (N, K, M, M) of z under each component."""
+    mean = np.empty((len(data), density.n_clusters, density.rank))
+    covariance = np.empty((*mean.shape, density.rank))
+
+    def visit(rows: slice, conditional: Conditional) -> None:
+        mean[rows] = conditional.latent[:-1].T
+        covariance[rows] = small.unpack(conditional.covariance()).swapaxes(0, 1)
+
+    for_each_block(density, data, visit)
+    return Posterior(mean, covariance)
+
+
+def impute(density: Density, data: Array) -> Array:
+    """Return `data` with each gap filled by E[x_d | observed cells]."""
+    predictive = Predictive(density)
+    filled = np.empty(data.shape)
+
+    def visit(rows: slice, conditional: Conditional) -> None:
+        fill_gaps(data[rows], predictive.mean(conditional), out=filled[rows])
+
+    for_each_block(density, data, visit)
+    return filled
+
+
+def expected_projection(density: Density, data: Array, directions: Array) -> Array:
+    """Return E[(x - E x)ᵀ V | observed cells], (N, M'), for directions V (D, M')."""
+    centre = density.mean
+    projected = np.empty((len(data), directions.shape[1]))
+
+    def project(rows: slice) -> None:
+        np.matmul(data[rows] - centre, directions, out=projected[rows])
+
+    map_items(project, row_slices(0, *data.shape))
+    has_gaps = np.isnan(projected).any(axis=1)
+    if has_gaps.any():
+        filled = impute(density, data if has_gaps.all() else data[has_gaps])
+        filled -= centre
+        projected[has_gaps] = filled @ directions
+    return projected
+
+
+def impute_std(density: Density, data: Array) -> Array:
+    """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
+    predictive = Predictive(density)
+    std = np.empty(data.shape)
+
+    def visit(rows: slice, conditional: Conditional) -> None:
+        np.sqrt(predictive.variance(conditional), out=std[rows])
+        zero_gaps(std[rows], np.isnan(data[rows]))
+
+    for_each_block(density, data, visit)
+    return std
+
+
+def gap_moments(density: Density, data: Array, chosen: Mask) -> tuple[Array, Array]:
+    """Return the predictive mean and variance of the `chosen` (N, D) gaps, in row-major order."""
+    predictive = Predictive(density)
+    starts = np.append(0, np.cumsum(chosen.sum(axis=1)))
+    mean, variance = np.empty((2, starts[-1]))
+
+    def visit(rows: slice, conditional: Conditional) -> None:
+        cells, wanted = slice(starts[rows.start], starts[rows.stop]), np.flatnonzero(chosen[rows])
+        mean[cells] = predictive.mean(conditional).take(wanted)
+        variance[cells] = predictive.variance(conditional).take(wanted)
+
+    for_each_block(density, data, visit)
+    return mean, variance
+
+
+def impute_quantiles(density: Density, data: Array, levels: list[float]) -> list[Array]:
+    """Return a copy of `data` for each level, with each gap at that quantile of its predictive."""
+    predictive = Predictive(density)
+    tables = [np.empty(data.shape) for _ in levels]
+
+    def visit_gaussian(rows: slice, conditional: Conditional) -> None:
+        mean, std = predictive.mean(conditional), np.sqrt(predictive.variance(conditional))
+        for level, table in zip(levels, tables, strict=True):
+            fill_gaps(data[rows], mean + ndtri(level) * std, out=table[rows])
+
+    def visit_mixture(rows: slice, conditional: Conditional) -> None:
+        gaps = np.isnan(data[rows])
+        mixtures = predictive.cell_mixtures(conditional, gaps)
+        for level, table in zip(levels, tables, strict=True):
+            table[rows] = data[rows]
+            table[rows][gaps] = mixtures.quantile(level)
+
+    visit = visit_gaussian if density.n_clusters == 1 else visit_mixture
+    for_each_block(density, data, visit, width=density.means.size)
+    return tables
+
+
+def fill_gaps(data: Array, guesses: Array, out: Array) -> None:
+    """Write `data` to `out`, bit for bit, but take `guesses` (which is overwritten) in the gaps."""
+    bits = guesses.view(np.int64)
+    bits -= data.view(np.int64)
+    bits *= np.isnan(data)
+    np.add(data.view(np.int64), bits, out=out.view(np.int64))
+
+
+class Predictive:
+    """The distribution of each cell, were it a gap, given a row's observed cells.
+
+    Under one component, with u = (z, 1) and Σ_d the uncertainty in the coefficients, the mean is
+    w_dᵀ E[z] + μ_d and the variance is ψ_d + w_dᵀ Cov[z] w_d + tr(Σ_d E[u uᵀ]).
+    """
+
+    def __init__(self, density: Density) -> None:
+        self._density = density
+        self._centre = density.mean
+        centred = density.shifted(-self._centre)
+        self._coefficients = np.ascontiguousarray(centred.coefficients.transpose(2, 0, 1))
+        self._noise = np.broadcast_to(density.noise, density.means.shape)
+        self._tables: tuple[Array, Array | None] | None = None
+
+    def mean(self, conditional: Conditional) -> Array:
+        """Return the predictive means, (n, D)."""
+        mean = contract(conditional.weighted(conditional.latent), self._coefficients)
+        mean += self._centre
+        return mean
+
+    def variance(self, conditional: Conditional) -> Array:
+        """Return the predictive variances, (n, D): within components, plus between them."""
+        products, uncertainty = self._variance_tables()
+        covariance = self._density.sign * conditional.weighted(conditional.covariance())
+        variance = contract(conditional.responsibilities[None], self._noise[None])
+        variance += contract(covariance, products[: len(covariance)])
+        if uncertainty is not None:
+            variance += contract(conditional.weighted(conditional.second_moments()), uncertainty)
+        if self._density.n_clusters > 1:
+            outer = conditional.weighted(small.packed_outer(conditional.latent))
+            mean = contract(conditional.weighted(conditional.latent), self._coefficients)
+            variance += np.maximum(contract(outer, products) - mean**2, 0)
+        # With a negative low-rank term, the formula can fall below zero for an observed cell.
+        return np.maximum(variance, 0, out=variance)
+
+    def cell_mixtures(self, conditional: Conditional, gaps: Mask) -> CellMixtures:
+        """Return the mixture of Gaussians that predicts each gap (n, D), in row-major order."""
+        products, uncertainty = self._variance_tables()
+        covariance = self._density.sign * conditional.covariance()
+        means = _each_component(conditional.latent, self._coefficients)
+        variances = self._noise[:, None] + _each_component(covariance, products[: len(covariance)])
+        if uncertainty is not None:
+            variances = variances + _each_component(conditional.second_moments(), uncertainty)
+        rows, columns = np.nonzero(gaps)
+        is_live = conditional.responsibilities.T > _NEGLIGIBLE_RESPONSIBILITY
+        cells, clusters = np.nonzero(is_live[rows])
+        term = clusters, rows[cells], columns[cells]
+        return CellMixtures(
+            cells=cells,
+            weights=conditional.responsibilities[term[:2]],
+            means=means[term] + self._centre[term[2]],
+            stds=np.sqrt(np.broadcast_to(variances, means.shape)[term]),
+        )
+
+    def _variance_tables(self) -> tuple[Array, Array | None]:
+        """(w, μ) (w, μ)ᵀ and Σ, packed (T', K, D) and weighted so that contracting is a trace."""
+        if self._tables is None:
+            weights = small.trace_weights(self._density.rank + 1)[:, None, None]
+            uncertainty = self._density.uncertainty
+            self._tables = (
+                small.packed_outer(self._coefficients) * weights,
+                None if uncertainty is None else small.pack(uncertainty) * weights,
+            )
+        return self._tables
+
+
+def contract(per_row: Array, per_column: Array) -> Array:
+    """Sum the products of (J, K, n) and (J, K, D) over J and K, giving (n, D)."""
+    return np.tensordot(per_row, per_column, axes=([0, 1], [0, 1]))
+
+
+def _each_component(per_row: Array, per_column: Array) -> Array:
+    """Sum the products of (J, K, n) and (J, K, D) over J, giving (K, n, D)."""
+    return per_row.transpose(1, 2, 0) @ per_column.swapaxes(0, 1)

@@ -1,0 +1,119 @@
+"""Draws from a fitted density: whole synthetic rows, and the gaps of real ones."""
+
+import numpy as np
+
+from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.kernel import Conditional
+from ppca_tfp.gaussian.predict import contract, for_each_block
+from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.typing import Array, Indices, Mask
+
+
+def sample(density: Density, n_rows: int, rng: np.random.Generator) -> Array:
+    """Draw independent rows (n_rows, D), each with its own draw of any uncertain coefficients."""
+    if density.sign < 0:
+        return sample_gaps(density, np.full((n_rows, density.n_columns), np.nan), 1, rng)[0]
+    seed = rng.integers(2**63)
+    samples = np.empty((n_rows, density.n_columns))
+    coefficients = np.ascontiguousarray(density.coefficients.transpose(2, 0, 1))
+    std = np.sqrt(np.broadcast_to(density.noise, density.means.shape))
+    uncertainty = density.uncertainty
+    if uncertainty is not None:
+        uncertainty = small.pack(uncertainty) * small.trace_weights(density.rank + 1)[:, None, None]
+
+    def draw(rows: slice) -> None:
+        block_rng, size = np.random.default_rng([seed, rows.start]), rows.stop - rows.start
+        labels = block_rng.choice(density.n_clusters, size, p=density.weights)
+        latent = np.vstack([block_rng.standard_normal((density.rank, size)), np.ones(size)])
+        spread = std[labels]
+        if uncertainty is not None:
+            extra = _in_components(small.packed_outer(latent), labels, uncertainty)
+            spread = np.sqrt(spread**2 + np.maximum(extra, 0))
+        block = block_rng.standard_normal(out=samples[rows])
+        block *= spread
+        block += _in_components(latent, labels, coefficients)
+
+    width = max(density.n_columns, density.n_clusters * small.packed_size(density.rank + 1))
+    map_items(draw, row_slices(0, n_rows, width))
+    return samples
+
+
+def sample_gaps(density: Density, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
+    """Complete `data` (N, D) `n_draws` times, drawing each row's gaps jointly: (n_draws, N, D).
+
+    All rows of one draw share one draw of any uncertain coefficients, so that the spread between
+    completed tables reflects that uncertainty, as multiple imputation needs.
+    """
+    seed = rng.integers(2**63)
+    draws = np.empty((n_draws, *data.shape))
+    coefficients = _draw_coefficients(density, n_draws, rng)
+    std = np.sqrt(np.broadcast_to(density.noise, density.means.shape))
+
+    def visit(rows: slice, conditional: Conditional) -> None:
+        block_rng = np.random.default_rng([seed, rows.start])
+        gaps = np.isnan(data[rows])
+        cells = np.flatnonzero(gaps)
+        gap_rows, gap_columns = np.divmod(cells, density.n_columns)
+        cumulative = np.cumsum(conditional.responsibilities[:-1], axis=0)
+        for draw in range(n_draws):
+            labels = (cumulative < block_rng.random(len(gaps))).sum(axis=0)
+            latent, root = _chosen(conditional.latent, labels), _chosen(conditional.root, labels)
+            noise = block_rng.standard_normal(len(cells))
+            noise *= std[labels[gap_rows], gap_columns] if len(std) > 1 else std[0][gap_columns]
+            if density.sign > 0:
+                shock = block_rng.standard_normal((density.rank, len(gaps)))
+            else:
+                shock = _cancelling_shock(density, labels, root, gaps, noise)
+            shift = np.einsum("ji...,j...->i...", root, shock)
+            latent = np.vstack([latent[:-1] + shift, latent[-1]])
+            noise += _in_components(latent, labels, coefficients[draw]).take(cells)
+            draws[draw, rows] = data[rows]
+            draws[draw, rows].reshape(-1)[cells] = noise
+
+    for_each_block(density, data, visit)
+    return draws
+
+
+def _draw_coefficients(density: Density, n_draws: int, rng: np.random.Generator) -> Array:
+    """Draw (w, μ) for every column and component: (n_draws, M + 1, K, D)."""
+    mean = np.ascontiguousarray(density.coefficients.transpose(2, 0, 1))
+    if density.uncertainty is None:
+        return np.broadcast_to(mean, (n_draws, *mean.shape))
+    # Not Cholesky: a coefficient that is known exactly makes the covariance singular.
+    variances, axes = np.linalg.eigh(density.uncertainty)
+    root = axes * np.sqrt(np.maximum(variances, 0))[..., None, :]
+    shocks = rng.standard_normal((*root.shape[:-1], n_draws))
+    return np.add((root @ shocks).transpose(3, 2, 0, 1), mean, order="C")
+
+
+def _chosen(values: Array, labels: Indices) -> Array:
+    """Pick each row's component from (..., K, n) or (..., K, 1)."""
+    if values.shape[-2] == 1:
+        return values[..., 0, :]
+    return values[..., labels, np.arange(values.shape[-1])]
+
+
+def _in_components(per_row: Array, labels: Indices, per_column: Array) -> Array:
+    """Contract (J, n) with the table (J, K, D) of each row's own component, giving (n, D)."""
+    is_member = labels == np.arange(per_column.shape[1])[:, None]
+    return contract(per_row[:, None] * is_member, per_column)
+
+
+def _cancelling_shock(
+    density: Density, labels: Indices, root: Array, gaps: Mask, noise: Array
+) -> Array:
+    """Return v (M, n) such that e + A v has covariance Ψ - A Aᵀ, for noise e ~ N(0, Ψ).
+
+    Here A = W Rᵀ over a row's gaps. With B = Aᵀ Ψ⁻¹ A, the answer is
+    v = -(I + (I - B)^½)⁻¹ Aᵀ Ψ⁻¹ e, as multiplying out shows.
+    """
+    precision = gaps / np.broadcast_to(density.noise, density.means.shape)[labels]
+    factor = density.loadings[labels] @ root.T
+    weighted = (factor * precision[..., None]).swapaxes(1, 2)
+    shares, axes = np.linalg.eigh(weighted @ factor)
+    dense_noise = np.zeros(gaps.shape)
+    dense_noise[gaps] = noise
+    along_axes = axes.swapaxes(1, 2) @ (weighted @ dense_noise[..., None])
+    along_axes /= 1 + np.sqrt(np.maximum(1 - shares, 0))[..., None]
+    return -(axes @ along_axes)[..., 0].T

@@ -1,0 +1,112 @@
+"""Many small positive-definite systems, solved together.
+
+Matrix axes come first and the batch last, so each step is one NumPy call along contiguous memory
+instead of one LAPACK call a system. A symmetric matrix of size M is *packed* as the
+T = M (M + 1) / 2 entries of its lower triangle, row by row.
+"""
+
+from functools import cache
+from math import isqrt
+
+import numpy as np
+
+from ppca_tfp.typing import Array, Indices
+
+# A pivot below this share of its diagonal entry is rounding error.
+_SMALLEST_PIVOT = 1e-15
+
+
+def packed_size(size: int) -> int:
+    """Return T, the number of entries in the lower triangle of a matrix of this size."""
+    return size * (size + 1) // 2
+
+
+def matrix_size(packed: Array) -> int:
+    """Return M for packed matrices (T, ...)."""
+    return (isqrt(8 * len(packed) + 1) - 1) // 2
+
+
+def packed_row(row: int) -> slice:
+    """Locate entries (row, 0), ..., (row, row) in a packed matrix."""
+    return slice(packed_size(row), packed_size(row + 1))
+
+
+@cache
+def packed_positions(size: int) -> Indices:
+    """Give the place in a packed matrix of each entry of the full one, (M, M)."""
+    rows, columns = np.indices((size, size))
+    larger = np.maximum(rows, columns)
+    return larger * (larger + 1) // 2 + np.minimum(rows, columns)
+
+
+def packed_diagonal(size: int) -> Indices:
+    """Give the places of the diagonal in a packed matrix, (M,)."""
+    return packed_positions(size).diagonal()
+
+
+def pack(matrices: Array) -> Array:
+    """Symmetric matrices (..., M, M) to packed ones (T, ...)."""
+    return np.moveaxis(matrices, (-2, -1), (0, 1))[np.tril_indices(matrices.shape[-1])]
+
+
+def unpack(packed: Array) -> Array:
+    """Packed matrices (T, ...) to symmetric ones (..., M, M)."""
+    return np.moveaxis(packed[packed_positions(matrix_size(packed))], (0, 1), (-2, -1))
+
+
+def packed_outer(vectors: Array) -> Array:
+    """Return v vᵀ, packed (T, ...), for vectors (M, ...)."""
+    packed = np.empty((packed_size(len(vectors)), *vectors.shape[1:]))
+    for row, entry in enumerate(vectors):
+        np.multiply(vectors[: row + 1], entry, out=packed[packed_row(row)])
+    return packed
+
+
+def trace_weights(size: int) -> Array:
+    """Return c (T,) with tr(A B) = Σ c a b for packed a and b: 1 on the diagonal, 2 off it."""
+    weights = np.full(packed_size(size), 2.0)
+    weights[packed_diagonal(size)] = 1.0
+    return weights
+
+
+def inverse_cholesky(packed: Array) -> Array:
+    """Return lower-triangular R (M, M, ...) with A⁻¹ = Rᵀ R, for packed A (T, ...).
+
+    R grows a row at a time. If A gains the row (a, α), then with l = R a and δ² = α - lᵀ l,
+    R gains the row (-lᵀ R, 1) / δ.
+    """
+    size = matrix_size(packed)
+    root = np.zeros((size, size, *packed.shape[1:]))
+    for row in range(size):
+        entries = packed[packed_row(row)]
+        known = root[:row, :row]
+        projection = np.einsum("ij...,j...->i...", known, entries[:row])
+        pivot = entries[row] - np.einsum("i...,i...->...", projection, projection)
+        root[row, row] = 1 / np.sqrt(np.maximum(pivot, _SMALLEST_PIVOT * entries[row]))
+        projection *= -root[row, row]
+        np.einsum("i...,ij...->j...", projection, known, out=root[row, :row])
+    return root
+
+
+def log_determinant(root: Array) -> Array:
+    """Return log |A| (...) from R."""
+    return -2 * np.log(np.einsum("ii...->i...", root)).sum(axis=0)
+
+
+def packed_inverse(root: Array) -> Array:
+    """Return A⁻¹ = Rᵀ R, packed (T, ...)."""
+    packed = np.empty((packed_size(len(root)), *root.shape[2:]))
+    for row in range(len(root)):
+        below = root[row:]
+        np.einsum(
+            "k...,kj...->j...", below[:, row], below[:, : row + 1], out=packed[packed_row(row)]
+        )
+    return packed
+
+
+def multiply(matrices: Array, vectors: Array) -> Array:
+    """Multiply vectors (M, K, n) by their own matrices (M, M, K, n) or shared ones (M, M, K, 1)."""
+    if matrices.shape[-1] > 1:
+        return np.einsum("ij...,j...->i...", matrices, vectors)
+    shared = np.ascontiguousarray(matrices[..., 0].transpose(2, 0, 1))
+    return (shared @ vectors.swapaxes(0, 1)).swapaxes(0, 1)

@@ -1,0 +1,123 @@
+"""Expected sufficient statistics (the E-step), and the regression that every M-step solves."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.kernel import Conditional, Kernel, sum_over_columns
+from ppca_tfp.gaussian.table import Block, Table
+from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.typing import Array
+
+
+class Statistics(NamedTuple):
+    """Sums over rows, weighted by responsibility, with u = (z, 1). They add across blocks.
+
+    log_likelihood : Σ log p(observed cells).
+    latent : Σ E[u uᵀ] over all rows, packed (T', K).
+    gram : Σ E[u uᵀ] over the rows that observe each column, packed (T', K, D). The last axis is
+        1 if no row has a gap.
+    cross : Σ x_d E[u], (M + 1, K, D).
+    squares : Σ x_d², (K, D).
+    """
+
+    log_likelihood: float
+    latent: Array
+    gram: Array
+    cross: Array
+    squares: Array
+
+    @property
+    def cluster_sizes(self) -> Array:
+        """Expected number of rows in each component, (K,)."""
+        return self.latent[-1]
+
+    @property
+    def counts(self) -> Array:
+        """Expected number of observed cells in each component and column, (K, D)."""
+        return np.broadcast_to(self.gram[-1], self.squares.shape)
+
+    def latent_moments(self) -> tuple[Array, Array]:
+        """Return the mean (K, M) and covariance (K, M, M) of z over each component's rows."""
+        moments = small.unpack(self.latent / self.cluster_sizes)
+        mean = moments[:, -1, :-1]
+        return mean, moments[:, :-1, :-1] - mean[:, :, None] * mean[:, None, :]
+
+
+class Regression(NamedTuple):
+    """Each column regressed on u = (z, 1), in each component.
+
+    coefficients : (w, μ), (K, D, M + 1).
+    residual : Σ E[(x_d - wᵀ z - μ)²] over observed cells at those coefficients, (K, D).
+    """
+
+    coefficients: Array
+    residual: Array
+
+
+def expected_statistics(density: Density, table: Table) -> Statistics:
+    """Make one pass over a table, for a density in the table's working units."""
+    kernel = Kernel(density)
+    return table.total(partial(block_statistics, kernel), kernel.width)
+
+
+def block_statistics(kernel: Kernel, block: Block) -> Statistics:
+    """Return the statistics of one block."""
+    squares = np.square(block.values)
+    conditional = kernel.condition(block, squares)
+    if block.mask is None:
+        latent = _summed_moments(conditional)
+        gram = latent[..., None]
+    else:
+        moments = conditional.weighted(conditional.second_moments())
+        latent = moments.sum(axis=-1)
+        gram = sum_over_columns(moments, block.mask.T)
+    return Statistics(
+        log_likelihood=conditional.log_density.sum(),
+        latent=latent,
+        gram=gram,
+        cross=sum_over_columns(conditional.weighted(conditional.latent), block.values.T),
+        squares=conditional.responsibilities @ squares,
+    )
+
+
+def regress_columns(statistics: Statistics) -> Regression:
+    """Solve gram · (w, μ) = cross for every column and component."""
+    coefficients = np.empty(statistics.cross.shape)
+    residual = np.empty(statistics.squares.shape)
+
+    def solve(columns: slice) -> None:
+        root = small.inverse_cholesky(statistics.gram[..., columns])
+        whitened = small.multiply(root, statistics.cross[..., columns])
+        coefficients[..., columns] = small.multiply(root.swapaxes(0, 1), whitened)
+        explained = np.einsum("i...,i...->...", whitened, whitened)
+        residual[:, columns] = np.maximum(statistics.squares[:, columns] - explained, 0)
+
+    size, n_clusters, n_systems = *statistics.cross.shape[:2], statistics.gram.shape[-1]
+    slices = row_slices(0, n_systems, n_clusters * size**2)
+    map_items(solve, slices if n_systems > 1 else [slice(None)])
+    return Regression(coefficients.transpose(1, 2, 0), residual)
+
+
+def absorb_latent_moments(density: Density, statistics: Statistics) -> Density:
+    """Parameter expansion (Liu, Rubin and Wu, 1998): fit z's mean and covariance too.
+
+    Folding them into μ and W restores z ~ N(0, I). Plain EM needs hundreds of steps to make the
+    same change of scale when the noise is small.
+    """
+    mean, covariance = statistics.latent_moments()
+    variances, axes = np.linalg.eigh(covariance)
+    root = (axes * np.sqrt(np.maximum(variances, 0))[:, None, :]) @ axes.swapaxes(1, 2)
+    return density.with_latent_map(root, mean)
+
+
+def _summed_moments(conditional: Conditional) -> Array:
+    """Σ E[u uᵀ], packed (T', K), for complete rows, which share one covariance."""
+    weighted = conditional.weighted(conditional.latent)
+    moments = small.pack(weighted.swapaxes(0, 1) @ conditional.latent.transpose(1, 2, 0))
+    covariance = conditional.covariance()[..., 0]
+    moments[: len(covariance)] += covariance * moments[-1]
+    return moments

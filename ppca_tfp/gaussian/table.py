@@ -1,0 +1,194 @@
+"""A table with gaps, as the fitting code sees it: centred blocks of rows whose statistics add."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.gaussian.threads import Sums, fieldwise, map_items, row_slices, sum_items
+from ppca_tfp.typing import Array, Indices, Mask
+
+# Variances are differences of sums of squares, so below this share of the whole they are rounding.
+RELATIVE_NOISE_FLOOR = 1e-12
+
+_ROWS_SEARCHED_FOR_ORIGIN = 8
+
+
+class Block(NamedTuple):
+    """Some rows of a table.
+
+    values : (n, D), centred, with 0 in the gaps.
+    mask : (n, D), 1.0 where observed and 0.0 in the gaps; None if there are no gaps.
+    """
+
+    values: Array
+    mask: Array | None
+
+
+def centred_block(rows: Array, centre: Array, scale: Array | None = None) -> Block:
+    """Make a block of (rows - centre) / scale, from rows (n, D) with NaN in the gaps."""
+    values = np.subtract(rows, centre, order="C")
+    if scale is not None:
+        values /= scale
+    observed = values == values
+    if observed.all():
+        return Block(values, None)
+    zero_gaps(values, observed)
+    return Block(values, observed.astype(np.float64))
+
+
+def zero_gaps(values: Array, keep: Mask) -> None:
+    """Set `values` to 0 wherever `keep` is false, in place, even if they are NaN.
+
+    Multiplying the bit patterns avoids the branch that makes `np.where` slow on random masks.
+    """
+    bits = values.view(np.int64)
+    np.multiply(bits, keep, out=bits)
+
+
+class Table:
+    """Rows (N, D) with NaN in the gaps, served in *working units*: (x - mean) / scale.
+
+    Attributes
+    ----------
+    data : (N, D), the rows as given. Never changed.
+    counts : (D,) observed cells in each column.
+    mean : (D,) of the observed cells. Exact for a constant column.
+    scale : (D,) standard deviations if `standardise` (1 for a constant column), or else ones.
+    variance : (D,) of the observed cells, in working units.
+    """
+
+    def __init__(self, data: Array, standardise: bool = False) -> None:
+        self.data = data
+        self.n_rows, self.n_columns = data.shape
+        self.standardised = standardise
+        self.counts, self.mean, variance = _column_moments(data)
+        self.scale = np.ones(self.n_columns)
+        if standardise:
+            np.sqrt(variance, out=self.scale, where=variance > 0)
+        self.variance = variance / self.scale**2
+        self.n_observed = int(self.counts.sum())
+        self.complete = self.n_observed == data.size
+
+    @property
+    def typical_variance(self) -> float:
+        """The mean variance of a column in working units, or 1 if every column is constant."""
+        return float(self.variance.mean()) or 1.0
+
+    @property
+    def noise_floor(self) -> float:
+        """The smallest noise variance that arithmetic on this table can resolve."""
+        return RELATIVE_NOISE_FLOOR * self.typical_variance
+
+    @property
+    def log_scale(self) -> float:
+        """What a log-likelihood per observed cell loses on return to the original units."""
+        return float(self.counts @ np.log(self.scale)) / self.n_observed
+
+    def block(self, rows: slice | Indices = slice(None)) -> Block:
+        """Return the chosen rows in working units."""
+        return centred_block(self.data[rows], self.mean, self.scale if self.standardised else None)
+
+    def working_rows(self, rows: slice | Indices = slice(None)) -> Array:
+        """Return the chosen rows in working units, with NaN in the gaps."""
+        return (self.data[rows] - self.mean) / self.scale
+
+    def total(self, statistic: Callable[[Block], Sums], width: int = 0, once: bool = False) -> Sums:
+        """Add `statistic(block)`, an array or a tuple of arrays, over all blocks of rows.
+
+        `width` is how many numbers the statistic holds for a row while it works. The centred
+        rows are kept for the next pass, unless this one is made only `once`.
+        """
+        width = max(width, self.n_columns)
+        if once:
+            slices = row_slices(0, self.n_rows, width)
+            return sum_items(lambda rows: statistic(self.block(rows)), slices)
+        values, observed, n_complete = self._sorted_rows
+
+        def of_rows(rows: slice) -> Sums:
+            mask = None if rows.stop <= n_complete else observed[rows].astype(np.float64)
+            return statistic(Block(values[rows], mask))
+
+        slices = row_slices(0, n_complete, width) + row_slices(n_complete, len(values), width)
+        return sum_items(of_rows, slices)
+
+    def covariance(self) -> Array:
+        """Return S = XᵀX / N, (D, D), in working units, with gaps at their column's mean."""
+        return self.total(lambda block: block.values.T @ block.values, once=True) / self.n_rows
+
+    def condensed(self) -> "Table":
+        """Return a stand-in that is quicker to pass over, for fitting a single Gaussian.
+
+        That fit sees a complete table only through its covariance, which 2D rows can carry.
+        """
+        is_worthwhile = self.complete and self.n_rows > 4 * self.n_columns
+        return CondensedTable(self) if is_worthwhile else self
+
+    @cached_property
+    def _sorted_rows(self) -> tuple[Array, Mask, int]:
+        """Centred values and their mask, complete rows first so that they share factorisations."""
+        is_complete = ~np.isnan(self.data @ np.ones(self.n_columns))
+        # A few complete rows are not worth a block of their own.
+        n_complete = int(is_complete.sum())
+        if n_complete < min(self.n_rows, max(256, self.n_rows // 20)):
+            n_complete = 0
+        order = np.argsort(~is_complete, kind="stable") if 0 < n_complete < self.n_rows else None
+        values, observed = np.empty(self.data.shape), np.empty(self.data.shape, dtype=bool)
+
+        def fill(rows: slice) -> None:
+            source = self.data[rows if order is None else order[rows]]
+            part = np.subtract(source, self.mean, out=values[rows])
+            if self.standardised:
+                part /= self.scale
+            zero_gaps(part, np.equal(part, part, out=observed[rows]))
+
+        map_items(fill, row_slices(0, self.n_rows, self.n_columns))
+        return values, observed, n_complete
+
+
+class CondensedTable(Table):
+    """A complete table whose sums are taken over 2D weighted rows with the same covariance.
+
+    The sums are exact for statistics that are at most quadratic in a row.
+    """
+
+    def __init__(self, table: Table) -> None:
+        vars(self).update(vars(table))
+        # Factorising the correlations keeps columns in small units as precise as the rest.
+        std = np.sqrt(np.where(table.variance > 0, table.variance, 1))
+        variances, axes = np.linalg.eigh(table.covariance() / np.outer(std, std))
+        rows = (axes * np.sqrt(self.n_columns * np.maximum(variances, 0))).T
+        rows *= np.sqrt(table.variance)
+        self.stand_in = Block(np.vstack([rows, -rows]), None)
+        self.row_weight = self.n_rows / (2 * self.n_columns)
+
+    def total(self, statistic: Callable[[Block], Sums], width: int = 0, once: bool = False) -> Sums:
+        """Weigh the statistic of the stand-in rows up to that of the table."""
+        return fieldwise(lambda sums: sums * self.row_weight, statistic(self.stand_in))
+
+    def condensed(self) -> Table:
+        """Return this table."""
+        return self
+
+
+def _column_moments(data: Array) -> tuple[Array, Array, Array]:
+    """Count, mean and variance (D,) of each column's observed cells, in one pass.
+
+    Sums are taken about a value from the column, so that a large offset costs no precision.
+    """
+    origin = np.fmax.reduce(data[:_ROWS_SEARCHED_FOR_ORIGIN], axis=0)
+    unseen = np.isnan(origin)
+    if unseen.any():
+        origin[unseen] = np.fmax.reduce(data[:, unseen], axis=0)
+
+    def power_sums(rows: slice) -> tuple[Array, Array, Array]:
+        values, mask = centred_block(data[rows], origin)
+        ones = np.ones(len(values))
+        counts = np.full(len(origin), ones.sum()) if mask is None else ones @ mask
+        return counts, ones @ values, ones @ np.square(values, out=values)
+
+    counts, sums, squares = sum_items(power_sums, row_slices(0, *data.shape))
+    offset = sums / np.maximum(counts, 1)
+    variance = np.maximum(squares / np.maximum(counts, 1) - offset**2, 0)
+    return counts, np.nan_to_num(origin + offset), variance

@@ -1,0 +1,19 @@
+"""Type aliases shared by every layer.
+
+Shapes in docstrings use one glossary: N rows (n in a block of rows), D columns, M latent
+dimensions, K components of a mixture.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+Indices: TypeAlias = NDArray[np.intp]
+
+#: An array, a masked array, a DataFrame or nested lists, with one observation a row.
+TableLike: TypeAlias = Any
+
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
