@@ -1,0 +1,35 @@
+"""Continuous latent variable models for tables with gaps, on TensorFlow Probability.
+
+Names load on first use, so TensorFlow and Matplotlib are imported only by calls that need them.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from ppca_tfp.base.registry import MODELS
+
+__version__ = "0.1.0"
+
+_HOMES = MODELS | {
+    "load": "base.saving",
+    "cross_check": "workflows.cross_check",
+    "make_low_rank": "workflows.synthetic",
+    "hide_at_random": "workflows.synthetic",
+    "hide_blocks": "workflows.synthetic",
+    "hide_below_limit": "workflows.synthetic",
+}
+_SUBPACKAGES = ("joints", "plots")
+
+__all__ = [*_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_SUBPACKAGES, "__version__"])

@@ -1,0 +1,1 @@
+"""Files, experiment configs, the command line and the explorer."""

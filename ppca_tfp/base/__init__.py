@@ -1,0 +1,1 @@
+"""The estimator contract: validation, frames in and out, progress and saving."""

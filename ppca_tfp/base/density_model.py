@@ -1,0 +1,86 @@
+"""The calls that every model with a fitted density answers."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppca_tfp.base import frames
+from ppca_tfp.base.arguments import check_between, check_count, check_size, generator
+from ppca_tfp.base.model import Model
+from ppca_tfp.gaussian import predict, sampling
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.typing import Array, Seed, TableLike
+
+
+class DensityModel(Model):
+    """A model whose `_fit` leaves a `Density` in `density_`, in the data's own units."""
+
+    density_: Density
+
+    def score_samples(self, X: TableLike) -> Array:
+        """Return the log density of each row's observed cells, (N,); 0 for an empty row."""
+        data = self._new_rows(X)
+        return predict.log_density(self.density_, data)
+
+    def score(self, X: TableLike, y: object = None) -> float:
+        """Return the mean of `score_samples`."""
+        return float(self.score_samples(X).mean())
+
+    def impute(self, X: TableLike) -> TableLike:
+        """Return a copy of `X` (N, D) with each gap filled by its posterior mean."""
+        data = self._new_rows(X)
+        return frames.like(X, predict.impute(self.density_, data))
+
+    def impute_std(self, X: TableLike) -> TableLike:
+        """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
+        data = self._new_rows(X)
+        return frames.like(X, predict.impute_std(self.density_, data))
+
+    def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
+        """Return `(low, high)`, each (N, D): the central interval holding `level` of each gap.
+
+        Both ends equal the cell where it is observed.
+        """
+        tail = (1 - check_between("level", level, 0, 1)) / 2
+        data = self._new_rows(X)
+        low, high = predict.impute_quantiles(self.density_, data, [tail, 1 - tail])
+        return frames.like(X, low), frames.like(X, high)
+
+    def sample_imputations(
+        self, X: TableLike, n_draws: int = 5, random_state: Seed = None
+    ) -> Array | list[pd.DataFrame]:
+        """Complete `X` several times, drawing each row's gaps jointly.
+
+        Returns an array (n_draws, N, D), or a list of DataFrames if `X` is one.
+        """
+        data = self._new_rows(X)
+        n_draws = check_count("n_draws", n_draws, 1)
+        check_size("These draws", (n_draws, *data.shape), "Ask for fewer draws at a time.")
+        rng = self._generator(random_state, "imputations")
+        draws = sampling.sample_gaps(self.density_, data, n_draws, rng)
+        return [frames.like(X, draw) for draw in draws] if isinstance(X, pd.DataFrame) else draws
+
+    def sample(self, n: int = 1, random_state: Seed = None) -> Array:
+        """Draw `n` independent synthetic rows, (n, D)."""
+        self._require_fit()
+        n = check_count("n", n, 0)
+        check_size("This sample", (n, self.n_features_in_), "Ask for fewer rows at a time.")
+        return sampling.sample(self.density_, n, self._generator(random_state, "sample"))
+
+    def distribution(self) -> Any:
+        """Return the fitted density of one row as a TFP distribution."""
+        from ppca_tfp.joints import fitted
+
+        self._require_fit()
+        return fitted.marginal(self.density_)
+
+    def joint_distribution(self, n_rows: int) -> Any:
+        """Return the fitted model of `n_rows` rows and their latent variables as a TFP joint."""
+        from ppca_tfp.joints import fitted
+
+        self._require_fit()
+        return fitted.generative(self.density_, check_count("n_rows", n_rows, 1))
+
+    def _generator(self, random_state: Seed, purpose: str) -> np.random.Generator:
+        return generator(self.random_state if random_state is None else random_state, purpose)

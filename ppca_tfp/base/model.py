@@ -1,0 +1,144 @@
+"""What every estimator shares: reading tables, fitting safely, reporting and saving."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils import Tags
+
+from ppca_tfp.base import frames, saving
+from ppca_tfp.base.arguments import check_between, check_count, generator
+from ppca_tfp.base.progress import progress_bar
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.threads import serial_blas
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.typing import Array, Seed, TableLike
+
+
+class Model(BaseEstimator):
+    """A thin shell over pure fitting functions.
+
+    A subclass stores its arguments in `__init__` and implements `_fit`. All that it learns goes
+    in attributes ending in an underscore, which are what `save` writes.
+    """
+
+    scale: bool = False
+    random_state: Seed = None
+    progress: bool | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+
+    def fit(self, X: TableLike, y: object = None) -> Self:
+        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
+        with self._refitting():
+            self._fit(self._training_table(X), generator(self.random_state, "fit"))
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, atomically. `ppca_tfp.load` reads it."""
+        self._require_fit()
+        saving.save(self, path)
+
+    def _fit(self, table: Table, rng: np.random.Generator) -> None:
+        raise NotImplementedError
+
+    @contextmanager
+    def _refitting(self) -> Iterator[None]:
+        """Forget any earlier fit, but bring it back if this one fails or is interrupted."""
+        before = dict(vars(self))
+        try:
+            for name in saving.fitted_state(self):
+                delattr(self, name)
+            with serial_blas():
+                yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _training_table(self, X: TableLike) -> Table:
+        """Validate the table given to `fit`, and remember its columns."""
+        data = frames.as_array(X)
+        if len(data) < 2:
+            raise ValueError(
+                f"{type(self).__name__} needs at least 2 rows; got {len(data)} sample(s), "
+                f"n_samples = {len(data)}."
+            )
+        self._remember_columns(X, data.shape[1])
+        table = Table(data, standardise=self.scale)
+        if not table.counts.all():
+            labels = self._columns_ or range(table.n_columns)
+            empty = [labels[column] for column in np.flatnonzero(table.counts == 0)]
+            raise ValueError(
+                f"Every cell is missing in column {frames.listing(empty)}, so nothing can be "
+                "learned about it. Leave it out of the table."
+            )
+        return table
+
+    def _remember_columns(self, X: TableLike, n_columns: int) -> None:
+        self.n_features_in_ = n_columns
+        self._columns_ = frames.column_names(X)
+        if self._columns_ is not None and self._columns_ == X.columns.tolist():
+            self.feature_names_in_ = np.array(self._columns_, dtype=object)
+
+    def _new_rows(self, X: TableLike) -> Array:
+        """Validate rows given to a fitted model, and return them as (N, D) with NaN gaps."""
+        self._require_fit()
+        names = frames.column_names(X)
+        if names is not None and self._columns_ is not None:
+            frames.check_same_columns(self._columns_, names)
+        data = frames.as_array(X)
+        if data.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {data.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return data
+
+    def _latent_rows(self, Z: TableLike, n_components: int) -> Array:
+        """Validate the coordinates given to `inverse_transform`."""
+        latent = frames.as_array(Z)
+        if latent.shape[1] != n_components:
+            raise ValueError(f"Z needs {n_components} columns; got {latent.shape[1]}.")
+        if np.isnan(latent).any():
+            raise ValueError("Z holds NaN, but latent coordinates cannot have gaps.")
+        return latent
+
+    def _require_fit(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    @contextmanager
+    def _controls(self, max_iter: int, tol: float) -> Iterator[Controls]:
+        """Yield a loop's controls, with these defaults for a `max_iter` or `tol` left as None."""
+        if self.max_iter is not None:
+            max_iter = check_count("max_iter", self.max_iter, 1)
+        if self.tol is not None:
+            tol = check_between("tol", self.tol, 0, include_low=True)
+        with progress_bar(type(self).__name__, self.progress) as report:
+            yield Controls(max_iter, tol, report)
+
+    def _record(self, fit: Fit[Any], offset: float = 0.0) -> None:
+        """Keep a loop's diagnostics, adding `offset` to its history; warn if it fell short."""
+        self.history_ = fit.history + offset
+        self.n_iter_ = len(fit.history)
+        self.converged_ = bool(fit.converged)
+        if not fit.converged:
+            warnings.warn(
+                f"{type(self).__name__} did not converge in {self.n_iter_} steps, and keeps the "
+                "best parameters that it found. Raise max_iter, or try a smaller model.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_features_in_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

@@ -1,0 +1,1 @@
+"""Fitting loops that know no model. Each returns a `Fit`."""

@@ -1,0 +1,104 @@
+"""The EM loop, with Anderson acceleration behind a monotone safeguard."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic
+
+import numpy as np
+
+from ppca_tfp.gaussian.threads import serial_blas
+from ppca_tfp.inference.fit import Controls, Fit, Parameters
+from ppca_tfp.typing import Array
+
+_REMEMBERED_STEPS = 5
+_SLOWEST_RATE = 0.95
+
+
+@dataclass(frozen=True)
+class Coordinates(Generic[Parameters]):
+    """Parameters as one unconstrained vector, in which steps can be extrapolated."""
+
+    flatten: Callable[[Parameters], Array]
+    unflatten: Callable[[Array], Parameters]
+
+
+def run_em(
+    step: Callable[[Parameters], tuple[float, Parameters]],
+    start: Parameters,
+    controls: Controls,
+    coordinates: Coordinates[Parameters] | None = None,
+) -> Fit[Parameters]:
+    """Iterate `step`, which returns the objective at its argument and better parameters.
+
+    With `coordinates`, the loop leaps to where recent steps seem to be heading, and falls back on
+    the plain step if that is worse. Only accepted steps enter the history, so it never falls and
+    it ends at the objective of the returned parameters.
+    """
+    leaps = _Anderson(coordinates) if coordinates else None
+    with serial_blas():
+        objective, plain = step(start)
+        if not np.isfinite(objective):
+            raise FloatingPointError("The fit cannot start: its objective is not finite.")
+        best, history, converged = start, [objective], False
+        while len(history) < controls.max_iter and not converged:
+            candidate = leaps.propose(best, plain) if leaps else plain
+            objective, following = step(candidate)
+            if leaps and candidate is not plain and not objective >= history[-1]:
+                leaps.forget()
+                candidate = plain
+                objective, following = step(plain)
+            if not objective >= history[-1]:
+                # An EM step falls only when rounding error exceeds what is left to gain.
+                converged = bool(np.isfinite(objective))
+                break
+            best, plain = candidate, following
+            history.append(objective)
+            controls.report(objective)
+            converged = _remaining_gain(history) <= controls.tol
+    return Fit(best, np.array(history), converged)
+
+
+def _remaining_gain(history: list[float]) -> float:
+    """Estimate the last gain and all those to come, if they shrink geometrically (Aitken).
+
+    Leaps make single gains erratic, so a small one counts only if the one before was modest too.
+    """
+    if len(history) < 3:
+        return np.inf
+    earlier, latest = history[-2] - history[-3], history[-1] - history[-2]
+    rate = min(latest / earlier, _SLOWEST_RATE) if earlier > 0 else _SLOWEST_RATE
+    return max(latest / (1 - rate), earlier / 10)
+
+
+class _Anderson(Generic[Parameters]):
+    """Anderson (1965) mixing: the blend of recent steps whose combined movement is smallest."""
+
+    def __init__(self, coordinates: Coordinates[Parameters]) -> None:
+        self._coordinates = coordinates
+        self._ends: deque[Array] = deque(maxlen=_REMEMBERED_STEPS)
+        self._moves: deque[Array] = deque(maxlen=_REMEMBERED_STEPS)
+
+    def propose(self, current: Parameters, plain: Parameters) -> Parameters:
+        """Record the step from `current` to `plain`, and return where to go instead."""
+        end = self._coordinates.flatten(plain)
+        self._ends.append(end)
+        self._moves.append(end - self._coordinates.flatten(current))
+        if len(self._moves) < 2:
+            return plain
+        overlaps = np.array([[left @ right for left in self._moves] for right in self._moves])
+        if not 0 < overlaps[-1, -1] < np.inf:
+            return plain
+        overlaps /= overlaps[-1, -1]
+        overlaps[np.diag_indices_from(overlaps)] += 1e-8 * (1 + overlaps.diagonal())
+        blend = np.linalg.solve(overlaps, np.ones(len(overlaps)))
+        blend /= blend.sum()
+        leap = np.zeros_like(end)
+        for share, past_end in zip(blend, self._ends, strict=True):
+            leap += share * past_end
+        return self._coordinates.unflatten(leap)
+
+    def forget(self) -> None:
+        """Drop the steps that led to a bad leap."""
+        self._ends.clear()
+        self._moves.clear()

@@ -1,0 +1,45 @@
+"""What every fitting loop takes and returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from ppca_tfp.typing import Array
+
+Parameters = TypeVar("Parameters")
+
+
+def _ignore(objective: float) -> None:
+    """Report to nobody."""
+
+
+@dataclass(frozen=True)
+class Controls:
+    """When a loop stops, and whom it tells of each step.
+
+    Attributes
+    ----------
+    max_iter : the most steps to take.
+    tol : converged once the objective has no more than this left to gain, by the loop's estimate.
+    report : called with the objective as the loop goes.
+    """
+
+    max_iter: int = 1000
+    tol: float = 1e-6
+    report: Callable[[float], None] = _ignore
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Generic[Parameters]):
+    """The result of a loop.
+
+    Attributes
+    ----------
+    parameters : the best that were found; always finite.
+    history : the objective at each step. Larger is better.
+    converged : false if the loop ran out of steps or diverged.
+    """
+
+    parameters: Parameters
+    history: Array
+    converged: bool

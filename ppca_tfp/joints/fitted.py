@@ -1,0 +1,82 @@
+"""A fitted density as TFP objects."""
+
+from typing import Any
+
+import numpy as np
+
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.inference.tensorflow import tf, tfd
+from ppca_tfp.joints.ppca import Program
+
+
+def marginal(density: Density) -> Any:
+    """Return p(x) for one row, at the mean of any uncertain coefficients."""
+    if density.n_clusters == 1:
+        return _components(density, 0)
+    return tfd.MixtureSameFamily(
+        tfd.Categorical(probs=density.weights), _components(density, slice(None))
+    )
+
+
+def generative(density: Density, n_rows: int) -> Any:
+    """Return the joint of "cluster" (N,) if K > 1, "latent" (N, M) if there is one, and "x"."""
+    has_latent = density.rank > 0 and density.sign > 0
+
+    @tfd.JointDistributionCoroutineAutoBatched
+    def model() -> Program:
+        cluster = tf.zeros(n_rows, tf.int32)
+        if density.n_clusters > 1:
+            labels = tfd.Categorical(probs=density.weights)
+            cluster = yield tfd.Sample(labels, n_rows, name="cluster")
+        if not has_latent:
+            yield _components(density, cluster, name="x")
+            return
+        latent = yield tfd.Normal(tf.zeros([n_rows, density.rank], tf.float64), 1, name="latent")
+        if density.n_clusters > 1:
+            signal = tf.linalg.matvec(tf.gather(density.loadings, cluster), latent)
+        else:
+            signal = latent @ density.loadings[0].T
+        std = np.sqrt(np.broadcast_to(density.noise, density.means.shape))
+        yield tfd.Normal(
+            signal + tf.gather(density.means, cluster), tf.gather(std, cluster), name="x"
+        )
+
+    return model
+
+
+def surrogate(density: Density, factors: dict[str, tuple[str, dict[str, Any]]]) -> Any:
+    """Return a posterior over "loadings", "mean" and `factors`, which name TFP distributions.
+
+    The first two are the marginals of the density's uncertainty.
+    """
+    assert density.uncertainty is not None
+    component = 0 if density.n_clusters == 1 else slice(None)
+    covariance = density.uncertainty[component]
+    parts = {
+        "loadings": tfd.MultivariateNormalTriL(
+            density.loadings[component], np.linalg.cholesky(covariance[..., :-1, :-1])
+        ),
+        "mean": tfd.Normal(density.means[component], np.sqrt(covariance[..., -1, -1])),
+    }
+    parts |= {name: getattr(tfd, kind)(**arguments) for name, (kind, arguments) in factors.items()}
+    return tfd.JointDistributionNamed(
+        {name: tfd.Independent(part, len(part.batch_shape)) for name, part in parts.items()}
+    )
+
+
+def _components(density: Density, which: Any, name: str = "x") -> Any:
+    """The Gaussians that `which` picks: an index, a slice, or a tensor of labels."""
+
+    def pick(parameter: Any) -> Any:
+        return tf.gather(parameter, which) if tf.is_tensor(which) else parameter[which]
+
+    means, noise = density.means, np.broadcast_to(density.noise, density.means.shape)
+    if density.rank == 0:
+        return tfd.MultivariateNormalDiag(pick(means), pick(np.sqrt(noise)), name=name)
+    if density.sign > 0:
+        return tfd.MultivariateNormalDiagPlusLowRankCovariance(
+            pick(means), pick(noise), pick(density.loadings), name=name
+        )
+    removed = density.loadings @ density.loadings.swapaxes(1, 2)
+    root = np.linalg.cholesky(noise[..., None] * np.eye(density.n_columns) - removed)
+    return tfd.MultivariateNormalTriL(pick(means), pick(root), name=name)

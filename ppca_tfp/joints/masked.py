@@ -1,0 +1,95 @@
+"""Observation distributions that ignore the gaps in a table."""
+
+from typing import Any
+
+import numpy as np
+
+from ppca_tfp.inference.tensorflow import tf, tfd
+
+
+def masked_normal(loc: Any, scale: Any, mask: Any, name: str) -> Any:
+    """Independent normal cells, of which only those where `mask` is true count; all, for None."""
+    cells = tfd.Normal(loc, scale, name=name)
+    return cells if mask is None else tfd.Masked(cells, mask, name=name)
+
+
+class MaskedLowRankNormal(tfd.Distribution):
+    """A batch of n rows from N(mean, W Wᵀ + diag(noise)), each scored on its observed cells.
+
+    TFP's `MultivariateNormalDiagPlusLowRankCovariance` is the same density, but takes no mask.
+
+    Parameters
+    ----------
+    mean : (..., D).
+    loadings : W, (..., D, M).
+    noise : variances that broadcast with `mean`.
+    n_rows : n. The batch shape is (..., n).
+    mask : (n, D), true where observed, or None if every cell is.
+    """
+
+    def __init__(
+        self,
+        mean: Any,
+        loadings: Any,
+        noise: Any,
+        n_rows: int,
+        mask: Any = None,
+        name: str = "MaskedLowRankNormal",
+    ) -> None:
+        self._location = tf.convert_to_tensor(mean, tf.float64)
+        self._loadings = tf.convert_to_tensor(loadings, tf.float64)
+        self._noise = tf.convert_to_tensor(noise, tf.float64) + tf.zeros_like(self._location)
+        self._n_rows, self._mask = n_rows, mask
+        super().__init__(tf.float64, tfd.FULLY_REPARAMETERIZED, False, True, name=name)
+
+    def _batch_shape(self) -> Any:
+        return self._location.shape[:-1].concatenate([self._n_rows])
+
+    def _batch_shape_tensor(self) -> Any:
+        return tf.constant(self._batch_shape(), tf.int32)
+
+    def _event_shape(self) -> Any:
+        return self._location.shape[-1:]
+
+    def _log_prob(self, x: Any) -> Any:
+        """Woodbury's identity, with V = Ψ^-½ W, r = Ψ^-½ (x - μ) and both zero in the gaps.
+
+        With P = I + VᵀV and z = P⁻¹ Vᵀ r, the squared distance is |r - V z|² + |z|². As z
+        minimises that expression, no gradient need flow through it.
+        """
+        n_columns, rank = self._loadings.shape[-2:]
+        std = tf.sqrt(self._noise)[..., None, :]
+        residual = (x - self._location[..., None, :]) / std
+        factor = self._loadings / tf.linalg.matrix_transpose(std)
+        if self._mask is None:
+            observed = tf.ones([1, n_columns], tf.float64)
+            gram = tf.matmul(factor, factor, transpose_a=True)[..., None, :, :]
+        else:
+            observed = tf.cast(self._mask, tf.float64)
+            residual = tf.where(self._mask, residual, tf.zeros([], tf.float64))
+            outer = factor[..., None] * factor[..., None, :]
+            gram = observed @ tf.reshape(outer, [*outer.shape[:-2], rank**2])
+            gram = tf.reshape(gram, [*gram.shape[:-1], rank, rank])
+        log_determinant, covariance = _log_determinant_and_inverse(gram + np.eye(rank))
+        latent = tf.stop_gradient(tf.linalg.matvec(covariance, residual @ factor))
+        unexplained = residual - observed * tf.matmul(latent, factor, transpose_b=True)
+        distance = tf.reduce_sum(unexplained**2, -1) + tf.reduce_sum(latent**2, -1)
+        log_noise = tf.linalg.matvec(observed, tf.math.log(2 * np.pi * self._noise))
+        return -(log_noise + log_determinant + distance) / 2
+
+    def _sample_n(self, n: Any, seed: Any = None) -> Any:
+        rows = tfd.MultivariateNormalDiagPlusLowRankCovariance(
+            self._location[..., None, :] + tf.zeros([self._n_rows, 1], tf.float64),
+            self._noise[..., None, :],
+            self._loadings[..., None, :, :],
+        )
+        return rows.sample(n, seed=seed)
+
+
+@tf.custom_gradient
+def _log_determinant_and_inverse(matrices: Any) -> Any:
+    """log |P| and P⁻¹, differentiable in the first only, whose gradient is the second."""
+    root = tf.linalg.cholesky(matrices)
+    inverse = tf.linalg.inv(matrices)
+    log_determinant = 2 * tf.reduce_sum(tf.math.log(tf.linalg.diag_part(root)), -1)
+    return (log_determinant, inverse), lambda upstream, _: upstream[..., None, None] * inverse

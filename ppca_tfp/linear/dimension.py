@@ -1,0 +1,159 @@
+"""How many latent dimensions a table supports. Each criterion scores ranks; higher is better."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import gammaln
+
+from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls
+from ppca_tfp.linear import em
+from ppca_tfp.linear.model import largest_rank
+from ppca_tfp.linear.spectrum import decompose, exact_route
+from ppca_tfp.typing import Array, Mask
+
+Scores = dict[int, float]
+
+#: The most dimensions tried unless more are asked for. A row with gaps costs D M² operations.
+MOST_COMPONENTS = 64
+
+_HIDDEN_SHARE = 0.1
+_ENOUGH_HIDDEN_CELLS = 2000
+_MOST_FOLDS = 5
+_ENOUGH_OBSERVED_CELLS = 2_000_000
+_TRIAL_STEPS, _TRIAL_TOLERANCE = 12, 1e-3
+_LADDER_RATIO = 1.5
+
+
+def choose_rank(table: Table, rng: np.random.Generator, controls: Controls) -> int:
+    """Return the best rank of at least 1, by the criterion that suits the table."""
+    most = min(largest_rank(table), MOST_COMPONENTS)
+    if most == 1:
+        return 1
+    return max(best_rank(CRITERIA[default_criterion(table)](table, most, rng, controls)), 1)
+
+
+def default_criterion(table: Table) -> str:
+    """Minka's evidence needs a complete table, and more rows than columns to be reliable."""
+    return "minka" if table.complete and table.n_rows > table.n_columns else "cv"
+
+
+def best_rank(scores: Scores) -> int:
+    """Return the rank with the highest score; the smallest, if several tie."""
+    return max(sorted(scores), key=scores.__getitem__)
+
+
+def minka_scores(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Scores:
+    """Laplace's approximation of log p(table | rank) (Minka, 2000), up to a constant."""
+    if not table.complete:
+        raise ValueError("Minka's evidence needs a table without gaps. Use 'cv' or 'bic'.")
+    n_rows, n_columns = table.n_rows, table.n_columns
+    eigenvalues = _all_eigenvalues(table, rng, controls)
+    # Where eigenvalues tie the posterior is flat, and no flatter than the prior: the curvature
+    # along a rotation is kept at 1 or more, in place of the formula's zero.
+    scores = {}
+    for rank in range(most + 1):
+        kept = eigenvalues[:rank]
+        smoothed = np.append(kept, np.full(n_columns - rank, eigenvalues[rank:].mean()))
+        curvature = n_rows * (1 / smoothed - 1 / kept[:, None]) * (kept[:, None] - eigenvalues)
+        half_sizes = (n_columns - np.arange(rank)) / 2
+        log_prior = np.sum(gammaln(half_sizes) - half_sizes * np.log(np.pi) - np.log(2))
+        scores[rank] = float(
+            log_prior
+            - n_rows / 2 * np.log(smoothed).sum()
+            + (_n_angles(n_columns, rank) + rank) / 2 * np.log(2 * np.pi)
+            - np.log(np.maximum(np.triu(curvature, 1), 1)).sum() / 2
+            - rank / 2 * np.log(n_rows)
+        )
+    return scores
+
+
+def bic_scores(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Scores:
+    """The maximum log-likelihood, less ½ log N for each free parameter (-BIC / 2)."""
+    n_columns = table.n_columns
+    eigenvalues = _all_eigenvalues(table, rng, controls) if table.complete else None
+
+    def score(rank: int) -> float:
+        if eigenvalues is None:
+            start = em.spectral_start(table, rank, rng)
+            per_cell = em.fit_ppca(table, start, replace(controls, tol=1e-5)).history[-1]
+        else:
+            log_determinant = np.log(eigenvalues[:rank]).sum()
+            log_determinant += (n_columns - rank) * np.log(eigenvalues[rank:].mean())
+            per_cell = -(np.log(2 * np.pi) + 1 + log_determinant / n_columns) / 2
+        n_parameters = _n_angles(n_columns, rank) + rank + n_columns + 1
+        penalty = n_parameters / 2 * np.log(table.n_rows)
+        return float((per_cell - table.log_scale) * table.n_observed - penalty)
+
+    return (
+        {rank: score(rank) for rank in range(most + 1)} if table.complete else _climb(score, most)
+    )
+
+
+def cv_scores(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Scores:
+    """The mean log predictive density of cells hidden from the fit, in working units.
+
+    Unlike a squared error, this also marks down a model whose error bars are too narrow.
+    """
+    n_rows = max(table.n_rows * _ENOUGH_OBSERVED_CELLS // table.n_observed, 1000)
+    rows = rng.choice(table.n_rows, n_rows, replace=False) if n_rows < table.n_rows else slice(None)
+    data = table.working_rows(rows)
+    data = data[:, ~np.isnan(data).all(axis=0)]
+    folds = [(gaps, Table(np.where(gaps, np.nan, data))) for gaps in _hidden_cells(data, rng)]
+    if not folds:
+        return {0: 0.0}
+    trial = replace(controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_TOLERANCE)
+
+    def log_predictive(rank: int, hidden: Mask, training: Table) -> Array:
+        fit = em.fit_ppca(training, em.spectral_start(training, rank, rng), trial)
+        density = fit.parameters.shifted(training.mean)
+        mean, variance = predict.gap_moments(density, training.data, hidden)
+        return -(np.log(2 * np.pi * variance) + (data[hidden] - mean) ** 2 / variance) / 2
+
+    def score(rank: int) -> float:
+        return float(np.concatenate([log_predictive(rank, *fold) for fold in folds]).mean())
+
+    return _climb(score, min(most, min(data.shape) - 1))
+
+
+CRITERIA = {"minka": minka_scores, "bic": bic_scores, "cv": cv_scores}
+
+
+def _all_eigenvalues(table: Table, rng: np.random.Generator, controls: Controls) -> Array:
+    """All D eigenvalues of the covariance, none below the noise floor."""
+    variances = decompose(table, 1, exact_route(table), rng, controls).parameters.variances
+    return np.maximum(np.pad(variances, (0, table.n_columns - len(variances))), table.noise_floor)
+
+
+def _n_angles(n_columns: int, rank: int) -> float:
+    """The degrees of freedom of `rank` orthonormal axes."""
+    return n_columns * rank - rank * (rank + 1) / 2
+
+
+def _hidden_cells(data: Array, rng: np.random.Generator) -> list[Mask]:
+    """Disjoint sets of observed cells, enough for a steady score. Each column keeps two cells."""
+    observed = ~np.isnan(data)
+    n_folds = np.ceil(_ENOUGH_HIDDEN_CELLS / (_HIDDEN_SHARE * observed.sum()))
+    labels = rng.integers(round(1 / _HIDDEN_SHARE), size=data.shape, dtype=np.int8)
+    folds = [observed & (labels == fold) for fold in range(int(min(n_folds, _MOST_FOLDS)))]
+    folds = [hidden & ((observed & ~hidden).sum(axis=0) >= 2) for hidden in folds]
+    return [hidden for hidden in folds if hidden.any()]
+
+
+def _climb(score: Callable[[int], float], most: int) -> Scores:
+    """Score ever larger ranks until two in a row are worse, then close in on the best."""
+    scores: Scores = {}
+    rank = 0
+    while rank not in scores and sum(tried > best_rank(scores) for tried in scores) < 2:
+        scores[rank] = score(rank)
+        rank = min(max(rank + 1, round(rank * _LADDER_RATIO)), most)
+    while (best := best_rank(scores)) < most:
+        below = max((tried for tried in scores if tried < best), default=best)
+        above = min(tried for tried in scores if tried > best)
+        untried = {(below + best + 1) // 2, (best + above) // 2} - scores.keys()
+        if not untried:
+            break
+        scores |= {rank: score(rank) for rank in sorted(untried)}
+    return dict(sorted(scores.items()))

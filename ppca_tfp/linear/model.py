@@ -1,0 +1,142 @@
+"""What the linear models share: one Gaussian component, stated along its principal axes."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from ppca_tfp.base.arguments import check_count, check_size
+from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.predict import Posterior
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.typing import Array, TableLike
+
+
+class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityModel):
+    """x = W z + μ + noise, with z ~ N(0, I).
+
+    Attributes
+    ----------
+    mean_ : μ, (D,).
+    loadings_ : W, (D, M), in the data's units.
+    noise_variance_ : in the data's units; one number if the columns share it, or else (D,).
+    components_ : (M, D) orthonormal principal axes, each with its largest entry positive.
+    explained_variance_ : (M,) the model's variance along each axis, in decreasing order.
+    explained_variance_ratio_ : (M,) the same, as shares of the model's total variance.
+    scale_ : (D,) what `scale=True` divided each column by, or ones. The axes and their variances
+        are those of the columns so divided.
+    """
+
+    @property
+    def mean_(self) -> Array:
+        """μ, (D,)."""
+        return self.density_.means[0]
+
+    @property
+    def loadings_(self) -> Array:
+        """W, (D, M)."""
+        return self.density_.loadings[0]
+
+    @property
+    def n_components_(self) -> int:
+        """M."""
+        return self.density_.rank
+
+    @property
+    def noise_variance_(self) -> float | Array:
+        """σ², or each column's variance (D,) under `scale=True`."""
+        noise = self.density_.noise[0]
+        return noise if self.scale or (noise != noise[0]).any() else float(noise[0])
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def transform(self, X: TableLike) -> Array:
+        """Return E[z | observed cells], (N, M)."""
+        data = self._new_rows(X)
+        return predict.latent_means(self.density_, data)[:, 0]
+
+    def inverse_transform(self, Z: TableLike) -> Array:
+        """Return E[x | z] = W z + μ, (N, D)."""
+        self._require_fit()
+        return self._latent_rows(Z, self.n_components_) @ self.loadings_.T + self.mean_
+
+    def posterior(self, X: TableLike) -> Posterior:
+        """Return the mean (N, M) and covariance (N, M, M) of z given each row's observed cells."""
+        data = self._new_rows(X)
+        shape = (len(data), self.n_components_, self.n_components_)
+        check_size("These covariances", shape, "Pass fewer rows at a time.")
+        mean, covariance = predict.latent_posteriors(self.density_, data)
+        return Posterior(mean[:, 0], covariance[:, 0])
+
+    def _adopt(self, density: Density, table: Table) -> Array:
+        """Take a density in working units as the fit, turned onto its principal axes.
+
+        Returns the rotation R (M, M) that was applied: W became W R.
+        """
+        axes, _, rotation = np.linalg.svd(density.loadings[0], full_matrices=False)
+        signs = axis_signs(axes)
+        self._adopt_as_is(density.with_latent_map(rotation.T * signs), axes * signs, table)
+        return rotation.T * signs
+
+    def _adopt_as_is(self, density: Density, axes: Array, table: Table) -> None:
+        """Take a density in working units as the fit, with its principal axes (D, M)."""
+        self._describe_axes(density, axes)
+        self.scale_ = table.scale
+        self.density_ = density.scaled(table.scale).shifted(table.mean)
+
+    def _describe_axes(self, density: Density, axes: Array) -> None:
+        loadings, noise = density.loadings[0], density.noise[0]
+        self.components_ = np.ascontiguousarray(axes.T)
+        self.explained_variance_ = np.square(axes.T @ loadings).sum(axis=1) + noise @ axes**2
+        total = np.square(loadings).sum() + noise.sum()
+        self.explained_variance_ratio_ = self.explained_variance_ / total
+
+    def _set_parameters(self, mean: ArrayLike, loadings: ArrayLike, noise: ArrayLike) -> Self:
+        """Become the fitted model with exactly these μ (D,), W (D, M) and noise variances."""
+        mean, loadings, noise = (np.array(part, np.float64) for part in (mean, loadings, noise))
+        if loadings.ndim != 2 or mean.shape != loadings.shape[:1]:
+            raise ValueError(
+                f"mean must be (D,) and loadings (D, M); got {mean.shape} and {loadings.shape}."
+            )
+        check_count("The number of columns of loadings", loadings.shape[1], 0, len(mean))
+        if noise.shape not in ((), mean.shape) or not (noise > 0).all():
+            raise ValueError("noise_variance must be positive: one number, or one a column.")
+        if not all(np.isfinite(part).all() for part in (mean, loadings, noise)):
+            raise ValueError("mean, loadings and noise_variance must be finite.")
+        self._remember_columns(None, len(mean))
+        self.density_ = Density.gaussian(mean, loadings, noise)
+        self.scale_ = np.ones(len(mean))
+        axes = np.linalg.svd(loadings, full_matrices=False)[0]
+        self._describe_axes(self.density_, axes * axis_signs(axes))
+        return self
+
+
+def axis_signs(axes: Array) -> Array:
+    """Return the signs (M,) that make the largest entry of each column of `axes` positive.
+
+    Among entries that are nearly as large the first decides, so that rounding does not.
+    """
+    size = np.abs(axes)
+    deciding = np.argmax(size >= 0.999 * size.max(axis=0), axis=0)
+    return np.where(axes[deciding, np.arange(axes.shape[1])] < 0, -1.0, 1.0)
+
+
+def largest_rank(table: Table) -> int:
+    """Return the most latent dimensions that leave the noise a direction of its own."""
+    if table.n_columns < 2:
+        raise ValueError("This model needs at least 2 columns; got 1 feature(s).")
+    return min(table.n_rows, table.n_columns) - 1
+
+
+def check_rank(name: str, value: object, table: Table, largest: int | None = None) -> int:
+    """Return `value` if it is a latent dimension that the table allows and memory can hold."""
+    shape = f"for a table of {table.n_rows} rows and {table.n_columns} columns"
+    rank = check_count(name, value, 1, largest or largest_rank(table), shape)
+    if not table.complete:
+        check_size("A fit with gaps", (table.n_columns, rank + 1, rank + 1), f"Lower {name}.")
+    return rank

@@ -1,0 +1,152 @@
+"""Principal component analysis."""
+
+from dataclasses import replace
+from numbers import Integral, Real
+
+import numpy as np
+
+from ppca_tfp.base.arguments import check_between, check_choice, check_size
+from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.predict import Posterior
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear import em, zero_noise
+from ppca_tfp.linear.closed_form import ppca_from_spectrum
+from ppca_tfp.linear.dimension import MOST_COMPONENTS, choose_rank
+from ppca_tfp.linear.model import LinearModel, axis_signs, check_rank, largest_rank
+from ppca_tfp.linear.spectrum import Spectrum, choose_route, decompose
+from ppca_tfp.typing import Array, Seed, TableLike
+
+
+class PCA(LinearModel):
+    """Project on the directions of greatest variance.
+
+    The density calls answer for the PPCA model that has the same axes.
+
+    Parameters
+    ----------
+    n_components : a count; a fraction of the variance to keep, between 0 and 1; or None, which
+        keeps min(N, D) axes of a complete table and cross-validates the count if there are gaps.
+    whiten : give each coordinate unit variance. One that has no variance is set to 0.
+    solver : "covariance" (D x D), "gram" (N x N), "power" (block power iteration), "em"
+        (zero-noise EM, the one that takes gaps), or "auto" to choose by shape.
+    scale : standardise the columns inside the model.
+    max_iter, tol : for "power" and "em"; `tol` is a share of the variance.
+
+    Attributes
+    ----------
+    spectrum_ : eigenvalues of the covariance XᵀX / N: all of them from "covariance" and "gram",
+        the first M from the other solvers. `explained_variance_` divides by N - 1 instead, as
+        scikit-learn's does.
+    distortion_ : mean squared distance of a row from its projection on 0, 1, 2, ... axes.
+    solver_ : the solver that ran.
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | None = None,
+        *,
+        whiten: bool = False,
+        solver: str = "auto",
+        scale: bool = False,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        random_state: Seed = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.solver = solver
+        self.scale = scale
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.progress = progress
+
+    def transform(self, X: TableLike) -> Array:
+        """Project rows on the axes, (N, M). A row with gaps gets its expected projection."""
+        data = self._new_rows(X)
+        return predict.expected_projection(self.density_, data, self._projection())
+
+    def inverse_transform(self, Z: TableLike) -> Array:
+        """Return the points of the subspace that have coordinates Z (N, M), as rows (N, D)."""
+        self._require_fit()
+        axes = self.components_ * self.scale_ * self._unit_lengths()[:, None]
+        return self._latent_rows(Z, self.n_components_) @ axes + self.mean_
+
+    def posterior(self, X: TableLike) -> Posterior:
+        """Return the posterior of the matching PPCA model's z, whose prior is N(0, I).
+
+        Its mean is not `transform`, which projects without shrinking.
+        """
+        return super().posterior(X)
+
+    def _unit_lengths(self) -> Array:
+        """How far along each axis one unit of its coordinate goes, (M,)."""
+        if not self.whiten:
+            return np.ones(self.n_components_)
+        return np.sqrt(self.explained_variance_) * self._has_variance_
+
+    def _projection(self) -> Array:
+        """(D, M), which takes a centred row to its coordinates."""
+        lengths = self._unit_lengths()
+        return (self.components_ / self.scale_).T / np.where(lengths > 0, lengths, np.inf)
+
+    def _fit(self, table: Table, rng: np.random.Generator) -> None:
+        check_choice("solver", self.solver, ("auto", "covariance", "gram", "power", "em"))
+        if not table.complete and self.solver not in ("auto", "em"):
+            raise ValueError(f"solver={self.solver!r} needs a table without gaps. Use 'em'.")
+        with self._controls(max_iter=1000, tol=1e-10 if table.complete else 1e-6) as controls:
+            fit, offset = self._solve_for_count(table, rng, controls)
+        self._record(fit)
+        spectrum = replace(
+            fit.parameters, axes=fit.parameters.axes * axis_signs(fit.parameters.axes)
+        )
+        density = ppca_from_spectrum(spectrum, table.noise_floor).shifted(offset)
+        self._adopt_as_is(density, spectrum.axes, table)
+        variances = spectrum.variances[: density.rank]
+        self.spectrum_, self.distortion_ = spectrum.variances, spectrum.distortion
+        self.explained_variance_ = variances * table.n_rows / (table.n_rows - 1)
+        self.explained_variance_ratio_ = variances / (spectrum.total or 1.0)
+        resolution = zero_noise.resolution(table) if self.solver_ == "em" else table.noise_floor
+        self._has_variance_ = variances > resolution
+
+    def _solve_for_count(
+        self, table: Table, rng: np.random.Generator, controls: Controls
+    ) -> tuple[Fit[Spectrum], Array]:
+        """Settle how many axes are wanted, and find them."""
+        wanted = self.n_components
+        largest = min(table.n_rows, table.n_columns) if table.complete else largest_rank(table)
+        if wanted is None:
+            rank = largest if table.complete else choose_rank(table, rng, controls)
+            return self._solve(table, rank, rng, controls)
+        if isinstance(wanted, Integral) or not isinstance(wanted, Real):
+            rank = check_rank("n_components", wanted, table, largest)
+            return self._solve(table, rank, rng, controls)
+        fraction = check_between("n_components, as a fraction of the variance,", wanted, 0, 1)
+        is_direct = table.complete and self.solver not in ("power", "em")
+        rank = largest if is_direct else min(MOST_COMPONENTS // 8, largest)
+        while True:
+            fit, offset = self._solve(table, rank, rng, controls)
+            spectrum = fit.parameters
+            needed = (
+                int(np.searchsorted(np.cumsum(spectrum.variances), fraction * spectrum.total)) + 1
+            )
+            if needed <= rank or rank == largest:
+                return replace(fit, parameters=spectrum.leading(needed)), offset
+            rank = check_rank("n_components", min(2 * rank, largest), table, largest)
+
+    def _solve(
+        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+    ) -> tuple[Fit[Spectrum], Array]:
+        """Return the axes, and how far their centre is from the mean of the observed cells."""
+        self.solver_ = self.solver
+        if self.solver == "auto":
+            self.solver_ = choose_route(table, rank) if table.complete else "em"
+        if side := {"covariance": table.n_columns, "gram": table.n_rows}.get(self.solver_):
+            check_size(f"solver={self.solver_!r}", (side, side), "Use solver='power'.")
+        if self.solver_ != "em":
+            return decompose(table, rank, self.solver_, rng, controls), np.zeros(table.n_columns)
+        fit = zero_noise.fit_subspace(table, em.spectral_start(table, rank, rng), controls)
+        spectrum = zero_noise.spectrum_of(fit.parameters)
+        return Fit(spectrum, fit.history, fit.converged), fit.parameters.means[0]

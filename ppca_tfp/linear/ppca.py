@@ -1,0 +1,124 @@
+"""Probabilistic principal component analysis (Tipping and Bishop, 1999)."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppca_tfp.base.arguments import check_between, check_choice
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear import em
+from ppca_tfp.linear.closed_form import log_likelihood_per_cell, ppca_from_spectrum
+from ppca_tfp.linear.dimension import choose_rank
+from ppca_tfp.linear.model import check_rank
+from ppca_tfp.linear.spectrum import choose_route, decompose
+from ppca_tfp.linear.variational_model import VariationalLinearModel
+from ppca_tfp.typing import Seed
+
+
+class PPCA(VariationalLinearModel):
+    """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, σ² I).
+
+    Parameters
+    ----------
+    n_components : M, from 1 to min(N, D) - 1. "auto" chooses up to 64, by Minka's evidence for a
+        complete table with N > D and by cross-validation otherwise.
+    method : "closed_form" (no gaps), "em", "vi", or "auto" for the first of these that applies.
+    noise_variance : σ² if it is known; in standardised units under `scale=True`.
+    surrogate : for "vi". "collapsed" integrates z out and takes minibatches; "mean_field" is the
+        textbook surrogate, over W and every row's z.
+    init : where "em" starts: "spectral" or "random". "vi" always starts at random.
+    scale : standardise the columns inside the model.
+    max_iter : the most steps; by default 1,000 for "em" and 10,000 for "vi".
+    tol : stop with about this little left to gain, in nats per observed cell. By default 1e-5
+        for "em" (1e-10 without gaps, where steps are cheap) and 1e-4 for "vi".
+
+    Attributes
+    ----------
+    history_ : the log-likelihood ("vi": a noisy estimate of the ELBO) per observed cell, by step.
+    method_ : the method that ran.
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        method: str = "auto",
+        noise_variance: float | None = None,
+        surrogate: str = "collapsed",
+        init: str = "spectral",
+        scale: bool = False,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        random_state: Seed = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.method = method
+        self.noise_variance = noise_variance
+        self.surrogate = surrogate
+        self.init = init
+        self.scale = scale
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.progress = progress
+
+    @classmethod
+    def from_parameters(cls, mean: ArrayLike, loadings: ArrayLike, noise_variance: float) -> Self:
+        """Build a fitted model from μ (D,), W (D, M) and σ², which are kept exactly as given."""
+        check_between("noise_variance", noise_variance, 0)
+        model = cls()._set_parameters(mean, loadings, noise_variance)
+        return model.set_params(n_components=model.n_components_)
+
+    def _fit(self, table: Table, rng: np.random.Generator) -> None:
+        self.method_ = self._check_arguments(table)
+        with self._controls(*self._default_stopping(self.method_, table)) as controls:
+            if isinstance(self.n_components, str) and self.n_components == "auto":
+                rank = choose_rank(table, rng, Controls(report=controls.report))
+            else:
+                rank = check_rank("n_components", self.n_components, table)
+            if self.method_ == "vi":
+                return self._fit_variational(table, rank, rng, controls)
+            solve = self._fit_em if self.method_ == "em" else self._fit_closed_form
+            fit = solve(table, rank, rng, controls)
+        self._adopt(fit.parameters, table)
+        self._record(fit, -table.log_scale)
+
+    def _check_arguments(self, table: Table) -> str:
+        """Return the method to run."""
+        check_choice("method", self.method, ("auto", "closed_form", "em", "vi"))
+        check_choice("surrogate", self.surrogate, ("collapsed", "mean_field"))
+        check_choice("init", self.init, ("spectral", "random"))
+        if self.noise_variance is not None:
+            check_between("noise_variance", self.noise_variance, 0)
+        if self.method == "closed_form" and not table.complete:
+            raise ValueError("method='closed_form' needs a table without gaps. Use 'em' or 'vi'.")
+        if self.method == "auto":
+            return "closed_form" if table.complete else "em"
+        return self.method
+
+    def _fit_closed_form(
+        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+    ) -> Fit[Density]:
+        fit = decompose(table, rank, choose_route(table, rank), rng, controls)
+        density = ppca_from_spectrum(fit.parameters, table.noise_floor, self.noise_variance)
+        history = np.array([log_likelihood_per_cell(fit.parameters, density.noise[0, 0])])
+        return Fit(density, history, fit.converged)
+
+    def _fit_em(
+        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+    ) -> Fit[Density]:
+        table = table.condensed()
+        start = em.spectral_start if self.init == "spectral" else em.random_start
+        return em.fit_ppca(table, start(table, rank, rng), controls, self.noise_variance)
+
+    def _fit_variational(
+        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+    ) -> None:
+        from ppca_tfp.linear import ppca_vi
+
+        solve = ppca_vi.fit_collapsed if self.surrogate == "collapsed" else ppca_vi.fit_mean_field
+        self._adopt_surrogate(solve(table, rank, self.noise_variance, rng, controls), table)

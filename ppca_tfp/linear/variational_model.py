@@ -1,0 +1,79 @@
+"""Linear models that can hold a posterior over their parameters."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Fit
+from ppca_tfp.linear.model import LinearModel
+from ppca_tfp.typing import Array
+
+#: A factor of a posterior as plain data: the name of a TFP distribution and its arguments.
+Factor = tuple[str, dict[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class LinearPosterior:
+    """A fitted surrogate posterior, in working units.
+
+    Attributes
+    ----------
+    density : its means, with the covariance of (W, μ) as its `uncertainty`.
+    log_noise_std : standard deviation of the log noise variance, () or (D,); None if it is known.
+    latent : mean and standard deviation, each (N, M), of every row's z, if they were fitted.
+    others : any further factors, by name.
+    """
+
+    density: Density
+    log_noise_std: Array | None = None
+    latent: tuple[Array, Array] | None = None
+    others: dict[str, Factor] = field(default_factory=dict)
+
+
+class VariationalLinearModel(LinearModel):
+    """A linear model with a `method="vi"`."""
+
+    _factors_: dict[str, Factor]
+
+    @property
+    def surrogate_posterior_(self) -> Any:
+        """The variational posterior, as a TFP `JointDistributionNamed` in the data's units.
+
+        It has "loadings" (D, M) and "mean" (D,); "noise_variance" if that was learned; and
+        "latent" (N, M) after a mean-field fit. Its axes are those of `loadings_`.
+        """
+        if not hasattr(self, "_factors_"):
+            raise AttributeError("Only a variational fit has a surrogate_posterior_.")
+        from ppca_tfp.joints import fitted
+
+        return fitted.surrogate(self.density_, self._factors_)
+
+    @staticmethod
+    def _default_stopping(method: str, table: Table) -> tuple[int, float]:
+        """Return the `max_iter` and `tol` to use where the user gave none."""
+        if method == "vi":
+            return 10_000, 1e-4
+        return 1000, 1e-10 if table.complete else 1e-5
+
+    def _adopt_surrogate(self, fit: Fit[LinearPosterior], table: Table) -> None:
+        """Take a variational fit, turned onto its principal axes."""
+        posterior = fit.parameters
+        rotation = self._adopt(posterior.density, table)
+        self._factors_ = dict(posterior.others)
+        if posterior.log_noise_std is not None:
+            log_noise = np.log(np.asarray(self.noise_variance_))
+            self._factors_["noise_variance"] = (
+                "LogNormal",
+                {"loc": np.asarray(log_noise), "scale": posterior.log_noise_std},
+            )
+        if posterior.latent is not None:
+            mean, std = posterior.latent
+            root = np.linalg.cholesky((rotation.T * std[:, None] ** 2) @ rotation)
+            self._factors_["latent"] = (
+                "MultivariateNormalTriL",
+                {"loc": mean @ rotation, "scale_tril": root},
+            )
+        self._record(fit, -table.log_scale)

@@ -1,0 +1,58 @@
+"""PCA by EM in the limit of no noise (Roweis, 1998), which takes gaps."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.statistics import absorb_latent_moments, expected_statistics, regress_columns
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.em import run_em
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear.em import coordinates
+from ppca_tfp.linear.spectrum import Spectrum
+
+# In place of zero, so that a row with fewer cells than components has one (shortest) solution.
+_VANISHING_NOISE = 1e-9
+
+
+def fit_subspace(table: Table, start: Density, controls: Controls) -> Fit[Density]:
+    """Alternate least squares for z and for (W, μ), over the observed cells.
+
+    The history is the share of their variance that the subspace explains. The result has the
+    noise that the residuals imply, and the most likely variances within the subspace.
+    """
+    table = table.condensed()
+    total = float(table.variance @ table.counts) or 1.0
+    vanishing = _VANISHING_NOISE * table.typical_variance
+
+    def least_squares(density: Density) -> tuple[float, Density]:
+        statistics = expected_statistics(density, table)
+        (coefficients,), residual = regress_columns(statistics)
+        updated = Density.gaussian(coefficients[:, -1], coefficients[:, :-1], vanishing)
+        return 1 - residual.sum() / total, absorb_latent_moments(updated, statistics)
+
+    def rescale(density: Density) -> tuple[float, Density]:
+        statistics = expected_statistics(density, table)
+        objective = statistics.log_likelihood / table.n_observed
+        return objective, absorb_latent_moments(density, statistics)
+
+    start = Density.gaussian(start.means[0], start.loadings[0], vanishing)
+    fit = run_em(least_squares, start, controls, coordinates(table, vanishing))
+    # Projections of rows with few cells can be wild, so their spread is no estimate of variance.
+    spent = np.minimum((~np.isnan(table.data)).sum(axis=1), start.rank).sum()
+    noise = max((1 - fit.history[-1]) * total / max(table.n_observed - spent, 1), table.noise_floor)
+    noisy = Density.gaussian(fit.parameters.means[0], fit.parameters.loadings[0], noise)
+    return replace(fit, parameters=run_em(rescale, noisy, Controls(tol=controls.tol)).parameters)
+
+
+def resolution(table: Table) -> float:
+    """Return the variance below which this solver cannot tell an axis from none."""
+    return 10 * _VANISHING_NOISE * table.typical_variance
+
+
+def spectrum_of(density: Density) -> Spectrum:
+    """Return the first M eigenpairs of the covariance W Wᵀ + σ² I."""
+    axes, lengths, _ = np.linalg.svd(density.loadings[0], full_matrices=False)
+    noise = density.noise[0]
+    return Spectrum(lengths**2 + noise[0], axes, float(lengths @ lengths + noise.sum()))

@@ -1,0 +1,1 @@
+"""Tasks that combine models: imputing, pooling, choosing a dimension and cross-checking."""
