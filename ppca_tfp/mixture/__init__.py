@@ -1,0 +1,1 @@
+"""Clusters and mixtures of Gaussians, with the gaps in a table marginalised exactly."""
