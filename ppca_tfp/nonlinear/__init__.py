@@ -1,0 +1,1 @@
+"""Nonlinear reduction: kernel PCA, MDS, Isomap, LLE and autoencoders."""

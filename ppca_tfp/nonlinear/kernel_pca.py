@@ -1,0 +1,104 @@
+"""Kernel principal component analysis (Schölkopf, Smola and Müller, 1998)."""
+
+import numpy as np
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from ppca_tfp.base.arguments import check_between, check_choice, check_count
+from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.nonlinear import preimage
+from ppca_tfp.nonlinear.points import means
+from ppca_tfp.nonlinear.spectral_model import PairwiseModel
+from ppca_tfp.typing import Array, Seed, TableLike
+
+_NEED_AN_ORIGIN = ("poly", "sigmoid", "cosine")
+
+
+class KernelPCA(PairwiseModel):
+    """PCA among the features φ(x) whose inner products are k(x, x').
+
+    Parameters
+    ----------
+    n_components : M, from 1 to N - 1.
+    kernel : "rbf", exp(-γ ‖x - x'‖²); "linear"; "poly", (γ xᵀx' + coef0)^degree; "sigmoid",
+        tanh(γ xᵀx' + coef0); "cosine"; or "precomputed" if `fit` gets a kernel matrix (N, N) and
+        `transform` the kernel (n, N) between new rows and the training rows.
+    gamma : γ. The default is 1 over the total variance ("poly", "sigmoid": over the mean of xᵀx),
+        which suits any units and is scikit-learn's 1 / D on standardised columns.
+    n_landmarks : rows with which the kernel is taken. "auto" takes every row up to 2,000 rows,
+        and 500 (or 20 M) of a larger table. None always takes every row.
+    density : the model of the gaps, which is copied and fitted; None chooses one.
+    scale : standardise the columns inside the model.
+
+    Attributes
+    ----------
+    gamma_ : the γ that was used.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        kernel: str = "rbf",
+        gamma: float | None = None,
+        degree: int = 3,
+        coef0: float = 1.0,
+        n_landmarks: int | str | None = "auto",
+        density: DensityModel | None = None,
+        scale: bool = False,
+        random_state: Seed = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.n_landmarks = n_landmarks
+        self.density = density
+        self.scale = scale
+        self.random_state = random_state
+        self.progress = progress
+
+    def inverse_transform(self, Z: TableLike) -> Array:
+        """Return pre-images: rows (N, D) whose features lie near the coordinates Z (N, M).
+
+        `inverse_transform(transform(X))` denoises X.
+        """
+        self._require_fit()
+        if self._is_precomputed:
+            raise ValueError("A precomputed kernel has no pre-images: the model never saw a row.")
+        latent, rows = self._latent_rows(Z, self._n_features_out), means(self._points_)
+        if self.kernel == "linear" or len(latent) == 0:
+            return self._in_original_units(preimage.linear(latent, self.embedding_, rows))
+        guess = preimage.locally_linear(latent, self.embedding_, rows)
+        if self.kernel == "rbf":
+            landmarks = means(self._landmark_points())
+            centre = self._landmark_matrix(self._points_).mean(axis=0) @ self._projection_
+            guess = preimage.fixed_point(
+                latent + self._shift_ - centre, self._projection_, landmarks, self.gamma_, guess
+            )
+        return self._in_original_units(guess)
+
+    @property
+    def _is_precomputed(self) -> bool:
+        return self.kernel == "precomputed"
+
+    def _check_arguments(self, table: Table) -> None:
+        super()._check_arguments(table)
+        check_choice("kernel", self.kernel, ("rbf", "linear", *_NEED_AN_ORIGIN, "precomputed"))
+        check_count("degree", self.degree, 1)
+        check_between("coef0", self.coef0, -np.inf)
+        if self.gamma is None:
+            mean_square = table.variance.sum() + np.square(table.mean - self._origin(table)).sum()
+            self.gamma_ = 1 / (float(mean_square) or 1.0)
+        else:
+            self.gamma_ = check_between("gamma", self.gamma, 0)
+
+    def _origin(self, table: Table) -> Array:
+        keeps_origin = self.kernel in _NEED_AN_ORIGIN and not self.scale
+        return np.zeros(table.n_columns) if keeps_origin else table.mean
+
+    def _similarity(self, points: Array, others: Array) -> Array:
+        arguments = {"gamma": self.gamma_, "degree": self.degree, "coef0": self.coef0}
+        return pairwise_kernels(points, others, self.kernel, filter_params=True, **arguments)

@@ -1,0 +1,56 @@
+"""From kernel PCA's coordinates back to rows."""
+
+import numpy as np
+from sklearn.metrics.pairwise import rbf_kernel
+
+from ppca_tfp.nonlinear import neighbours
+from ppca_tfp.nonlinear.points import as_points
+from ppca_tfp.nonlinear.spectral import by_blocks
+from ppca_tfp.typing import Array
+
+_NEIGHBOURS, _REGULARISER = 30, 0.01
+_MOST_STEPS = 100
+_SETTLED = 1e-8
+
+
+def linear(latent: Array, embedding: Array, rows: Array) -> Array:
+    """Regress the training rows (N, D) on their coordinates (N, M), and predict at `latent`."""
+    centre = embedding.mean(axis=0)
+    return (latent - centre) @ (np.linalg.pinv(embedding - centre) @ rows) + rows.mean(axis=0)
+
+
+def locally_linear(latent: Array, embedding: Array, rows: Array) -> Array:
+    """Blend training rows with the weights that rebuild `latent` from their coordinates."""
+    origin, scale = np.zeros(latent.shape[1]), np.ones(latent.shape[1])
+    queries, points = as_points(latent, origin, scale), as_points(embedding, origin, scale)
+    _, found = neighbours.nearest(queries, points, min(_NEIGHBOURS, len(points)))
+    weights = neighbours.barycentric_weights(queries, points, found, _REGULARISER)
+    return neighbours.as_matrix(weights, found, len(points)) @ rows
+
+
+def fixed_point(
+    latent: Array, projection: Array, landmarks: Array, gamma: float, start: Array
+) -> Array:
+    """Minimise ‖φ(x) - Σ_l c_l φ(x_l)‖ for the Gaussian kernel (Mika and others, 1999).
+
+    The point with coordinates z, measured from the landmarks' mean, has c = 1/L + projection z.
+    The step is x ← Σ c_l k(x, x_l) x_l / Σ c_l k(x, x_l). As some c are negative it can go
+    astray, so a row stops as soon as the denominator, which is the objective, fails to rise.
+    """
+
+    def solve(rows: slice) -> Array:
+        coefficients = 1 / len(landmarks) + latent[rows] @ projection.T
+        best, trial = start[rows].copy(), start[rows]
+        overlap, moving = np.zeros(len(best)), np.arange(len(best))
+        for _ in range(_MOST_STEPS):
+            weights = coefficients[moving] * rbf_kernel(trial, landmarks, gamma=gamma)
+            total = weights.sum(axis=1)
+            has_risen = total > overlap[moving] * (1 + _SETTLED)
+            moving = moving[has_risen]
+            if len(moving) == 0:
+                break
+            best[moving], overlap[moving] = trial[has_risen], total[has_risen]
+            trial = weights[has_risen] @ landmarks / total[has_risen, None]
+        return best
+
+    return by_blocks(solve, len(latent), len(landmarks), landmarks.shape[1])

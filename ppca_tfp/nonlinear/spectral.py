@@ -1,0 +1,127 @@
+"""Centre a similarity matrix and take its leading eigenvectors: kernel PCA, MDS and Isomap.
+
+With H = I - 11ᵀ/L and H K H = U Λ Uᵀ among L landmarks, a row whose similarities to them are k
+has coordinates Λ^(-1/2) Uᵀ (k - mean k). If every row is a landmark this is exact. Otherwise it is
+Nyström's approximation (Williams and Seeger, 2001), in O(N L) time.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.linear.model import axis_signs
+from ppca_tfp.nonlinear.points import is_uncertain, partners
+from ppca_tfp.typing import Array
+
+#: Takes points (n, D + 2) and partners (L, D + 2) to their similarities (n, L).
+Similarity = Callable[[Array, Array], Array]
+
+_SPARE_AXES = 30
+_ROUNDING = 1e-13
+
+
+class Embedding(NamedTuple):
+    """Coordinates (N, M), their sums of squares (M,), and the map k -> k @ projection - shift."""
+
+    coordinates: Array
+    eigenvalues: Array
+    projection: Array
+    shift: Array
+
+
+def similarity_matrix(similarity: Similarity, points: Array) -> Array:
+    """Return the expected similarity of every pair of points, (L, L), computing each once."""
+    matrix, others = np.empty((len(points), len(points))), partners(points)
+
+    def fill(rows: slice) -> None:
+        own = points[rows]
+        part = similarity(own, others[: rows.stop])
+        if is_uncertain(own):
+            np.fill_diagonal(part[:, rows], similarity(own, own).diagonal())
+        matrix[rows, : rows.stop] = part
+        matrix[: rows.start, rows] = part[:, : rows.start].T
+
+    map_items(fill, row_slices(0, len(points), 2 * len(points))[::-1])
+    return matrix
+
+
+def embed_exactly(matrix: Array, rank: int, rng: np.random.Generator) -> Embedding:
+    """Embed the rows of a symmetric matrix (L, L), which is overwritten.
+
+    An axis whose eigenvalue is negative, or only rounding error, is set to 0.
+    """
+    size, centre = len(matrix), matrix.mean(axis=0)
+    magnitude = max(matrix.max(), -matrix.min())
+    if not np.isfinite(magnitude):
+        raise ValueError("The kernel overflows on this table. Lower gamma, or pass scale=True.")
+    matrix -= centre
+    matrix -= (centre - centre.mean())[:, None]
+    values, vectors = _leading_eigenpairs(matrix, rank, rng)
+    is_real = values > _ROUNDING * size * magnitude
+    values = np.where(is_real, values, 0)
+    vectors = (vectors - vectors.mean(axis=0)) * axis_signs(vectors)
+    projection = vectors / np.sqrt(np.where(is_real, values, np.inf))
+    return Embedding(vectors * np.sqrt(values), values, projection, centre @ projection)
+
+
+def embed_by_landmarks(
+    matrix: Array,
+    to_landmarks: Callable[[slice], Array],
+    n_rows: int,
+    rank: int,
+    rng: np.random.Generator,
+) -> Embedding:
+    """Embed all rows, given the landmarks' matrix (L, L) and any rows' similarities to them.
+
+    The landmarks' own axes carry the sampling error of L rows. So they only propose a subspace,
+    with axes to spare, within which the principal axes of all N rows are found.
+    """
+    proposed = embed_exactly(matrix, min(2 * rank + _SPARE_AXES, len(matrix) - 1), rng)
+    features = project(to_landmarks, n_rows, proposed.projection)
+    mean = features.mean(axis=0)
+    features -= mean
+    values, rotation = np.linalg.eigh(features.T @ features)
+    is_real = proposed.eigenvalues[:rank] > 0
+    values, rotation = values[::-1][:rank] * is_real, rotation[:, ::-1][:, :rank] * is_real
+    rotation *= axis_signs(features @ rotation)
+    return Embedding(features @ rotation, values, proposed.projection @ rotation, mean @ rotation)
+
+
+def project(to_landmarks: Callable[[slice], Array], n_rows: int, projection: Array) -> Array:
+    """Return K @ projection, (N, M), holding only a block of K (N, L) at a time."""
+    return by_blocks(lambda rows: to_landmarks(rows) @ projection, n_rows, *projection.shape)
+
+
+def by_blocks(answer: Callable[[slice], Array], n_rows: int, width: int, n_columns: int) -> Array:
+    """Stack `answer(rows)`, (n, n_columns), which holds `width` numbers a row while it works."""
+    answers = np.empty((n_rows, n_columns))
+
+    def fill(rows: slice) -> None:
+        answers[rows] = answer(rows)
+
+    map_items(fill, row_slices(0, n_rows, width))
+    return answers
+
+
+def _leading_eigenpairs(matrix: Array, rank: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return the `rank` largest eigenvalues of a symmetric matrix, in falling order, and vectors."""
+    size = len(matrix)
+    unit = max(matrix.max(), -matrix.min())
+    if unit == 0:
+        return np.zeros(rank), np.zeros((size, rank))
+    if size < 100 + 25 * rank:
+        values, vectors = linalg.eigh(matrix.T, subset_by_index=(size - rank, size - 1))
+        if len(values) < rank:  # LAPACK's bisection can lose count among tied eigenvalues.
+            values, vectors = np.linalg.eigh(matrix)
+        return values[::-1][:rank], vectors[:, ::-1][:, :rank]
+    # The product is bound by memory, and dsymv reads only one triangle. ARPACK's tolerance is
+    # absolute for small eigenvalues, hence the unit.
+    product = LinearOperator(
+        matrix.shape, lambda vector: linalg.blas.dsymv(1 / unit, matrix.T, vector), dtype=np.float64
+    )
+    values, vectors = eigsh(product, rank, which="LA", v0=rng.uniform(-1, 1, size))
+    return unit * values[::-1], vectors[:, ::-1]
