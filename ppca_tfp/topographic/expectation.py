@@ -1,0 +1,163 @@
+"""The E-step of a surface: what each node is responsible for.
+
+`gaussian.statistics` gives the same sums for any density. A surface has hundreds of nodes that
+share one weight and one noise level, so here a node's log density is a single product with the
+row's features f = (x, mask), and the exponentials, which would take most of the time, are compiled.
+"""
+
+from math import factorial
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.kernel import Kernel
+from ppca_tfp.gaussian.table import Block, Table
+from ppca_tfp.topographic.surface import Surface
+from ppca_tfp.typing import Array
+
+# A node this far below a row's best adds less than rounding error to its density.
+_LOWEST_LOG_RATIO = -40.0
+_HALVINGS = 6
+_TAYLOR = tuple(1 / factorial(power) for power in range(11, -1, -1))
+
+_compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+
+class NodeSums(NamedTuple):
+    """Sums over rows, weighted by responsibility. They add across blocks.
+
+    log_likelihood : Σ log p(observed cells).
+    cells : Σ x_d, (K, D).
+    counts : of the rows that observe each column, (K, D); (K, 1) if no row has a gap.
+    """
+
+    log_likelihood: float
+    cells: Array
+    counts: Array
+
+
+def node_sums(surface: Surface, table: Table) -> NodeSums:
+    """Make one pass over a table."""
+    nodes = _Nodes(surface, table.complete)
+    # Blocks of a quarter of the usual size stay in the faster cache between the products.
+    sums = table.total(nodes.sums, width=4 * len(surface.means) * (1 + nodes.rank))
+    variance = surface.normal_variance
+    shared = table.n_observed * np.log(2 * np.pi * variance)
+    shared += table.counts @ table.variance / variance
+    constant = -shared / 2 - table.n_rows * np.log(len(surface.means))
+    return sums._replace(log_likelihood=sums.log_likelihood + constant)
+
+
+class _Nodes:
+    """With covariance ψ (I + c U Uᵀ), r = x - y, and U and r zero in the gaps,
+
+        log p(x | k) = -|r|² / 2ψ + c bᵀ G⁻¹ b / 2ψ - log |G| / 2 + terms that nodes share,
+
+    where b = Uᵀ r and G = I + c UᵀU, which is (1 + c) I for a complete row.
+    """  # noqa: D400, D415
+
+    def __init__(self, surface: Surface, complete: bool) -> None:
+        self._surface = surface
+        means, tangents = surface.means, surface.tangents.transpose(2, 0, 1)
+        self.rank, _, n_columns = tangents.shape
+        on_values = np.concatenate([means[None] / surface.normal_variance, tangents])
+        on_mask = on_values * -means
+        on_mask[0] /= 2
+        self._complete_table = np.dstack([on_values, on_mask.sum(axis=2)])
+        if complete:
+            return
+        self._table = np.dstack([on_values, on_mask])
+        if self.rank == 1:  # A second tangent of zero changes nothing.
+            self._table = np.concatenate([self._table, np.zeros_like(self._table[:1])])
+            tangents = np.concatenate([tangents, np.zeros_like(tangents)])
+        self._overlaps = small.packed_outer(tangents).reshape(-1, n_columns) * surface.stretch
+
+    def sums(self, block: Block) -> NodeSums:
+        """Return a block's sums, less the terms of the likelihood that the nodes share."""
+        values, mask = block
+        features = np.hstack([values, np.ones((len(values), 1)) if mask is None else mask])
+        if mask is None:
+            log_scale, joint = self._complete_rows(features)
+        elif self.rank <= 2:
+            log_scale, joint = self._rows_with_gaps(features, mask)
+        else:
+            log_scale, joint = self._by_general_kernel(values, mask)
+        total = np.ones(len(joint)) @ joint
+        features /= total[:, None]
+        cells, counts = np.hsplit(joint @ features, [values.shape[1]])
+        return NodeSums(float((log_scale + np.log(total)).sum()), cells, counts)
+
+    def _complete_rows(self, features: Array) -> tuple[Array, Array]:
+        """Return s (n,) and p(x | k) / exp(s), (K, n), as the next two methods do."""
+        stretch, terms = self._surface.stretch, _products(self._complete_table, features)
+        gain = stretch / (1 + stretch) / (2 * self._surface.normal_variance)
+        for along in terms[1:]:
+            _add_squares(terms[0], along, gain)
+        return _exponentiate(terms[0]) - self.rank * np.log1p(stretch) / 2, terms[0]
+
+    def _rows_with_gaps(self, features: Array, mask: Array) -> tuple[Array, Array]:
+        terms = _products(self._table, features)
+        if self.rank == 0:
+            return _exponentiate(terms[0]), terms[0]
+        overlaps = (self._overlaps @ mask.T).reshape(terms.shape)
+        gain = self._surface.stretch / (2 * self._surface.normal_variance)
+        _add_oriented(terms[0], terms[1], terms[2], overlaps[0], overlaps[1], overlaps[2], gain)
+        peak = _exponentiate(terms[0])
+        terms[0] *= overlaps[0]
+        return peak, terms[0]
+
+    def _by_general_kernel(self, values: Array, mask: Array) -> tuple[Array, Array]:
+        given = Kernel(self._surface.density()).condition(Block(values, mask))
+        variance = self._surface.normal_variance
+        shared = (mask * np.log(2 * np.pi * variance) + values**2 / variance).sum(axis=1)
+        n_nodes = len(given.responsibilities)
+        return given.log_density + shared / 2 + np.log(n_nodes), given.responsibilities
+
+
+def _products(table: Array, features: Array) -> Array:
+    return (table.reshape(-1, table.shape[2]) @ features.T).reshape(*table.shape[:2], -1)
+
+
+@_compiled
+def _exponentiate(logs: Array) -> Array:
+    """Turn logs (K, n) into exp(logs - peak) in place, to 1e-12, and return each column's peak.
+
+    exp(t) = exp(t / 64)⁶⁴ needs only a short series and some squarings, which vectorise.
+    """
+    peak = logs[0].copy()
+    for node in range(1, logs.shape[0]):
+        for row in range(logs.shape[1]):
+            peak[row] = max(peak[row], logs[node, row])
+    for node in range(logs.shape[0]):
+        for row in range(logs.shape[1]):
+            step = max(logs[node, row] - peak[row], _LOWEST_LOG_RATIO) / 2**_HALVINGS
+            value = 0.0
+            for coefficient in _TAYLOR:
+                value = value * step + coefficient
+            for _ in range(_HALVINGS):
+                value *= value
+            logs[node, row] = value
+    return peak
+
+
+@_compiled
+def _add_squares(logs: Array, along: Array, gain: float) -> None:
+    for node in range(logs.shape[0]):
+        for row in range(logs.shape[1]):
+            logs[node, row] += gain * along[node, row] ** 2
+
+
+@_compiled
+def _add_oriented(
+    logs: Array, b1: Array, b2: Array, g11: Array, g21: Array, g22: Array, gain: float
+) -> None:
+    """Add gain · bᵀ G⁻¹ b to `logs`, given the entries of G - I, and leave |G|^-½ in `g11`."""
+    for node in range(logs.shape[0]):
+        for row in range(logs.shape[1]):
+            first, cross, second = 1 + g11[node, row], g21[node, row], 1 + g22[node, row]
+            u, v = b1[node, row], b2[node, row]
+            inverse = 1 / (first * second - cross * cross)
+            logs[node, row] += gain * inverse * (second * u * u - 2 * cross * u * v + first * v * v)
+            g11[node, row] = np.sqrt(inverse)

@@ -1,0 +1,119 @@
+"""Training a self-organising map (Kohonen, 1982). Prototypes (K, D) are in working units."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from ppca_tfp.gaussian.table import Block, Table
+from ppca_tfp.typing import Array, Indices
+
+# A node with less weight than this is out of every row's reach, and stays where it is.
+_LEAST_WEIGHT = 1e-30
+_FIRST_RATE, _LAST_RATE = 0.5, 0.01
+_ROWS_PER_DRAW = 4096
+
+
+class Neighbourhood:
+    """h_jk = exp(-|z_j - z_k|² / 2 radius²), as a factor for each coordinate of the nodes (K, Q).
+
+    Smoothing along one coordinate and then the other never needs the K x K matrix.
+    """
+
+    def __init__(self, nodes: Array) -> None:
+        planar = np.pad(nodes, [(0, 0), (0, 2 - nodes.shape[1])])
+        (xs, self.x), (ys, self.y) = (np.unique(along, return_inverse=True) for along in planar.T)
+        self._squares = [np.square(values[:, None] - values) for values in (xs, ys)]
+
+    def factors(self, radius: float) -> list[Array]:
+        """Return h between the distinct values of x, and between those of y."""
+        return [np.exp(-np.minimum(squares / (2 * radius**2), 150)) for squares in self._squares]
+
+    def smooth(self, values: Array, radius: float) -> Array:
+        """Return Σ_j h_jk values_j, (K, J)."""
+        along_x, along_y = self.factors(radius)
+        plane = np.zeros((len(along_y), len(along_x), values.shape[1]))
+        plane[self.y, self.x] = values
+        plane = along_y @ (along_x @ plane).reshape(len(plane), -1)
+        return plane.reshape(len(along_y), len(along_x), -1)[self.y, self.x]
+
+
+def train_batch(
+    table: Table,
+    prototypes: Array,
+    neighbourhood: Neighbourhood,
+    radii: Array,
+    rng: np.random.Generator,
+    report: Callable[[float], None],
+) -> Array:
+    """For each radius, move every prototype to the h-weighted mean of the cells that nodes won."""
+    n_nodes, n_columns = prototypes.shape
+    for radius in radii:
+
+        def won(block: Block, prototypes: Array = prototypes) -> tuple[float, Array, Array]:
+            return _winnings(block, prototypes)
+
+        explained, cells, counts = table.total(won, n_nodes)
+        report((explained - table.counts @ table.variance) / table.n_observed)
+        smoothed = neighbourhood.smooth(np.hstack([cells, counts]), radius)
+        cells, counts = np.hsplit(smoothed, [n_columns])
+        prototypes = np.divide(cells, counts, out=prototypes.copy(), where=counts > _LEAST_WEIGHT)
+    return prototypes
+
+
+def _winnings(block: Block, prototypes: Array) -> tuple[float, Array, Array]:
+    """The sum of squares explained, and each node's sums (K, D) and counts of the cells it won."""
+    values, mask = block
+    halves = np.square(prototypes) / -2
+    if mask is None:
+        mask, halves = np.ones((len(values), 1)), halves.sum(axis=1, keepdims=True)
+    features = np.hstack([values, mask])
+    scores = features @ np.hstack([prototypes, halves]).T
+    winners, rows = scores.argmax(axis=1), np.arange(len(values) + 1)
+    members = sparse.csc_array((np.ones(len(values)), winners, rows), scores.shape[::-1])
+    cells, counts = np.hsplit(members @ features, [values.shape[1]])
+    return 2 * scores[rows[:-1], winners].sum(), cells, counts
+
+
+def train_online(
+    table: Table,
+    prototypes: Array,
+    neighbourhood: Neighbourhood,
+    radii: Array,
+    rng: np.random.Generator,
+    report: Callable[[float], None],
+) -> Array:
+    """For each radius, show the rows in a random order, each pulling the nodes near its winner."""
+    columns = prototypes.T.copy()
+    for radius, rate in zip(radii, np.geomspace(_FIRST_RATE, _LAST_RATE, len(radii)), strict=True):
+        along_x, along_y = neighbourhood.factors(radius)
+        factors = along_x, neighbourhood.x, rate * along_y, neighbourhood.y
+        draws = np.array_split(rng.permutation(table.n_rows), 1 + table.n_rows // _ROWS_PER_DRAW)
+        error = sum(_present(table.working_rows(rows), columns, *factors) for rows in draws)
+        report(-error / table.n_observed)
+    return columns.T.copy()
+
+
+@njit(cache=True, nogil=True)
+def _present(
+    rows: Array, columns: Array, along_x: Array, x: Indices, along_y: Array, y: Indices
+) -> float:
+    """Update prototypes (D, K) in place, row by row, and return the winners' squared distances."""
+    n_columns, n_nodes = columns.shape
+    distances, pulls, error = np.empty(n_nodes), np.empty(n_nodes), 0.0
+    for row in rows:
+        distances[:] = 0
+        for column in range(n_columns):
+            if not np.isnan(cell := row[column]):
+                for node in range(n_nodes):
+                    distances[node] += (cell - columns[column, node]) ** 2
+        winner = distances.argmin()
+        error += distances[winner]
+        for node in range(n_nodes):
+            pulls[node] = along_x[x[winner], x[node]] * along_y[y[winner], y[node]]
+        for column in range(n_columns):
+            if not np.isnan(cell := row[column]):
+                for node in range(n_nodes):
+                    columns[column, node] += pulls[node] * (cell - columns[column, node])
+    return error

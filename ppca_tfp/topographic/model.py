@@ -1,0 +1,162 @@
+"""What GTM and the principal surfaces share: a surface's fit, and projection onto it."""
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from ppca_tfp.base.arguments import check_between, check_choice, check_size
+from ppca_tfp.base.mixture_model import MixtureModel
+from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.kernel import Conditional
+from ppca_tfp.gaussian.predict import Posterior
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.threads import row_slices
+from ppca_tfp.topographic import em
+from ppca_tfp.topographic.lattice import Basis
+from ppca_tfp.topographic.nearest import Blend, nearest_nodes, nearest_triangles
+from ppca_tfp.topographic.surface import Design
+from ppca_tfp.typing import Array, Indices, TableLike
+
+PROJECTIONS = ("mean", "mode", "node", "triangle")
+
+
+class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureModel):
+    """A mixture of K equally likely Gaussians, centred on a smooth surface y(z) = Wᵀ φ(z).
+
+    Attributes
+    ----------
+    nodes_ : (K, Q) latent coordinates.
+    prototypes_ : (K, D) y at the nodes, in the data's units.
+    weights_ : W, (B, D), in the data's units. The last row is the constant's.
+    noise_variance_ : 1 / β, averaged over directions; in standardised units under `scale=True`.
+    scale_ : (D,) what `scale=True` divided each column by, or ones.
+    history_ : the log-likelihood less the penalty on W, per observed cell, by step.
+    """
+
+    width: float
+    regularisation: float
+    projection: str
+
+    @property
+    def prototypes_(self) -> Array:
+        """The surface at the nodes, (K, D)."""
+        return self.density_.means
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.nodes_.shape[1]
+
+    @property
+    def _basis(self) -> Basis:
+        return Basis(self.basis_centres_, self.basis_width_)
+
+    def transform(self, X: TableLike) -> Array:
+        """Return each row's place on the map, (N, Q), by the model's `projection`."""
+        return self.project(X, self.projection)
+
+    def project(self, X: TableLike, projection: str) -> Array:
+        """Return each row's place on the map, (N, Q), given its observed cells.
+
+        "mean" and "mode" are those of the posterior over nodes. "node" is the nearest node, and
+        "triangle" the nearest point on the flat triangles between nodes.
+        """
+        data = self._new_rows(X)
+        if projection == "mean":
+            return self._on_manifold(self._expected(data, self.nodes_))
+        return self._on_manifold(self._blend(data, projection).of(self.nodes_))
+
+    def inverse_transform(self, Z: TableLike) -> Array:
+        """Return y(z), (N, D), for latent points (N, Q)."""
+        self._require_fit()
+        latent = self._on_manifold(self._latent_rows(Z, self.nodes_.shape[1]))
+        slices = row_slices(0, len(latent), self.basis_centres_.size) or [slice(0)]
+        return np.vstack([self._basis(latent[rows]) @ self.weights_ for rows in slices])
+
+    def posterior(self, X: TableLike) -> Posterior:
+        """Return the mean (N, Q) and covariance (N, Q, Q) of z given each row's observed cells."""
+        data, rank = self._new_rows(X), self.nodes_.shape[1]
+        powers = np.vstack([self.nodes_.T, small.packed_outer(self.nodes_.T)])
+        mean, second = np.split(self._expected(data, powers.T).T, [rank])
+        return Posterior(mean.T, small.unpack(second - small.packed_outer(mean)))
+
+    def reconstruction_error(self, X: TableLike, projection: str | None = None) -> float:
+        """Return the mean squared distance, over observed cells, of a row from its projection.
+
+        Under `scale=True` it is in standardised units.
+        """
+        data, projection = self._new_rows(X), projection or self.projection
+        if projection == "mean":
+            rebuilt = self.inverse_transform(self._expected(data, self.nodes_))
+        else:
+            rebuilt = self._blend(data, projection).of(self.prototypes_)
+        return float(np.nansum(np.square((data - rebuilt) / self.scale_), axis=1).mean())
+
+    def magnification(self) -> Array:
+        """Return √|JᵀJ| at each node, (K,): the area in the data that a unit of the map covers."""
+        self._require_fit()
+        jacobians = self._slopes() @ (self.weights_ / self.scale_)
+        return np.sqrt(np.maximum(np.linalg.det(jacobians @ jacobians.swapaxes(1, 2)), 0))
+
+    def _fit(self, table: Table, rng: np.random.Generator) -> None:
+        check_choice("projection", self.projection, PROJECTIONS)
+        regularisation = check_between("regularisation", self.regularisation, 0, include_low=True)
+        self.nodes_, self.basis_centres_, spacing = self._lay_out(table)
+        self.basis_width_ = spacing * check_between("width", self.width, 0)
+        slopes = self._slopes()
+        design = Design(self._basis(self.nodes_), slopes, self._alpha(table, slopes.shape[1]))
+        with self._controls(1000, 1e-4) as controls:
+            fit = em.fit_map(table, design, self.nodes_, regularisation, rng, controls)
+        surface = fit.parameters
+        self.density_ = surface.density().scaled(table.scale).shifted(table.mean)
+        self.weights_ = surface.weights * table.scale
+        self.weights_[-1] += table.mean
+        self.noise_variance_, self.scale_ = float(surface.variance), table.scale
+        self._record(fit, -table.log_scale)
+
+    def node_density(self, X: TableLike) -> Array:
+        """Return each node's share of the responsibility for the rows, (K,). They sum to 1."""
+        data = self._new_rows(X)
+        sums: dict[int, Array] = {}
+
+        def visit(rows: slice, given: Conditional) -> None:
+            sums[rows.start] = given.responsibilities.sum(axis=1)
+
+        predict.for_each_block(self.density_, data, visit)
+        return sum((sums[start] for start in sorted(sums)), np.zeros(len(self.nodes_))) / len(data)
+
+    def _check_sizes(self, n_nodes: int, n_basis: int, table: Table) -> None:
+        widest = max(n_basis, table.n_columns)
+        check_size("This map", (16, max(n_nodes, n_basis), widest), "Use fewer nodes or bases.")
+
+    def _expected(self, data: Array, values: Array) -> Array:
+        """Average the nodes' values (K, J) over each row's posterior, giving (N, J)."""
+        shape = values.shape[1:]
+        return predict.collect(self.density_, data, shape, lambda c: c.responsibilities.T @ values)
+
+    def _blend(self, data: Array, projection: str) -> Blend:
+        check_choice("projection", projection, PROJECTIONS)
+        if projection == "triangle":
+            return nearest_triangles(data, self.prototypes_, self.scale_, self._triangles())
+        if projection == "mode":
+            nodes = predict.most_responsible(self.density_, data)[:, None]
+        else:
+            nodes = nearest_nodes(data, self.prototypes_, self.scale_)
+        return Blend(nodes, np.ones(nodes.shape))
+
+    def _lay_out(self, table: Table) -> tuple[Array, Array, Array]:
+        """Return the nodes (K, Q), the bases' centres (B - 1, Q) and their spacing (Q,)."""
+        raise NotImplementedError
+
+    def _triangles(self) -> Indices:
+        raise NotImplementedError
+
+    def _slopes(self) -> Array:
+        """φ's derivatives at the nodes, along orthonormal directions of the latent space."""
+        return self._basis.slopes(self.nodes_)
+
+    def _on_manifold(self, points: Array) -> Array:
+        """Move points to the nearest in the latent space."""
+        return points
+
+    def _alpha(self, table: Table, rank: int) -> float:
+        return 1.0

@@ -1,0 +1,155 @@
+"""Negentropy clustering: merge the pieces of an over-clustering while they look Gaussian."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin, clone
+from sklearn.frozen import FrozenEstimator
+
+from ppca_tfp.base.arguments import check_between, check_count, check_size, generator
+from ppca_tfp.base.model import Model
+from ppca_tfp.base.progress import progress_bar
+from ppca_tfp.topographic.merging import agglomerate
+from ppca_tfp.topographic.nearest import nearest_nodes
+from ppca_tfp.topographic.pieces import neighbouring_pairs, summarise
+from ppca_tfp.topographic.som import SOM
+from ppca_tfp.typing import Array, Indices, Seed, TableLike
+
+#: The search for a plateau ends here. Two equal Gaussians 6 standard deviations apart cost 0.18.
+PLAINLY_SEPARATE = 0.2
+
+
+class NegentropyClustering(ClusterMixin, Model):
+    """Groups of any size and shape, and how many there are, from a map's occupied nodes.
+
+    The neighbouring pair whose union looks most like one Gaussian is merged, again and again.
+    The cost is the negentropy of the union along the pair's Fisher direction.
+
+    Parameters
+    ----------
+    base : a map or any clusterer that cuts the table into many pieces; by default a `SOM`. A
+        clone is fitted, unless it is wrapped in scikit-learn's `FrozenEstimator`.
+    threshold : stop at the first merge that costs more than this.
+    n_clusters : or stop at this many clusters. With neither, the threshold is the middle of the
+        widest range, between 0 and 0.2, over which the number of clusters stays the same.
+    scale : standardise the columns inside the model, and in the default base.
+
+    Attributes
+    ----------
+    labels_ : (N,) the training rows' clusters, numbered from the largest.
+    linkage_ : (L - 1, 4) in SciPy's form, over the L occupied nodes.
+    leaves_ : (L,) the base's label for each leaf of the linkage.
+    leaf_sizes_ : (L,) rows in each.
+    threshold_, n_clusters_ : where the tree was cut.
+    base_ : the fitted base.
+    """
+
+    def __init__(
+        self,
+        base: Any = None,
+        *,
+        threshold: float | None = None,
+        n_clusters: int | None = None,
+        scale: bool = False,
+        random_state: Seed = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.base = base
+        self.threshold = threshold
+        self.n_clusters = n_clusters
+        self.scale = scale
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(self, X: TableLike, y: object = None) -> Self:
+        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
+        with self._refitting():
+            table, rng = self._training_table(X), generator(self.random_state, "fit")
+            self._check_arguments()
+            self.base_, pieces = self._over_cluster(X, rng)
+            self.leaves_, self._row_leaves_ = np.unique(pieces, return_inverse=True)
+            n_leaves = len(self.leaves_)
+            check_size("Comparing these pieces", (8, n_leaves, n_leaves), "Use a coarser base.")
+            centres, clusters = summarise(table, self._row_leaves_, rng)
+            pairs = neighbouring_pairs(table, self._row_leaves_, centres)
+            with progress_bar(type(self).__name__, self.progress) as report:
+                self.linkage_ = agglomerate(clusters, pairs, report)
+            self.leaf_centres_, self.scale_ = centres * table.scale + table.mean, table.scale
+            self.leaf_sizes_, self.n_iter_ = np.bincount(self._row_leaves_), n_leaves
+            self.threshold_, self.n_clusters_ = self._choose_cut()
+            self.leaf_labels_ = self._leaf_labels(self.n_clusters_)
+            self.labels_ = self.leaf_labels_[self._row_leaves_]
+        return self
+
+    def predict(self, X: TableLike) -> Indices:
+        """Return the cluster of each row's node, (N,), or that of the nearest occupied node."""
+        data = self._new_rows(X)
+        leaves, is_placed = np.zeros(len(data), np.intp), np.zeros(len(data), bool)
+        if hasattr(self.base_, "predict"):
+            pieces = np.asarray(self.base_.predict(X))
+            leaves = np.searchsorted(self.leaves_, pieces).clip(max=len(self.leaves_) - 1)
+            is_placed = self.leaves_[leaves] == pieces
+        leaves[~is_placed] = nearest_nodes(data[~is_placed], self.leaf_centres_, self.scale_)[:, 0]
+        return self.leaf_labels_[leaves]
+
+    def cut(self, threshold: float) -> Indices:
+        """Return the training rows' clusters at another threshold, (N,), without refitting."""
+        return self._leaf_labels(self.count_clusters(threshold))[self._row_leaves_]
+
+    def count_clusters(self, threshold: float) -> int:
+        """Return the number of clusters at a threshold."""
+        self._require_fit()
+        check_between("threshold", threshold, 0, include_low=True)
+        return 1 + int(np.sum(self.linkage_[:, 2] > threshold))
+
+    def _check_arguments(self) -> None:
+        if self.threshold is not None and self.n_clusters is not None:
+            raise ValueError("Give threshold or n_clusters, not both.")
+        if self.threshold is not None:
+            check_between("threshold", self.threshold, 0, include_low=True)
+        if self.base is not None and not hasattr(self.base, "fit"):
+            raise TypeError(f"base must be a map or a clusterer, such as GTM(); got {self.base!r}.")
+
+    def _over_cluster(self, X: TableLike, rng: np.random.Generator) -> tuple[Any, Indices]:
+        """Return the fitted base, and its label for each row."""
+        if isinstance(self.base, FrozenEstimator):
+            base = self.base.estimator
+        else:
+            base = (
+                SOM(scale=self.scale, progress=self.progress)
+                if self.base is None
+                else clone(self.base)
+            )
+            if base.get_params().get("random_state", 0) is None:
+                base.set_params(random_state=int(rng.integers(2**31)))
+            base.fit(X)
+        pieces = base.predict(X) if hasattr(base, "predict") else getattr(base, "labels_", ())
+        if np.shape(pieces) != (len(X),):
+            raise ValueError(f"The base, a {type(base).__name__}, gives no label for each row.")
+        return base, np.asarray(pieces)
+
+    def _choose_cut(self) -> tuple[float, int]:
+        heights, n_leaves = self.linkage_[:, 2], len(self.leaves_)
+        if self.n_clusters is not None:
+            why = "(the pieces that the base found)"
+            count = check_count("n_clusters", self.n_clusters, 1, n_leaves, why)
+            ends = np.r_[0, heights, heights.max(initial=0)]
+            return float(ends[n_leaves - count :][:2].mean()), count
+        threshold = widest_plateau(heights) if self.threshold is None else float(self.threshold)
+        return threshold, self.count_clusters(threshold)
+
+    def _leaf_labels(self, n_clusters: int) -> Indices:
+        """Label the leaves (L,), largest cluster first. SciPy's cuts do not split tied heights."""
+        n_leaves = len(self.leaves_)
+        roots = np.arange(2 * n_leaves - n_clusters)
+        for merged in range(len(roots) - 1, n_leaves - 1, -1):
+            roots[self.linkage_[merged - n_leaves, :2].astype(np.intp)] = roots[merged]
+        labels = np.unique(roots[:n_leaves], return_inverse=True)[1]
+        return np.argsort(np.argsort(-np.bincount(labels, self.leaf_sizes_), kind="stable"))[labels]
+
+
+def widest_plateau(heights: Array) -> float:
+    """Return the middle of the widest range of thresholds that holds no merge."""
+    ends = np.r_[0, heights[heights < PLAINLY_SEPARATE], PLAINLY_SEPARATE]
+    widest = np.diff(ends).argmax()
+    return float(ends[widest : widest + 2].mean())
