@@ -13,6 +13,8 @@ from ppca_tfp.typing import Array
 
 _REMEMBERED_STEPS = 5
 _SLOWEST_RATE = 0.95
+# With the noise at its floor, an objective per cell keeps only a few decimal places.
+_LARGEST_ROUNDING = 1e-2
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ def run_em(
                 candidate = plain
                 objective, following = step(plain)
             if not objective >= history[-1]:
-                # An EM step falls only when rounding error exceeds what is left to gain.
-                converged = bool(np.isfinite(objective))
+                # A sound step falls only when rounding error exceeds what is left to gain.
+                converged = bool(history[-1] - objective < _LARGEST_ROUNDING)
                 break
             best, plain = candidate, following
             history.append(objective)

@@ -26,7 +26,7 @@ class Problem(Generic[Parameters]):
     surrogate : returns a distribution, built from `variables`, for each other name in the joint.
     variables : those to train; steps of 0.1 should be bold and steps of 0.001 negligible.
     snapshot : returns the current result, free of TensorFlow.
-    after_stage : may change the variables' meaning between stages, but not the surrogate.
+    after_stage : may re-express the variables, or improve them by other means, between stages.
     """
 
     joint: Callable[[int, Any], Any]

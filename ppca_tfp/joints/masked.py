@@ -59,7 +59,7 @@ class MaskedLowRankNormal(tfd.Distribution):
         """
         n_columns, rank = self._loadings.shape[-2:]
         std = tf.sqrt(self._noise)[..., None, :]
-        residual = (x - self._location[..., None, :]) / std
+        residual = x - self._location[..., None, :]
         factor = self._loadings / tf.linalg.matrix_transpose(std)
         if self._mask is None:
             observed = tf.ones([1, n_columns], tf.float64)
@@ -70,6 +70,7 @@ class MaskedLowRankNormal(tfd.Distribution):
             outer = factor[..., None] * factor[..., None, :]
             gram = observed @ tf.reshape(outer, [*outer.shape[:-2], rank**2])
             gram = tf.reshape(gram, [*gram.shape[:-1], rank, rank])
+        residual /= std
         log_determinant, covariance = _log_determinant_and_inverse(gram + np.eye(rank))
         latent = tf.stop_gradient(tf.linalg.matvec(covariance, residual @ factor))
         unexplained = residual - observed * tf.matmul(latent, factor, transpose_b=True)

@@ -8,11 +8,11 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.minibatch import Minibatches, data_unit
-from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.ppca import collapsed_ppca, ppca
 from ppca_tfp.linear.em import random_start
-from ppca_tfp.linear.surrogate import LinearSurrogate, independent
+from ppca_tfp.linear.latent_surrogate import LatentSurrogate
+from ppca_tfp.linear.surrogate import LinearSurrogate
 from ppca_tfp.linear.variational_model import LinearPosterior
 
 
@@ -41,20 +41,14 @@ def fit_mean_field(
     unit = data_unit(table)
     known = None if noise is None else noise / unit**2
     surrogate = _random_surrogate(table, rank, known, unit, rng)
-    latent_mean = tf.Variable(np.zeros((table.n_rows, rank)))
-    latent_log_std = tf.Variable(np.full((table.n_rows, rank), -1.0))
-
-    def factors() -> dict[str, Any]:
-        latent = independent(tfd.Normal(latent_mean, tf.exp(latent_log_std)))
-        return surrogate.factors() | {"latent": latent}
-
+    latent = LatentSurrogate(surrogate, observed=~np.isnan(table.data))
     problem = Problem(
         joint=lambda n_rows, mask: ppca(n_rows, table.n_columns, rank, known, mask),
         batches=Minibatches.whole(table, unit),
-        surrogate=factors,
-        variables=[*surrogate.variables, latent_mean, latent_log_std],
-        snapshot=lambda: _posterior(surrogate, unit, (latent_mean.numpy(), np.exp(latent_log_std))),
-        after_stage=surrogate.reanchor,
+        surrogate=lambda: surrogate.factors() | {"latent": latent.factor()},
+        variables=[*surrogate.variables, *latent.variables],
+        snapshot=lambda: _posterior(surrogate, unit, latent.moments()),
+        after_stage=latent.reanchor,
     )
     return run_vi(problem, controls, rng)
 

@@ -75,12 +75,18 @@ class LinearSurrogate:
         A = Ψ^½ (I + B Bᵀ), with B = U (√(1 + s²) - 1)^½ from the SVD U s Vᵀ of Ψ^-½ W.
         """
         mean = self._mean().numpy()
-        root = np.sqrt(np.broadcast_to(self._noise_variance(), mean.shape[:2]))[..., None]
-        axes, strengths, _ = np.linalg.svd(mean[..., :-1] / root, full_matrices=False)
-        self._anchor.assign(mean)
-        self._offset.assign(np.zeros_like(mean))
-        self._noise_root.assign(root)
+        self.move_to(mean)
+        whitened = mean[..., :-1] / self._noise_root.numpy()
+        axes, strengths, _ = np.linalg.svd(whitened, full_matrices=False)
         self._stretch.assign(axes * np.sqrt(np.hypot(1, strengths) - 1)[:, None])
+
+    def move_to(self, coefficients: Array) -> None:
+        """Put the means at [W, μ], (K, D, M + 1), with A = Ψ^½, which suits a joint that has z."""
+        noise = np.broadcast_to(self._noise_variance(), coefficients.shape[:2])
+        self._anchor.assign(coefficients)
+        self._offset.assign(np.zeros_like(coefficients))
+        self._noise_root.assign(np.sqrt(noise)[..., None])
+        self._stretch.assign(tf.zeros_like(self._stretch))
 
     def density(self) -> Density:
         """Return the surrogate's means, with its variances as the uncertainty."""

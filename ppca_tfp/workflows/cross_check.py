@@ -13,7 +13,12 @@ from ppca_tfp.typing import Seed, TableLike
 
 
 def cross_check(
-    X: TableLike, n_components: int, *, scale: bool = False, random_state: Seed = None
+    X: TableLike,
+    n_components: int,
+    *,
+    scale: bool = False,
+    random_state: Seed = None,
+    progress: bool | None = None,
 ) -> pd.DataFrame:
     """Fit PPCA in closed form (if there are no gaps), by EM and by VI, and compare the fits.
 
@@ -25,7 +30,14 @@ def cross_check(
     models, seconds = {}, []
     for method in ("closed_form", "em", "vi") if is_complete else ("em", "vi"):
         init = "random" if is_complete else "spectral"
-        model = PPCA(n_components, method=method, init=init, scale=scale, random_state=random_state)
+        model = PPCA(
+            n_components,
+            method=method,
+            init=init,
+            scale=scale,
+            random_state=random_state,
+            progress=progress,
+        )
         started = time.perf_counter()
         models[method] = model.fit(X)
         seconds.append(time.perf_counter() - started)

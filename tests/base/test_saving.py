@@ -1,0 +1,80 @@
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+import ppca_tfp as pt
+from ppca_tfp.base.files import replacing
+
+
+@pytest.fixture
+def saved(tmp_path, rng):
+    pt.PPCA(2).fit(rng.normal(size=(20, 4))).save(tmp_path / "model.ppca")
+    return tmp_path / "model.ppca"
+
+
+def rewrite(path, name, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {member: archive.read(member) for member in archive.namelist()}
+    members[name] = change(members[name])
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, content in members.items():
+            archive.writestr(member, content)
+
+
+@pytest.mark.parametrize("kept", [0, 2, 300, -1])
+def test_a_truncated_file_is_called_so(saved, kept):
+    saved.write_bytes(saved.read_bytes()[:kept])
+    with pytest.raises(ValueError, match="truncated"):
+        pt.load(saved)
+
+
+def test_a_damaged_array_is_noticed(saved):
+    content = bytearray(saved.read_bytes())
+    content[content.rindex(b"\x93NUMPY") + 130] ^= 1
+    saved.write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        pt.load(saved)
+
+
+def test_a_newer_format_is_called_so(saved):
+    rewrite(saved, "model.json", lambda text: json.dumps(json.loads(text) | {"version": 99}))
+    with pytest.raises(ValueError, match="version 99, which is newer"):
+        pt.load(saved)
+
+
+def test_other_files_are_not_models(tmp_path):
+    (tmp_path / "table.csv").write_text("a,b\n1,2\n")
+    np.savez(tmp_path / "arrays.npz", a=[1])
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match="not a ppca_tfp model"):
+            pt.load(path)
+
+
+def test_pickled_arrays_are_never_opened(saved):
+    pickled = io.BytesIO()
+    np.save(pickled, np.array([{}]), allow_pickle=True)
+    rewrite(saved, "0.npy", lambda _: pickled.getvalue())
+    with pytest.raises(ValueError, match="allow_pickle"):
+        pt.load(saved)
+
+
+def test_a_failed_write_leaves_the_old_file(saved):
+    before = saved.read_bytes()
+    with pytest.raises(KeyboardInterrupt), replacing(saved) as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_replacing_keeps_permissions_and_links(saved):
+    saved.chmod(0o600)
+    link = saved.with_name("link")
+    link.symlink_to(saved)
+    with replacing(link) as draft:
+        draft.write_text("new")
+    assert link.is_symlink()
+    assert (saved.read_text(), saved.stat().st_mode & 0o777) == ("new", 0o600)

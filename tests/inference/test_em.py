@@ -1,0 +1,35 @@
+import numpy as np
+from numpy.testing import assert_allclose
+
+from ppca_tfp.inference.em import Coordinates, run_em
+from ppca_tfp.inference.fit import Controls
+
+RATES = np.array([0.99, 0.9, 0.5])
+PLAIN = Coordinates(flatten=lambda x: x, unflatten=lambda x: x)
+
+
+def shrink(x):
+    return -x @ x, RATES * x
+
+
+def test_leaps_reach_the_same_point_in_far_fewer_steps():
+    plain, leaping = (run_em(shrink, np.ones(3), Controls(5000, 1e-12), c) for c in (None, PLAIN))
+    assert plain.converged and leaping.converged
+    assert_allclose([plain.parameters, leaping.parameters], 0, atol=1e-5)
+    assert len(leaping.history) < len(plain.history) / 20
+
+
+def test_bad_leaps_fall_back_on_the_plain_step():
+    broken = Coordinates(flatten=lambda x: x, unflatten=lambda x: np.full(3, np.nan))
+    plain, guarded = (run_em(shrink, np.ones(3), Controls(20), c) for c in (None, broken))
+    assert_allclose(guarded.history, plain.history)
+
+
+def test_divergence_keeps_the_last_finite_parameters():
+    fit = run_em(lambda x: (x if x < 3 else np.nan, x + 1), 0, Controls())
+    assert (fit.parameters, fit.converged, list(fit.history)) == (2, False, [0, 1, 2])
+
+
+def test_a_real_fall_is_not_called_convergence():
+    fit = run_em(lambda x: (-abs(x - 2), x + 1), 0, Controls())
+    assert (fit.parameters, fit.converged) == (2, False)
