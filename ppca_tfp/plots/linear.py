@@ -76,7 +76,8 @@ def latent_scatter(
     ranks = np.linspace(0, len(mean) - 1, min(n_ellipses, len(mean))).astype(int)
     rows = np.argsort(np.linalg.det(covariance))[ranks]
     variances, axes = np.linalg.eigh(covariance[rows])
-    diameters = 2 * np.sqrt(-2 * np.log1p(-level) * np.maximum(variances, 0))
+    radius = np.sqrt(-2 * np.log1p(-level))
+    diameters = 2 * radius * np.sqrt(np.maximum(variances, 0))
     ellipses = EllipseCollection(
         diameters[:, 0],
         diameters[:, 1],
@@ -89,6 +90,9 @@ def latent_scatter(
         linewidths=0.8,
     )
     ax.add_collection(ellipses, autolim=False)
+    reach = radius * np.sqrt(covariance[rows].diagonal(axis1=1, axis2=2))
+    ax.update_datalim([*(mean[rows] - reach), *(mean[rows] + reach)])
+    ax.autoscale_view()
     ax.set(xlabel=f"$z_{{{shown[0] + 1}}}$", ylabel=f"$z_{{{shown[1] + 1}}}$")
     ax.set_aspect("equal", adjustable="datalim")
     return ax
