@@ -1,0 +1,163 @@
+"""Text files: CSV, TSV and space-aligned columns, compressed or not."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from ppca_tfp.app.layout import Layout, Record, find_layout, opening, ragged, table_rows
+from ppca_tfp.app.numerals import GAP_WORDS, looks_like_number
+from ppca_tfp.app.sheet import Grid, ReadOptions, Style, file_kind
+
+_SEPARATORS = "\t;|,"
+_SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " "}
+_BYTES_EXAMINED = 2**20
+
+# Split at the wrong separator, a wide table's whole line is one field.
+csv.field_size_limit(2**31 - 1)
+
+
+def read_delimited(path: Path, options: ReadOptions) -> Grid:
+    """Read every cell of a text file as a string."""
+    data = _utf8(path, options.encoding)
+    if options.skip:
+        lines = enumerate(data.splitlines(keepends=True), 1)
+        data = b"".join(b"\r\n" if number in options.skip else line for number, line in lines)
+    separator = _SPELLED_OUT.get(options.sep or "", options.sep) or _find_separator(data)
+    if len(separator.encode()) != 1:
+        raise ValueError(f"--sep must be one character, 'tab' or 'space'; got {options.sep!r}.")
+    layout = find_layout(opening(_records(data, separator)), options)
+
+    def rows() -> Iterator[Record]:
+        return _data_rows(_records(data, separator), layout)
+
+    def line_of(row: int) -> int:
+        return next(islice(rows(), row, None)).line
+
+    cells = _read_tidy(data, separator, layout) or _from_records(rows(), layout.width)
+    if b'"' in data:
+        for row in _rows_that_swallow(cells, separator):
+            raise ValueError(f'A quote (") in line {line_of(row)} is never closed on that line.')
+    newline = "\r\n" if b"\r\n" in data[:_BYTES_EXAMINED] and not options.skip else "\n"
+    style = Style(separator, newline=newline, encoding=options.encoding or "utf-8")
+    return Grid(cells, layout.header, line_of, style, layout.notes)
+
+
+def _utf8(path: Path, encoding: str | None) -> bytes:
+    with path.open("rb") as file, pa.input_stream(file, file_kind(path)[1]) as stream:
+        try:
+            return stream.read().decode(encoding or "utf-8-sig").encode()
+        except (UnicodeError, LookupError) as error:
+            raise ValueError(
+                f"This is not {encoding or 'UTF-8'} text ({error}). Name its encoding with "
+                "--encoding: Excel on Windows saves CSV as cp1252, and Unicode text as utf-16."
+            ) from None
+
+
+def _records(data: bytes, separator: str) -> Iterator[Record]:
+    lines: Iterable[str] = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+    if separator == " ":
+        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
+    # A quote in a comment opens nothing.
+    lines = (line.replace('"', "") if line.startswith("# ") else line for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=_is_padded(data, separator))
+    line = 1
+    for fields in reader:
+        yield Record(line, fields)
+        line = reader.line_num + 1
+
+
+def _is_padded(data: bytes, separator: str) -> bool:
+    """Say whether spaces follow the separators where a strict parser would trip on them."""
+    return separator == " " or f'{separator} "'.encode() in data[:_BYTES_EXAMINED]
+
+
+def _find_separator(data: bytes) -> str:
+    """Take the separator that cuts the most numbers out of the first rows."""
+    start = data[:_BYTES_EXAMINED]
+    if start[:4] == b"sep=" and start[5:6] in b"\r\n":
+        return chr(start[4])
+
+    def sample(separator: str) -> list[str]:
+        rows = table_rows(opening(_records(data, separator)))[-10:]
+        return [cell for row in rows if len(row.fields) > 1 for cell in row.fields[:60]]
+
+    samples = {mark: sample(mark) for mark in _SEPARATORS if mark.encode() in start}
+    numbers = {mark: sum(map(looks_like_number, cells)) for mark, cells in samples.items() if cells}
+    best = max(numbers, key=numbers.__getitem__, default=" ")
+    if best == "," and any(" " in cell.strip() for cell in samples[best]):
+        # Commas that all lie within numbers are decimal commas, in space-aligned columns.
+        spaced = sample(" ")
+        is_inside = all(looks_like_number(cell) for cell in spaced if "," in cell)
+        if (is_inside or not numbers[best]) and any(map(looks_like_number, spaced)):
+            return " "
+    return best
+
+
+def _data_rows(records: Iterable[Record], layout: Layout) -> Iterator[Record]:
+    for record in records:
+        if record.line < layout.first_line:
+            continue
+        if len(record.fields) == layout.width:
+            if not (record.is_comment and record.fields[0] == "#" and _is_prose(record)):
+                yield record
+        elif not (record.is_blank or record.is_comment):
+            if len(record.fields) < layout.width or any(record.fields[layout.width :]):
+                raise ragged(record, layout.width)
+            yield Record(record.line, record.fields[: layout.width])
+
+
+def _is_prose(record: Record) -> bool:
+    return not any(looks_like_number(cell) or cell in GAP_WORDS for cell in record.fields)
+
+
+def _read_tidy(data: bytes, separator: str, layout: Layout) -> pa.Table | None:
+    """Read with Arrow, which is several times quicker; None if a line needs a closer look."""
+    if _is_padded(data, separator):
+        return None
+    above = islice(io.TextIOWrapper(io.BytesIO(data), "latin-1", newline=""), layout.first_line - 1)
+    names = list(map(str, range(layout.width)))
+    # Arrow pays for each column of each block, so wide tables get long blocks.
+    block_size = min(max(2**22, 2**13 * layout.width), 2**30)
+    try:
+        return arrow_csv.read_csv(
+            pa.py_buffer(data)[sum(map(len, above)) :],
+            arrow_csv.ReadOptions(column_names=names, block_size=block_size),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
+            arrow_csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+
+
+def _from_records(rows: Iterable[Record], width: int) -> pa.Table:
+    flat = pa.array((cell or None for row in rows for cell in row.fields), pa.string())
+    columns = [flat.take(np.arange(column, len(flat), width)) for column in range(width)]
+    return pa.table(columns, names=list(map(str, range(width))))
+
+
+def _rows_that_swallow(cells: pa.Table, separator: str) -> np.ndarray:
+    """Find cells that hold a line break and a whole row's separators, numbers among them."""
+    chunks = [chunk for column in cells.columns for chunk in column.chunks]
+    if not any(b"\n" in text or b"\r" in text for text in map(_bytes_of, chunks)):
+        return np.array([], dtype=int)
+    flat = pa.chunked_array(chunks, pa.string())
+    mark = rf"\x{ord(separator):02x}"
+    has_number = pc.match_substring_regex(flat, rf"[\r\n](.*{mark})? *-?[\d.]+({mark}|[\r\n]|$)")
+    is_full = pc.greater_equal(pc.count_substring(flat, separator), cells.num_columns - 1)
+    return np.flatnonzero(pc.and_(has_number, is_full).fill_null(False)) % len(cells)
+
+
+def _bytes_of(strings: pa.Array) -> bytes:
+    return strings.buffers()[2].to_pybytes()

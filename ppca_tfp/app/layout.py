@@ -1,0 +1,210 @@
+"""Where the table lies among a file's first lines: titles, comments, the header and the data."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.app.numerals import Notation, looks_like_number
+from ppca_tfp.app.sheet import ReadOptions
+
+_MOST_LINES_EXAMINED = 300
+_MOST_CELLS_EXAMINED = 20_000
+_FEWEST_LINES_EXAMINED = 12
+_MOST_COLUMNS_EXAMINED = 60
+# So many numbers do not fall in order by chance.
+_LONG_RUN = 8
+_GAP, _NUMBER, _WORD = range(3)
+
+
+class Record(NamedTuple):
+    """A row's fields, and the line of the file on which it starts, from 1."""
+
+    line: int
+    fields: list[str]
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether every field is empty."""
+        return not any(map(str.strip, self.fields))
+
+    @property
+    def is_comment(self) -> bool:
+        """Whether it starts with #, other than as #N/A or as an ID such as #12 does."""
+        first = self.fields[0].lstrip() if self.fields else ""
+        return first[:1] == "#" and first.upper() != "#N/A" and not first[1:].isdigit()
+
+
+class Layout(NamedTuple):
+    """The column names if there are any, the fields in a row, and the line of the first row."""
+
+    header: list[str] | None
+    width: int
+    first_line: int
+    notes: tuple[str, ...]
+
+
+def opening(records: Iterable[Record]) -> list[Record]:
+    """Return enough of the first records to judge a layout by, without the empty lines."""
+    head: list[Record] = []
+    n_lines = n_cells = 0
+    for record in records:
+        if len(record.fields) > 1 or not record.is_blank:
+            head.append(record)
+        if not (record.is_comment or record.is_blank):
+            n_lines, n_cells = n_lines + 1, n_cells + len(record.fields)
+        is_ample = n_cells > _MOST_CELLS_EXAMINED and n_lines >= _FEWEST_LINES_EXAMINED
+        if is_ample or n_lines == _MOST_LINES_EXAMINED:
+            break
+    return head
+
+
+def table_rows(head: list[Record]) -> list[Record]:
+    """Return the records that have the table's number of fields."""
+    filled = [record for record in head if not record.is_blank]
+    rows = [record for record in filled if not record.is_comment] or filled
+    # Counting fields, not lines, keeps a long preamble from outvoting a short table.
+    fields = Counter(len(record.fields) for record in rows[len(rows) // 3 :])
+    width = max(fields, key=lambda width: fields[width] * min(width, 4), default=0)
+    return [record for record in rows if len(record.fields) == width]
+
+
+def find_layout(head: list[Record], options: ReadOptions) -> Layout:
+    """Find the header and the first row of data in the `opening` of a file."""
+    below = [record for record in head if record.line > (options.header or 0)]
+    rows = table_rows(below)
+    if not rows:
+        raise ValueError("There are no rows of data.")
+    width = len(rows[0].fields)
+    names = None
+    if options.header:
+        names = next((record for record in head if record.line == options.header), None)
+        if names is None:
+            raise ValueError(f"--header names line {options.header}, which holds no names.")
+    elif options.header is None:
+        names = _find_header(head, rows, Notation(na=options.na).gap_words)
+    if names is None:
+        top = start = next(record.line for record in head if _starts_data(record, width))
+        notes = ["Found no header, so the columns are column_1, column_2 and so on."]
+    else:
+        top, notes = names.line, []
+        start = next((record.line for record in head if record.line > top), 0)
+        if not start:
+            raise ValueError("There are no rows of data below the header.")
+    if n_above := sum(record.line < top and not record.is_blank for record in head):
+        notes.append(f"Left out {n_above} title or comment line(s) above line {top}.")
+    header = None if names is None else _fitted(names, rows)
+    if names is not None and header is None:
+        raise ragged(names, width)
+    return Layout(header, width, start, tuple(notes))
+
+
+def ragged(record: Record, width: int) -> ValueError:
+    """Describe a line that has the wrong number of fields."""
+    return ValueError(
+        f"Line {record.line} has {len(record.fields)} field(s), but the table has {width}. Mend "
+        f"it, leave it out with --skip {record.line}, or name the separator with --sep."
+    )
+
+
+def _starts_data(record: Record, width: int) -> bool:
+    """Tell a row, even one of the wrong width that must be reported, from a title."""
+    n_numbers = sum(map(looks_like_number, record.fields[:_MOST_COLUMNS_EXAMINED]))
+    is_numeric = 2 * n_numbers > min(len(record.fields), _MOST_COLUMNS_EXAMINED)
+    if record.is_comment:
+        return len(record.fields) == width and is_numeric
+    return len(record.fields) == width or is_numeric
+
+
+def _fitted(record: Record, rows: list[Record]) -> list[str] | None:
+    """Return a record as one name for each column, or None if it has too many or too few."""
+    names, width = list(record.fields), len(rows[0].fields)
+    if record.is_comment and names[0].strip() == "#" and len(names) == width + 1:
+        del names[0]
+    elif record.is_comment and names[0].startswith("# "):
+        names[0] = names[0][2:]
+    if len(names) >= width:
+        return None if any(map(str.strip, names[width:])) else names[:width]
+    if not any(cell.strip() for row in rows for cell in row.fields[len(names) :]):
+        return names + [""] * (width - len(names))
+    # R gives its row names no heading.
+    has_row_names = len({row.fields[0] for row in rows}) == len(rows) and not record.is_comment
+    return ["", *names] if has_row_names and 1 < len(names) == width - 1 else None
+
+
+def _find_header(head: list[Record], rows: list[Record], gap_words: set[str]) -> Record | None:
+    """Pick the line with the most names over columns of numbers, from those above the data."""
+
+    def kinds_of(fields: Sequence[str]) -> list[int]:
+        cells = [cell.strip().lower() for cell in fields[:_MOST_COLUMNS_EXAMINED]]
+        return [
+            _GAP if cell in gap_words else _NUMBER if looks_like_number(cell) else _WORD
+            for cell in cells
+        ]
+
+    examined = rows[:40] + rows[40:][-10:]
+    kinds = np.array([kinds_of(row.fields) for row in examined])
+    is_number, is_word = kinds == _NUMBER, kinds == _WORD
+    is_late_word = is_word & (is_number.cumsum(axis=0) > 0)
+    is_numeric = is_number.sum(axis=0) >= np.maximum(is_late_word.sum(axis=0), 1)
+    if not is_numeric.any():
+        return max(rows[:_FEWEST_LINES_EXAMINED], key=lambda row: len(set(row.fields) - {""}))
+    numbers, words = is_number[:, is_numeric].sum(axis=1), is_word[:, is_numeric].sum(axis=1)
+    is_data = (numbers > words) & (numbers >= min(2, is_numeric.sum()))
+    first = int(np.argmax(is_data if is_data.any() else numbers > 0))
+    above = [record for record in head if record.line < examined[first].line]
+    above = [record for record in above if not record.is_blank]
+
+    def merit(record: Record) -> tuple[int, int]:
+        names = _fitted(record, rows)
+        if names is None or (record.is_comment and record is not above[-1]):
+            return 0, 0
+        is_name = np.array(kinds_of(names)) == _WORD
+        distinct = {names[column] for column in np.flatnonzero(is_name & is_numeric)}
+        is_apt = len(distinct) >= min(2, is_numeric.sum())
+        return is_apt * len(set(names) - {""}), not record.is_comment
+
+    best = max(above, key=merit, default=None)
+    if best is not None and merit(best)[0]:
+        return best
+    width = len(rows[0].fields)
+    if above and not above[-1].is_comment and 2 <= len(above[-1].fields) in (width - 1, width + 1):
+        raise ragged(above[-1], width)  # A header with a name too many or too few.
+    columns = np.flatnonzero(is_numeric)
+    is_header = _numbers_are_names(examined[first:], columns, bool(words[first]))
+    return examined[first] if is_header else None
+
+
+def _numbers_are_names(rows: list[Record], columns: np.ndarray, has_word: bool) -> bool:
+    """Say whether the first row's numbers, such as years or wavelengths, name the columns."""
+    values = np.array([[_rough_value(row.fields[column]) for column in columns] for row in rows])
+    is_named = ~np.isnan(values[0])
+    first, rest = values[0, is_named], values[1:, is_named]
+    if not len(rest) or len(first) < 2 or not is_named[np.argmax(is_named) :].all():
+        return False
+    steps = np.diff(values[:, is_named], axis=1)
+    is_ordered = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
+    is_even = is_ordered & np.isclose(steps, steps[:, :1]).all(axis=1) & (len(first) > 2)
+    low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
+    is_far = np.abs(first - (low + high) / 2) > 3 * (high - low)
+    is_apart = is_far.mean() > 0.7 and len(rest) >= 5
+    is_axis = (is_even[0] and is_even[1:].mean() < 0.25) or (
+        len(first) >= _LONG_RUN and is_ordered[0] and is_ordered[1:].mean() < 0.25
+    )
+    is_counting = np.array_equal(first, np.arange(len(first))) and (rest % 1 > 0).any()
+    if is_axis and (has_word or is_apart or is_counting or len(first) >= _LONG_RUN):
+        return True
+    if is_axis or is_apart or (has_word and is_ordered[0]):
+        raise ValueError(
+            f"Line {rows[0].line} could be column names or data. Say which, with "
+            f"--header {rows[0].line} or --header 0."
+        )
+    return False
+
+
+def _rough_value(cell: str) -> float:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return np.nan
