@@ -29,25 +29,30 @@ def regress_with_prior(
 ) -> ColumnPosterior:
     """Solve (gram / ψ + diag α) m = cross / ψ + α m₀ for every column and component.
 
-    The noise ψ broadcasts to (K, D), and the prior's α and m₀ to (K, D, M + 1).
+    The noise ψ broadcasts to (K, D), and the prior's α and m₀ to (K, D, M + 1). If neither ψ, α
+    nor the Gram matrices vary along D, one system serves all the columns, and the covariances are
+    read-only views of its inverse.
     """
     size, *batch = statistics.cross.shape
-    alpha = np.broadcast_to(prior_precision, (*batch, size))
-    precision = statistics.gram / np.broadcast_to(noise, batch)
+    systems = np.broadcast_shapes(
+        statistics.gram.shape[1:], np.shape(noise), np.shape(prior_precision)[:-1]
+    )
+    alpha = np.broadcast_to(prior_precision, (*systems, size))
+    precision = statistics.gram / np.broadcast_to(noise, systems)
     precision[small.packed_diagonal(size)] += alpha.transpose(2, 0, 1)
     root = small.inverse_cholesky(precision)
     target = statistics.cross / noise + (alpha * prior_mean).transpose(2, 0, 1)
     mean = small.multiply(root.swapaxes(0, 1), small.multiply(root, target))
-    covariance = small.packed_inverse(root)
-    weighted_gram = small.trace_weights(size)[:, None, None] * statistics.gram
-    residual = (
-        statistics.squares
-        - 2 * np.einsum("i...,i...->...", mean, statistics.cross)
-        + np.einsum("t...,t...->...", weighted_gram, small.packed_outer(mean) + covariance)
-    )
-    return ColumnPosterior(
-        mean.transpose(1, 2, 0),
-        small.unpack(covariance),
-        -small.log_determinant(root),
-        np.maximum(residual, 0),
-    )
+    covariance = small.unpack(small.packed_inverse(root))
+    coefficients = mean.transpose(1, 2, 0)
+
+    # tr(gram · E[c cᵀ]) without the Gram matrices, since gram / ψ is the precision less diag α.
+    second_moments = coefficients**2 + covariance.diagonal(axis1=-2, axis2=-1)
+    fitted = size + np.einsum("i...,i...->...", mean, target) - (alpha * second_moments).sum(-1)
+    agreement = np.einsum("i...,i...->...", mean, statistics.cross)
+    residual = np.maximum(statistics.squares - 2 * agreement + noise * fitted, 0)
+    log_determinant = -small.log_determinant(root)
+    if list(systems) != batch:
+        covariance = np.broadcast_to(covariance, (*batch, size, size))
+        log_determinant = np.broadcast_to(log_determinant, batch)
+    return ColumnPosterior(coefficients, covariance, log_determinant, residual)

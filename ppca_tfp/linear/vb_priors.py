@@ -13,13 +13,16 @@ from typing import Self
 import numpy as np
 from scipy.special import gammaln
 
+from ppca_tfp.gaussian.bayesian_regression import ColumnPosterior, regress_with_prior
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.statistics import Statistics
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.typing import Array
 
 _ISOTROPIC_SHAPE, _DIAGONAL_SHAPE = 1e-3, 1.0
 # Otherwise two identical columns would drag every column's prior to zero noise.
 _SMALLEST_TYPICAL_SHARE = 0.01
+_SMALLEST_VARIANCE = RELATIVE_NOISE_FLOOR**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +34,13 @@ class Priors:
     spread : s, (D,).
     counts : the observed cells in each column, (D,).
     is_diagonal : whether each column has its own noise variance.
+    is_shared : whether every column's (w_d, μ_d) has the same posterior covariance.
     """
 
     spread: Array
     counts: Array
     is_diagonal: bool
+    is_shared: bool
 
     @classmethod
     def of(cls, table: Table, noise: str) -> Self:
@@ -43,21 +48,35 @@ class Priors:
         is_diagonal = {"isotropic": False, "diagonal": True}[noise]
         has_own = is_diagonal & (table.variance > 0)
         spread = np.where(has_own, table.variance, table.typical_variance)
-        return cls(spread, table.counts, is_diagonal)
+        return cls(spread, table.counts, is_diagonal, table.complete and not is_diagonal)
 
     def second_moments(self, density: Density) -> Array:
         """Return Σ_d E[(w_d, μ_d) (w_d, μ_d)ᵀ] / s_d, (M + 1, M + 1)."""
         coefficients = density.coefficients[0]
         moments = (coefficients.T / self.spread) @ coefficients
         if density.uncertainty is not None:
-            moments += np.tensordot(1 / self.spread, density.uncertainty[0], 1)
+            moments += np.einsum("d,dij->ij", 1 / self.spread, density.uncertainty[0])
         return moments
 
     def precisions(self, density: Density) -> Array:
         """Return the prior precisions of (w_d, μ_d), (D, M + 1), with the best α."""
-        variances = self.second_moments(density).diagonal()[:-1] / density.n_columns
-        alpha = 1 / np.maximum(variances, RELATIVE_NOISE_FLOOR)
+        alpha = 1 / np.maximum(self.variances(density)[:-1], _SMALLEST_VARIANCE)
         return np.append(alpha, 1) / self.spread[:, None]
+
+    def variances(self, density: Density) -> Array:
+        """Return the mean over d of E[(w_d, μ_d)²] / s_d, (M + 1,). The first M are 1 / α."""
+        return (1 / self.spread) @ expected_squares(density) / density.n_columns
+
+    def regress(self, density: Density, statistics: Statistics) -> ColumnPosterior:
+        """Return the posterior of each (w_d, μ_d), given an E-step and the density's α and ψ."""
+        columns = slice(1 if self.is_shared else None)
+        precisions = self.precisions(density)[columns]
+        return regress_with_prior(statistics, density.noise[:, columns], precisions)
+
+    def bounded_noise(self, log_share: Array) -> Array:
+        """Return ψ (D,) from any log(ψ / s), within the range that arithmetic can resolve."""
+        limit = -np.log(RELATIVE_NOISE_FLOOR)
+        return self.spread * np.exp(np.clip(log_share, -limit, limit))
 
     def updated_noise(self, residual: Array, noise: Array) -> Array:
         """Return 1 / E[1 / ψ], from the expected residual sums of squares and the last ψ (D,)."""
@@ -72,9 +91,10 @@ class Priors:
         That is KL(q ‖ prior) of W, μ and the noise, and the gap between log E[1 / ψ], which the
         kernel uses, and E[log 1 / ψ]. `log_determinant` is Σ_d log |Cov(w_d, μ_d)|.
         """
-        precisions = self.precisions(density)
-        trace = (precisions[0] * self.spread[0]) @ self.second_moments(density).diagonal()
-        of_coefficients = (trace - precisions.size - np.log(precisions).sum() - log_determinant) / 2
+        variances = self.variances(density)
+        per_column = np.log(variances[:-1]).sum() + variances[-1] - 1
+        log_spread = len(variances) * np.log(self.spread).sum()
+        of_coefficients = (density.n_columns * per_column + log_spread - log_determinant) / 2
 
         shape, rate, counts = self._noise_prior(density.noise[0])
         ratio = rate / (density.noise[0] if self.is_diagonal else density.noise[0, 0])
@@ -89,3 +109,11 @@ class Priors:
             return _ISOTROPIC_SHAPE, rate, self.counts.sum()
         share = max(1 / np.mean(self.spread / noise), _SMALLEST_TYPICAL_SHARE)
         return _DIAGONAL_SHAPE, _DIAGONAL_SHAPE * share * self.spread, self.counts
+
+
+def expected_squares(density: Density) -> Array:
+    """Return E[(w_d, μ_d)²], entry by entry, (D, M + 1)."""
+    squares = np.square(density.coefficients[0])
+    if density.uncertainty is not None:
+        squares += density.uncertainty[0].diagonal(axis1=1, axis2=2)
+    return squares

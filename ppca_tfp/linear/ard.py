@@ -1,0 +1,216 @@
+"""Automatic relevance determination: sweeps that also turn the columns of W, and drop them.
+
+Variational Bayes and the evidence approximation differ only in their `Rule`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.statistics import Statistics, expected_statistics
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.threads import serial_blas
+from ppca_tfp.inference.em import Coordinates, run_em
+from ppca_tfp.inference.fit import Controls, Fit, Parameters
+from ppca_tfp.linear.em import spectral_start
+from ppca_tfp.linear.vb_priors import Priors, expected_squares
+from ppca_tfp.typing import Array, Mask
+
+_LARGEST_FIRST_RANK = 24
+_CROWDED_SHARE = 0.75
+# Weak columns die if the noise starts high, and sweeps crawl through gaps if it starts near zero.
+_START_NOISE_SHARE = 0.02
+# While a sweep cuts the noise by more than this, a weak column may yet stand out from it.
+_SETTLED_NOISE_RATIO = 0.9
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One way to fit. Each float is Σ_d log |Cov(w_d, μ_d)|, or 0 for a point estimate.
+
+    Attributes
+    ----------
+    update : the M-step. Its `uncertainty` may be one matrix that the columns share.
+    penalty : what the objective subtracts from the kernel's log-likelihood.
+    """
+
+    update: Callable[[Density, Statistics], tuple[Density, float]]
+    penalty: Callable[[Density, float], float]
+
+
+def fit_with_room(
+    fit_at: Callable[[int], Fit[Parameters]], max_rank: int, n_live: Callable[[Parameters], int]
+) -> Fit[Parameters]:
+    """Fit with a few columns, and again with twice as many for as long as most survive.
+
+    A sweep costs M² a cell, so a generous `max_rank` should be paid for only if it is needed.
+    """
+    ranks = [max_rank]
+    while ranks[0] > _LARGEST_FIRST_RANK:
+        ranks.insert(0, -(-ranks[0] // 2))
+    for rank in ranks:
+        fit = fit_at(rank)
+        if n_live(fit.parameters) <= _CROWDED_SHARE * rank:
+            break
+    return fit
+
+
+def fit_ard(
+    table: Table,
+    max_rank: int,
+    rng: np.random.Generator,
+    controls: Controls,
+    priors: Priors,
+    rule: Rule,
+    start: Density | None = None,
+) -> Fit[Density]:
+    """Apply a rule until it converges. The history is its objective per observed cell."""
+
+    def fit_from(density: Density) -> Fit[Density]:
+        sweeps = _Sweeps(table, priors, rule)
+        state = _State(density, 0.0, np.eye(density.rank))
+        state = sweeps.sweep(state, expected_statistics(density, table))
+        fit = run_em(sweeps.step, state, controls, Coordinates(sweeps.flatten, sweeps.unflatten))
+        return Fit(fit.parameters.density, fit.history, fit.converged)
+
+    with serial_blas():
+        if start is not None:
+            return fit_from(start)
+        return fit_with_room(
+            lambda rank: fit_from(starting_density(table, rank, rng, priors.spread)),
+            max_rank,
+            lambda density: density.rank,
+        )
+
+
+def starting_density(table: Table, rank: int, rng: np.random.Generator, spread: Array) -> Density:
+    """Return the spectral start, with a little noise left for the gaps; `spread` is (D,)."""
+    start = spectral_start(table, rank, rng)
+    missing = 1 - table.n_observed / (table.n_rows * table.n_columns)
+    return replace(start, noise=np.maximum(start.noise, _START_NOISE_SHARE * missing * spread))
+
+
+def strengths(density: Density, table: Table) -> Array:
+    """Return each column's signal-to-noise ratio (M,), in units of the least that can be seen.
+
+    For a complete table that is (|w|² / σ²) / √(D / N). Below 1, the sample covariance has no
+    eigenvalue that stands apart from the noise's (Baik, Ben Arous and Péché, 2005).
+    """
+    ratios = (table.counts / density.noise[0]) @ expected_squares(density)[:, :-1]
+    return ratios / np.sqrt(table.n_rows * table.n_columns)
+
+
+def stands_out(density: Density, table: Table) -> Mask:
+    """Find the columns of W that are stronger than noise alone would often make one.
+
+    A column of strength g > 1 is a fixed point for a complete table whose squared singular value,
+    in units of σ², lies √(N D) (g + 1/g - 2) above (√N + √D)². The largest that noise gives lies
+    more than one Tracy-Widom unit above that once in twenty times (Johnstone, 2001).
+    """
+    root_rows, root_columns = np.sqrt([table.n_rows, table.n_columns])
+    unit = (root_rows + root_columns) * np.cbrt(1 / root_rows + 1 / root_columns)
+    strength = np.maximum(strengths(density, table), 1)
+    return root_rows * root_columns * (strength + 1 / strength - 2) >= unit
+
+
+class _State(NamedTuple):
+    """Parameters between sweeps.
+
+    log_determinant : Σ_d log |Cov(w_d, μ_d)|.
+    frame : (M, M₀), orthonormal rows that undo all the turning and dropping of columns so far.
+    statistics : the density's E-step, if it has been made.
+    """
+
+    density: Density
+    log_determinant: float
+    frame: Array
+    statistics: Statistics | None = None
+
+
+class _Sweeps:
+    """The step and the coordinates that `run_em` needs.
+
+    Leaps move only the means and the noise. The rest comes from the latest plain step.
+    """
+
+    _latest: _State
+
+    def __init__(self, table: Table, priors: Priors, rule: Rule) -> None:
+        self._table, self._priors, self._rule = table, priors, rule
+        self._unit = np.sqrt(priors.spread)[:, None]
+
+    def step(self, state: _State) -> tuple[float, _State]:
+        """Return the objective, and the next state: pruned, if that leaves it no lower."""
+        statistics = state.statistics or expected_statistics(state.density, self._table)
+        objective = self._objective(state, statistics)
+        self._latest = swept = self.sweep(state, statistics)
+        if np.mean(swept.density.noise / state.density.noise) > _SETTLED_NOISE_RATIO:
+            is_live = stands_out(swept.density, self._table)
+            if not is_live.all():
+                pruned = _keep_columns(swept, is_live)
+                statistics = expected_statistics(pruned.density, self._table)
+                if self._objective(pruned, statistics) >= objective:
+                    self._latest = pruned._replace(statistics=statistics)
+        return objective, self._latest
+
+    def sweep(self, state: _State, statistics: Statistics) -> _State:
+        """Make the M-step, and then move to the best latent basis."""
+        density, log_determinant = self._rule.update(state.density, statistics)
+        basis, offset = _best_basis(density, statistics, self._priors)
+        left, stretches, right = np.linalg.svd(basis)
+        log_determinant += 2 * density.n_columns * np.log(stretches).sum()
+        frame = (left @ right).T @ state.frame
+        return _State(density.with_latent_map(basis, offset), log_determinant, frame)
+
+    def flatten(self, state: _State) -> Array:
+        """Return W in the first sweep's frame, μ and log ψ, all free of the data's scale."""
+        density = state.density
+        coefficients = np.hstack([density.loadings[0] @ state.frame, density.means.T]) / self._unit
+        return np.hstack([coefficients, np.log(density.noise.T / self._unit**2) / 2]).ravel()
+
+    def unflatten(self, vector: Array) -> _State:
+        """Invert `flatten`, unless columns have just been dropped."""
+        state = self._latest
+        if state.statistics is not None:
+            return state
+        parts = vector.reshape(len(self._unit), -1)
+        coefficients = parts[:, :-1] * self._unit
+        moved = replace(
+            state.density,
+            loadings=(coefficients[:, :-1] @ state.frame.T)[None],
+            means=coefficients[None, :, -1],
+            noise=self._priors.bounded_noise(2 * parts[:, -1])[None],
+        )
+        return state._replace(density=moved)
+
+    def _objective(self, state: _State, statistics: Statistics) -> float:
+        penalty = self._rule.penalty(state.density, state.log_determinant)
+        return (statistics.log_likelihood - penalty) / self._table.n_observed
+
+
+def _best_basis(density: Density, statistics: Statistics, priors: Priors) -> tuple[Array, Array]:
+    """Return the A and b for which writing A z + b for z raises the objective most.
+
+    They centre and whiten z, and make E[WᵀW] diagonal (Luttinen and Ilin, 2010). The fit to the
+    data is unchanged, and plain sweeps would need hundreds of steps to get there.
+    """
+    (mean,), (covariance,) = statistics.latent_moments()
+    n_rows, moments = statistics.cluster_sizes[0], priors.second_moments(density)
+    gram, cross = moments[:-1, :-1], moments[:-1, -1]
+    offset = np.linalg.solve(gram + n_rows * np.eye(len(mean)), n_rows * mean - cross)
+    root = np.linalg.cholesky(covariance + np.outer(mean - offset, mean - offset))
+    if density.uncertainty is None:
+        # A point estimate has no entropy to lose by shrinking, so the prior pulls it further.
+        root *= np.sqrt(n_rows / (n_rows + density.n_columns))
+    return root @ np.linalg.eigh(root.T @ gram @ root)[1][:, ::-1], offset
+
+
+def _keep_columns(state: _State, is_live: Mask) -> _State:
+    density = state.density.with_latent_map(np.eye(len(is_live))[:, is_live])
+    log_determinant = 0.0
+    if density.uncertainty is not None:
+        log_determinant = density.n_columns * np.linalg.slogdet(density.uncertainty)[1].mean()
+    return _State(density, log_determinant, state.frame[is_live])
