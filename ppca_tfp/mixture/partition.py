@@ -13,7 +13,8 @@ from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.typing import Array, Indices
 
-_FEWEST_SEEDING_ROWS = 2000
+_FEWEST_SAMPLED_ROWS = 1500
+_SMALLEST_SAMPLED_SHARE = 0.1
 _SEEDING_ROWS_PER_CLUSTER = 20
 
 
@@ -22,6 +23,27 @@ class Partition(NamedTuple):
 
     centres: Array
     labels: Indices
+
+
+class SampledTable(Table):
+    """Some of a table's rows, which keep its working units and its columns' variances."""
+
+    def __init__(self, table: Table, rows: Indices) -> None:
+        super().__init__(table.data[rows])
+        self.mean, self.scale, self.variance = table.mean, table.scale, table.variance
+        self.standardised = table.standardised
+
+
+def sample_rows(table: Table, fewest: int, rng: np.random.Generator) -> Table:
+    """Return enough rows to try starts on, or the table itself if that would save little.
+
+    The sample grows with the table, so that a cluster of a few dozen rows is still seen.
+    """
+    size = max(fewest, _FEWEST_SAMPLED_ROWS, int(_SMALLEST_SAMPLED_SHARE * table.n_rows))
+    if isinstance(table, SampledTable) or 1.5 * size > table.n_rows:
+        return table
+    sample = SampledTable(table, np.sort(rng.choice(table.n_rows, size, replace=False)))
+    return sample if sample.n_observed else table
 
 
 def partition(
@@ -38,9 +60,7 @@ def seed_centres(table: Table, n_clusters: int, rng: np.random.Generator) -> Arr
     Each is the best of a few rows, drawn in proportion to their squared distance from the
     centres so far. Its gaps are set to the column means.
     """
-    size = max(_FEWEST_SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER * n_clusters)
-    is_sampled = size < table.n_rows
-    block = table.block(rng.choice(table.n_rows, size, False) if is_sampled else slice(None))
+    block = sample_rows(table, _SEEDING_ROWS_PER_CLUSTER * n_clusters, rng).block()
     rows = block.values
     lengths = np.einsum("nd,nd->n", rows, rows)
     n_trials = 2 + int(np.log(n_clusters))

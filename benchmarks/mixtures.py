@@ -1,0 +1,137 @@
+"""The mixtures against scikit-learn's and ppca-rs's, on speed and on likelihood."""
+
+import time
+import warnings
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import ppca_rs
+from sklearn import cluster, mixture
+from sklearn.exceptions import ConvergenceWarning
+
+import ppca_tfp as pt
+from benchmarks import harness
+
+SEEDS = (0, 1, 2)
+# ppca-rs has reached our likelihood once it is this close, in nats per observed cell.
+SAME_LIKELIHOOD = 1e-3
+PEER_SECONDS = 12.0
+
+
+def clustered(n_rows, n_columns, n_clusters, rank, separation):
+    """Simulate unequal clusters, each near its own subspace, with cells of about unit variance."""
+    rng = np.random.default_rng(0)
+    truth = pt.MixturePPCA.from_parameters(
+        rng.dirichlet(np.full(n_clusters, 5)),
+        rng.normal(0, separation, (n_clusters, n_columns)),
+        rng.normal(0, rank**-0.5, (n_clusters, n_columns, rank)),
+        rng.uniform(0.1, 0.4, n_clusters),
+    )
+    return truth.sample(n_rows, random_state=0)
+
+
+def complete_tables():
+    yield "10,000 x 2", clustered(10_000, 2, 3, 1, 3.0), 3
+    yield "10,000 x 10, apart", clustered(10_000, 10, 5, 3, 3.0), 5
+    yield "10,000 x 10, overlapping", clustered(10_000, 10, 5, 3, 0.5), 5
+    yield "100,000 x 20, frame", pd.DataFrame(clustered(100_000, 20, 8, 4, 1.0)), 8
+    yield "20,000 x 100", clustered(20_000, 100, 5, 10, 0.5), 5
+    if (splus := harness.real_table("splus")) is not None:
+        yield "S-PLUS 10,000 x 12", splus, 6
+
+
+def over_seeds(make, data, quality):
+    """Return the mean seconds and mean quality of fits from a few seeds."""
+    runs = [harness.timed(partial(make(random_state=s).fit, data), budget=0.1) for s in SEEDS]
+    return np.mean([(seconds, quality(model)) for seconds, model in runs], axis=0)
+
+
+def gaussian_mixture_row(name, data, n_clusters, kind):
+    def score(model):
+        return model.score(data)
+
+    ours = over_seeds(partial(pt.GaussianMixture, n_clusters, covariance_type=kind), data, score)
+    peer = over_seeds(
+        partial(mixture.GaussianMixture, n_clusters, covariance_type=kind), data, score
+    )
+    return {
+        "table": name,
+        "K": n_clusters,
+        "covariance": kind,
+        "seconds": ours[0],
+        "times quicker": peer[0] / ours[0],
+        "nats a row gained": ours[1] - peer[1],
+    }
+
+
+def kmeans_row(name, data, n_clusters):
+    ours, peer = (
+        over_seeds(partial(kind, n_clusters), data, lambda model: model.inertia_)
+        for kind in (pt.KMeans, cluster.KMeans)
+    )
+    return {
+        "table": name,
+        "K": n_clusters,
+        "seconds": ours[0],
+        "times quicker": peer[0] / ours[0],
+        "inertia, ours / theirs": ours[1] / peer[1],
+    }
+
+
+def tables_with_gaps():
+    yield "5,000 x 30", clustered(5000, 30, 4, 3, 1.0), 4, 3
+    yield "20,000 x 100", clustered(20_000, 100, 5, 5, 0.3), 5, 5
+    for name, n_clusters, rank in ("oil_flow", 3, 2), ("splus", 4, 3), ("mice_protein", 8, 5):
+        if (data := harness.real_table(name)) is not None:
+            yield name, data, n_clusters, rank
+
+
+def ppca_rs_until(data, n_clusters, rank, target):
+    """Return the seconds that ppca-rs iterates for, and the log-likelihood that it reaches."""
+    dataset = ppca_rs.Dataset(data)
+    model, seconds, reached = ppca_rs.PPCAMix.init(n_clusters, rank, dataset), 0.0, -np.inf
+    while seconds < PEER_SECONDS and reached < target:
+        started = time.perf_counter()
+        model = model.iterate(dataset)
+        seconds += time.perf_counter() - started
+        reached = model.llk(dataset)
+    return seconds, reached
+
+
+def mixture_ppca_row(name, data, n_clusters, rank):
+    data = harness.hide(data, 0.2)
+    n_cells = np.isfinite(data).sum()
+    make = partial(pt.MixturePPCA, n_clusters, rank)
+    seconds, ours = over_seeds(make, data, lambda model: model.score_samples(data).sum())
+    target = ours - SAME_LIKELIHOOD * n_cells
+    peer_seconds, reached = ppca_rs_until(data, n_clusters, rank, target)
+    return {
+        "table": name,
+        "K": n_clusters,
+        "M": rank,
+        "seconds": seconds,
+        "times quicker": f"{'' if reached >= target else '> '}{peer_seconds / seconds:.0f}",
+        "nats a cell gained": (ours - reached) / n_cells,
+    }
+
+
+def main():
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    tables = list(complete_tables())
+    harness.show(
+        "GaussianMixture against scikit-learn's, both with their defaults",
+        [gaussian_mixture_row(*table, kind) for kind in ("full", "diag") for table in tables],
+    )
+    harness.show(
+        "KMeans against scikit-learn's, both with their defaults",
+        [kmeans_row(*table) for table in tables],
+    )
+    harness.show(
+        "MixturePPCA against ppca-rs, 20% hidden (>: ppca-rs was stopped short of our likelihood)",
+        [mixture_ppca_row(*table) for table in tables_with_gaps()],
+    )
+
+
+if __name__ == "__main__":
+    main()

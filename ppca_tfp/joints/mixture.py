@@ -1,0 +1,75 @@
+"""A mixture of PPCA or of factor analysers, with weak priors for data of about unit scale.
+
+π ~ Dirichlet(1),  W_kdm ~ N(0, 1),  μ_kd ~ N(0, 3²),  log ψ ~ N(0, 10²),
+x_n ~ Σ_k π_k N(μ_k, W_k W_kᵀ + Ψ_k).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ppca_tfp.inference.tensorflow import tf, tfd, tfp
+from ppca_tfp.joints.masked import MaskedLowRankNormal
+from ppca_tfp.joints.ppca import Program
+
+
+def collapsed_mixture(
+    n_rows: int,
+    n_columns: int,
+    n_clusters: int,
+    rank: int,
+    noise: str = "isotropic",
+    mask: Any = None,
+) -> Any:
+    """The joint of the parameters and "x" (N, D), with each row's cluster and z summed out.
+
+    The parameters are "loadings" (K, D, M), "mean" (K, D), "noise_variance", which is (K,) or
+    for "diagonal" `noise` (K, D), and "weights" (K,). One cluster has no weights and no K axis.
+    """
+    clusters = [n_clusters] if n_clusters > 1 else []
+    zeros = tf.zeros([*clusters, n_columns, rank], tf.float64)
+    noise_shape = [*clusters, n_columns] if noise == "diagonal" else clusters
+
+    @tfd.JointDistributionCoroutineAutoBatched
+    def model() -> Program:
+        loadings = yield tfd.Normal(zeros, 1, name="loadings")
+        mean = yield tfd.Normal(zeros[..., 0], 3, name="mean")
+        variance = yield tfd.LogNormal(np.zeros(noise_shape), 10, name="noise_variance")
+        variance = variance if noise == "diagonal" else variance[..., None]
+        rows = MaskedLowRankNormal(mean, loadings, variance, n_rows, mask, name="x")
+        if clusters:
+            weights = yield tfd.Dirichlet(np.ones(n_clusters), name="weights")
+            rows = RowMixture(weights, rows, name="x")
+        yield rows
+
+    return model
+
+
+class RowMixture(tfd.Distribution):
+    """A batch of n rows, each from one of the K `components`, whose batch shape is (K, n).
+
+    TFP's `MixtureSameFamily` wants K last, which would repeat the loadings for every row.
+    """
+
+    def __init__(self, weights: Any, components: Any, name: str = "RowMixture") -> None:
+        self._weights, self._components = tf.convert_to_tensor(weights, tf.float64), components
+        super().__init__(tf.float64, tfd.NOT_REPARAMETERIZED, False, True, name=name)
+
+    def _batch_shape(self) -> Any:
+        return self._components.batch_shape[1:]
+
+    def _batch_shape_tensor(self) -> Any:
+        return tf.constant(self._batch_shape(), tf.int32)
+
+    def _event_shape(self) -> Any:
+        return self._components.event_shape
+
+    def _log_prob(self, x: Any) -> Any:
+        log_joint = self._components.log_prob(x[..., None, :, :])
+        return tf.reduce_logsumexp(log_joint + tf.math.log(self._weights)[:, None], axis=-2)
+
+    def _sample_n(self, n: Any, seed: Any = None) -> Any:
+        label_seed, row_seed = tfp.random.split_seed(seed, 2, salt="RowMixture")
+        cluster = tfd.OneHotCategorical(probs=self._weights, dtype=tf.float64)
+        labels = cluster.sample([n, self._batch_shape()[0]], seed=label_seed)
+        return tf.einsum("snk,sknd->snd", labels, self._components.sample(n, seed=row_seed))

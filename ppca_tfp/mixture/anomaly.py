@@ -1,0 +1,48 @@
+"""How unusual a row is, on one scale whatever cells it is missing."""
+
+import numpy as np
+from scipy import special
+
+from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.kernel import Conditional
+from ppca_tfp.gaussian.predict import for_each_block
+from ppca_tfp.typing import Array
+
+_SMALLEST_TAIL = 1e-250
+
+
+def anomaly_scores(density: Density, data: Array) -> Array:
+    """Return -log₁₀ of the chance that a model row with the same gaps has a lower density, (N,).
+
+    On n observed cells, a row from cluster k has the density h_k exp(-χ²_n / 2), where h_k is the
+    peak of π_k N(μ_k, C_k). So that chance is Σ_k π_k P(χ²_n > 2 log(h_k / p(x))). This ignores
+    what the other clusters add, so where clusters overlap it errs towards calling a row usual.
+    """
+    density = density.point_estimate()
+    log_noise = np.log(2 * np.pi * density.noise)
+    log_weights = np.log(density.weights)[:, None]
+    scores = np.empty(len(data))
+
+    def visit(rows: slice, conditional: Conditional) -> None:
+        observed = ~np.isnan(data[rows])
+        n_observed = observed.sum(axis=1)
+        log_peaks = -(log_noise @ observed.T + small.log_determinant(conditional.root)) / 2
+        depth = np.maximum(log_weights + log_peaks - conditional.log_density, 0)
+        log_tails = _log_gamma_tail(np.maximum(n_observed, 1) / 2, depth)
+        log_chance = special.logsumexp(log_weights + log_tails, axis=0)
+        scores[rows] = np.where(n_observed > 0, np.maximum(-log_chance / np.log(10), 0), 0)
+
+    for_each_block(density, data, visit)
+    return scores
+
+
+def _log_gamma_tail(shape: Array, x: Array) -> Array:
+    """Return log P(Gamma(shape) > x), by its asymptote where the chance itself would underflow."""
+    shape = np.broadcast_to(shape, x.shape)
+    tail = special.gammaincc(shape, x)
+    log_tail = np.log(np.maximum(tail, _SMALLEST_TAIL))
+    is_far = tail < _SMALLEST_TAIL
+    shape, x = shape[is_far], x[is_far]
+    log_tail[is_far] = shape * np.log(x) - x - special.gammaln(shape) - np.log(x - shape + 1)
+    return log_tail

@@ -1,0 +1,120 @@
+"""EM for a mixture of Gaussians with full covariances, exact for missing cells."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.em import Coordinates, run_em
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.mixture.family import (
+    FEWEST_ROWS,
+    Groups,
+    Prior,
+    column_variances,
+    softmax_weights,
+    variance_floor,
+)
+from ppca_tfp.mixture.full_moments import Gaussians, Whitener
+from ppca_tfp.typing import Array
+
+
+@dataclass(frozen=True)
+class Full:
+    """Any covariance (D, D). In a `Density` it is a diagonal plus a term of rank D - 1."""
+
+    n_columns: int
+
+    @property
+    def rank(self) -> int:
+        """D - 1."""
+        return self.n_columns - 1
+
+    def n_parameters(self, n_columns: int) -> int:
+        """Count the entries of a triangle."""
+        return n_columns * (n_columns + 1) // 2
+
+    def start(self, groups: Groups, prior_rows: float, rng: np.random.Generator) -> Density:
+        """Take each group's covariance, counting its gaps as independent cells of usual spread."""
+        prior_rows = max(prior_rows, FEWEST_ROWS)
+        scatter = np.array([residuals.T @ residuals for residuals in groups.residuals()])
+        sizes = groups.sizes[:, None] + prior_rows
+        _diagonals(scatter)[:] += (sizes - groups.counts) * groups.spread + sizes * groups.floor
+        return full_density(groups.weights(prior_rows), groups.means, scatter / sizes[..., None])
+
+    def typical_spread(self, start: Density) -> Array:
+        """Return the clusters' mean variance in each column, (D,)."""
+        return start.weights @ (start.noise + np.square(start.loadings).sum(axis=2))
+
+    def run(self, table: Table, start: Density, prior: Prior, controls: Controls) -> Fit[Density]:
+        """Run EM on the Cholesky factors."""
+        floor, prior_rows = variance_floor(table), max(prior.n_rows, FEWEST_ROWS)
+
+        def step(gaussians: Gaussians) -> tuple[float, Gaussians]:
+            whitener = Whitener(gaussians)
+            log_likelihood, products = whitener.moments(table)
+            penalty = prior.penalty(
+                gaussians.weights, whitener.log_determinants, _diagonals(whitener.precisions)
+            )
+            real, sums = products[:, :1, 0], products[:, 1:, 0]
+            means = np.divide(sums, real, out=gaussians.means.copy(), where=real > 0)
+            scatter = products[:, 1:, 1:] - sums[:, :, None] * means[:, None]
+            sizes = real + prior_rows
+            _diagonals(scatter)[:] += prior_rows * prior.variance + sizes * floor
+            # Rounding grows with a cluster's distance from the origin, and must not reach zero.
+            _diagonals(scatter)[:] += 1e-14 * len(floor) * _diagonals(products)[:, 1:]
+            roots = np.linalg.cholesky(scatter / sizes[..., None])
+            updated = Gaussians(sizes[:, 0] / sizes.sum(), means, roots)
+            return (log_likelihood - penalty) / table.n_observed, updated
+
+        first = Gaussians(start.weights, start.means, np.linalg.cholesky(covariances(start)))
+        fit = run_em(step, first, controls, _coordinates(start.n_clusters, table))
+        weights, means, roots = fit.parameters
+        density = full_density(weights, means, roots @ roots.swapaxes(1, 2))
+        return replace(fit, parameters=density)  # type: ignore[arg-type,return-value]
+
+
+def covariances(density: Density) -> Array:
+    """Return every cluster's covariance in full, (K, D, D)."""
+    matrices = density.loadings @ density.loadings.swapaxes(1, 2)
+    _diagonals(matrices)[:] += density.noise
+    return matrices
+
+
+def full_density(weights: Array, means: Array, matrices: Array) -> Density:
+    """State positive-definite covariances (K, D, D) as diagonal plus rank D - 1.
+
+    The smallest eigenvalue of the correlations goes on the diagonal, so units cost no precision.
+    """
+    std = np.sqrt(_diagonals(matrices))[..., None]
+    variances, axes = np.linalg.eigh(matrices / (std * std.swapaxes(1, 2)))
+    variances = np.maximum(variances, 1e-15 * variances[:, -1:])
+    signal = np.sqrt(variances[:, :0:-1] - variances[:, :1])
+    loadings = std * axes[..., :0:-1] * signal[:, None]
+    return Density(weights, means, loadings, variances[:, :1] * std[..., 0] ** 2)
+
+
+def _diagonals(matrices: Array) -> Array:
+    """Return a writeable view (K, D) of the diagonals of (K, D, D)."""
+    return np.einsum("kdd->kd", matrices)
+
+
+def _coordinates(n_clusters: int, table: Table) -> Coordinates[Gaussians]:
+    """log π, μ, and L with the log of its diagonal, all free of the columns' units."""
+    unit, n_columns = np.sqrt(column_variances(table)), table.n_columns
+    lowest = np.log(variance_floor(table) / unit**2) / 2
+
+    def flatten(gaussians: Gaussians) -> Array:
+        roots = gaussians.roots / unit[:, None]
+        _diagonals(roots)[:] = np.log(_diagonals(roots))
+        return np.concatenate([np.log(gaussians.weights), gaussians.means / unit, roots], axis=None)
+
+    def unflatten(vector: Array) -> Gaussians:
+        log_weights, means, roots = np.split(vector, [n_clusters, n_clusters * (1 + n_columns)])
+        roots = roots.reshape(n_clusters, n_columns, n_columns)
+        _diagonals(roots)[:] = np.exp(np.clip(_diagonals(roots), lowest, 50))
+        means = means.reshape(n_clusters, n_columns) * unit
+        return Gaussians(softmax_weights(log_weights), means, roots * unit[:, None])
+
+    return Coordinates(flatten, unflatten)

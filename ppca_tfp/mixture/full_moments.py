@@ -1,0 +1,120 @@
+"""The E-step of a mixture with full covariances, worked through the precisions Λ = C⁻¹.
+
+The shared kernel would treat a full covariance as rank D - 1, at D³ operations for each row with
+gaps. Here a row with g gaps (m; the rest are o) costs D² + g³, since
+
+    x_m | x_o ~ N(μ_m - Λ_mm⁻¹ Λ_mo (x_o - μ_o), Λ_mm⁻¹),      |C_oo| = |C| |Λ_mm|,
+
+and the Mahalanobis distance of x_o is that of the whole row with x_m at this mean.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.kernel import _normalise as normalise
+from ppca_tfp.gaussian.table import Block, Table
+from ppca_tfp.gaussian.threads import add_up
+from ppca_tfp.typing import Array, Mask
+
+# Rows less responsible than this are left out of a cluster's sums, which most rows then are.
+_NEGLIGIBLE_RESPONSIBILITY = 1e-14
+_PANEL_COLUMNS = 16
+
+
+class Gaussians(NamedTuple):
+    """π (K,), μ (K, D), and lower-triangular L (K, D, D) with C = L Lᵀ."""
+
+    weights: Array
+    means: Array
+    roots: Array
+
+
+class Moments(NamedTuple):
+    """Σ log p(observed cells), and Σ r_k E[(1, x) (1, x)ᵀ] as (K, D + 1, D + 1)."""
+
+    log_likelihood: float
+    products: Array
+
+
+class Whitener:
+    """The inverse factors of a mixture, ready to meet blocks in the same coordinates."""
+
+    def __init__(self, gaussians: Gaussians) -> None:
+        weights, self._means, roots = gaussians
+        self._inverse = np.linalg.inv(roots)
+        self.precisions = self._inverse.swapaxes(1, 2) @ self._inverse
+        self.log_determinants = 2 * np.log(np.einsum("kdd->kd", roots)).sum(axis=1)
+        self._log_peaks = (np.log(weights) - self.log_determinants / 2)[:, None]
+        # L⁻¹ (x - μ) is triangular in (1, x), so each band of its rows needs only the first columns.
+        affine = np.concatenate([-self._inverse @ self._means[..., None], self._inverse], axis=2)
+        bands = range(0, roots.shape[1], _PANEL_COLUMNS)
+        self._panels = [
+            np.concatenate(affine[:, first : first + _PANEL_COLUMNS, : first + _PANEL_COLUMNS + 1])
+            for first in bands
+        ]
+
+    def moments(self, table: Table) -> Moments:
+        """Make one pass over a table."""
+        n_clusters, n_columns = self._means.shape
+        held = min(n_columns, _PANEL_COLUMNS) if table.complete else n_columns
+        log_likelihood, products = table.total(self._of_block, n_clusters * held + n_columns)
+        return Moments(log_likelihood - table.n_observed * np.log(2 * np.pi) / 2, products)
+
+    def _of_block(self, block: Block) -> Moments:
+        if block.mask is None:
+            return self._of_complete_rows(block.values)
+        gaps = block.mask == 0
+        n_gaps = gaps.sum(axis=1)
+        groups = (n_gaps == count for count in np.unique(n_gaps))
+        return add_up(self._of_rows(block.values[rows], gaps[rows]) for rows in groups)
+
+    def _of_complete_rows(self, values: Array) -> Moments:
+        n_clusters, n_columns = self._means.shape
+        rows = np.empty((len(values), n_columns + 1))
+        rows[:, 0], rows[:, 1:] = 1, values
+        distances = np.zeros((n_clusters, len(rows)))
+        for panel in self._panels:
+            white = (panel @ rows[:, : panel.shape[1]].T).reshape(n_clusters, -1, len(rows))
+            distances += np.einsum("kdn,kdn->kn", white, white)
+        log_density, responsibilities = normalise(self._log_peaks - distances / 2)
+        products = np.empty((n_clusters, n_columns + 1, n_columns + 1))
+        for cluster, shares in enumerate(responsibilities):
+            live = np.flatnonzero(shares > _NEGLIGIBLE_RESPONSIBILITY)
+            weighted = rows.take(live, axis=0)
+            weighted *= np.sqrt(shares.take(live))[:, None]
+            np.matmul(weighted.T, weighted, out=products[cluster])
+        return Moments(log_density.sum(), products)
+
+    def _of_rows(self, values: Array, gaps: Mask) -> Moments:
+        """Sum over rows (n, D) that all have the same number g of gaps."""
+        n_clusters, n_columns = self._means.shape
+        missing = np.nonzero(gaps)[1].reshape(len(values), -1).T
+        if len(missing) == 0:
+            return self._of_complete_rows(values)
+        cells = slice(None), np.arange(len(values)), missing
+        larger, smaller = np.tril_indices(len(missing))
+        pairs = missing[larger] * n_columns + missing[smaller]
+        pairs = pairs[:, None] + n_columns**2 * np.arange(n_clusters)[:, None]
+        root = small.inverse_cholesky(self.precisions.take(pairs))
+
+        residuals = values - self._means[:, None]
+        residuals *= ~gaps
+        pull = (residuals @ self.precisions)[cells].swapaxes(0, 1)
+        shift = small.multiply(root.swapaxes(0, 1), small.multiply(root, pull))
+        residuals[cells] = -shift.swapaxes(0, 1)
+        white = residuals @ self._inverse.swapaxes(1, 2)
+        deviance = np.einsum("knd,knd->kn", white, white) + small.log_determinant(root)
+        log_density, responsibilities = normalise(self._log_peaks - deviance / 2)
+
+        weighted = np.ones((n_clusters, len(values), n_columns + 1))
+        np.add(residuals, self._means[:, None], out=weighted[..., 1:])
+        weighted *= np.sqrt(responsibilities)[..., None]
+        products = weighted.swapaxes(1, 2) @ weighted
+        covariance = small.packed_inverse(root) * responsibilities
+        covariance[larger == smaller] /= 2
+        lower = np.bincount(pairs.ravel(), covariance.ravel(), self.precisions.size)
+        lower = lower.reshape(self.precisions.shape)
+        products[:, 1:, 1:] += lower + lower.swapaxes(1, 2)
+        return Moments(log_density.sum(), products)

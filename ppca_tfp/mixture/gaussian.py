@@ -1,0 +1,139 @@
+"""The mixture of Gaussians with full, diagonal or spherical covariances."""
+
+from functools import partial
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppca_tfp.base.arguments import check_choice, check_size
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.predict import Posterior
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.mixture import full, model, selection
+from ppca_tfp.mixture.family import Family
+from ppca_tfp.mixture.low_rank import LowRank
+from ppca_tfp.mixture.restarts import fit_mixture
+from ppca_tfp.typing import Array, Seed, TableLike
+
+
+class GaussianMixture(model.LikelihoodMixture):
+    """p(x) = Σ_k π_k N(x | μ_k, C_k), fitted by EM to the observed cells.
+
+    Its latent variable is the cluster, as a one-hot vector: `transform` gives responsibilities.
+
+    Parameters
+    ----------
+    n_clusters : K, from 1 to N. "auto" chooses up to 64 by BIC.
+    covariance_type : "full", "diagonal" (or scikit-learn's "diag") or "spherical".
+    n_init : how many k-means starts to race. "auto" takes up to 10, or 4 on a large table.
+    init : "k-means++", or centres (K, D). EM then starts from the moments of the rows nearest
+        to each, and the clusters keep their order.
+    prior_rows : imaginary rows of typical spread that keep each cluster from collapsing. "auto"
+        is a small fraction of a row unless rows are scarce; 0 gives plain maximum likelihood.
+    scale : standardise the columns inside the model.
+    max_iter : the most steps from the best start; by default 1,000.
+    tol : stop with about this little left to gain, in nats per observed cell; by default 1e-4.
+
+    Attributes
+    ----------
+    covariances_ : (K, D, D), (K, D) or (K,) for the three types, in the data's units. Spherical
+        covariances are (K, D) under `scale=True`.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | str = "auto",
+        *,
+        covariance_type: str = "full",
+        n_init: int | str = "auto",
+        init: str | ArrayLike = "k-means++",
+        prior_rows: float | str = "auto",
+        scale: bool = False,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        random_state: Seed = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.covariance_type = covariance_type
+        self.n_init = n_init
+        self.init = init
+        self.prior_rows = prior_rows
+        self.scale = scale
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.progress = progress
+
+    @classmethod
+    def from_parameters(cls, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike) -> Self:
+        """Build a fitted model from π (K,), μ (K, D) and covariances (K, D, D), (K, D) or (K,)."""
+        weights, means = model.given_clusters(weights, means)
+        covariances = model.given_array("covariances", covariances)
+        kind = {3: "full", 2: "diagonal"}.get(covariances.ndim, "spherical")
+        built = cls(len(weights), covariance_type=kind)
+        if kind == "full":
+            _check_covariances(covariances, means)
+            built.density_ = full.full_density(weights, means, covariances)
+        else:
+            noise = model.given_variances("covariances", covariances, means)
+            built.density_ = Density(weights, means, np.empty((*means.shape, 0)), noise)
+        built._remember_columns(None, means.shape[1])
+        built.n_parameters_ = model.count_parameters(built._family(), *means.shape)
+        return built
+
+    @property
+    def covariances_(self) -> Array:
+        """C, in the shape that suits `covariance_type`."""
+        if self.covariance_type == "full":
+            return full.covariances(self.density_)
+        is_one_number = self.covariance_type == "spherical" and not self.scale
+        return self.density_.noise[:, 0] if is_one_number else self.density_.noise
+
+    def transform(self, X: TableLike) -> Array:
+        """Return the responsibilities, (N, K)."""
+        return self.predict_proba(X)
+
+    def inverse_transform(self, Z: TableLike) -> Array:
+        """Return the clusters' means, averaged with the responsibilities `Z` (N, K), as (N, D)."""
+        self._require_fit()
+        return self._latent_rows(Z, self.n_clusters_) @ self.means_
+
+    def posterior(self, X: TableLike) -> Posterior:
+        """Return the mean r (N, K) and covariance diag(r) - r rᵀ of the one-hot cluster."""
+        shares = self.predict_proba(X)
+        shape = (*shares.shape, self.n_clusters_)
+        check_size("These covariances", shape, "Pass fewer rows at a time.")
+        return Posterior(shares, shares[:, None] * (np.eye(self.n_clusters_) - shares[..., None]))
+
+    def _fit(self, table: Table, rng: np.random.Generator) -> None:
+        family, n_clusters = self._family(), self._given_clusters(table)[0]
+        with self._controls(1000, 1e-4) as controls:
+            bic = partial(self._trials(table, rng, controls), family)
+            n_clusters = n_clusters or selection.lowest(
+                bic, model.most_clusters(table, family.rank)
+            )
+            fit = fit_mixture(table, self._plan(table, family, n_clusters), rng, controls)
+        self._adopt(fit.parameters, table)
+        self.n_parameters_ = model.count_parameters(family, n_clusters, table.n_columns)
+        self._record(fit, -table.log_scale)
+
+    def _family(self) -> Family:
+        kinds = "full", "diagonal", "diag", "spherical"
+        check_choice("covariance_type", self.covariance_type, kinds)
+        if self.covariance_type == "full":
+            return full.Full(self.n_features_in_)
+        return LowRank(0, is_isotropic=self.covariance_type == "spherical")
+
+
+def _check_covariances(covariances: Array, means: Array) -> None:
+    shape = (*means.shape, means.shape[1])
+    if covariances.shape != shape:
+        raise ValueError(f"Full covariances must be {shape}; got {covariances.shape}.")
+    for cluster, matrix in enumerate(covariances):
+        std = np.sqrt(np.abs(matrix.diagonal()))
+        correlations = matrix / np.outer(std, std) if std.all() else np.zeros_like(matrix)
+        is_symmetric = np.allclose(correlations, correlations.T)
+        if not is_symmetric or np.linalg.eigvalsh(correlations)[0] <= 0:
+            raise ValueError(f"Covariance {cluster} is not symmetric and positive definite.")

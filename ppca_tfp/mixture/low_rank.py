@@ -1,0 +1,158 @@
+"""EM for mixtures whose covariances are W Wᵀ plus isotropic or diagonal noise.
+
+These are mixtures of PPCA (Tipping and Bishop, 1999) and of factor analysers (Ghahramani and
+Hinton, 1996). With rank 0 they are spherical and diagonal Gaussian mixtures.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.statistics import (
+    Statistics,
+    absorb_latent_moments,
+    expected_statistics,
+    regress_columns,
+)
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.threads import add_up
+from ppca_tfp.inference.em import Coordinates, run_em
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear.spectrum import orthonormal
+from ppca_tfp.mixture.family import (
+    FEWEST_ROWS,
+    Groups,
+    Prior,
+    column_variances,
+    softmax_weights,
+    variance_floor,
+)
+from ppca_tfp.typing import Array
+
+_SPARE_DIRECTIONS = 4
+_POWER_STEPS = 2
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """C_k = W_k W_kᵀ + Ψ_k, with W_k (D, `rank`)."""
+
+    rank: int
+    is_isotropic: bool
+
+    def n_parameters(self, n_columns: int) -> int:
+        """Count the entries of W, less its rotations, and the noise variances."""
+        loadings = n_columns * self.rank - self.rank * (self.rank - 1) // 2
+        return loadings + (1 if self.is_isotropic else n_columns)
+
+    def start(self, groups: Groups, prior_rows: float, rng: np.random.Generator) -> Density:
+        """Fit each group's principal axes, with its gaps at its own means."""
+        prior_rows = max(prior_rows, FEWEST_ROWS)
+        unit = np.sqrt(self._pooled(groups.spread))
+        loadings, noise = [], []
+        for residuals, counts in zip(groups.residuals(), groups.counts, strict=True):
+            residuals /= unit
+            # A gap counts as a cell of the usual spread, so a sparse column cannot start collapsed.
+            n_imagined = len(residuals) - counts + prior_rows
+            squares = np.einsum("nd,nd->d", residuals, residuals)
+            squares += n_imagined * groups.spread / unit**2
+            variance = squares / (len(residuals) + prior_rows)
+            factor = _principal_loadings(residuals, variance.mean(), self.rank, rng)
+            explained = np.square(factor).sum(axis=1)
+            loadings.append(factor * unit[:, None])
+            unexplained = np.maximum(self._pooled(variance - explained), 1e-6 * variance.mean())
+            noise.append(np.maximum(unexplained * unit**2, self._pooled(groups.floor)))
+        weights = groups.weights(prior_rows)
+        return Density(weights, groups.means, np.array(loadings), np.array(noise))
+
+    def typical_spread(self, start: Density) -> Array:
+        """Return the clusters' mean noise, (D,)."""
+        return start.weights @ start.noise
+
+    def run(self, table: Table, start: Density, prior: Prior, controls: Controls) -> Fit[Density]:
+        """Run parameter-expanded EM."""
+        floor = self._pooled(variance_floor(table))
+        if start.n_clusters == 1:
+            table = table.condensed()
+
+        def step(density: Density) -> tuple[float, Density]:
+            statistics = add_up([expected_statistics(density, table), _imagined(density, prior)])
+            coefficients, residual = regress_columns(statistics)
+            noise = np.maximum(self._pooled(residual) / self._pooled(statistics.counts), floor)
+            weights = statistics.cluster_sizes / statistics.cluster_sizes.sum()
+            updated = Density(weights, coefficients[..., -1], coefficients[..., :-1], noise)
+            if self.rank > 0:
+                updated = absorb_latent_moments(updated, statistics)
+            return statistics.log_likelihood / table.n_observed, updated
+
+        unit = np.sqrt(self._pooled(column_variances(table)))
+        return run_em(step, start, controls, _coordinates(start, unit, floor))
+
+    def _pooled(self, per_column: Array) -> Array:
+        """Average (..., D) over the columns, keeping the shape, if they share their noise."""
+        if not self.is_isotropic:
+            return per_column
+        return per_column.mean(axis=-1, keepdims=True).repeat(per_column.shape[-1], axis=-1)
+
+
+def _principal_loadings(
+    residuals: Array, mean_variance: float, rank: int, rng: np.random.Generator
+) -> Array:
+    """Return about the W (D, M) of PPCA for centred rows (n, D), however few they are."""
+    n_rows, n_columns = residuals.shape
+    if rank == 0:
+        return np.empty((n_columns, 0))
+    basis = rng.standard_normal((n_columns, min(rank + _SPARE_DIRECTIONS, n_columns)))
+    for _ in range(_POWER_STEPS):
+        basis = orthonormal(residuals.T @ (residuals @ basis))
+    projected = residuals @ basis
+    variances, axes = np.linalg.eigh(projected.T @ projected / max(n_rows, 1))
+    variances, axes = variances[::-1][:rank], axes[:, ::-1][:, :rank]
+    noise = max(mean_variance * n_columns - variances.sum(), 0) / (n_columns - rank)
+    # A column of W that starts at zero stays there.
+    return basis @ axes * np.sqrt(np.maximum(variances - noise, 0.01 * noise))
+
+
+def _imagined(density: Density, prior: Prior) -> Statistics:
+    """Return the statistics of the prior's rows, with minus the penalty as their likelihood.
+
+    Such a row has E[z | x] = B (x - μ), with B = P⁻¹ Wᵀ Ψ⁻¹ and P = I + Wᵀ Ψ⁻¹ W.
+    """
+    n_rows, rank = max(prior.n_rows, FEWEST_ROWS), density.rank
+    weighted = density.loadings.swapaxes(1, 2) / density.noise[:, None]
+    precision = np.eye(rank) + weighted @ density.loadings
+    covariance = np.linalg.inv(precision)
+    gain = covariance @ weighted
+    penalty = prior.penalty(
+        density.weights,
+        np.log(density.noise).sum(axis=1) + np.linalg.slogdet(precision)[1],
+        1 / density.noise - (gain * weighted).sum(axis=1),
+    )
+    moments = np.zeros((density.n_clusters, rank + 1, rank + 1))
+    moments[:, :-1, :-1] = covariance + gain * prior.variance @ gain.swapaxes(1, 2)
+    moments[:, -1, -1] = 1
+    latent = n_rows * small.pack(moments)
+    cross = np.concatenate([gain.swapaxes(0, 1) * prior.variance, density.means[None]])
+    squares = prior.variance + density.means**2
+    return Statistics(-penalty, latent, latent[..., None], n_rows * cross, n_rows * squares)
+
+
+def _coordinates(like: Density, unit: Array, floor: Array) -> Coordinates[Density]:
+    """log π, log ψ and (W, μ), all free of the data's scale."""
+    n_clusters, n_columns = like.means.shape
+
+    def flatten(density: Density) -> Array:
+        log_noise, coefficients = np.log(density.noise / floor), density.coefficients
+        parts = np.log(density.weights), log_noise / 2, coefficients / unit[:, None]
+        return np.concatenate(parts, axis=None)
+
+    def unflatten(vector: Array) -> Density:
+        log_weights, log_std, rest = np.split(vector, [n_clusters, n_clusters * (1 + n_columns)])
+        coefficients = rest.reshape(n_clusters, n_columns, -1) * unit[:, None]
+        noise = floor * np.exp(np.clip(2 * log_std, 0, 100)).reshape(n_clusters, n_columns)
+        weights = softmax_weights(log_weights)
+        return Density(weights, coefficients[..., -1], coefficients[..., :-1], noise)
+
+    return Coordinates(flatten, unflatten)

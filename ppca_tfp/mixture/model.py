@@ -1,0 +1,220 @@
+"""What the clustering models share: their fitted clusters, and how EM mixtures are sized."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from ppca_tfp.base import frames
+from ppca_tfp.base.arguments import check_between, check_choice, check_count, check_size
+from ppca_tfp.base.mixture_model import MixtureModel
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls
+from ppca_tfp.mixture import selection
+from ppca_tfp.mixture.anomaly import anomaly_scores
+from ppca_tfp.mixture.family import Family
+from ppca_tfp.mixture.restarts import Plan, fit_mixture
+from ppca_tfp.typing import Array, Indices, Seed, TableLike
+
+_TRIAL_STEPS, _TRIAL_TOLERANCE = 30, 1e-3
+
+
+def is_auto(value: object) -> bool:
+    """Tell whether an argument, which may be an array, is the word "auto"."""
+    return isinstance(value, str) and value == "auto"
+
+
+class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureModel):
+    """A mixture whose components are clusters, numbered from the largest down.
+
+    Attributes
+    ----------
+    n_clusters_ : K.
+    weights_ : π, (K,).
+    means_ : μ, (K, D), in the data's units.
+    n_parameters_ : the free parameters, as `bic` counts them.
+    """
+
+    n_clusters: int | str
+    n_init: int | str
+    init: str | ArrayLike
+    n_parameters_: int
+
+    @property
+    def n_clusters_(self) -> int:
+        """K."""
+        return self.density_.n_clusters
+
+    @property
+    def weights_(self) -> Array:
+        """π, (K,)."""
+        return self.density_.weights
+
+    @property
+    def means_(self) -> Array:
+        """μ, (K, D)."""
+        return self.density_.means
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_clusters_
+
+    def anomaly_score(self, X: TableLike) -> Array:
+        """Return -log₁₀ of the share of the model's rows that are less likely than each, (N,).
+
+        About one row in 1,000 from the model scores above 3. Unlike `score_samples`, this can be
+        compared between rows with different gaps.
+        """
+        data = self._new_rows(X)
+        return anomaly_scores(self.density_, data)
+
+    def bic(self, X: TableLike) -> float:
+        """Return the Bayesian information criterion on `X`. Lower is better."""
+        scores = self.score_samples(X)
+        return selection.information_criterion(scores.sum(), self.n_parameters_, len(scores))
+
+    def sample(self, n: int = 1, random_state: Seed = None, *, cluster: int | None = None) -> Array:
+        """Draw `n` independent synthetic rows (n, D), from the mixture or from one `cluster`."""
+        if cluster is None:
+            return super().sample(n, random_state)
+        self._require_fit()
+        chosen = np.array([check_count("cluster", cluster, 0, self.n_clusters_ - 1)])
+        alone = MixtureModel()
+        vars(alone).update(vars(self), density_=select_clusters(self.density_, chosen))
+        return alone.sample(n, random_state)
+
+    def _given_clusters(self, table: Table) -> tuple[int | None, Array | None]:
+        """Return K, unless it is to be chosen, and any starting centres in working units."""
+        n_clusters = None
+        if not is_auto(self.n_clusters):
+            why = f"(or 'auto') for a table of {table.n_rows} rows"
+            n_clusters = check_count("n_clusters", self.n_clusters, 1, table.n_rows, why)
+        if isinstance(self.init, str):
+            check_choice("init", self.init, ["k-means++"])
+            return n_clusters, None
+        centres = frames.as_array(self.init)
+        shape = (n_clusters or min(len(centres), table.n_rows) or 1, table.n_columns)
+        if centres.shape != shape or np.isnan(centres).any():
+            raise ValueError(f"init must be {shape} centres without gaps; got {centres.shape}.")
+        return len(centres), (centres - table.mean) / table.scale
+
+    def _n_starts(self) -> int | None:
+        return None if is_auto(self.n_init) else check_count("n_init", self.n_init, 1)
+
+    def _adopt(self, density: Density, table: Table) -> Indices:
+        """Take a density in working units as the fit. Return its clusters' new order, (K,)."""
+        order = np.arange(density.n_clusters)
+        if isinstance(self.init, str):
+            order = np.argsort(-density.weights.round(9), kind="stable")
+        self.density_ = select_clusters(density, order).scaled(table.scale).shifted(table.mean)
+        return order
+
+
+class LikelihoodMixture(ClusterModel):
+    """A mixture fitted by penalised maximum likelihood.
+
+    Attributes
+    ----------
+    history_ : the penalised log-likelihood per observed cell at each step from the best start.
+    bic_scores_ : the BIC of each size that "auto" tried; empty if there was nothing to choose.
+    """
+
+    prior_rows: float | str
+
+    def _plan(self, table: Table, family: Family, n_clusters: int) -> Plan:
+        size = family.rank + 1
+        held = (n_clusters, size, size) if table.complete else (n_clusters, size, size, size)
+        if not table.complete or size < table.n_columns:
+            held = (*held[:-1], table.n_columns)
+        check_size("This mixture", held, "Use fewer clusters, or a MixturePPCA of lower rank.")
+        if is_auto(self.prior_rows):
+            prior_rows = self._usual_prior_rows(table, family, n_clusters)
+        else:
+            prior_rows = check_between("prior_rows", self.prior_rows, 0, include_low=True)
+        centres = self._given_clusters(table)[1]
+        return Plan(family, n_clusters, prior_rows, self._n_starts(), centres)
+
+    def _usual_prior_rows(self, table: Table, family: Family, n_clusters: int) -> float:
+        """The rows that a cluster needs, as a share of those that it has: slight for most fits."""
+        return n_clusters * (family.rank + 1) * table.n_columns / table.n_observed
+
+    def _trials(
+        self, table: Table, rng: np.random.Generator, controls: Controls
+    ) -> Callable[[Family, int], float]:
+        """Return a function that roughly fits a size of mixture, and gives and records its BIC."""
+        controls = replace(controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_TOLERANCE)
+        self.bic_scores_: dict[Any, float] = {}
+
+        @cache
+        def bic(family: Family, n_clusters: int) -> float:
+            fit = fit_mixture(table, self._plan(table, family, n_clusters), rng, controls)
+            score = selection.information_criterion(
+                selection.log_likelihood(fit.parameters, table),
+                count_parameters(family, n_clusters, table.n_columns),
+                table.n_rows,
+            )
+            self.bic_scores_[self._size(family, n_clusters)] = score
+            return score
+
+        return bic
+
+    def _size(self, family: Family, n_clusters: int) -> Any:
+        """Name a size of mixture in `bic_scores_`."""
+        return n_clusters
+
+
+def most_clusters(table: Table, rank: int) -> int:
+    """Return how many clusters "auto" may try, leaving each twice the rows that it needs."""
+    return int(np.clip(table.n_rows // (2 * (rank + 2)), 1, selection.MOST_TRIED))
+
+
+def count_parameters(family: Family, n_clusters: int, n_columns: int) -> int:
+    """Count the free weights, means and covariances."""
+    return n_clusters * (1 + n_columns + family.n_parameters(n_columns)) - 1
+
+
+def select_clusters(density: Density, chosen: Indices) -> Density:
+    """Return the mixture of the chosen clusters alone, in that order."""
+    return Density(
+        weights=density.weights[chosen] / density.weights[chosen].sum(),
+        means=density.means[chosen],
+        loadings=density.loadings[chosen],
+        noise=np.broadcast_to(density.noise, density.means.shape)[chosen],
+        uncertainty=None if density.uncertainty is None else density.uncertainty[chosen],
+    )
+
+
+def given_clusters(weights: ArrayLike, means: ArrayLike) -> tuple[Array, Array]:
+    """Validate a user's π (K,) and μ (K, D)."""
+    weights, means = given_array("weights", weights), given_array("means", means)
+    if means.ndim != 2 or means.size == 0 or weights.shape != means.shape[:1]:
+        raise ValueError(
+            f"weights must be (K,) and means (K, D); got {weights.shape} and {means.shape}."
+        )
+    if (weights <= 0).any() or abs(weights.sum() - 1) > 1e-6:
+        raise ValueError(f"weights must be positive and sum to 1; got {weights}.")
+    return weights / weights.sum(), means
+
+
+def given_variances(name: str, variances: ArrayLike, means: Array) -> Array:
+    """Validate a user's one variance, one a cluster (K,) or (K, D), and return them as (K, D)."""
+    variances = given_array(name, variances)
+    if variances.shape not in ((), means.shape[:1], means.shape) or (variances <= 0).any():
+        raise ValueError(
+            f"{name} must be positive: one number, {means.shape[:1]} or {means.shape}; "
+            f"got shape {variances.shape}."
+        )
+    return np.broadcast_to(variances.T, means.T.shape).T.copy()
+
+
+def given_array(name: str, values: ArrayLike) -> Array:
+    """Return a float64 copy of a user's parameter, which must be finite."""
+    values = np.array(values, np.float64)
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} must be finite.")
+    return values

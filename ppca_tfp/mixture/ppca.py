@@ -1,0 +1,242 @@
+"""Mixtures of probabilistic PCA (Tipping and Bishop, 1999) and of factor analysers."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppca_tfp.base.arguments import check_choice, check_count, check_size
+from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.kernel import Conditional
+from ppca_tfp.gaussian.predict import Posterior
+from ppca_tfp.gaussian.small_systems import unpack
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
+from ppca_tfp.mixture import model, selection
+from ppca_tfp.mixture.family import Family
+from ppca_tfp.mixture.low_rank import LowRank
+from ppca_tfp.mixture.restarts import Plan, fit_mixture, race
+from ppca_tfp.typing import Array, Seed, TableLike
+
+
+class MixturePPCA(model.LikelihoodMixture):
+    """In cluster k, which has weight π_k, x = W_k z + μ_k + noise with z ~ N(0, I).
+
+    Parameters
+    ----------
+    n_clusters : K, from 1 to N. "auto" chooses up to 64 by BIC.
+    n_components : M, from 1 to min(N, D) - 1. "auto" chooses up to 64 by BIC.
+    noise : "isotropic", one variance a cluster; or "diagonal", one a cluster and column.
+    method : "em" (or "auto"), or "vi" for `tfp.vi` on the joint with z and k summed out.
+    n_init, init, prior_rows : as in `GaussianMixture`. "auto" gives one cluster no prior.
+    scale : standardise the columns inside the model.
+    max_iter : the most steps from the best start; by default 1,000, or 10,000 for "vi".
+    tol : stop with about this little left to gain, in nats per observed cell. By default 1e-5,
+        or 1e-4 for "vi".
+
+    Attributes
+    ----------
+    loadings_ : W, (K, D, M), each cluster's along its principal axes in decreasing order.
+    noise_variance_ : (K,), or (K, D) with diagonal noise or under `scale=True`.
+    bic_scores_ : keyed by (K, M).
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | str = "auto",
+        n_components: int | str = "auto",
+        *,
+        noise: str = "isotropic",
+        method: str = "auto",
+        n_init: int | str = "auto",
+        init: str | ArrayLike = "k-means++",
+        prior_rows: float | str = "auto",
+        scale: bool = False,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        random_state: Seed = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.n_components = n_components
+        self.noise = noise
+        self.method = method
+        self.n_init = n_init
+        self.init = init
+        self.prior_rows = prior_rows
+        self.scale = scale
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.progress = progress
+
+    @classmethod
+    def from_parameters(
+        cls, weights: ArrayLike, means: ArrayLike, loadings: ArrayLike, noise_variance: ArrayLike
+    ) -> Self:
+        """Build a fitted model from π (K,), μ (K, D), W (K, D, M) and noise (), (K,) or (K, D)."""
+        weights, means = model.given_clusters(weights, means)
+        loadings = model.given_array("loadings", loadings)
+        if loadings.shape[:-1] != means.shape:
+            raise ValueError(f"loadings must be {means.shape} x M; got {loadings.shape}.")
+        rank = check_count("The last axis of loadings", loadings.shape[2], 1, means.shape[1])
+        variances = model.given_variances("noise_variance", noise_variance, means)
+        noise = "diagonal" if np.ndim(noise_variance) == 2 else "isotropic"
+        built = cls(len(weights), rank, noise=noise)
+        built._remember_columns(None, means.shape[1])
+        built.density_ = Density(weights, means, loadings, variances)
+        built.n_parameters_ = model.count_parameters(built._family(rank), *means.shape)
+        return built
+
+    @property
+    def n_components_(self) -> int:
+        """M."""
+        return self.density_.rank
+
+    @property
+    def loadings_(self) -> Array:
+        """W, (K, D, M)."""
+        return self.density_.loadings
+
+    @property
+    def noise_variance_(self) -> Array:
+        """(K,), or (K, D) if the columns differ."""
+        noise = self.density_.noise
+        return noise[:, 0] if self.noise == "isotropic" and not self.scale else noise
+
+    @property
+    def surrogate_posterior_(self) -> Any:
+        """The variational posterior, as a TFP `JointDistributionNamed` in the data's units."""
+        if not hasattr(self, "_factors_"):
+            raise AttributeError("Only a variational fit has a surrogate_posterior_.")
+        from ppca_tfp.joints import fitted
+
+        return fitted.surrogate(self.density_, self._factors_)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def local_coordinates(self, X: TableLike) -> Array:
+        """Return E[z | observed cells, k] for every cluster, (N, K, M)."""
+        data = self._new_rows(X)
+        shape = (len(data), self.n_clusters_, self.n_components_)
+        check_size("These coordinates", shape, "Pass fewer rows at a time.")
+        return predict.latent_means(self.density_, data)
+
+    def transform(self, X: TableLike) -> Array:
+        """Return each row's coordinates in its own cluster, the one that `predict` gives: (N, M)."""
+        data, shape = self._new_rows(X), (self.n_components_,)
+        return predict.collect(self.density_, data, shape, lambda c: _own(c, c.latent[:-1]).T)
+
+    def posterior(self, X: TableLike) -> Posterior:
+        """Return the mean (N, M) and covariance (N, M, M) of z in each row's own cluster."""
+        data, shape = self._new_rows(X), (self.n_components_, self.n_components_)
+        check_size("These covariances", (len(data), *shape), "Pass fewer rows at a time.")
+        covariance = predict.collect(
+            self.density_, data, shape, lambda given: unpack(_own(given, given.covariance()))
+        )
+        return Posterior(np.asarray(self.transform(data)), covariance)
+
+    def inverse_transform(self, Z: TableLike, clusters: ArrayLike | None = None) -> Array:
+        """Return W_k z + μ_k, (N, D), with k from `clusters`: one label, or one a row.
+
+        Coordinates do not say which cluster they belong to. Without `clusters` the answer is
+        E[x | z], the average over all of them, with a warning.
+        """
+        self._require_fit()
+        latent = self._latent_rows(Z, self.n_components_)
+        if clusters is None:
+            if self.n_clusters_ > 1:
+                advice = "Pass clusters=model.predict(X) to get the rows back."
+                warnings.warn(f"Averaging over all the clusters. {advice}", stacklevel=2)
+            return latent @ np.tensordot(self.weights_, self.loadings_, 1).T + self.density_.mean
+        labels = np.asarray(clusters)
+        if labels.shape not in ((), (len(latent),)):
+            raise ValueError(f"clusters must be one label or {len(latent)}; got {labels.shape}.")
+        rows = np.empty((len(latent), self.n_features_in_))
+        for label in np.unique(labels).tolist():
+            k = check_count("Each label in clusters", label, 0, self.n_clusters_ - 1)
+            members = np.broadcast_to(labels == k, len(latent))
+            rows[members] = latent[members] @ self.loadings_[k].T + self.means_[k]
+        return rows
+
+    def _fit(self, table: Table, rng: np.random.Generator) -> None:
+        check_choice("method", self.method, ("auto", "em", "vi"))
+        stopping = (10_000, 1e-4) if self.method == "vi" else (1000, 1e-5)
+        with self._controls(*stopping) as controls:
+            n_clusters, rank = self._choose_size(table, self._trials(table, rng, controls))
+            plan = self._plan(table, self._family(rank), n_clusters)
+            if self.method == "vi":
+                fit = self._fit_variational(table, plan, rng, controls)
+            else:
+                fit = fit_mixture(table, plan, rng, controls)
+                self._adopt(_on_principal_axes(fit.parameters), table)
+        self.n_parameters_ = model.count_parameters(plan.family, n_clusters, table.n_columns)
+        self._record(fit, -table.log_scale)
+
+    def _fit_variational(
+        self, table: Table, plan: Plan, rng: np.random.Generator, controls: Controls
+    ) -> Fit[Any]:
+        from ppca_tfp.mixture.ppca_vi import fit_collapsed
+
+        start = race(table, plan, rng, controls).start
+        fit = fit_collapsed(table, start, self.noise, rng, controls)
+        density, log_noise_std, concentration = fit.parameters
+        order = self._adopt(_on_principal_axes(density), table)
+        log_noise = np.log(self.noise_variance_)
+        spread = np.broadcast_to(log_noise_std[order].T, log_noise.T.shape).T
+        kept = slice(None) if len(order) > 1 else 0
+        arguments = {"loc": np.array(log_noise[kept]), "scale": np.array(spread[kept])}
+        self._factors_ = {"noise_variance": ("LogNormal", arguments)}
+        if len(order) > 1:
+            self._factors_["weights"] = ("Dirichlet", {"concentration": concentration[order]})
+        return fit
+
+    def _choose_size(self, table: Table, bic: Callable[[Family, int], float]) -> tuple[int, int]:
+        """Return K and M. Those left open are chosen in turn, until the BIC stops falling."""
+        given_clusters, given_rank = self._given_clusters(table)[0], None
+        if not model.is_auto(self.n_components):
+            given_rank = check_rank("n_components", self.n_components, table)
+        highest = min(largest_rank(table), selection.MOST_TRIED)
+
+        def cost(size: tuple[int, int]) -> float:
+            return bic(self._family(size[1]), size[0])
+
+        def improved(rank: int) -> tuple[int, int]:
+            most = model.most_clusters(table, rank)
+            k = given_clusters or selection.lowest(lambda k: cost((k, rank)), most)
+            most = int(np.clip(table.n_rows // (2 * k) - 2, 1, highest))
+            return k, given_rank or selection.lowest(lambda m: cost((k, m)), most)
+
+        size = improved(given_rank or min(2, highest))
+        while not (given_clusters or given_rank) and cost(new := improved(size[1])) < cost(size):
+            size = new
+        return size
+
+    def _family(self, rank: int) -> LowRank:
+        check_choice("noise", self.noise, ("isotropic", "diagonal"))
+        return LowRank(rank, is_isotropic=self.noise == "isotropic")
+
+    def _usual_prior_rows(self, table: Table, family: Family, n_clusters: int) -> float:
+        return super()._usual_prior_rows(table, family, n_clusters) if n_clusters > 1 else 0.0
+
+    def _size(self, family: Family, n_clusters: int) -> tuple[int, int]:
+        return n_clusters, family.rank
+
+
+def _own(conditional: Conditional, values: Array) -> Array:
+    """Pick each row's most responsible cluster from (J, K, n) or (J, K, 1), giving (J, n)."""
+    labels = conditional.responsibilities.argmax(axis=0)
+    return values[:, labels, np.arange(values.shape[-1])]
+
+
+def _on_principal_axes(density: Density) -> Density:
+    """Turn each cluster's W so that its columns are orthogonal, longest first, with fixed signs."""
+    axes, _, rotations = np.linalg.svd(density.loadings, full_matrices=False)
+    signs = np.array([axis_signs(own) for own in axes])
+    return density.with_latent_map(rotations.swapaxes(1, 2) * signs[:, None])

@@ -1,0 +1,46 @@
+"""Choose the size of a mixture by the Bayesian information criterion."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.kernel import Kernel
+from ppca_tfp.gaussian.table import Table
+
+#: The most clusters, or latent dimensions, that "auto" tries.
+MOST_TRIED = 64
+
+_LADDER_RATIO = 1.4
+_PATIENCE = 2
+
+
+def information_criterion(log_likelihood: float, n_parameters: int, n_rows: int) -> float:
+    """Return BIC = p log N - 2 log L. Lower is better."""
+    return float(n_parameters * np.log(n_rows) - 2 * log_likelihood)
+
+
+def log_likelihood(density: Density, table: Table) -> float:
+    """Return Σ log p(observed cells) in the data's units, for a density in working units."""
+    kernel = Kernel(density)
+    total = table.total(lambda block: kernel.condition(block).log_density.sum(), kernel.width)
+    return float(total) - table.n_observed * table.log_scale
+
+
+def lowest(cost: Callable[[int], float], most: int) -> int:
+    """Return the size from 1 to `most` that seems to cost least, trying few.
+
+    Sizes grow geometrically until two in a row fail to improve. Then the untried stretches
+    beside the best are halved until there are none.
+    """
+    cost, tried = cache(cost), [1]
+    while tried[-1] < most and min(tried, key=cost) in tried[-_PATIENCE:]:
+        tried.append(min(max(int(tried[-1] * _LADDER_RATIO), tried[-1] + 1), most))
+    while True:
+        best = min(tried, key=cost)
+        beside = tried[max(tried.index(best) - 1, 0) : tried.index(best) + 2]
+        between = {(best + other) // 2 for other in beside} - set(tried)
+        if not between:
+            return best
+        tried = sorted([*tried, *between])
