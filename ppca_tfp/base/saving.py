@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.frozen import FrozenEstimator
 
 from ppca_tfp.base.files import replacing
 from ppca_tfp.base.registry import MODELS, model_class
@@ -92,6 +93,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return {"frame": each({"columns": columns, **index})}
         case Density():
             return {"density": each({f.name: getattr(value, f.name) for f in fields(value)})}
+        case FrozenEstimator():
+            return {"frozen": _encode(value.estimator, arrays)}
         case np.random.Generator() | np.random.RandomState():
             return None  # The fit has used it up; only an integer seed can be stated again.
     name = type(value).__name__
@@ -124,6 +127,8 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
             )
         case {"density": parts}:
             return Density(**each(parts))
+        case {"frozen": model}:
+            return FrozenEstimator(_decode(model, archive))
         case {"model": parts}:
             model = model_class(parts["name"])(**each(parts["arguments"]))
             vars(model).update(each(parts["state"]))
