@@ -1,0 +1,78 @@
+"""Which values each column can take, as far as its observed cells show."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from ppca_tfp.typing import Array, Indices, Mask
+
+_MOST_LEVELS = 20
+_CELLS_PER_LEVEL = 5
+# An extreme value is a limit of the scale if it recurs in this share of the cells, and this often.
+_PILE_SHARE, _PILE_CELLS = 0.03, 4
+
+
+class Domain(NamedTuple):
+    """The valid values of each column.
+
+    low, high : (D,) limits, such as 0 for amounts or the ends of a rating scale; else infinite.
+    is_whole : (D,) whether every value is an integer.
+    levels : the sorted values of each column that has only a few, by column number.
+    """
+
+    low: Array
+    high: Array
+    is_whole: Mask
+    levels: dict[int, Array]
+
+    def clip(self, values: Array, columns: Indices) -> Array:
+        """Bring values (..., C) of cells in these columns (C,) within the limits."""
+        return np.clip(values, self.low[columns], self.high[columns])
+
+    def valid(self, mean: Array, std: Array, scores: Array, columns: Indices) -> Array:
+        """Return valid values near mean + std * scores, for scores (n, C) in these columns (C,).
+
+        Rounding would make the rarer of two values too rare. So it is drawn, in the tail that the
+        score points to, with the chance that keeps the mean.
+        """
+        draws = mean + std * scores
+        valid = self.clip(np.where(self.is_whole[columns], np.round(draws), draws), columns)
+        order = np.argsort(columns)
+        edges = np.searchsorted(columns[order], np.arange(len(self.low) + 1))
+        for column, levels in self.levels.items():
+            cells = order[edges[column] : edges[column + 1]]
+            if len(levels) == 2:
+                chance = (mean[cells] - levels[0]) / (levels[1] - levels[0])
+                chosen = (ndtr(scores[:, cells]) > 1 - chance).astype(np.intp)
+            else:
+                chosen = np.searchsorted((levels[1:] + levels[:-1]) / 2, draws[:, cells])
+            valid[:, cells] = levels[chosen]
+        return valid
+
+
+def fit_domain(data: Array) -> Domain:
+    """Read the domain of each column from a table (N, D) with NaN in the gaps."""
+    ordered = np.sort(data, axis=0)
+    counts = np.isfinite(ordered).sum(axis=0)
+    smallest, largest = ordered[0], np.fmax.reduce(ordered)
+    n_values = 1 + (np.diff(ordered, axis=0) > 0).sum(axis=0)
+    has_levels = (n_values == 1) | (n_values <= np.minimum(_MOST_LEVELS, counts / _CELLS_PER_LEVEL))
+    has_levels |= (n_values == 2) & (smallest == 0) & (largest == 1)
+    is_whole = ~(np.abs(ordered - np.round(ordered)) > 0).any(axis=0)
+
+    def is_limit(end: Array) -> Mask:
+        pile = (ordered == end).sum(axis=0)
+        return has_levels | (pile >= np.maximum(_PILE_SHARE * counts, _PILE_CELLS))
+
+    # Half the smallest amount, not 0, so that the logarithm of a positive column stays finite.
+    floor = np.where(is_whole, np.ceil(smallest / 2), smallest / 2)
+    return Domain(
+        low=np.where(is_limit(smallest), smallest, np.where(smallest >= 0, floor, -np.inf)),
+        high=np.where(is_limit(largest), largest, np.inf),
+        is_whole=is_whole,
+        levels={
+            int(column): np.unique(ordered[: counts[column], column])
+            for column in np.flatnonzero(has_levels)
+        },
+    )

@@ -1,0 +1,133 @@
+"""The fitted average of models, and its answers for rows (N, D) with NaN in the gaps."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppca_tfp.gaussian import predict, sampling
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.threads import map_items, serial_blas
+from ppca_tfp.typing import Array, Indices
+from ppca_tfp.workflows.imputer.calibration import Calibration
+from ppca_tfp.workflows.imputer.domains import Domain
+from ppca_tfp.workflows.imputer.warps import Warp
+
+Moments = tuple[Array, Array]
+
+# Every member's predictions are held at once, for this many cells of the table.
+_BATCH_CELLS = 2**20
+
+
+class Group(NamedTuple):
+    """Members of one kind, from different starts, which count equally.
+
+    warp : the units that the members are in.
+    weights : (D,) the group's share in the prediction of each column.
+    """
+
+    name: str
+    warp: Warp
+    members: list[Density]
+    weights: Array
+
+    def moments(self, data: Array) -> Moments:
+        """Return the mean and variance (C,) of the gaps, by rows, in the data's own units."""
+        warped, gaps = self.warp.forward(data), np.isnan(data)
+        each = map_items(lambda member: predict.gap_moments(member, warped, gaps), self.members)
+        return self.warp.of_columns(np.nonzero(gaps)[1]).moments(*mixed(each))
+
+
+class Ensemble(NamedTuple):
+    """Weighted groups of members, the valid values of each column, and corrected error bars."""
+
+    groups: list[Group]
+    domain: Domain
+    calibration: Calibration
+
+    @classmethod
+    def from_tuples(cls, groups: Any, domain: Any, calibration: Any) -> "Ensemble":
+        """Restore the field names, which a model file does not keep."""
+        named = [Group(name, Warp(*warp), *rest) for name, warp, *rest in groups]
+        return cls(named, Domain(*domain), Calibration(*calibration))
+
+    def mean(self, data: Array) -> Array:
+        """Return the expected value of each gap, (C,), by rows."""
+        return self._predictive(data)[0]
+
+    def std(self, data: Array) -> Array:
+        """Return the standard deviation of each gap, (C,)."""
+        _, std, columns = self._predictive(data)
+        return std * (self.calibration.scale * (self.domain.high > self.domain.low))[columns]
+
+    def quantiles(self, data: Array, levels: list[float]) -> Array:
+        """Return quantiles of each gap, (L, C)."""
+        mean, std, columns = self._predictive(data)
+        scores = np.array([self.calibration.quantile(level)[columns] for level in levels])
+        return self.domain.clip(mean + scores * std, columns)
+
+    def draw_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
+        """Draw the gaps (n_draws, C), each table from one member, with each row's drawn jointly.
+
+        The draws are then moved and stretched, cell by cell, to the calibrated mean and spread.
+        """
+        gaps = np.isnan(data)
+        moments = self._group_moments(data)
+        mean, std, columns = self._predictive(data, moments)
+        centre, variance = mixed(moments, self._shares())
+        scores = np.empty((n_draws, len(columns)))
+        for group, member, chosen in self._allotted(n_draws, rng):
+            tables = sampling.sample_gaps(member, group.warp.forward(data), len(chosen), rng)
+            drawn = group.warp.of_columns(columns).inverse(tables[:, gaps])
+            scores[chosen] = (drawn - centre) / np.sqrt(variance)
+        return self.domain.valid(mean, std * self.calibration.scale[columns], scores, columns)
+
+    def draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Draw synthetic rows (n_rows, D), each from one member."""
+        n_columns = len(self.domain.low)
+        moments = self._group_moments(np.full((1, n_columns), np.nan))
+        mean, variance = mixed(moments, self._shares())
+        std, scores = np.sqrt(variance), np.empty((n_rows, n_columns))
+        for group, member, chosen in self._allotted(n_rows, rng):
+            drawn = group.warp.inverse(sampling.sample(member, len(chosen), rng))
+            scores[chosen] = (drawn - mean) / std
+        return self.domain.valid(mean, std, scores, np.arange(n_columns))
+
+    def _predictive(
+        self, data: Array, moments: Array | None = None
+    ) -> tuple[Array, Array, Indices]:
+        """Return each gap's mean, its standard deviation before calibration, and its column."""
+        columns = np.nonzero(np.isnan(data))[1]
+        weights = np.array([group.weights[columns] for group in self.groups])
+        mean, variance = mixed(self._group_moments(data) if moments is None else moments, weights)
+        return self.domain.clip(mean, columns), np.sqrt(variance), columns
+
+    def _group_moments(self, data: Array) -> Array:
+        """Return every group's means and variances, (J, 2, C)."""
+        data = data[np.isnan(data).any(axis=1)]
+        batches = np.array_split(data, 1 + data.size // _BATCH_CELLS)
+        with serial_blas():
+            parts = [[group.moments(batch) for group in self.groups] for batch in batches]
+        return np.concatenate(parts, axis=-1)
+
+    def _shares(self) -> Array:
+        return np.array([group.weights.mean() for group in self.groups])
+
+    def _allotted(
+        self, size: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Group, Density, Indices]]:
+        """Share out the numbers below `size` among the members, by their weights."""
+        pairs = [(group, member) for group in self.groups for member in group.members]
+        chances = [group.weights.mean() / len(group.members) for group, _ in pairs]
+        picks = rng.choice(len(pairs), size, p=chances)
+        for pick in np.unique(picks):
+            yield *pairs[pick], np.flatnonzero(picks == pick)
+
+
+def mixed(moments: Sequence[Moments] | Array, weights: Array | None = None) -> Moments:
+    """Return the moments of a mixture of J predictions of C cells. Weights are (J,) or (J, C)."""
+    means, variances = np.swapaxes(moments, 0, 1)
+    shares = np.full(len(means), 1 / len(means)) if weights is None else weights
+    shares = shares[:, None] if shares.ndim == 1 else shares
+    mean = (shares * means).sum(axis=0)
+    return mean, (shares * (variances + (means - mean) ** 2)).sum(axis=0)

@@ -1,0 +1,76 @@
+"""From a table with gaps to a calibrated ensemble, and a report of what to expect from it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.workflows.imputer.calibration import calibrate
+from ppca_tfp.workflows.imputer.domains import fit_domain
+from ppca_tfp.workflows.imputer.effort import Effort
+from ppca_tfp.workflows.imputer.ensemble import Ensemble
+from ppca_tfp.workflows.imputer.folds import HiddenCells, hide_cells
+from ppca_tfp.workflows.imputer.search import Search
+from ppca_tfp.workflows.imputer.warps import fit_warps
+
+REPORTED_LEVEL = 0.9
+
+# A table with more cells and more rows than these is learned from a sample of its rows.
+_MOST_CELLS, _MOST_ROWS = 2_000_000, 5000
+_SCARCE_CELLS = 200
+
+
+def fit_ensemble(
+    data: Array, effort: float, rng: np.random.Generator, report: Callable[[float], None]
+) -> tuple[Ensemble, dict[str, Array]]:
+    """Fit to a table (N, D). Also return the columns of `Imputer.report_`, each (D,)."""
+    domain = fit_domain(data)
+    sample = _sampled_rows(data, rng)
+    warps = fit_warps(sample)
+    hidden = hide_cells(sample, warps, domain, rng)
+    allowed = Effort(*sample.shape, len(hidden.masks), effort)
+    groups, (mean, variance) = Search(sample, warps, hidden, allowed, rng, report).run()
+
+    errors, std, n_columns = -hidden.errors(mean), np.sqrt(variance) / hidden.unit, data.shape[1]
+    calibration = calibrate(errors, std, hidden.columns, n_columns)
+    counts = np.bincount(hidden.columns, minlength=n_columns)
+
+    def column_means(values: Array | Mask) -> Array:
+        return np.bincount(hidden.columns, values, n_columns) / np.where(counts, counts, np.nan)
+
+    rmse = np.sqrt(column_means((hidden.truth - domain.clip(mean, hidden.columns)) ** 2))
+    is_gross = np.isnan(warps[-1].forward(data)) & ~np.isnan(data)
+    return Ensemble(groups, domain, calibration), {
+        "hidden": counts,
+        "rmse": rmse,
+        "relative_rmse": rmse / Table(np.where(is_gross, np.nan, data), standardise=True).scale,
+        "coverage": column_means(_is_covered(errors, std, hidden, n_columns, rng)),
+        "outliers": is_gross.sum(axis=0),
+    }
+
+
+def _sampled_rows(data: Array, rng: np.random.Generator) -> Array:
+    """Return the rows to learn from: none that is empty, and enough to show every column."""
+    is_observed = ~np.isnan(data)
+    rows: Indices = np.flatnonzero(is_observed.any(axis=1))
+    size = max(_MOST_CELLS // data.shape[1], _MOST_ROWS)
+    if len(rows) <= size:
+        return data[rows]
+    rows, rest = np.split(rng.permutation(rows), [size])
+    scarce = np.flatnonzero(is_observed[rows].sum(axis=0) < _SCARCE_CELLS)
+    extra = [rest[is_observed[rest, column]][:_SCARCE_CELLS] for column in scarce]
+    return data[np.unique(np.concatenate([rows, *extra]))]
+
+
+def _is_covered(
+    errors: Array, std: Array, hidden: HiddenCells, n_columns: int, rng: np.random.Generator
+) -> Mask:
+    """Test each half of the hidden cells against intervals calibrated on the other half."""
+    is_covered, halves = np.empty(len(errors), bool), rng.permutation(len(errors)) % 2
+    tail = (1 - REPORTED_LEVEL) / 2
+    for tested in halves == 0, halves == 1:
+        fitted = calibrate(errors[~tested], std[~tested], hidden.columns[~tested], n_columns)
+        low, high = (fitted.quantile(level)[hidden.columns] * std for level in (tail, 1 - tail))
+        is_covered[tested] = ((low <= errors) & (errors <= high))[tested]
+    return is_covered

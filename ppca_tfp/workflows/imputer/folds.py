@@ -1,0 +1,60 @@
+"""The cells that the Imputer hides from itself."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.workflows.imputer.domains import Domain
+from ppca_tfp.workflows.imputer.warps import Warp
+
+_PARTS = 10
+_MOST_FOLDS = 5
+_WANTED_CELLS = 2500
+_FEWEST_COLUMN_CELLS = 3
+
+
+class HiddenCells(NamedTuple):
+    """C cells, in folds that are hidden one at a time.
+
+    masks : (N, D) for each fold. The other fields list the folds in turn, each by rows.
+    columns : (C,) the column of each cell.
+    truth : (C,) its value.
+    unit, low, high : (C,) its column's standard deviation, and the limits of a prediction.
+    """
+
+    masks: list[Mask]
+    columns: Indices
+    truth: Array
+    unit: Array
+    low: Array
+    high: Array
+
+    def errors(self, predictions: Array) -> Array:
+        """Return the errors (C,) in standard deviations. No outlier can make one very large."""
+        return (
+            np.clip(predictions, self.low, self.high) - np.clip(self.truth, self.low, self.high)
+        ) / self.unit
+
+
+def hide_cells(
+    data: Array, warps: list[Warp], domain: Domain, rng: np.random.Generator
+) -> HiddenCells:
+    """Hide a tenth of each column's cells, and further tenths if that makes too few to judge by."""
+    is_usable = np.isfinite(warps[-1].forward(data, keep_corroborated=False))
+    counts = is_usable.sum(axis=0)
+    is_usable &= counts >= _FEWEST_COLUMN_CELLS
+    order = np.where(is_usable, rng.random(data.shape), 1).argsort(axis=0).argsort(axis=0)
+    parts = (order + rng.integers(_PARTS, size=data.shape[1])) % _PARTS
+    n_folds = int(np.clip(np.ceil(_WANTED_CELLS * _PARTS / counts.sum()), 1, _MOST_FOLDS))
+    masks = [is_usable & (parts == fold) for fold in range(n_folds)]
+    columns = np.concatenate([np.nonzero(mask)[1] for mask in masks])
+    straight = warps[0]
+    return HiddenCells(
+        masks,
+        columns,
+        truth=np.concatenate([data[mask] for mask in masks]),
+        unit=(straight.width * straight.scale)[columns],
+        low=np.maximum(domain.low, straight.inverse(straight.low))[columns],
+        high=np.minimum(domain.high, straight.inverse(straight.high))[columns],
+    )

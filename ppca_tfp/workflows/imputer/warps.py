@@ -1,0 +1,129 @@
+"""Monotone maps that make each column look Gaussian, and fences that shut out gross outliers."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.typing import Array
+
+# Shapes are judged between these quantiles, so that outliers have no say in them.
+_LEVELS = np.linspace(0.04, 0.96, 24)
+# Candidates, in units of the distance between the outer two quantiles.
+_CENTRES = (0.0, 0.15, 0.5, 0.85, 1.0)
+_WIDTHS = (0.3, 0.1, 0.03)
+_STRAIGHT = 1e6
+# A bend must remove this much of the squared distance from the Gaussian's quantiles.
+_SMALLEST_GAIN = 0.01
+# In the same units. For a Gaussian column, 14 standard deviations from the mean.
+_FENCE = 3.5
+_LARGEST_EXPONENT = 30.0
+
+
+class Warp(NamedTuple):
+    """y = (asinh((x - centre) / width) - offset) / scale, with every field (D,).
+
+    That is a logarithm when the centre is at one end of the data, draws in both tails when it is
+    in the middle, and is a straight line when the width is large. A cell whose y is not between
+    `low` and `high` is a gross outlier.
+    """
+
+    centre: Array
+    width: Array
+    offset: Array
+    scale: Array
+    low: Array
+    high: Array
+
+    def forward(self, data: Array, keep_corroborated: bool = True) -> Array:
+        """Return y (N, D), with gross outliers turned into gaps.
+
+        An extreme cell is corroborated if another cell of its row is far out too. Such a row is
+        no use for fitting, but its own gaps are best predicted from it as it stands.
+        """
+        warped = (np.arcsinh((data - self.centre) / self.width) - self.offset) / self.scale
+        is_gross = (warped < self.low) | (warped > self.high)
+        rows = np.flatnonzero(is_gross.any(axis=1))
+        if keep_corroborated:
+            far = (warped[rows] < self.low / 3) | (warped[rows] > self.high / 3)
+            is_gross[rows[far.sum(axis=1) > max(1, data.shape[1] // 10)]] = False
+        warped[is_gross] = np.nan
+        return warped
+
+    def inverse(self, warped: Array) -> Array:
+        """Return x for y (..., D)."""
+        inner = np.clip(warped * self.scale + self.offset, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+        return self.centre + self.width * np.sinh(inner)
+
+    def moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """Return the mean and variance of x if y is Gaussian with these (Johnson, 1949)."""
+        inner = np.clip(mean * self.scale + self.offset, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+        # A wider Gaussian would owe its moments to tails beyond any that the table shows.
+        excess = np.expm1(np.minimum(variance, 2) * self.scale**2)
+        sinh = np.sinh(inner)
+        spread = excess / 2 * ((1 + excess) * (1 + 2 * sinh**2) + 1)
+        return self.centre + self.width * sinh * np.sqrt(1 + excess), self.width**2 * spread
+
+    def of_columns(self, columns: Array) -> "Warp":
+        """Return the warp of the chosen columns, which may repeat."""
+        return Warp(*(field[columns] for field in self))
+
+
+def fit_warps(data: Array) -> list[Warp]:
+    """Return the straight map of a table (N, D), and the bent one if any column needs a bend."""
+    ordered = np.sort(data, axis=0)
+    quantiles = _quantiles(ordered, _LEVELS)
+    low, high = _bulk(ordered, quantiles)
+    span = np.where(high > low, high - low, 1)
+    best = _misfit(quantiles - low) - _SMALLEST_GAIN
+    straight = low, _STRAIGHT * span
+    centre, width = straight
+    for position in _CENTRES:
+        for share in _WIDTHS:
+            candidate = low + position * span, share * span
+            misfit = _misfit(np.arcsinh((quantiles - candidate[0]) / candidate[1]))
+            is_better = misfit < best - 1e-6
+            best = np.where(is_better, misfit, best)
+            centre, width = np.where(is_better, candidate, (centre, width))
+    shapes = [straight, (centre, width)] if (width < straight[1]).any() else [straight]
+    return [_standardised(data, *shape, np.array([low, high])) for shape in shapes]
+
+
+def _quantiles(ordered: Array, levels: Array) -> Array:
+    """Pick order statistics (L, D) from sorted columns, rounding toward the median."""
+    middle = (np.isfinite(ordered).sum(axis=0) - 1) / 2
+    ranks = middle * 2 * levels[:, None]
+    ranks = np.where(ranks < middle, np.ceil(ranks), np.floor(ranks))
+    return np.take_along_axis(ordered, ranks.astype(np.intp), axis=0)
+
+
+def _bulk(ordered: Array, quantiles: Array) -> tuple[Array, Array]:
+    """Return the ends of each column's bulk.
+
+    Where one value fills most of a column, the bulk takes in that of its distinct values. With
+    few cells or few values, nothing can be called an outlier, and it is the whole range.
+    """
+    low, high = quantiles[[0, -1]]
+    is_repeat = np.diff(ordered, axis=0, prepend=np.nan) == 0
+    distinct = _quantiles(np.sort(np.where(is_repeat, np.nan, ordered), axis=0), _LEVELS[[0, -1]])
+    is_tied = (quantiles == quantiles[len(quantiles) // 2]).mean(axis=0) > 0.5
+    low = np.where(is_tied, np.minimum(low, distinct[0]), low)
+    high = np.where(is_tied, np.maximum(high, distinct[1]), high)
+    is_whole = (high <= low) | (np.isfinite(ordered).sum(axis=0) < 10)
+    return np.where(is_whole, ordered[0], low), np.where(is_whole, np.fmax.reduce(ordered), high)
+
+
+def _misfit(quantiles: Array) -> Array:
+    """Return 1 - r² between each column's quantiles and a Gaussian's."""
+    gaussian, centred = ndtri(_LEVELS), quantiles - quantiles.mean(axis=0)
+    squares = np.square(centred).sum(axis=0) * (gaussian @ gaussian)
+    return 1 - (gaussian @ centred) ** 2 / np.where(squares > 0, squares, 1)
+
+
+def _standardised(data: Array, centre: Array, width: Array, bulk: Array) -> Warp:
+    low, high = np.arcsinh((bulk - centre) / width)
+    fences = np.array([low - _FENCE * (high - low), high + _FENCE * (high - low)])
+    raw = Warp(centre, width, np.zeros_like(low), np.ones_like(low), *fences)
+    table = Table(raw.forward(data, keep_corroborated=False), standardise=True)
+    return Warp(centre, width, table.mean, table.scale, *(fences - table.mean) / table.scale)
