@@ -1,0 +1,41 @@
+"""The explorer: maps of a table, in a browser or in Jupyter. Bokeh loads only when it starts."""
+
+import os
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ppca_tfp.app.explorer.server import Explorer
+    from ppca_tfp.typing import TableLike
+
+
+def explore(
+    table: "TableLike | str | os.PathLike[str] | None" = None, *, port: int = 0, **options: Any
+) -> "Explorer":
+    """Serve the explorer on this machine, in the background, and return its handle.
+
+    As the last line of a Jupyter cell the handle shows the page; elsewhere, open its `url`.
+
+    Parameters
+    ----------
+    table : a DataFrame or array (N, D), the path of a table file, or None to open one in the page.
+    port : where to listen; 0 takes any free port.
+    options : for a file, those of `read_table`.
+    """
+    if find_spec("bokeh") is None:
+        raise ModuleNotFoundError(
+            "The explorer needs Bokeh, which comes with the `explorer` extra. In a clone of "
+            'ppca_tfp, run: pip install ".[explorer]"',
+            name="bokeh",
+        )
+    from ppca_tfp.app.explorer.catalogue import Source, as_typed, from_table
+    from ppca_tfp.app.explorer.server import Explorer
+    from ppca_tfp.app.explorer.session import Session
+    from ppca_tfp.app.sheet import ReadOptions
+
+    if isinstance(table, str | os.PathLike):
+        source = Source(os.fspath(table), options=as_typed(ReadOptions(**options)))
+        return Explorer(Session(source=source), port)
+    if options:
+        raise TypeError(f"The options {', '.join(options)} apply only when a file is named.")
+    return Explorer(Session(None if table is None else from_table(table)), port)

@@ -1,0 +1,140 @@
+"""The table that is being explored, from a DataFrame, a file or an upload."""
+
+import os
+import shlex
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path, PureWindowsPath
+
+import click
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ppca_tfp.app.options import reading_options
+from ppca_tfp.app.sheet import Grid, ReadOptions, Style, arrow_columns, unique_names
+from ppca_tfp.app.tables import interpret, read_sheet
+from ppca_tfp.base import frames
+from ppca_tfp.typing import TableLike
+
+#: Every row is drawn and can be selected, which a browser cannot do for many more.
+MOST_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """A table whose columns have unique names, as text.
+
+    measurements : the columns to tick at first: numbers that do not look like IDs or dates.
+    notes : what the reader left out or assumed.
+    style : how the file was written, for downloads to follow.
+    """
+
+    table: pd.DataFrame
+    name: str = "table"
+    measurements: list[str] = field(default_factory=list)
+    notes: tuple[str, ...] = ()
+    style: Style = field(default_factory=Style)
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        """The columns that could be modelled."""
+        return [name for name, dtype in self.table.dtypes.items() if dtype.kind in "fiub"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file on this machine or, if it has `content`, one that the browser sent.
+
+    options : the command line's options for reading a table, as they would be typed.
+    """
+
+    name: str
+    content: bytes | None = field(default=None, repr=False)
+    options: str = ""
+
+    def with_options(self, options: str) -> "Source":
+        """Return the same file, to be read in another way."""
+        return replace(self, options=options)
+
+    def read(self) -> Catalogue:
+        """Read the file."""
+        options = _parsed(self.options)
+        if self.content is None:
+            return _from_file(Path(self.name), options)
+        with tempfile.TemporaryDirectory() as folder:
+            # A Windows path splits at both kinds of slash, so the name cannot leave the folder.
+            path = Path(folder, PureWindowsPath(self.name).name)
+            path.write_bytes(self.content)
+            try:
+                return _from_file(path, options)
+            except ValueError as error:
+                raise ValueError(str(error).replace(folder + os.sep, "")) from None
+
+
+def from_table(table: TableLike) -> Catalogue:
+    """Take a copy of a DataFrame or an array (N, D)."""
+    frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(frames.as_array(table))
+    _check_rows(len(frame), "The table")
+    names = frames.column_names(frame) or []
+    frame = frame.copy().infer_objects()
+    frame.columns = names if len(set(names)) == len(names) else unique_names(names)
+    numeric = Catalogue(frame).numeric_columns
+    return _checked(Catalogue(frame, measurements=_measurements_among(frame[numeric])))
+
+
+def as_typed(options: ReadOptions) -> str:
+    """Return reading options as one would type them on the command line."""
+    return " ".join(
+        f"--{name} {shlex.quote(str(item))}"
+        for name, value in asdict(options).items()
+        for item in (value if isinstance(value, tuple) else [value])
+        if item is not None
+    )
+
+
+def _parsed(text: str) -> ReadOptions:
+    found: list[ReadOptions] = []
+    parser = click.command(add_help_option=False)(
+        reading_options(lambda reading: found.append(reading))
+    )
+    try:
+        with parser.make_context("options", shlex.split(text)) as context:
+            parser.invoke(context)
+    except click.UsageError as error:
+        raise ValueError(f"In the reading options: {error.format_message()}") from None
+    return found[0]
+
+
+def _from_file(path: Path, options: ReadOptions) -> Catalogue:
+    sheet = read_sheet(path, options)
+    _check_rows(sheet.cells.num_rows, path.name)
+    table = sheet.frame().set_axis(pd.RangeIndex(1, sheet.cells.num_rows + 1))
+    measurements = sheet.measurements.columns.tolist()
+    return _checked(Catalogue(table, path.name, measurements, sheet.notes, sheet.style))
+
+
+def _measurements_among(numbers: pd.DataFrame) -> list[str]:
+    """Judge a frame's columns as those of a file are judged."""
+    header = unique_names(numbers.columns.tolist())
+    with suppress(ValueError):  # Such as an infinity, which the fit will point out.
+        cells = pa.table(arrow_columns(numbers), names=header)
+        passed = interpret(Grid(cells, header), ReadOptions()).passed
+        return numbers.columns[~np.isin(header, list(passed))].tolist()
+    return numbers.columns.tolist()
+
+
+def _check_rows(n_rows: int, name: str) -> None:
+    if not 2 <= n_rows <= MOST_ROWS:
+        raise ValueError(
+            f"{name} has {n_rows:,} row(s), and the explorer takes from 2 to {MOST_ROWS:,}."
+            + " Explore a sample of it." * (n_rows > MOST_ROWS)
+        )
+
+
+def _checked(catalogue: Catalogue) -> Catalogue:
+    if not catalogue.numeric_columns:
+        names = frames.listing(catalogue.table.columns.tolist())
+        raise ValueError(f"{catalogue.name} has no column of numbers to map, only {names}.")
+    return catalogue

@@ -1,0 +1,176 @@
+"""Any model of the registry as a map: a place for every row, and perhaps nodes and clusters."""
+
+import ast
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from inspect import signature
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+from sklearn.frozen import FrozenEstimator
+
+from ppca_tfp.base import frames
+from ppca_tfp.base.registry import MODELS, model_class
+from ppca_tfp.typing import Array, Indices
+
+#: The classifier needs labels, and negentropy clustering is the step that follows a fit.
+MODEL_NAMES = [name for name in MODELS if name not in ("DensityClassifier", "NegentropyClustering")]
+
+_SPHERICAL = "SphericalPPS"
+# `density` is another model, which cannot be typed.
+_NOT_IN_FORM = ("scale", "progress", "density")
+_STARTING_VALUES = {"n_components": 2, "random_state": 0}
+
+
+@dataclass(frozen=True)
+class Map:
+    """A fitted model, with what is needed to draw the rows that it was fitted to.
+
+    Attributes
+    ----------
+    arguments : as they were typed.
+    data : the modelled columns, (N, D), with NaN in the gaps.
+    coordinates : each row's place, (N, M); unit vectors on a sphere.
+    is_borrowed : the model has no coordinates of its own, so these are two principal components,
+        or the columns themselves if there are no more than two.
+    nodes : the places of a topographic map's nodes, (K, M).
+    cell_of_row : each row's node, or its cluster under a mixture, (N,).
+    density : each row's log density per observed cell, in standardised units, (N,).
+    """
+
+    model: Any
+    arguments: dict[str, str]
+    data: pd.DataFrame
+    coordinates: Array
+    is_borrowed: bool
+    nodes: Array | None
+    cell_of_row: Indices | None
+    density: Array | None
+
+    @property
+    def name(self) -> str:
+        """The model's name in the registry."""
+        return type(self.model).__name__
+
+    @property
+    def is_sphere(self) -> bool:
+        """Whether the rows lie on the unit sphere."""
+        return self.name == _SPHERICAL
+
+    @property
+    def axis_names(self) -> list[str]:
+        """A name for each coordinate."""
+        if self.is_borrowed and self.data.shape[1] <= 2:
+            return [f"column {axis + 1}" for axis in range(self.data.shape[1])]
+        stem = "pc" if self.is_borrowed else "z"
+        return [f"{stem}{axis + 1}" for axis in range(self.coordinates.shape[1])]
+
+    @property
+    def description(self) -> str:
+        """A sentence or two on the fit."""
+        n_rows, n_columns = self.data.shape
+        missing = self.data.isna().to_numpy().mean()
+        text = f"Fitted {self.name} to {n_rows:,} rows of {n_columns:,} columns"
+        text += f", with {missing:.1%} of the cells missing." if missing else "."
+        is_by_pca = self.is_borrowed and n_columns > 2
+        return text + " The rows are drawn by their principal components." * is_by_pca
+
+    @cached_property
+    def standardised(self) -> Array:
+        """The modelled cells, (N, D), in standard deviations from their column's mean."""
+        cells = self.data.to_numpy()
+        return (cells - np.nanmean(cells, axis=0)) / _spread(cells)
+
+    def fit_clustering(self) -> Any:
+        """Merge the model's own nodes or clusters by negentropy; failing those, a SOM's."""
+        base = None if self.cell_of_row is None else FrozenEstimator(self.model)
+        clustering = model_class("NegentropyClustering")
+        return clustering(base, scale=self.model.scale, random_state=0).fit(self.data)
+
+    def rows_of(self, nodes: list[int]) -> Indices:
+        """Return the positions of the rows that belong to any of these nodes."""
+        return np.flatnonzero(np.isin(np.asarray(self.cell_of_row), nodes))
+
+    def spread_coordinates(self) -> Array:
+        """Return places to draw, (N, M): rows that sit on a node are scattered round it.
+
+        Otherwise a thousand rows on one node would look like one row.
+        """
+        if self.nodes is None or len(self.nodes) < 2:
+            return self.coordinates
+        tree = KDTree(self.nodes)
+        reach = 0.4 * np.median(tree.query(self.nodes, k=2)[0][:, 1])
+        is_on_node = tree.query(self.coordinates)[0] < 0.05 * reach
+        rng = np.random.default_rng(0)
+        offsets = rng.standard_normal(self.coordinates.shape)
+        lengths = reach * is_on_node * np.sqrt(rng.random(len(offsets)))
+        places = self.coordinates + offsets * (lengths / np.linalg.norm(offsets, axis=1))[:, None]
+        return places / np.linalg.norm(places, axis=1, keepdims=True) if self.is_sphere else places
+
+
+def starting_arguments(name: str) -> dict[str, str]:
+    """Return the arguments of a model that its form shows, each with the text that it starts as."""
+    parameters = signature(model_class(name)).parameters
+    values = {key: _STARTING_VALUES.get(key, given.default) for key, given in parameters.items()}
+    return {
+        key: "" if value is None else str(value)
+        for key, value in values.items()
+        if key not in _NOT_IN_FORM
+    }
+
+
+def fit_map(table: pd.DataFrame, name: str, arguments: Mapping[str, str], scale: bool) -> Map:
+    """Fit the named model to every column of `table`. Blank arguments keep their defaults."""
+    if table.columns.empty:
+        raise ValueError("No column is ticked.")
+    data = frames.like(table, frames.as_array(table))
+    model = model_class(name)()
+    values = {key: _value_of(text.strip()) for key, text in arguments.items() if text.strip()}
+    if "scale" in model.get_params():
+        values["scale"] = scale
+    model.set_params(**values)
+    nodes, cell_of_row = None, None
+    # A clusterer's `transform` gives distances or local coordinates, and the imputer's a table.
+    is_borrowed = "n_clusters" in model.get_params() or name == "Imputer"
+    if is_borrowed:
+        model.fit(data)
+        coordinates = _principal_plane(data, scale)
+    else:
+        coordinates = np.asarray(model.fit_transform(data))
+        nodes = getattr(model, "nodes_", None)
+    if hasattr(model, "predict"):
+        cell_of_row = np.asarray(model.predict(data))
+    density = _density_per_cell(model, data) if hasattr(model, "score_samples") else None
+    return Map(model, dict(arguments), data, coordinates, is_borrowed, nodes, cell_of_row, density)
+
+
+def _value_of(text: str) -> object:
+    """Read "3", "1e-4", "20, 20" or "True" as Python would, and anything else as a word."""
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text)
+    return text
+
+
+def _principal_plane(data: pd.DataFrame, scale: bool) -> Array:
+    if data.shape[1] <= 2:
+        return data.fillna(data.mean()).to_numpy()
+    pca = model_class("PCA")(min(2, len(data) - 1), scale=scale, random_state=0)
+    return pca.fit_transform(data)
+
+
+def _spread(cells: Array) -> Array:
+    """Return each column's standard deviation, (D,), or 1 if it is constant."""
+    is_constant = np.nanmin(cells, axis=0) == np.nanmax(cells, axis=0)
+    return np.where(is_constant, 1, np.nanstd(cells, axis=0))
+
+
+def _density_per_cell(model: Any, data: pd.DataFrame) -> Array:
+    """Make rows comparable: a plain log density mostly tells which cells a row has, (N,)."""
+    is_observed = data.notna().to_numpy()
+    standardised = model.score_samples(data) + is_observed @ np.log(_spread(data.to_numpy()))
+    counts = is_observed.sum(axis=1)
+    return standardised / np.where(counts > 0, counts, np.nan)
