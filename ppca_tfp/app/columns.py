@@ -198,7 +198,7 @@ def _stray(grid: Grid, name: str, is_stray: Mask) -> ValueError:
     place = f"line {line}" if line else f"row {row + 1}"
     others = f" (and {count - 1:,} more such cells)" if count > 1 else ""
     if looks_like_number(cell) and re.search("[.,]", cell):
-        advice = "Name the decimal mark with --decimal . or --decimal ,"
+        advice = "Name the decimal mark with --decimal '.' or --decimal ','"
     else:
         advice = f"If it marks a gap, add --na={cell!r}"
     if line and count == 1 and row in (0, len(is_stray) - 1):

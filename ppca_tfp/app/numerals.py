@@ -92,7 +92,7 @@ def infer_notation(sample: pa.Array, separator: str, na: Sequence[str | float]) 
     if separator == ";" and not len(proofs[decimal]) and is_unclear.true_count:
         raise ValueError(
             f"{text.filter(is_unclear)[0].as_py()!r} could have a decimal mark or a thousands "
-            "mark. Name the decimal mark: --decimal . or --decimal ,"
+            "mark. Name the decimal mark: --decimal '.' or --decimal ','."
         )
     is_grouped = pc.match_substring(proofs[decimal], _OTHER_MARK[decimal]).true_count > 0
     return Notation(decimal, is_grouped, na)

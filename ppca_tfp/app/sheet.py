@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ppca_tfp.app.numerals import GAP_WORDS
+
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 # Spreadsheets keep 15 digits of a number.
@@ -24,7 +26,7 @@ class ReadOptions:
     encoding : of a text file; UTF-8 by default.
     header : the line that holds the column names, from 1; 0 if there is none.
     skip : lines to leave out, from 1.
-    sheet : the worksheet's name; by default the first that holds anything.
+    sheet : the worksheet's name; by default the first that holds a table of numbers.
     columns : model these columns and no others. Names may hold the wildcards * and ?.
     keep : pass these columns through.
     numeric : model these columns, although they look like IDs, dates or text.
@@ -96,6 +98,12 @@ class Sheet:
     notes: tuple[str, ...] = ()
     is_from_text: bool = False
 
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> "Sheet":
+        """Hold a frame's columns, without its index, to be written as they are."""
+        header = list(map(str, frame.columns))
+        return cls(pa.table(_arrow_columns(frame), unique_names(header)), header, frame.iloc[:, :0])
+
     def label(self, name: str) -> pa.ChunkedArray:
         """Return a column that is passed through, as numbers if that changes nothing."""
         return _as_typed(self.cells[name]) if self.is_from_text else self.cells[name]
@@ -111,15 +119,26 @@ class Sheet:
             return self.measurements
         return pd.concat([self.measurements, self.labels()], axis=1)[self.cells.column_names]
 
+    def classes(self, name: str) -> pd.Series:
+        """Return a column that is passed through, with NaN where it holds a word for a gap."""
+        if name not in self.passed:
+            raise ValueError(f"There is no column of labels named {name!r}.")
+        labels = self.label(name).to_pandas().rename(name)
+        return labels.mask(labels.isin(GAP_WORDS))
+
+    def blanked(self) -> "Sheet":
+        """Return the sheet with every measurement as a gap, for filling with other numbers."""
+        return replace(self, measurements=self.measurements * float("nan"))
+
     def with_results(self, results: pd.DataFrame) -> "Sheet":
         """Return the passed-through columns, followed by `results` (N, any) for the same rows."""
         names = unique_names([*self.passed, *map(str, results.columns)])
-        columns = [*self.cells.select(list(self.passed)).columns, *arrow_columns(results)]
+        columns = [*self.cells.select(list(self.passed)).columns, *_arrow_columns(results)]
         cells = pa.table(columns, names=names)
         return replace(self, cells=cells, header=names, measurements=results.iloc[:, :0])
 
 
-def arrow_columns(frame: pd.DataFrame) -> list[pa.Array]:
+def _arrow_columns(frame: pd.DataFrame) -> list[pa.Array]:
     """Return a frame's columns, with nulls in the gaps."""
     is_uniform = set(frame.dtypes.tolist()) == {pd.api.types.pandas_dtype(float)}
     columns = frame.to_numpy().T if is_uniform else (column for _, column in frame.items())

@@ -15,10 +15,12 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
 from ppca_tfp.app.layout import Record, find_layout, opening
+from ppca_tfp.app.numerals import looks_like_number
 from ppca_tfp.app.sheet import Grid, ReadOptions
 from ppca_tfp.base.frames import listing
 
 MOST_ROWS, MOST_COLUMNS = 1_048_575, 16_384
+_ROWS_EXAMINED = 300
 _LONGEST_TEXT = 32_767
 _LARGEST_EXACT = 10**15
 
@@ -80,12 +82,18 @@ def _worksheet(path: Path, wanted: str | None) -> tuple[list[list[Any]], tuple[s
             for title in sheets if wanted is None else [wanted]:
                 sheets[title].reset_dimensions()  # The declared range is often wrong.
                 rows = [list(map(_shown, row)) for row in sheets[title].iter_rows()]
-                if any(value is not None for row in rows for value in row):
+                # A cover sheet holds words and a few numbers, and no table of them.
+                n_numeric = sum(sum(map(_is_number, row)) > 1 for row in rows[:_ROWS_EXAMINED])
+                if n_numeric > 1 or wanted is not None or len(sheets) == 1:
                     note = f"Read sheet {title!r} of {len(sheets)}; --sheet picks another."
                     return rows, (note,) if wanted is None and len(sheets) > 1 else ()
         except (BadZipFile, KeyError, ParseError) as error:
             raise ValueError(f"This is not a whole xlsx workbook ({error}).") from None
-    return [], ()
+    raise ValueError(f"No sheet holds a table of numbers. Pick with --sheet: {listing([*sheets])}.")
+
+
+def _is_number(value: Any) -> bool:
+    return looks_like_number(str(value))
 
 
 def _shown(cell: Any) -> Any:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppca_tfp.app.numerals import as_text, column_spread, rounded
-from ppca_tfp.app.sheet import Sheet, Style, arrow_columns, file_kind, unique_names
+from ppca_tfp.app.sheet import Sheet, Style, file_kind
 from ppca_tfp.base.files import replacing
 from ppca_tfp.base.frames import listing
 from ppca_tfp.typing import Array, TableLike
@@ -27,9 +27,7 @@ def write_table(
     path: str | os.PathLike[str], frame: pd.DataFrame, style: Style | None = None
 ) -> None:
     """Write a DataFrame, without its index, in the format that the extension names."""
-    header = list(map(str, frame.columns))
-    cells = pa.table(arrow_columns(frame), names=unique_names(header))
-    write_sheet(path, Sheet(cells, header, frame.iloc[:, :0], style=style or Style()))
+    write_sheet(path, replace(Sheet.of(frame), style=style or Style()))
 
 
 def write_sheet(
@@ -51,7 +49,7 @@ def write_sheet(
                 stream.write(data)
 
 
-def check_format(path: Path, sheet: Sheet) -> None:
+def check_format(path: Path, sheet: Sheet | None = None) -> None:
     """Refuse a file that could not hold the sheet, so that this is known before a long fit."""
     kind, compression = file_kind(path)
     if kind not in _TEXT_FORMATS and (compression or kind not in _TYPED_FORMATS):
@@ -59,6 +57,8 @@ def check_format(path: Path, sheet: Sheet) -> None:
             f"Cannot write {path}: name a .csv, .tsv or .txt file (each may end in .gz), or an "
             ".xlsx, .parquet or .npy file."
         )
+    if sheet is None:
+        return
     if kind == ".xlsx":
         from ppca_tfp.app.workbooks import MOST_COLUMNS, MOST_ROWS
 

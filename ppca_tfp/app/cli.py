@@ -1,0 +1,152 @@
+"""The `ppca-tfp` command. Each command imports what it needs when it runs, so help is quick."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ppca_tfp import __version__
+from ppca_tfp.app.explorer.command import explore
+from ppca_tfp.app.options import INPUT_FILE, model_options, output_option, reading_options
+
+_OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+class _Group(click.Group):
+    """Reports bad input, and warnings, in one line each."""
+
+    def invoke(self, context: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: click.echo(
+                f"Warning: {_one_line(message)}", err=True
+            )
+            try:
+                return super().invoke(context)
+            except click.UsageError as error:
+                raise click.UsageError(error.format_message()) from None
+            except BrokenPipeError:
+                raise
+            except (ValueError, TypeError, OSError, MemoryError, NotImplementedError) as error:
+                if context.params["traceback"]:
+                    raise
+                raise click.ClickException(_one_line(error) or type(error).__name__) from None
+
+
+def _one_line(message: object) -> str:
+    return " ".join(str(message).splitlines())
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="ppca-tfp")
+@click.option("--traceback", is_flag=True, help="Show where an error arose.")
+def main(traceback: bool) -> None:
+    """Fill the gaps in a table, map its rows and draw new ones, with latent variable models.
+
+    Tables may be CSV, TSV, space-aligned text, xlsx, Parquet or npy.
+    """
+
+
+@main.command()
+@click.argument("source", metavar="TABLE", type=INPUT_FILE)
+@output_option("The filled table. Its extension sets the format.")
+@click.option("--std", is_flag=True, help="Also write standard deviations, to OUT.std.EXT.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    is_flag=False,
+    flag_value=0.9,
+    metavar="[LEVEL]",
+    help="Also write intervals (0.9 by default), to OUT.low.EXT and OUT.high.EXT.",
+)
+@click.option(
+    "--draws",
+    type=click.IntRange(0, 10_000),
+    default=0,
+    metavar="N",
+    help="Also write N multiple imputations, to OUT.draw1.EXT and so on.",
+)
+@click.option("--report", type=_OUTPUT_FILE, help="Also write the Imputer's test of itself.")
+@click.option("--save", type=_OUTPUT_FILE, help="Also save the model, for use on other files.")
+@model_options("Imputer")
+@reading_options
+def impute(**arguments: Any) -> None:
+    """Fill the gaps in a table.
+
+    Observed values, text, IDs and dates are written as they were.
+    """
+    from ppca_tfp.app import jobs
+
+    jobs.impute(**arguments)
+
+
+@main.command()
+@click.argument("source", metavar="TABLE", type=INPUT_FILE)
+@output_option("The model file, such as model.ppca.")
+@model_options("PPCA")
+@reading_options
+def fit(**arguments: Any) -> None:
+    """Fit a model and save it.
+
+    Give the file to --model in the other commands, or to ppca_tfp.load.
+    """
+    from ppca_tfp.app import jobs
+
+    jobs.fit(**arguments)
+
+
+@main.command()
+@click.argument("source", metavar="TABLE", type=INPUT_FILE)
+@output_option("The coordinates, after the columns that are passed through.")
+@click.option("--scores", is_flag=True, help="Add each row's log density and group probability.")
+@model_options("PPCA")
+@reading_options
+def embed(**arguments: Any) -> None:
+    """Give each row its latent coordinates and its group."""
+    from ppca_tfp.app import jobs
+
+    jobs.embed(**arguments)
+
+
+@main.command()
+@click.argument("source", metavar="[TABLE|MODEL]", type=INPUT_FILE, required=False)
+@output_option("The synthetic rows.")
+@click.option(
+    "-n", "--n-rows", type=click.IntRange(1), default=1000, show_default=True, help="How many."
+)
+@model_options("Imputer")
+@reading_options
+def sample(**arguments: Any) -> None:
+    """Draw synthetic rows like a table's, or from a saved model."""
+    from ppca_tfp.app import jobs
+
+    jobs.sample(**arguments)
+
+
+@main.command()
+@click.argument("config", type=INPUT_FILE)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for results.  [default: output/CONFIG]",
+)
+@click.option("--data", type=INPUT_FILE, help="A table to use in place of the config's data.")
+def run(config: Path, output: Path | None, data: Path | None) -> None:
+    """Run the experiment that a TOML file describes."""
+    from ppca_tfp.app.config import read_config
+    from ppca_tfp.app.experiment import run_experiment
+
+    run_experiment(read_config(config, data), output or Path("output", config.stem))
+
+
+@main.command()
+@click.argument("name", required=False)
+def models(name: str | None) -> None:
+    """List the models, or describe one and its arguments."""
+    from ppca_tfp.app import jobs
+
+    jobs.list_models(name)
+
+
+main.add_command(explore)

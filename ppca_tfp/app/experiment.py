@@ -1,0 +1,141 @@
+"""Running an experiment: hide cells, fit each model, score them, and write tables and figures."""
+
+import inspect
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from click import echo
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics import adjusted_rand_score
+
+from ppca_tfp.app.config import SUPPLIED, Config, Plot
+from ppca_tfp.app.datasets import Dataset
+from ppca_tfp.app.jobs import check_outputs
+from ppca_tfp.app.models import can, coordinates, fit_model
+from ppca_tfp.app.telling import tabulated, tell_fit
+from ppca_tfp.app.writing import write_sheet, write_table
+from ppca_tfp.base.files import replacing
+from ppca_tfp.linear.ppca import PPCA
+from ppca_tfp.workflows.cross_check import compare_fits
+
+_LEVEL = 0.9
+_MEANINGS = {
+    "rmse": "root mean squared error on the hidden cells, in the data's units",
+    "scaled_rmse": "the same, in each column's standard deviations",
+    "coverage": f"share of the hidden cells inside their {_LEVEL:.0%} intervals",
+    "rand_index": "adjusted Rand index of the groups against the labels (1 is a perfect match)",
+    "source_match": "lowest correlation of a true source with its estimate",
+}
+
+
+def run_experiment(config: Config, folder: Path) -> None:
+    """Run an experiment, print its results, and write them to `folder`."""
+    dataset = config.load()
+    truth = data = dataset.sheet.measurements
+    if config.hide:
+        data = config.hide(truth)
+        echo(f"Hid {_hidden(data, truth).sum():,} of {truth.count().sum():,} observed cells.")
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def path(name: str) -> Path:
+        check_outputs([folder / name], config.inputs)
+        return folder / name
+
+    scores = {}
+    for name, model in config.models.items():
+        started = time.perf_counter()
+        fit_model(model, data, dataset.labels)
+        scores[name] = {"seconds": time.perf_counter() - started}
+        tell_fit(model, f"[{name}] Fitted")
+        model.save(path(f"{name}.ppca"))
+        if can(model, "impute") and data.isna().any(axis=None):
+            filled = model.impute(data)
+            write_sheet(
+                path(f"{name}.filled.csv"), replace(dataset.sheet, measurements=data), filled
+            )
+            scores[name] |= _errors(filled, data, truth) | _coverage(model, data, truth)
+        if can(model, "embed"):
+            embedding = coordinates(model, data)
+            write_sheet(path(f"{name}.embedding.csv"), dataset.sheet.with_results(embedding))
+            scores[name] |= _recovery(embedding, dataset)
+    if _hidden(data, truth).any():
+        scores["column means"] = _errors(data.fillna(data.mean()), data, truth)
+
+    fits = {name: model for name, model in config.models.items() if type(model) is PPCA}
+    if len(fits) > 1 and len({(fit.n_components_, fit.scale) for fit in fits.values()}) == 1:
+        agreement = compare_fits(fits, data)
+        echo(f"\nCross-check (nats per observed cell; angles in degrees)\n{tabulated(agreement)}")
+        write_table(path("cross_check.csv"), agreement.reset_index())
+    results = pd.DataFrame(list(scores.values()), index=pd.Index(list(scores), name="model"))
+    echo(f"\nResults\n{tabulated(results)}")
+    for column in results.columns.intersection(list(_MEANINGS)):
+        echo(f"  {column}: {_MEANINGS[column]}")
+    write_table(path("results.csv"), results.reset_index())
+
+    plt.switch_backend("agg")
+    supplied = {"X": data, "truth": truth, "labels": dataset.labels}
+    for name, plot in config.plots.items():
+        for stem, models in _figures(name, plot, config.models).items():
+            _draw(path(f"{stem}.png"), plot, supplied | models)
+    echo(f"\nWrote the models, tables and figures to {folder}.")
+
+
+def _hidden(data: pd.DataFrame, truth: pd.DataFrame) -> np.ndarray:
+    return (data.isna() & truth.notna()).to_numpy()
+
+
+def _errors(filled: pd.DataFrame, data: pd.DataFrame, truth: pd.DataFrame) -> dict[str, float]:
+    hidden = _hidden(data, truth)
+    if not hidden.any():
+        return {}
+    errors, std = (filled - truth).to_numpy(), truth.std().to_numpy()
+    scaled = errors / np.where(std > 0, std, 1)
+    return {
+        "rmse": np.sqrt(np.mean(errors[hidden] ** 2)),
+        "scaled_rmse": np.sqrt(np.mean(scaled[hidden] ** 2)),
+    }
+
+
+def _coverage(model: Any, data: pd.DataFrame, truth: pd.DataFrame) -> dict[str, float]:
+    hidden = _hidden(data, truth)
+    if not hidden.any() or not hasattr(model, "impute_interval"):
+        return {}
+    low, high = model.impute_interval(data, _LEVEL)
+    return {"coverage": ((low <= truth) & (truth <= high)).to_numpy()[hidden].mean()}
+
+
+def _recovery(embedding: pd.DataFrame, dataset: Dataset) -> dict[str, float]:
+    """Score groups against the labels, and coordinates against the true sources."""
+    scores = {}
+    if dataset.labels is not None and "cluster" in embedding:
+        codes = pd.factorize(dataset.labels)[0]
+        scores["rand_index"] = adjusted_rand_score(codes[codes >= 0], embedding.cluster[codes >= 0])
+    latent = embedding.filter(regex=r"^z\d").to_numpy()
+    if dataset.sources is not None and latent.shape[1] >= (n_sources := dataset.sources.shape[1]):
+        correlations = np.abs(np.corrcoef(dataset.sources.T, latent.T)[:n_sources, n_sources:])
+        scores["source_match"] = correlations[linear_sum_assignment(-correlations)].min()
+    return scores
+
+
+def _figures(name: str, plot: Plot, models: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Name one figure for a plot that compares models, or else one for each model."""
+    if "models" in inspect.signature(plot.draw).parameters:
+        return {name: {"models": {key: models[key] for key in plot.models}}}
+    return {f"{key}.{name}": {"model": models[key]} for key in plot.models}
+
+
+def _draw(path: Path, plot: Plot, supplied: dict[str, Any]) -> None:
+    wanted = set(SUPPLIED) & set(inspect.signature(plot.draw).parameters) & set(supplied)
+    try:
+        plot.draw(**{name: supplied[name] for name in wanted}, **plot.arguments)
+        with replacing(path) as draft:
+            plt.savefig(draft, dpi=150)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ValueError(f"Cannot draw {path.name}: {error}") from error
+    finally:
+        plt.close()

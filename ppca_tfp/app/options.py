@@ -1,0 +1,137 @@
+"""The options that commands share. Nothing here imports more than click, so that help is quick."""
+
+import tomllib
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+
+INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _many(name: str, metavar: str, text: str, **rest: Any) -> Decorator:
+    return click.option(name, multiple=True, metavar=metavar, help=text, **rest)
+
+
+_READING = {
+    "columns": _many("--columns", "NAMES", "Model only these columns: a,b or 'gene*'."),
+    "keep": _many("--keep", "NAMES", "Pass these columns through."),
+    "numeric": _many("--numeric", "NAMES", "Model these, although they look like IDs."),
+    "na": _many("--na", "CODE", "Another code for a gap, such as -200. Repeat for more."),
+    "sep": click.option("--sep", metavar="CHAR", help="The separator, or 'tab' or 'space'."),
+    "decimal": click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    "encoding": click.option(
+        "--encoding", metavar="NAME", help="Of text in and out, such as cp1252.  [default: utf-8]"
+    ),
+    "header": click.option(
+        "--header", type=click.IntRange(0), metavar="LINE", help="Where the names are; 0 for none."
+    ),
+    "skip": _many("--skip", "LINE", "Leave out this line. Repeat for more.", type=int),
+    "sheet": click.option("--sheet", metavar="NAME", help="The worksheet to read."),
+}
+
+
+def reading_options(command: Command) -> Command:
+    """Add the options for reading a table, and pass them on as one argument, `reading`."""
+
+    @wraps(command)
+    def bundled(**arguments: Any) -> None:
+        from ppca_tfp.app.sheet import ReadOptions
+
+        reading = ReadOptions(**{name: arguments.pop(name) for name in _READING})
+        command(reading=reading, **arguments)
+
+    return _decorated(bundled, list(_READING.values()))
+
+
+def model_options(default: str) -> Decorator:
+    """Add the options that choose a model, and pass them on as one argument, `choice`."""
+    options = [
+        click.option(
+            "-m",
+            "--model",
+            default=default,
+            show_default=True,
+            metavar="NAME|FILE",
+            help="A model to fit (see `ppca-tfp models`), or a saved one to use as it is.",
+        ),
+        click.option("-k", "--n-components", metavar="M", help="Short for --set n_components=M."),
+        click.option(
+            "-s",
+            "--set",
+            "settings",
+            multiple=True,
+            metavar="NAME=VALUE",
+            help="An argument of the model, such as method=vi or grid=10,12. Repeat for more.",
+        ),
+        click.option(
+            "--scale/--no-scale", default=None, help="Standardise the columns.  [default: scale]"
+        ),
+        click.option("--label", metavar="NAME", help="The column of classes, for a classifier."),
+        click.option(
+            "--seed",
+            type=click.IntRange(0),
+            default=0,
+            show_default=True,
+            metavar="N",
+            help="Fixes every random choice.",
+        ),
+    ]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def bundled(
+            model: str,
+            n_components: str | None,
+            settings: tuple[str, ...],
+            scale: bool | None,
+            label: str | None,
+            seed: int,
+            **arguments: Any,
+        ) -> None:
+            from ppca_tfp.app.models import Choice
+
+            given = dict(map(_setting, settings))
+            if n_components is not None:
+                given["n_components"] = _value(n_components)
+            if scale is not None:
+                given["scale"] = scale
+            command(choice=Choice(model, given, seed, label), **arguments)
+
+        return _decorated(bundled, options)
+
+    return decorate
+
+
+def output_option(text: str) -> Decorator:
+    """Add the required option `--output`."""
+    path = click.Path(dir_okay=False, path_type=Path)
+    return click.option("-o", "--output", required=True, type=path, help=text)
+
+
+def _decorated(command: Command, options: list[Decorator]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, has_value, value = text.partition("=")
+    if not has_value:
+        raise ValueError(f"--set takes NAME=VALUE, such as method=em; got {text!r}.")
+    return name.strip().replace("-", "_"), _value(value.strip())
+
+
+def _value(text: str) -> Any:
+    """Read a number, true or false, a list of them, or else a word."""
+    if "," in text or text.startswith(("[", "(")):
+        return [_value(item.strip()) for item in text.strip("[]()").split(",") if item.strip()]
+    try:
+        return tomllib.loads(f"value = {text.lower()}")["value"]
+    except tomllib.TOMLDecodeError:
+        return float(text) if text[:1] == "." and text[1:].isdigit() else text
