@@ -165,7 +165,7 @@ def _model(choice: Choice, use: str | None = None) -> Any:
     else:
         model = load(choice.file)
     if use and not can(model, use):
-        raise ValueError(f"{type(model).__name__} cannot {use}. `ppca-tfp models` lists who can.")
+        raise ValueError(f"{type(model).__name__} cannot {use}; see `ppca-tfp models`.")
     return model
 
 

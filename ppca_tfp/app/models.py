@@ -14,6 +14,7 @@ from ppca_tfp.base.registry import MODELS, model_class
 #: The call that each use needs; any one of them will do.
 USES = {"impute": ("impute",), "embed": ("transform", "predict"), "sample": ("sample",)}
 
+_WHAT_TRANSFORM_GIVES = {"KMeans": "distance_to_", "GaussianMixture": "probability_of_"}
 _ARGUMENTS_THAT_ARE_MODELS = ("base", "density", "model")
 
 
@@ -82,8 +83,9 @@ def coordinates(model: Any, data: pd.DataFrame, with_scores: bool = False) -> pd
     results: dict[str, Any] = {}
     if hasattr(model, "transform"):
         latent = np.asarray(model.transform(data))
-        prefix = "distance" if type(model).__name__ == "KMeans" else "z"
-        results |= {f"{prefix}{axis}": values for axis, values in enumerate(latent.T, 1)}
+        prefix = _WHAT_TRANSFORM_GIVES.get(type(model).__name__, "z")
+        first = int(prefix == "z")  # Clusters are numbered from 0, as in Python.
+        results |= {f"{prefix}{axis}": values for axis, values in enumerate(latent.T, first)}
     if hasattr(model, "predict"):
         is_map = MODELS[type(model).__name__].startswith("topographic") and bool(results)
         group = "predicted" if hasattr(model, "classes_") else "node" if is_map else "cluster"

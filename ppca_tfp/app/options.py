@@ -98,7 +98,7 @@ def model_options(default: str) -> Decorator:
 
             given = dict(map(_setting, settings))
             if n_components is not None:
-                given["n_components"] = _value(n_components)
+                given["n_components"] = parse_value(n_components)
             if scale is not None:
                 given["scale"] = scale
             command(choice=Choice(model, given, seed, label), **arguments)
@@ -124,13 +124,13 @@ def _setting(text: str) -> tuple[str, Any]:
     name, has_value, value = text.partition("=")
     if not has_value:
         raise ValueError(f"--set takes NAME=VALUE, such as method=em; got {text!r}.")
-    return name.strip().replace("-", "_"), _value(value.strip())
+    return name.strip().replace("-", "_"), parse_value(value.strip())
 
 
-def _value(text: str) -> Any:
+def parse_value(text: str) -> Any:
     """Read a number, true or false, a list of them, or else a word."""
     if "," in text or text.startswith(("[", "(")):
-        return [_value(item.strip()) for item in text.strip("[]()").split(",") if item.strip()]
+        return [parse_value(item.strip()) for item in text.strip("[]()").split(",") if item.strip()]
     try:
         return tomllib.loads(f"value = {text.lower()}")["value"]
     except tomllib.TOMLDecodeError:
