@@ -1,0 +1,177 @@
+"""Factor analysis: a few common factors, and a noise variance for each column."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppca_tfp.base.arguments import check_choice, check_size
+from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.predict import Posterior
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls
+from ppca_tfp.linear import factor_fit
+from ppca_tfp.linear.model import axis_signs, check_rank
+from ppca_tfp.linear.rotation import promax, varimax
+from ppca_tfp.linear.variational_model import VariationalLinearModel
+from ppca_tfp.typing import Array, Seed, TableLike
+
+
+class FactorAnalysis(VariationalLinearModel):
+    """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, diag ψ).
+
+    The columns are always standardised inside, so nothing depends on their units.
+
+    Parameters
+    ----------
+    n_components : M, from 1 to min(N, D) - 1, or "auto" to choose up to 64 by BIC.
+    method : "profile" (quasi-Newton over ψ; no gaps), "em", "vi", or "auto" for the quicker of
+        the first two.
+    rotation : None for the principal axes of the standardised loadings, "varimax", or "promax",
+        which lets the factors correlate. The density is the same for all three.
+    scale : accepted for the sake of a common interface. It changes nothing.
+    max_iter : the most steps; by default 1,000, or 10,000 for "vi".
+    tol : stop with about this little left to gain, in nats per observed cell. By default 1e-9
+        for "profile", 1e-6 for "em" and 1e-4 for "vi".
+
+    Attributes
+    ----------
+    loadings_ : W, (D, M), in the data's units; after promax, the pattern matrix.
+    components_ : Wᵀ, as in scikit-learn's factor analysis.
+    noise_variance_ : ψ, (D,), in the data's units.
+    standardised_loadings_ : W with each row divided by the model's deviation of its column.
+    communalities_ : (D,) the share of each column's variance that the factors explain.
+    factor_correlation_ : Φ, (M, M); the identity, except after promax.
+    explained_variance_ : (M,) how many columns' worth of variance each factor explains, in
+        decreasing order. It adds up to the sum of the communalities.
+    explained_variance_ratio_ : (M,) the same, divided by D.
+    history_ : the log-likelihood ("vi": a noisy estimate of the ELBO) per observed cell, by step.
+    method_ : the method that ran.
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        method: str = "auto",
+        rotation: str | None = None,
+        scale: bool = True,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        random_state: Seed = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.method = method
+        self.rotation = rotation
+        self.scale = scale
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.progress = progress
+
+    @classmethod
+    def from_parameters(
+        cls, mean: ArrayLike, loadings: ArrayLike, noise_variance: ArrayLike
+    ) -> Self:
+        """Build a fitted model from μ (D,), W (D, M) and ψ (D,), kept exactly as given."""
+        model = cls()._set_parameters(mean, loadings, noise_variance)
+        model._describe_factors(np.eye(model.n_components_))
+        return model.set_params(n_components=model.n_components_)
+
+    @property
+    def loadings_(self) -> Array:
+        """W, (D, M)."""
+        return self.components_.T
+
+    @property
+    def noise_variance_(self) -> Array:
+        """ψ, (D,)."""
+        return self.density_.noise[0]
+
+    @property
+    def surrogate_posterior_(self) -> Any:
+        """The posterior of "loadings", "mean" and "noise_variance" after "vi", as a TFP joint."""
+        if not hasattr(self, "_factors_"):
+            return super().surrogate_posterior_
+        from ppca_tfp.joints import fitted
+
+        oblique = self.density_.with_latent_map(np.linalg.inv(self._to_factors_))
+        return fitted.surrogate(oblique, self._factors_)
+
+    def transform(self, X: TableLike) -> Array:
+        """Return the factor scores E[z | observed cells], (N, M)."""
+        data = self._new_rows(X)
+        return predict.latent_means(self.density_, data)[:, 0] @ self._to_factors_.T
+
+    def posterior(self, X: TableLike) -> Posterior:
+        """Return the mean (N, M) and covariance (N, M, M) of each row's factors."""
+        mean, covariance = super().posterior(X)
+        to_factors = self._to_factors_
+        return Posterior(mean @ to_factors.T, to_factors @ covariance @ to_factors.T)
+
+    def _fit(self, table: Table, rng: np.random.Generator) -> None:
+        check_choice("method", self.method, ("auto", "profile", "em", "vi"))
+        check_choice("rotation", self.rotation, (None, "varimax", "promax"))
+        if not table.standardised:
+            table = Table(table.data, standardise=True)
+        self.method_ = factor_fit.default_method(table) if self.method == "auto" else self.method
+        if self.method_ == "profile":
+            if not table.complete:
+                raise ValueError("method='profile' needs a table without gaps. Use 'em' or 'vi'.")
+            check_size("method='profile'", (min(table.data.shape),) * 2, "Use method='em'.")
+        with self._controls(*self._default_stopping(self.method_, table)) as controls:
+            if isinstance(self.n_components, str) and self.n_components == "auto":
+                rank = factor_fit.choose_n_factors(table, rng, Controls(report=controls.report))
+            else:
+                rank = check_rank("n_components", self.n_components, table)
+            if self.method_ == "vi":
+                from ppca_tfp.linear.factor_vi import fit_collapsed
+
+                return self._adopt_surrogate(fit_collapsed(table, rank, rng, controls), table)
+            fit = factor_fit.SOLVERS[self.method_](table, rank, rng, controls)
+        self._adopt(fit.parameters, table)
+        self._record(fit, -table.log_scale)
+
+    @staticmethod
+    def _default_stopping(method: str, table: Table) -> tuple[int, float]:
+        if method == "vi":
+            return VariationalLinearModel._default_stopping(method, table)
+        return 1000, 1e-9 if method == "profile" else 1e-8 if table.complete else 1e-6
+
+    def _adopt(self, density: Density, table: Table) -> Array:
+        """Rotate, order and sign the factors. `density_` keeps uncorrelated ones."""
+        loadings = density.loadings[0]
+        turn = np.linalg.svd(loadings, full_matrices=False)[2].T
+        if self.rotation is not None:
+            turn = turn @ varimax(loadings @ turn)
+        shear = promax(loadings @ turn) if self.rotation == "promax" else np.eye(density.rank)
+        pattern, variance = loadings @ turn @ shear, _column_variances(density)
+        order = np.argsort(-_explained(pattern / np.sqrt(variance)[:, None], shear), kind="stable")
+        arrangement = (np.eye(density.rank) * axis_signs(pattern))[:, order]
+        turn = turn @ arrangement
+        self.scale_ = table.scale
+        self.density_ = density.with_latent_map(turn).scaled(table.scale).shifted(table.mean)
+        self._describe_factors(arrangement.T @ shear @ arrangement)
+        return turn
+
+    def _describe_factors(self, shear: Array) -> None:
+        """State the density's loadings W as the pattern W T, for T (M, M)."""
+        pattern, variance = self.density_.loadings[0] @ shear, _column_variances(self.density_)
+        self._to_factors_ = np.linalg.inv(shear)
+        self.components_ = np.ascontiguousarray(pattern.T)
+        self.standardised_loadings_ = pattern / np.sqrt(variance)[:, None]
+        self.communalities_ = 1 - self.noise_variance_ / variance
+        self.factor_correlation_ = self._to_factors_ @ self._to_factors_.T
+        self.explained_variance_ = _explained(self.standardised_loadings_, shear)
+        self.explained_variance_ratio_ = self.explained_variance_ / len(variance)
+
+
+def _column_variances(density: Density) -> Array:
+    return np.square(density.loadings[0]).sum(axis=1) + density.noise[0]
+
+
+def _explained(pattern: Array, shear: Array) -> Array:
+    """The diagonal of Φ Wᵀ W, (M,), which shares out the common variance among the factors."""
+    return np.linalg.solve(shear.T @ shear, pattern.T @ pattern).diagonal().copy()

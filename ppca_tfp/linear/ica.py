@@ -1,0 +1,171 @@
+"""Independent component analysis: sources that are independent and not Gaussian."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppca_tfp.base.arguments import check_choice, check_count, check_size
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear import ica_fit
+from ppca_tfp.linear.dimension import MOST_COMPONENTS, choose_rank
+from ppca_tfp.linear.ica_fit import Mixing
+from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
+from ppca_tfp.linear.source_model import SourceModel
+from ppca_tfp.linear.sources import FAMILIES
+from ppca_tfp.typing import Array, Seed
+
+_DEFAULT_STOPPING = {"ml": (1000, 1e-9), "ep": (1000, 1e-6), "vi": (10_000, 1e-4)}
+
+
+class GaussianSourcesWarning(UserWarning):
+    """Two or more sources look Gaussian, so any rotation of them fits as well."""
+
+
+class ICA(SourceModel):
+    """x = A s + μ + ε, with independent sources s of unit variance and ε ~ N(0, σ² I).
+
+    Parameters
+    ----------
+    n_components : M, from 1 to min(N - 1, D). None takes as many as the table has independent
+        directions; with gaps or noise, D. "auto" takes as many as stand above the noise.
+    method : "ml" (no noise, no gaps), "ep" (the noisy model, by expectation propagation), "vi"
+        (the same by `tfp.vi`), or "auto" for the first of these that applies.
+    scale : standardise the columns inside the model.
+    max_iter : the most steps; by default 1,000, or 10,000 for "vi".
+    tol : stop with about this little left to gain, in nats per observed cell. By default 1e-9
+        for "ml", 1e-6 for "ep" and 1e-4 for "vi".
+
+    Attributes
+    ----------
+    mixing_ : A, (D, M), also called `loadings_`. Each column's largest entry is positive.
+    components_ : (M, D) the unmixing matrix, a left inverse of A.
+    source_densities_ : "peaked" (1/cosh), "flat" or "bimodal", for each source.
+    explained_variance_ : (M,) what each source adds to the columns' variances, in decreasing order.
+    history_ : the log-likelihood ("ep": an approximation; "vi": a noisy estimate of the ELBO) per
+        observed cell, by step, before the sources are rescaled to unit variance.
+    method_ : the method that ran.
+    """
+
+    def __init__(
+        self,
+        n_components: int | str | None = None,
+        *,
+        method: str = "auto",
+        scale: bool = False,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        random_state: Seed = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.method = method
+        self.scale = scale
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.progress = progress
+
+    @classmethod
+    def from_parameters(
+        cls,
+        mean: ArrayLike,
+        mixing: ArrayLike,
+        noise_variance: ArrayLike,
+        source_densities: str | Sequence[str] = "peaked",
+    ) -> Self:
+        """Build a noisy model from μ (D,), A (D, M), σ², and one density or one a source."""
+        model = cls()._set_parameters(mean, mixing, noise_variance)
+        rank = check_count("The number of columns of mixing", model.n_components_, 1)
+        names = [source_densities] * rank if isinstance(source_densities, str) else source_densities
+        if len(names) != rank:
+            raise ValueError(f"There are {rank} sources but {len(names)} source_densities.")
+        for name in names:
+            check_choice("source_densities", name, FAMILIES)
+        model._describe_sources(list(names), None)
+        return model.set_params(n_components=rank)
+
+    @property
+    def mixing_(self) -> Array:
+        """A, (D, M)."""
+        return self.loadings_
+
+    def _fit(self, table: Table, rng: np.random.Generator) -> None:
+        check_choice("method", self.method, ("auto", *_DEFAULT_STOPPING))
+        if self.method == "ml" and not table.complete:
+            raise ValueError("method='ml' needs a table without gaps. Use 'ep' or 'vi'.")
+        self.method_ = self.method if self.method != "auto" else "ml" if table.complete else "ep"
+        with self._controls(*_DEFAULT_STOPPING[self.method_]) as controls:
+            rank = self._count_sources(table, rng, controls)
+            if self.method_ == "ml":
+                fit = ica_fit.fit_noiseless(table, rank, rng, controls)
+                self._adopt_mixing(fit.parameters, table)
+            else:
+                fit = self._fit_noisy(table, rank, rng, controls)
+        self._record(fit, -table.log_scale)
+        if (n_gaussian := fit.parameters.n_gaussian) > 1:
+            warnings.warn(
+                f"{n_gaussian} of the {self.n_components_} sources cannot be told from Gaussian "
+                "ones, which can't be identified: any rotation of them fits as well. Use more "
+                "rows, or fewer components.",
+                GaussianSourcesWarning,
+                stacklevel=3,
+            )
+
+    def _count_sources(
+        self, table: Table, rng: np.random.Generator, controls: Controls
+    ) -> int | None:
+        if isinstance(self.n_components, str) and self.n_components == "auto":
+            return choose_rank(table, rng, Controls(report=controls.report))
+        largest = min(table.n_rows - 1, table.n_columns)
+        if self.n_components is None:
+            check_size("So many sources", (largest, table.n_columns), "Set n_components.")
+            return None
+        return check_rank("n_components", self.n_components, table, largest)
+
+    def _fit_noisy(
+        self, table: Table, rank: int | None, rng: np.random.Generator, controls: Controls
+    ) -> Fit[Mixing]:
+        largest_rank(table)
+        rank = rank or min(table.n_rows - 1, table.n_columns)
+        check_count("n_components", rank, 1, 2 * MOST_COMPONENTS, "with gaps or noise")
+        start = ica_fit.gaussian_start(table, rank, rng)
+        if self.method_ == "ep":
+            fit = ica_fit.fit_noisy(table, start, controls)
+        else:
+            from ppca_tfp.linear.ica_vi import fit_variational
+
+            fit, log_noise_std = fit_variational(table, start, rng, controls)
+        density = ica_fit.with_unit_sources(table, fit.parameters.density, start.families)
+        self._adopt_mixing(replace(start, density=density), table)
+        if self.method_ == "vi":
+            log_noise = np.asarray(np.log(self.noise_variance_))
+            arguments = {"loc": log_noise, "scale": log_noise_std}
+            self._factors_ = {"noise_variance": ("LogNormal", arguments)}
+        return fit
+
+    def _adopt_mixing(self, mixing: Mixing, table: Table) -> None:
+        """Take a fit in working units, with the strongest source first and fixed signs."""
+        matrix = mixing.density.loadings[0]
+        order = np.argsort(-np.square(matrix).sum(axis=0), kind="stable")
+        arrangement = np.diag(axis_signs(matrix))[:, order]
+        self.scale_ = table.scale
+        density = mixing.density.with_latent_map(arrangement)
+        self.density_ = density.scaled(table.scale).shifted(table.mean)
+        unmixing = None if mixing.unmixing is None else arrangement.T @ mixing.unmixing
+        self._describe_sources([mixing.families[index] for index in order], unmixing)
+
+    def _describe_sources(self, families: list[str], unmixing: Array | None) -> None:
+        """`unmixing` is that of a noiseless model, in working units."""
+        matrix = self.mixing_ / self.scale_[:, None]
+        self.source_densities_, self._is_noiseless_ = families, unmixing is not None
+        self.components_ = (np.linalg.pinv(matrix) if unmixing is None else unmixing) / self.scale_
+        self.explained_variance_ = np.square(matrix).sum(axis=0)
+        noise = self.density_.noise[0] / self.scale_**2
+        n_noisy = len(noise) - len(families) * self._is_noiseless_
+        total = self.explained_variance_.sum() + n_noisy * noise.mean()
+        self.explained_variance_ratio_ = self.explained_variance_ / total

@@ -1,0 +1,153 @@
+"""Noiseless ICA by maximum likelihood: log p(x) = log |det B| - Σ_m V_m((B x)_m) + a constant."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.threads import map_items, row_slices, sum_items
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
+from ppca_tfp.linear import sources
+from ppca_tfp.linear.spectrum import orthonormal
+from ppca_tfp.typing import Array
+
+# Several arrays of a block's size are alive at once, and all should stay in the cache.
+_ARRAYS_A_BLOCK = 4
+_MOST_START_STEPS = 30
+_START_TOLERANCE = 1e-3
+_MOST_CHOICES = 4
+_LEAST_CURVATURE = 0.01
+_ROUNDING = 1e-6
+
+#: Rows with zero mean and identity covariance, each followed by a 1, in transposed blocks
+#: (M + 1, n). Single precision makes tanh three times quicker, and its error on whitened data is
+#: far below that of sampling.
+Whitened = list[Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    """How to take whitened rows to sources of unit variance.
+
+    Attributes
+    ----------
+    unmixing : B, (M, M), with rows of unit length.
+    families : the density of each source.
+    n_gaussian : how many of the sources cannot be told from Gaussian ones.
+    """
+
+    unmixing: Array
+    families: list[str]
+    n_gaussian: int
+
+
+def whiten(table: Table, whitening: Array) -> Whitened:
+    """Apply a matrix (M, D) to every row of a complete table."""
+
+    def of_rows(rows: slice) -> Array:
+        block: Array = np.ones((len(whitening) + 1, rows.stop - rows.start), np.float32)
+        block[:-1] = whitening @ table.block(rows).values.T
+        return block
+
+    return map_items(of_rows, row_slices(0, table.n_rows, _ARRAYS_A_BLOCK * len(whitening)))
+
+
+def separate(blocks: Whitened, rng: np.random.Generator, controls: Controls) -> Fit[Separation]:
+    """Choose each source's density and maximise the likelihood, until the choice stands.
+
+    The history is the log-likelihood of a whitened cell. It can fall only where a choice changes.
+    """
+    n_rows = sum(block.shape[1] for block in blocks)
+    centred = [block[:-1] for block in blocks]
+    unmixing = _fixed_point_start(centred, rng)
+    shapes, history = _shapes(centred, n_rows, unmixing), np.empty(0)
+    for _ in range(_MOST_CHOICES):
+        chosen = sources.choose_families(*shapes)
+        families = sorted(chosen)
+        stds = np.array([sources.FAMILIES[name].std for name in families])
+        start = np.eye(len(unmixing) + 1)
+        start[:-1, :-1] = unmixing[np.argsort(chosen, kind="stable")] * stds[:, None]
+        fit = run_quasi_newton(
+            partial(_slope, blocks, n_rows, families),
+            lambda matrix, step: matrix + np.vstack([step @ matrix, np.zeros(len(matrix))]),
+            start,
+            replace(controls, max_iter=controls.max_iter - len(history)),
+            rounding=_ROUNDING,
+        )
+        history = np.append(history, fit.history)
+        unmixing = fit.parameters[:-1, :-1]
+        unmixing = unmixing / np.linalg.norm(unmixing, axis=1, keepdims=True)
+        shapes = _shapes(centred, n_rows, unmixing)
+        if sources.choose_families(*shapes) == families or len(history) >= controls.max_iter:
+            break
+    separation = Separation(unmixing, families, sources.count_gaussian(shapes[0], n_rows))
+    return Fit(separation, history, fit.converged)
+
+
+def _shapes(blocks: list[Array], n_rows: int, unmixing: Array) -> Array:
+    """Each source's peakedness and kurtosis, (2, M)."""
+    matrix = unmixing.astype(np.float32)
+    return sum_items(lambda block: sources.shape_sums(matrix @ block), blocks) / n_rows
+
+
+def _fixed_point_start(blocks: list[Array], rng: np.random.Generator) -> Array:
+    """Take a random rotation most of the way by FastICA's steps (Hyvärinen, 1999).
+
+    They need no choice of densities, and far from the answer they are longer than Newton's.
+    """
+
+    def sums(matrix: Array, block: Array) -> tuple[Array, Array]:
+        slope = matrix @ block
+        np.tanh(slope, out=slope)
+        return slope @ block.T, block.shape[1] - np.vecdot(slope, slope)
+
+    rotation = orthonormal(rng.standard_normal((len(blocks[0]),) * 2))
+    for _ in range(_MOST_START_STEPS):
+        cross, curvature = sum_items(partial(sums, rotation.astype(np.float32)), blocks)
+        left, _, right = np.linalg.svd(cross - curvature[:, None] * rotation)
+        previous, rotation = rotation, left @ right
+        if 1 - np.abs(np.vecdot(previous, rotation)).min() < _START_TOLERANCE:
+            break
+    return rotation
+
+
+def _slope(blocks: Whitened, n_rows: int, families: list[str], unmixing: Array) -> Slope:
+    """The log-likelihood of a cell, and its gradient I - E[V'(y) yᵀ] for B → (I + E) B.
+
+    For independent sources the Hessian couples E_ij only with E_ji, through the matrix
+    [[h_ij, 1], [1, h_ji]] with h_ij = E[V''(y_i) y_j²].
+
+    B is (M + 1, M + 1) and affine. A skewed source is separated best if its density may be centred
+    away from its mean. `families` must be sorted.
+    """
+    rank, single = len(families), unmixing.astype(np.float32)
+    runs = [(sources.FAMILIES[name], len(list(run))) for name, run in groupby(families)]
+
+    def sums(block: Array) -> tuple[float, Array, Array]:
+        y = single @ block
+        squares, first, potential = np.square(y), 0, 0.0
+        cross, curvature = np.empty((2, rank, rank + 1))
+        for family, size in runs:
+            rows = slice(first, first := first + size)
+            total, slope, second = family.terms(y[rows])
+            potential += float(total) + size * block.shape[1] * family.log_normaliser
+            cross[rows], curvature[rows] = slope @ y.T, second @ squares.T
+        return potential, cross, curvature
+
+    potential, cross, curvature = (total / n_rows for total in sum_items(sums, blocks))
+    diagonal, of_centres = curvature.diagonal() + 1, curvature[:, -1] + _LEAST_CURVATURE
+    curvature = curvature[:, :-1]
+    smaller = (curvature + curvature.T - np.hypot(curvature - curvature.T, 2)) / 2
+    curvature += np.maximum(_LEAST_CURVATURE - smaller, 0)
+
+    def precondition(gradient: Array) -> Array:
+        square = gradient[:, :-1]
+        step = (curvature.T * square - square.T) / (curvature * curvature.T - 1)
+        np.fill_diagonal(step, square.diagonal() / diagonal)
+        return rank * np.column_stack([step, gradient[:, -1] / of_centres])
+
+    objective = (np.linalg.slogdet(unmixing)[1] - potential) / rank
+    return Slope(objective, (np.eye(rank, rank + 1) - cross) / rank, precondition)

@@ -1,0 +1,70 @@
+"""Rotations of loadings W (D, M) toward simple structure. Each returns T, for W to become W T."""
+
+import numpy as np
+
+from ppca_tfp.typing import Array
+
+_MOST_SWEEPS = 500
+_SMALLEST_ANGLE = 1e-9
+_PROMAX_POWER = 4
+# A factor or a column this much weaker than the strongest is rounding error, with no direction.
+_NEGLIGIBLE = 1e-7
+
+
+def varimax(loadings: Array) -> Array:
+    """Maximise the variance of each factor's squared loadings (Kaiser, 1958). T is orthogonal.
+
+    Rows are first scaled to unit length, so that all columns of the table count alike. With two
+    factors' loadings written as z = x + iy, their best angle is arg(Σ z⁴ - (Σ z²)² / D) / 4.
+    """
+    lengths = np.linalg.norm(loadings, axis=1)
+    is_loaded = lengths > _NEGLIGIBLE * lengths.max()
+    n_loaded, rank = int(is_loaded.sum()), loadings.shape[1]
+    # The identity is turned along with the loadings, and so becomes T.
+    factors = np.vstack([loadings[is_loaded] / lengths[is_loaded, None], np.eye(rank)]).T.copy()
+    rounds = _disjoint_pairs(np.flatnonzero(is_present(loadings)).tolist())
+    for _ in range(_MOST_SWEEPS):
+        largest = 0.0
+        for first, second in rounds:
+            planes = factors[first] + 1j * factors[second]
+            squares = planes[:, :n_loaded] ** 2
+            pull = (squares**2).sum(axis=1) - squares.sum(axis=1) ** 2 / n_loaded
+            angles = np.where(np.abs(pull) > _NEGLIGIBLE**2, np.angle(pull) / 4, 0)
+            planes *= np.exp(-1j * angles)[:, None]
+            factors[first], factors[second] = planes.real, planes.imag
+            largest = max(largest, np.abs(angles).max())
+        if largest < _SMALLEST_ANGLE:
+            break
+    return factors[:, n_loaded:].T
+
+
+def promax(loadings: Array) -> Array:
+    """Let varimax factors correlate, so as to shrink small loadings (Hendrickson and White, 1964).
+
+    T regresses the loadings' signed fourth powers on the loadings. The new factors T⁻¹ z have
+    unit variance and correlations (Tᵀ T)⁻¹.
+    """
+    matrix, present = np.eye(loadings.shape[1]), is_present(loadings)
+    if present.sum() > 1:
+        kept = loadings[:, present]
+        target = kept / np.abs(kept).max(axis=0)
+        target *= np.abs(target) ** (_PROMAX_POWER - 1)
+        oblique = np.linalg.lstsq(kept, target)[0]
+        matrix[np.ix_(present, present)] = oblique * np.linalg.norm(np.linalg.inv(oblique), axis=1)
+    return matrix
+
+
+def is_present(loadings: Array) -> Array:
+    """Tell which factors (M,) have any loadings at all."""
+    strengths = np.linalg.norm(loadings, axis=0)
+    return strengths > _NEGLIGIBLE * strengths.max()
+
+
+def _disjoint_pairs(items: list[int]) -> list[tuple[list[int], list[int]]]:
+    """Schedule every pair, in rounds within which no item appears twice."""
+    rounds = []
+    for total in range(len(items)):
+        pairs = [(i, j) for i in range(len(items)) if i < (j := (total - i) % len(items))]
+        if pairs:
+            rounds.append(([items[i] for i, _ in pairs], [items[j] for _, j in pairs]))
+    return rounds
