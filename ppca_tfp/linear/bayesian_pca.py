@@ -1,0 +1,159 @@
+"""Bayesian principal component analysis (Bishop, 1998 and 1999), which finds its own dimension."""
+
+import numpy as np
+from scipy.special import polygamma
+
+from ppca_tfp.base.arguments import check_choice, check_size
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear.dimension import MOST_COMPONENTS
+from ppca_tfp.linear.evidence import fit_evidence
+from ppca_tfp.linear.model import check_rank, largest_rank
+from ppca_tfp.linear.variational_model import LinearPosterior, VariationalLinearModel
+from ppca_tfp.linear.vb import fit_vb
+from ppca_tfp.linear.vb_priors import expected_squares
+from ppca_tfp.typing import Array, Seed
+
+_MOST_SAMPLED_LOADINGS = 1000
+_MOST_SAMPLED_CELLS = 20_000
+
+
+class BayesianPCA(VariationalLinearModel):
+    """PPCA with a prior w_m ~ N(0, I / α_m) on each column of W, which can switch it off.
+
+    Predictions include the uncertainty in W and μ.
+
+    Parameters
+    ----------
+    max_components : the most columns in W, from 1 to min(N, D) - 1. By default that, up to 64.
+    method : "vb" (conjugate variational Bayes; "auto" means this), "em" (the evidence
+        approximation), "vi" (`tfp.vi`) or "hmc" (`tfp.mcmc`, for small tables).
+    scale : standardise the columns inside the model.
+    max_iter : the most steps. By default 1,000; 10,000 for "vi"; 2,000 draws a chain for "hmc".
+    tol : stop with about this little left to gain, in nats per observed cell. By default 1e-4,
+        or 1e-8 for "vb" and "em" without gaps. For "hmc", how far R-hat may exceed 1: 0.02.
+
+    Attributes
+    ----------
+    n_components_ : the columns that the data support, which may be none.
+    precisions_ : α, (M,), in standardised units under `scale=True`.
+    loadings_std_, mean_std_ : posterior standard deviations, (D, M) and (D,).
+    history_ : the method's objective per observed cell, by step; the ELBO for "vb" and "vi".
+    method_ : the method that ran.
+    diagnostics_ : for "hmc", a table of the posterior mean, std, R-hat and effective sample size
+        of σ² and of the covariance's leading eigenvalues; standardised under `scale=True`.
+    draws_ : for "hmc", "loadings", "mean" and "noise_variance" by draw and chain, in the data's
+        units. These loadings have all `max_components` columns, in no fixed rotation.
+    """
+
+    def __init__(
+        self,
+        max_components: int | None = None,
+        *,
+        method: str = "auto",
+        scale: bool = False,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        random_state: Seed = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.max_components = max_components
+        self.method = method
+        self.scale = scale
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.progress = progress
+
+    @property
+    def precisions_(self) -> Array:
+        """α = D / E|w_m|², (M,)."""
+        return 1 / np.mean(expected_squares(self.density_)[:, :-1] / self.scale_[:, None] ** 2, 0)
+
+    @property
+    def loadings_std_(self) -> Array:
+        """The posterior standard deviation of each entry of W, (D, M)."""
+        return self._coefficient_std()[:, :-1]
+
+    @property
+    def mean_std_(self) -> Array:
+        """The posterior standard deviation of each entry of μ, (D,)."""
+        return self._coefficient_std()[:, -1]
+
+    def _coefficient_std(self) -> Array:
+        assert self.density_.uncertainty is not None
+        return np.sqrt(self.density_.uncertainty[0].diagonal(axis1=1, axis2=2))
+
+    def _fit(self, table: Table, rng: np.random.Generator) -> None:
+        check_choice("method", self.method, ("auto", "em", "vb", "vi", "hmc"))
+        self.method_ = "vb" if self.method == "auto" else self.method
+        rank = self._max_rank(table)
+        exact = 1000, 1e-8 if table.complete else 1e-4
+        stopping = {"vi": self._default_stopping("vi", table), "hmc": (2000, 0.02)}
+        solve = {"em": self._fit_em, "vb": self._fit_vb, "vi": self._fit_vi, "hmc": self._fit_hmc}
+        with self._controls(*stopping.get(self.method_, exact)) as controls:
+            solve[self.method_](table, rank, rng, controls)
+
+    def _max_rank(self, table: Table) -> int:
+        if self.max_components is None:
+            rank = min(largest_rank(table), MOST_COMPONENTS)
+        else:
+            rank = check_rank("max_components", self.max_components, table)
+        shape = table.n_columns, rank + 1, rank + 1
+        check_size("The uncertainty in W", shape, "Lower max_components.")
+        return rank
+
+    def _fit_em(
+        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+    ) -> None:
+        fit = fit_evidence(table, rank, rng, controls)
+        self._adopt(fit.parameters, table)
+        self._record(fit, -table.log_scale)
+
+    def _fit_vb(
+        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+    ) -> None:
+        fit = fit_vb(table, rank, rng, controls)
+        # The log-normal that matches q(1 / σ²), a gamma distribution of shape n / 2.
+        log_noise_std = np.asarray(np.sqrt(polygamma(1, table.n_observed / 2)))
+        posterior = LinearPosterior(fit.parameters, log_noise_std)
+        self._adopt_surrogate(Fit(posterior, fit.history, fit.converged), table)
+
+    def _fit_vi(
+        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+    ) -> None:
+        from ppca_tfp.linear.bayesian_pca_vi import fit_vi
+
+        self._adopt_surrogate(fit_vi(table, rank, rng, controls), table)
+
+    def _fit_hmc(
+        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+    ) -> None:
+        _check_small_enough_to_sample(table, rank)
+        from ppca_tfp.linear.bayesian_pca_hmc import fit_hmc
+
+        fit = fit_hmc(table, rank, rng, controls)
+        draws, noise = fit.parameters.draws, fit.parameters.draws["noise_variance"]
+        self._adopt(fit.parameters.density, table)
+        self.diagnostics_ = fit.parameters.diagnostics
+        self.draws_ = {
+            "loadings": draws["loadings"] * table.scale[:, None],
+            "mean": draws["mean"] * table.scale + table.mean,
+            "noise_variance": noise[..., None] * table.scale**2 if self.scale else noise,
+        }
+        self._record(fit, -table.log_scale)
+
+
+def _check_small_enough_to_sample(table: Table, rank: int) -> None:
+    """A tall table without gaps is sampled through its covariance, so its rows are free."""
+    n_rows = min(table.n_rows, 4 * table.n_columns) if table.complete else table.n_rows
+    if n_rows * table.n_columns > _MOST_SAMPLED_CELLS:
+        raise ValueError(
+            f"method='hmc' takes up to {_MOST_SAMPLED_CELLS:,} cells (without gaps, only 4 rows a "
+            f"column count); got {table.n_rows:,} x {table.n_columns:,}. Use method='vb'."
+        )
+    if table.n_columns * rank > _MOST_SAMPLED_LOADINGS:
+        raise ValueError(
+            f"method='hmc' takes up to {_MOST_SAMPLED_LOADINGS:,} loadings; got "
+            f"{table.n_columns:,} x {rank}. Lower max_components, or use method='vb'."
+        )

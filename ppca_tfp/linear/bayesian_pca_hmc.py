@@ -1,0 +1,155 @@
+"""Bayesian PCA by Hamiltonian Monte Carlo, with z integrated out: the reference for small tables.
+
+The likelihood is the same for W and W R, for any rotation R. So the chains are judged on
+quantities that R leaves alone, and draws are turned to face one way before they are averaged.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.hmc import run_hmc
+from ppca_tfp.inference.minibatch import Minibatches, data_unit
+from ppca_tfp.inference.tensorflow import tf
+from ppca_tfp.joints.bayesian_pca import collapsed_bayesian_pca
+from ppca_tfp.linear.ard import stands_out
+from ppca_tfp.linear.vb import fit_vb
+from ppca_tfp.typing import Array
+
+_N_CHAINS = 4
+_START_SPREAD = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """A sampled posterior, in working units.
+
+    Attributes
+    ----------
+    density : the mean and covariance of the aligned draws, on the directions that stand out.
+    draws : "loadings" (S, C, D, M₀), "mean" (S, C, D) and "noise_variance" (S, C), as sampled.
+    diagnostics : "mean", "std", "r_hat" and "effective_size" of the noise variance and of the
+        covariance's eigenvalues along the kept directions.
+    """
+
+    density: Density
+    draws: dict[str, Array]
+    diagnostics: pd.DataFrame
+
+
+def fit_hmc(table: Table, rank: int, rng: np.random.Generator, controls: Controls) -> Fit[Sampled]:
+    """Sample with `rank` columns in W. The history is the log density per observed cell."""
+    unit, n_columns = data_unit(table), table.n_columns
+    pilot = fit_vb(table, rank, rng, Controls(tol=1e-4)).parameters
+    chart = _Chart(pilot.scaled(np.full(n_columns, 1 / unit)), rank, table)
+    condensed = table.condensed()
+    serve = (
+        Minibatches.whole(table, unit)
+        if condensed is table
+        else Minibatches.of(condensed, unit, rng)
+    )
+    batch = serve.rows
+    joint = collapsed_bayesian_pca(len(batch.values), n_columns, rank, batch.mask)
+
+    def log_density(position: Any) -> Any:
+        parameters, log_jacobian = chart.parameters(position)
+        parts = joint.log_prob_parts(**parameters, x=batch.values)._asdict()
+        return batch.weight * parts.pop("x") + sum(parts.values()) + log_jacobian
+
+    def draws_at(positions: Array) -> dict[str, Array]:
+        parameters = chart.parameters(tf.constant(positions))[0]
+        powers = {"loadings": 1, "mean": 1, "noise_variance": 2}
+        return {name: parameters[name].numpy() * unit**power for name, power in powers.items()}
+
+    def watch(positions: Array) -> Array:
+        return _invariants(draws_at(positions))[..., : pilot.rank + 2]
+
+    starts = chart.centre() + _START_SPREAD * rng.standard_normal((_N_CHAINS, chart.size))
+    fit = run_hmc(log_density, starts, watch, controls, rng)
+    chains = fit.parameters
+    draws = draws_at(chains.draws)
+    names = ["noise_variance"] + [f"eigenvalue {m}" for m in range(1, len(chains.r_hat))]
+    diagnostics = {
+        "mean": chains.watched.mean(axis=(0, 1)),
+        "std": chains.watched.std(axis=(0, 1)),
+        "r_hat": chains.r_hat,
+        "effective_size": chains.effective_size,
+    }
+    sampled = Sampled(_summary(draws, table), draws, pd.DataFrame(diagnostics, index=names))
+    return Fit(sampled, fit.history / table.n_observed - np.log(unit), fit.converged)
+
+
+class _Chart:
+    """Coordinates for (α, W, μ, σ²) in which the posterior is about 1 wide, near a pilot fit.
+
+    A column of W is measured in units of (α + n / σ²)^-½, for n cells a column. That follows the
+    prior's funnel while the column is off, and is constant once the data hold it. Steps in W and
+    μ are also stretched along the pilot's axes, where the data say less.
+    """
+
+    def __init__(self, pilot: Density, rank: int, table: Table) -> None:
+        self._pilot, self._rank = pilot, rank
+        self._noise = float(pilot.noise[0, 0])
+        self._n_columns = n_columns = table.n_columns
+        self._data_precision = table.counts[:, None] / self._noise
+        self._noise_width = np.sqrt(2 / table.n_observed)
+        self._alpha_width = np.sqrt(2 / n_columns)
+        self.size = (n_columns + 1) * (rank + 1)
+
+    def centre(self) -> Array:
+        """Return the pilot's position, with the columns that it lacks barely switched off."""
+        loadings = np.pad(self._pilot.loadings[0], [(0, 0), (0, self._rank - self._pilot.rank)])
+        alpha = 1 / np.mean(loadings**2 + 1 / self._data_precision, axis=0)
+        whitened = np.column_stack(
+            [loadings * np.sqrt(alpha + self._data_precision), np.zeros(self._n_columns)]
+        )
+        return np.vstack([whitened, np.append(np.log(alpha) / self._alpha_width, 0)]).ravel()
+
+    def parameters(self, position: Any) -> tuple[dict[str, Any], Any]:
+        """Return the joint's variables at positions (..., P), and log |Jacobian| + a constant."""
+        grid = tf.reshape(position, [*position.shape[:-1], self._n_columns + 1, self._rank + 1])
+        log_alpha = self._alpha_width * grid[..., -1, :-1]
+        log_noise = np.log(self._noise) + self._noise_width * grid[..., -1, -1]
+        width = tf.math.rsqrt(tf.exp(log_alpha)[..., None, :] + self._data_precision)
+        parameters = {
+            "precision": tf.exp(log_alpha),
+            "loadings": width * grid[..., :-1, :-1],
+            "mean": self._pilot.means[0] + grid[..., :-1, -1] / np.sqrt(self._data_precision[:, 0]),
+            "noise_variance": tf.exp(log_noise),
+        }
+        log_widths = tf.reduce_sum(tf.math.log(width), axis=[-2, -1])
+        return parameters, log_widths + tf.reduce_sum(log_alpha, axis=-1) + log_noise
+
+
+def _invariants(draws: dict[str, Array]) -> Array:
+    """Return σ² and the M₀ leading eigenvalues of W Wᵀ + σ² I, (S, C, M₀ + 1)."""
+    noise = draws["noise_variance"][..., None]
+    signal = np.linalg.svd(draws["loadings"], compute_uv=False) ** 2
+    return np.concatenate([noise, signal + noise], axis=-1)
+
+
+def _summary(draws: dict[str, Array], table: Table) -> Density:
+    """Fit a Gaussian to each (w_d, μ_d), after turning every W toward the axes of E[W Wᵀ]."""
+    loadings, mean, noise = (
+        np.concatenate(draws[name]) for name in ("loadings", "mean", "noise_variance")
+    )
+    variances, axes = np.linalg.eigh(
+        np.tensordot(loadings, loadings, ([0, 2], [0, 2])) / len(noise)
+    )
+    target = (axes * np.sqrt(np.maximum(variances, 0)))[:, ::-1][:, : loadings.shape[-1]]
+    target = target[:, stands_out(Density.gaussian(mean[0], target, noise.mean()), table)]
+    left, _, right = np.linalg.svd(loadings.swapaxes(1, 2) @ target, full_matrices=False)
+    aligned = loadings @ left @ right
+    dropped = (np.square(loadings).sum() - np.square(aligned).sum()) / mean.size
+    coefficients = np.dstack([aligned, mean])
+    centre = coefficients.mean(axis=0)
+    deviations = (coefficients - centre).transpose(1, 2, 0)
+    uncertainty = deviations @ deviations.swapaxes(1, 2) / len(noise)
+    return Density.gaussian(
+        centre[:, -1], centre[:, :-1], noise.mean() + max(dropped, 0), uncertainty
+    )
