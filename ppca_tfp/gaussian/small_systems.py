@@ -72,19 +72,20 @@ def trace_weights(size: int) -> Array:
 def inverse_cholesky(packed: Array) -> Array:
     """Return lower-triangular R (M, M, ...) with A⁻¹ = Rᵀ R, for packed A (T, ...).
 
-    R grows a row at a time. If A gains the row (a, α), then with l = R a and δ² = α - lᵀ l,
-    R gains the row (-lᵀ R, 1) / δ.
+    R is the inverse of the Cholesky factor L. Step j finds column j of L; that completes its row
+    j, which no later step needs, so row j of R takes its place.
     """
     size = matrix_size(packed)
     root = np.zeros((size, size, *packed.shape[1:]))
-    for row in range(size):
-        entries = packed[packed_row(row)]
-        known = root[:row, :row]
-        projection = np.einsum("ij...,j...->i...", known, entries[:row])
-        pivot = entries[row] - np.einsum("i...,i...->...", projection, projection)
-        root[row, row] = 1 / np.sqrt(np.maximum(pivot, _SMALLEST_PIVOT * entries[row]))
-        projection *= -root[row, row]
-        np.einsum("i...,ij...->j...", projection, known, out=root[row, :row])
+    for j in range(size):
+        column = packed[packed_positions(size)[j:, j]]
+        floor = _SMALLEST_PIVOT * column[0]
+        if j > 0:
+            column -= np.einsum("ik...,k...->i...", root[j:, :j], root[j, :j])
+        reciprocal = np.divide(1, np.sqrt(np.maximum(column[0], floor)), out=root[j, j])
+        np.multiply(column[1:], reciprocal, out=root[j + 1 :, j])
+        if j > 0:
+            np.einsum("i...,ik...->k...", root[j, :j] * -reciprocal, root[:j, :j], out=root[j, :j])
     return root
 
 

@@ -73,7 +73,9 @@ def spectral_start(table: Table, rank: int, rng: np.random.Generator) -> Density
     signal = np.maximum(variances - filled_noise, 0.01 * variances)
     loadings = spectrum.axes * np.sqrt(signal) / share[:, None]
     unexplained = table.typical_variance - np.square(loadings).sum() / table.n_columns
-    noise = max(unexplained, 0.1 * filled_noise, table.noise_floor)
+    # The fewer the cells, the rougher these axes, and EM recovers slowly from too little noise.
+    roughness = 0.1 * (1 - share.mean()) ** 2 * table.typical_variance
+    noise = max(unexplained, roughness, 0.1 * filled_noise, table.noise_floor)
     return Density.gaussian(np.zeros(table.n_columns), loadings, noise)
 
 

@@ -189,3 +189,11 @@ def test_small_systems_equal_lapack(size, rng):
     root = small.inverse_cholesky(small.pack(matrices))
     assert_allclose(small.unpack(small.packed_inverse(root)), np.linalg.inv(matrices), **EXACT)
     assert_allclose(small.log_determinant(root), np.linalg.slogdet(matrices)[1], **EXACT)
+
+
+def test_small_systems_stay_stable_when_the_noise_is_at_its_floor(rng):
+    """A row with 6 cells and 10 latent dimensions has P = I + a huge matrix of rank 6."""
+    factor = 1e6 * rng.normal(size=(5000, 10, 6))
+    root = small.inverse_cholesky(small.pack(factor @ factor.swapaxes(1, 2) + np.eye(10)))
+    expected = np.linalg.slogdet(factor.swapaxes(1, 2) @ factor + np.eye(6))[1]
+    assert_allclose(small.log_determinant(root), expected, atol=0.02)
