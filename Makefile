@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/ppca-tfp run configs/demo.toml
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal -q
+	$(BIN)/pytest -n 2 --dist loadgroup -q
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

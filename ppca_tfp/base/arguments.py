@@ -6,10 +6,8 @@ from numbers import Integral, Real
 
 import numpy as np
 
+from ppca_tfp.limits import MOST_NUMBERS, check_size  # noqa: F401
 from ppca_tfp.typing import Seed
-
-#: The largest array that a call will make: 2³⁰ numbers, or 8 GiB.
-MOST_NUMBERS = 2**30
 
 
 def check_count(name: str, value: object, low: int, high: int | None = None, why: str = "") -> int:
@@ -37,16 +35,6 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Require `value` to be one of `choices`."""
     if value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
-
-
-def check_size(what: str, shape: tuple[int, ...], way_out: str) -> None:
-    """Refuse at once to make an array beyond `MOST_NUMBERS`."""
-    numbers = float(np.prod(shape, dtype=np.float64))
-    if numbers > MOST_NUMBERS:
-        raise ValueError(
-            f"{what} would take {' x '.join(f'{size:,}' for size in shape)} numbers "
-            f"({numbers / 2**27:,.0f} GiB); the limit is {MOST_NUMBERS // 2**27} GiB. {way_out}"
-        )
 
 
 def generator(random_state: Seed, purpose: str) -> np.random.Generator:

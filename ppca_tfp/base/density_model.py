@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from ppca_tfp.base import frames
+from ppca_tfp.base import frames, sources
 from ppca_tfp.base.arguments import check_between, check_count, check_size, generator
 from ppca_tfp.base.model import Model
 from ppca_tfp.gaussian import predict, sampling
+from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.rows import as_rows
 from ppca_tfp.typing import Array, Seed, TableLike
 
 
@@ -20,12 +23,12 @@ class DensityModel(Model):
 
     def score_samples(self, X: TableLike) -> Array:
         """Return the log density of each row's observed cells, (N,); 0 for an empty row."""
-        data = self._new_rows(X)
+        data = self._new_source(X)
         return predict.log_density(self.density_, data)
 
     def score(self, X: TableLike, y: object = None) -> float:
         """Return the mean of `score_samples`."""
-        return float(self.score_samples(X).mean())
+        return float(np.asarray(self.score_samples(X)).mean())
 
     def impute(self, X: TableLike) -> TableLike:
         """Return a copy of `X` (N, D) with each gap filled by its posterior mean."""
@@ -46,6 +49,20 @@ class DensityModel(Model):
         data = self._new_rows(X)
         low, high = predict.impute_quantiles(self.density_, data, [tail, 1 - tail])
         return frames.like(X, low), frames.like(X, high)
+
+    def predict_cells(
+        self, X: TableLike, rows: ArrayLike, columns: ArrayLike
+    ) -> tuple[Array, Array]:
+        """Return `impute` and `impute_std` at the positions (rows[i], columns[i]) alone.
+
+        A table from `observed` is not made dense. An observed cell gives its value and 0.
+        """
+        data = self._new_source(X)
+        rows, columns = sources.check_cells(rows, columns, data.shape)
+        mean, variance = cell_moments(self.density_, data, rows, columns)
+        known = as_rows(data).lookup(rows, columns)
+        is_gap = np.isnan(known)
+        return np.where(is_gap, mean, known), np.sqrt(variance) * is_gap
 
     def sample_imputations(
         self, X: TableLike, n_draws: int = 5, random_state: Seed = None

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ppca_tfp.gaussian.rows import Rows
+from ppca_tfp.gaussian.threads import row_slices
 from ppca_tfp.typing import Array, TableLike
 
 # Sums of squares, and their reciprocals, must stay within double precision.
@@ -24,15 +26,26 @@ def as_array(X: TableLike) -> Array:
     if sparse.issparse(X):
         raise TypeError(
             "A sparse matrix is ambiguous: its unstored cells may be zeros or gaps. Pass "
-            "X.toarray() for zeros, or an array with NaN in the gaps."
+            "ppca_tfp.observed(X) if they are gaps, or X.toarray() if they are zeros."
+        )
+    if isinstance(X, Rows):
+        return X[:]
+    if is_dask(X):
+        raise TypeError(
+            "This needs the table in memory. Pass X.compute(), or a sample of its rows."
         )
     data = _from_frame(X) if isinstance(X, pd.DataFrame) else _from_array(X)
     if data.shape[1] == 0:
         raise ValueError(
             f"The table has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required."
         )
-    _check_finite(X, data)
+    check_finite(X, data)
     return data
+
+
+def is_dask(X: TableLike) -> bool:
+    """Tell whether a table is a Dask array or frame, without importing Dask."""
+    return type(X).__module__.startswith(("dask.", "dask_expr."))
 
 
 def like(X: TableLike, cells: Array) -> TableLike:
@@ -43,8 +56,9 @@ def like(X: TableLike, cells: Array) -> TableLike:
 
 
 def column_names(X: TableLike) -> list[str] | None:
-    """Return a DataFrame's column labels as text; None for any other table."""
-    return [str(label) for label in X.columns.tolist()] if isinstance(X, pd.DataFrame) else None
+    """Return a table's column labels as text, or None if it has none."""
+    labels = getattr(X, "columns", None)
+    return [str(label) for label in labels.tolist()] if isinstance(labels, pd.Index) else None
 
 
 def check_same_columns(fitted: Sequence[str], given: Sequence[str]) -> None:
@@ -110,16 +124,24 @@ def _from_objects(X: TableLike, cells: Any) -> Array:
         raise
 
 
-def _check_finite(X: TableLike, data: Array) -> None:
-    if data.size == 0:
-        return
-    if np.fmax.reduce(data, None) > LARGEST_VALUE or np.fmin.reduce(data, None) < -LARGEST_VALUE:
-        row, column = np.argwhere(np.abs(data) > LARGEST_VALUE)[0]
-        value = data[row, column]
-        fault = "infinity" if np.isinf(value) else f"{value:g}, beyond the limit of {LARGEST_VALUE}"
-        raise ValueError(
-            f"{_cell_name(X, row, column)} holds {fault}. Set it to NaN to treat it as a gap."
+def check_finite(X: TableLike, data: np.ndarray) -> None:
+    """Refuse infinity, or a number too large to square, in the cells `data` of the table `X`."""
+    for rows in row_slices(0, *data.shape):
+        part = data[rows]
+        largest = np.fmax(
+            np.fmax.reduce(part, None), -float(np.fmin.reduce(part, None)), dtype=float
         )
+        if largest > LARGEST_VALUE:
+            row, column = np.argwhere(np.abs(part, dtype=float) > LARGEST_VALUE)[0]
+            raise beyond_limit(X, rows.start + row, column, part[row, column])
+
+
+def beyond_limit(X: TableLike, row: int, column: int, value: float) -> ValueError:
+    """Return the error for a cell that is infinite or too large."""
+    fault = "infinity" if np.isinf(value) else f"{value:g}, beyond the limit of {LARGEST_VALUE}"
+    return ValueError(
+        f"{_cell_name(X, row, column)} holds {fault}. Set it to NaN to treat it as a gap."
+    )
 
 
 def _cell_name(X: TableLike, row: int, column: int) -> str:

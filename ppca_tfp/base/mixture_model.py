@@ -2,6 +2,7 @@
 
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian import predict
+from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Indices, TableLike
 
 
@@ -10,12 +11,14 @@ class MixtureModel(DensityModel):
 
     def predict_proba(self, X: TableLike) -> Array:
         """Return each component's responsibility for each row, given its observed cells, (N, K)."""
-        data = self._new_rows(X)
+        data = self._new_source(X)
+        shape = (len(data), self.density_.n_clusters)
+        check_size("These responsibilities", shape, "Pass fewer rows at a time.")
         return predict.responsibilities(self.density_, data)
 
     def predict(self, X: TableLike) -> Indices:
         """Return each row's most responsible component, (N,)."""
-        data = self._new_rows(X)
+        data = self._new_source(X)
         return predict.most_responsible(self.density_, data)
 
     def fit_predict(self, X: TableLike, y: object = None) -> Indices:

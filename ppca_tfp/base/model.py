@@ -2,22 +2,40 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from functools import wraps
+from inspect import isfunction
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
-from ppca_tfp.base import frames, saving
+from ppca_tfp.base import frames, saving, sources
 from ppca_tfp.base.arguments import check_between, check_count, generator
 from ppca_tfp.base.progress import progress_bar
+from ppca_tfp.gaussian.rows import Rows
+from ppca_tfp.gaussian.sparse import ObservedCells
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.typing import Array, Seed, TableLike
+
+_ROW_BY_ROW = ("transform", "impute", "impute_std", "score_samples", "predict", "predict_proba")
+
+
+def _lazy_for_dask(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def answer(self: "Model", X: TableLike, *arguments: Any, **options: Any) -> Any:
+        if arguments or options or not frames.is_dask(X):
+            return method(self, X, *arguments, **options)
+        from ppca_tfp.base.distributed import map_rows
+
+        return map_rows(self, name, X)
+
+    return answer
 
 
 class Model(BaseEstimator):
@@ -32,6 +50,17 @@ class Model(BaseEstimator):
     progress: bool | None = None
     max_iter: int | None = None
     tol: float | None = None
+
+    # Whether `_fit` can take a table that is read by blocks, and one of sparse blocks.
+    _fits_by_blocks: ClassVar[bool] = False
+    _fits_sparse_blocks: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Make every call that answers row by row return a lazy collection for a Dask one."""
+        for name in _ROW_BY_ROW:
+            if isfunction(method := vars(cls).get(name)):
+                setattr(cls, name, _lazy_for_dask(name, method))
+        super().__init_subclass__(**options)
 
     def fit(self, X: TableLike, y: object = None) -> Self:
         """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
@@ -62,7 +91,10 @@ class Model(BaseEstimator):
 
     def _training_table(self, X: TableLike) -> Table:
         """Validate the table given to `fit`, and remember its columns."""
-        data = frames.as_array(X)
+        by_blocks = (
+            self._fits_sparse_blocks if isinstance(X, ObservedCells) else self._fits_by_blocks
+        )
+        data = sources.as_source(X) if by_blocks else frames.as_array(X)
         if len(data) < 2:
             raise ValueError(
                 f"{type(self).__name__} needs at least 2 rows; got {len(data)} sample(s), "
@@ -87,11 +119,18 @@ class Model(BaseEstimator):
 
     def _new_rows(self, X: TableLike) -> Array:
         """Validate rows given to a fitted model, and return them as (N, D) with NaN gaps."""
+        return self._checked_rows(X, frames.as_array)
+
+    def _new_source(self, X: TableLike) -> Array | Rows:
+        """Validate rows given to a fitted model, leaving them sparse or on disk if they are."""
+        return self._checked_rows(X, sources.as_source)
+
+    def _checked_rows(self, X: TableLike, read: Callable[[TableLike], Any]) -> Any:
         self._require_fit()
         names = frames.column_names(X)
         if names is not None and self._columns_ is not None:
             frames.check_same_columns(self._columns_, names)
-        data = frames.as_array(X)
+        data = read(X)
         if data.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {data.shape[1]} features, but {type(self).__name__} is expecting "

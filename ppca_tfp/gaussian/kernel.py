@@ -20,7 +20,7 @@ import numpy as np
 
 from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.table import Block
+from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.typing import Array
 
 # exp is slow where it underflows, and so are products of the subnormal numbers that it leaves.
@@ -81,7 +81,7 @@ class Kernel:
         """Condition on a block's observed cells. Pass `block.values ** 2` if it is at hand."""
         rank, sign = self.density.rank, self.density.sign
         if squares is None:
-            squares = np.square(block.values)
+            squares = block.values**2
         linear = sum_over_columns(self._linear_table, block.values)
         if block.mask is None:
             quadratic, root = self._complete_row
@@ -102,7 +102,7 @@ class Kernel:
         linear[rank] = 1
         deviance *= -0.5
         deviance += self._log_weights
-        return Conditional(*_normalise(deviance), latent=linear, root=root)
+        return Conditional(*normalise(deviance), latent=linear, root=root)
 
     def _factorise(self, quadratic: Array) -> Array:
         """Return R from the summed table, whose leading entries are turned into P in place."""
@@ -136,11 +136,12 @@ class Kernel:
 
 def sum_over_columns(table: Array, cells: Array) -> Array:
     """Contract a table (..., D) with a block's cells (n, D), giving (..., n)."""
-    flat = table.reshape(-1, table.shape[-1]) @ cells.T
+    # A product with sparse cells comes back transposed in memory.
+    flat = np.ascontiguousarray(table.reshape(-1, table.shape[-1]) @ cells.T)
     return flat.reshape(*table.shape[:-1], cells.shape[0])
 
 
-def _normalise(log_joint: Array) -> tuple[Array, Array]:
+def normalise(log_joint: Array) -> tuple[Array, Array]:
     """Turn log p(x, k), (K, n), into log p(x) and p(k | x), reusing its memory."""
     if len(log_joint) == 1:
         return log_joint[0], np.ones_like(log_joint)

@@ -10,7 +10,7 @@ from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional, Kernel
 from ppca_tfp.gaussian.quantiles import CellMixtures
-from ppca_tfp.gaussian.table import centred_block, zero_gaps
+from ppca_tfp.gaussian.rows import Rows, as_rows, zero_gaps
 from ppca_tfp.gaussian.threads import map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
 
@@ -26,7 +26,10 @@ class Posterior(NamedTuple):
 
 
 def for_each_block(
-    density: Density, data: Array, visit: Callable[[slice, Conditional], None], width: int = 0
+    density: Density,
+    data: Array | Rows,
+    visit: Callable[[slice, Conditional], None],
+    width: int = 0,
 ) -> None:
     """Call `visit(rows, conditional)` on blocks that cover `data`, from several threads.
 
@@ -34,12 +37,16 @@ def for_each_block(
     """
     centre = density.mean
     kernel = Kernel(density.shifted(-centre))
-    slices = row_slices(0, len(data), max(width, kernel.width, density.n_columns))
-    map_items(lambda rows: visit(rows, kernel.condition(centred_block(data[rows], centre))), slices)
+    source = as_rows(data)
+    slices = source.slices(max(width, kernel.width))
+    map_items(lambda rows: visit(rows, kernel.condition(source.block(rows, centre))), slices)
 
 
 def collect(
-    density: Density, data: Array, shape: tuple[int, ...], answer: Callable[[Conditional], Array]
+    density: Density,
+    data: Array | Rows,
+    shape: tuple[int, ...],
+    answer: Callable[[Conditional], Array],
 ) -> Array:
     """Stack `answer(conditional)`, of shape (n, *shape), over all the rows."""
     answers = np.empty((len(data), *shape))
@@ -51,29 +58,29 @@ def collect(
     return answers
 
 
-def log_density(density: Density, data: Array) -> Array:
+def log_density(density: Density, data: Array | Rows) -> Array:
     """Return log p(observed cells), (N,), at the mean of any uncertain coefficients."""
     return collect(density.point_estimate(), data, (), lambda given: given.log_density)
 
 
-def responsibilities(density: Density, data: Array) -> Array:
+def responsibilities(density: Density, data: Array | Rows) -> Array:
     """Return p(k | observed cells), (N, K)."""
     return collect(density, data, (density.n_clusters,), lambda given: given.responsibilities.T)
 
 
-def most_responsible(density: Density, data: Array) -> Indices:
+def most_responsible(density: Density, data: Array | Rows) -> Indices:
     """Return argmax_k p(k | observed cells), (N,), without holding all N x K of them."""
     labels = collect(density, data, (), lambda given: given.responsibilities.argmax(axis=0))
     return labels.astype(np.intp)
 
 
-def latent_means(density: Density, data: Array) -> Array:
+def latent_means(density: Density, data: Array | Rows) -> Array:
     """Return E[z | observed cells, k], (N, K, M)."""
     shape = (density.n_clusters, density.rank)
     return collect(density, data, shape, lambda given: given.latent[:-1].T)
 
 
-def latent_posteriors(density: Density, data: Array) -> Posterior:
+def latent_posteriors(density: Density, data: Array | Rows) -> Posterior:
     """Return the mean (N, K, M) and covariance (N, K, M, M) of z under each component."""
     mean = np.empty((len(data), density.n_clusters, density.rank))
     covariance = np.empty((*mean.shape, density.rank))

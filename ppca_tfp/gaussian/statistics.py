@@ -66,7 +66,7 @@ def expected_statistics(density: Density, table: Table) -> Statistics:
 
 def block_statistics(kernel: Kernel, block: Block) -> Statistics:
     """Return the statistics of one block."""
-    squares = np.square(block.values)
+    squares = block.values**2
     conditional = kernel.condition(block, squares)
     if block.mask is None:
         latent = _summed_moments(conditional)

@@ -1,11 +1,15 @@
 """A table with gaps, as the fitting code sees it: centred blocks of rows whose statistics add."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from ppca_tfp.gaussian.rows import Block, Rows, as_rows, centred_block, zero_gaps
+from ppca_tfp.gaussian.sparse import ObservedCells
 from ppca_tfp.gaussian.threads import Sums, fieldwise, map_items, row_slices, sum_items
 from ppca_tfp.typing import Array, Indices, Mask
 
@@ -13,38 +17,8 @@ from ppca_tfp.typing import Array, Indices, Mask
 RELATIVE_NOISE_FLOOR = 1e-12
 
 _ROWS_SEARCHED_FOR_ORIGIN = 8
-
-
-class Block(NamedTuple):
-    """Some rows of a table.
-
-    values : (n, D), centred, with 0 in the gaps.
-    mask : (n, D), 1.0 where observed and 0.0 in the gaps; None if there are no gaps.
-    """
-
-    values: Array
-    mask: Array | None
-
-
-def centred_block(rows: Array, centre: Array, scale: Array | None = None) -> Block:
-    """Make a block of (rows - centre) / scale, from rows (n, D) with NaN in the gaps."""
-    values = np.subtract(rows, centre, order="C")
-    if scale is not None:
-        values /= scale
-    observed = values == values
-    if observed.all():
-        return Block(values, None)
-    zero_gaps(values, observed)
-    return Block(values, observed.astype(np.float64))
-
-
-def zero_gaps(values: Array, keep: Mask) -> None:
-    """Set `values` to 0 wherever `keep` is false, in place, even if they are NaN.
-
-    Multiplying the bit patterns avoids the branch that makes `np.where` slow on random masks.
-    """
-    bits = values.view(np.int64)
-    np.multiply(bits, keep, out=bits)
+_SPARSE_SHARE = 0.12
+_FEWEST_SPARSE_CELLS = 100_000
 
 
 class Table:
@@ -52,15 +26,15 @@ class Table:
 
     Attributes
     ----------
-    data : (N, D), the rows as given. Never changed.
+    data : (N, D), the rows as given: an array, or `Rows` if not held as one. Never changed.
     counts : (D,) observed cells in each column.
     mean : (D,) of the observed cells. Exact for a constant column.
     scale : (D,) standard deviations if `standardise` (1 for a constant column), or else ones.
     variance : (D,) of the observed cells, in working units.
     """
 
-    def __init__(self, data: Array, standardise: bool = False) -> None:
-        self.data = data
+    def __init__(self, data: Array | Rows, standardise: bool = False) -> None:
+        self.data: Any = data
         self.n_rows, self.n_columns = data.shape
         self.standardised = standardise
         self.counts, self.mean, variance = _column_moments(data)
@@ -69,7 +43,7 @@ class Table:
             np.sqrt(variance, out=self.scale, where=variance > 0)
         self.variance = variance / self.scale**2
         self.n_observed = int(self.counts.sum())
-        self.complete = self.n_observed == data.size
+        self.complete = self.n_observed == self.n_rows * self.n_columns
 
     @property
     def typical_variance(self) -> float:
@@ -98,12 +72,12 @@ class Table:
         """Add `statistic(block)`, an array or a tuple of arrays, over all blocks of rows.
 
         `width` is how many numbers the statistic holds for a row while it works. The centred
-        rows are kept for the next pass, unless this one is made only `once`.
+        rows of an array are kept for the next pass, unless this one is made only `once`.
         """
+        if once or isinstance(self.data, Rows):
+            scale = self.scale if self.standardised else None
+            return as_rows(self.data).total(statistic, self.mean, scale, width)
         width = max(width, self.n_columns)
-        if once:
-            slices = row_slices(0, self.n_rows, width)
-            return sum_items(lambda rows: statistic(self.block(rows)), slices)
         values, observed, n_complete = self._sorted_rows
 
         def of_rows(rows: slice) -> Sums:
@@ -115,13 +89,19 @@ class Table:
 
     def covariance(self) -> Array:
         """Return S = XᵀX / N, (D, D), in working units, with gaps at their column's mean."""
-        return self.total(lambda block: block.values.T @ block.values, once=True) / self.n_rows
+        products = self.total(lambda block: block.values.T @ block.values, once=True)
+        return (products.toarray() if sparse.issparse(products) else products) / self.n_rows
 
     def condensed(self) -> "Table":
         """Return a stand-in that is quicker to pass over, for fitting a single Gaussian.
 
-        That fit sees a complete table only through its covariance, which 2D rows can carry.
+        That fit sees a complete table only through its covariance, which 2D rows can carry. And
+        where nearly every cell is a gap, sparse products beat dense ones.
         """
+        if isinstance(self.data, np.ndarray) and _is_sparse(self.n_observed, self.data.size):
+            stand_in = copy.copy(self)
+            stand_in.data = ObservedCells.from_dense(self.data)
+            return stand_in
         is_worthwhile = self.complete and self.n_rows > 4 * self.n_columns
         return CondensedTable(self) if is_worthwhile else self
 
@@ -172,23 +152,36 @@ class CondensedTable(Table):
         return self
 
 
-def _column_moments(data: Array) -> tuple[Array, Array, Array]:
-    """Count, mean and variance (D,) of each column's observed cells, in one pass.
+def _is_sparse(n_observed: int, n_cells: int) -> bool:
+    return n_cells >= _FEWEST_SPARSE_CELLS and n_observed <= _SPARSE_SHARE * n_cells
 
-    Sums are taken about a value from the column, so that a large offset costs no precision.
+
+def _column_moments(data: Array | Rows) -> tuple[Array, Array, Array]:
+    """Count, mean and variance (D,) of each column's observed cells.
+
+    Sums are taken about a value from the column, so that a large offset costs no precision. Where
+    cells cannot be picked out cheaply, a first pass finds a rough mean for the purpose.
     """
-    origin = np.fmax.reduce(data[:_ROWS_SEARCHED_FOR_ORIGIN], axis=0)
-    unseen = np.isnan(origin)
-    if unseen.any():
-        origin[unseen] = np.fmax.reduce(data[:, unseen], axis=0)
 
-    def power_sums(rows: slice) -> tuple[Array, Array, Array]:
-        values, mask = centred_block(data[rows], origin)
-        ones = np.ones(len(values))
-        counts = np.full(len(origin), ones.sum()) if mask is None else ones @ mask
-        return counts, ones @ values, ones @ np.square(values, out=values)
+    def moments_about(origin: Array) -> tuple[Array, Array, Array]:
+        counts, sums, squares = as_rows(data).total(_power_sums, origin, None, 0)
+        offset = sums / np.maximum(counts, 1)
+        variance = np.maximum(squares / np.maximum(counts, 1) - offset**2, 0)
+        return counts, np.nan_to_num(origin + offset), variance
 
-    counts, sums, squares = sum_items(power_sums, row_slices(0, *data.shape))
-    offset = sums / np.maximum(counts, 1)
-    variance = np.maximum(squares / np.maximum(counts, 1) - offset**2, 0)
-    return counts, np.nan_to_num(origin + offset), variance
+    if isinstance(data, Rows):
+        return moments_about(moments_about(np.zeros(data.shape[1]))[1])
+    origin, searched = np.full(data.shape[1], np.nan), slice(0, _ROWS_SEARCHED_FOR_ORIGIN)
+    while searched.start < len(data) and np.isnan(origin).any():
+        origin = np.fmax(origin, np.fmax.reduce(data[searched], axis=0))
+        searched = slice(searched.stop, 2 * searched.stop)
+    return moments_about(origin)
+
+
+def _power_sums(block: Block) -> tuple[Array, Array, Array]:
+    values, mask = block
+    ones = np.ones(values.shape[0])
+    counts = np.full(values.shape[1], ones.sum()) if mask is None else ones @ mask
+    sums = ones @ values
+    values **= 2
+    return counts, sums, ones @ values

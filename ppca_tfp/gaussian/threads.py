@@ -57,9 +57,9 @@ def serial_blas() -> Iterator[int]:
                 _limiter.restore_original_limits()
 
 
-def row_slices(start: int, stop: int, width: int) -> list[slice]:
+def row_slices(start: int, stop: int, width: int, fewest: int = 0) -> list[slice]:
     """Cut rows into equal blocks that fit the cache, when a row needs `width` numbers."""
-    most_rows = max(_BLOCK_CELLS // max(width, 1), _FEWEST_BLOCK_ROWS)
+    most_rows = max(_BLOCK_CELLS // max(width, 1), _FEWEST_BLOCK_ROWS, fewest)
     n_blocks = -(-(stop - start) // most_rows)
     edges = [start + (stop - start) * index // n_blocks for index in range(1, n_blocks + 1)]
     return [slice(low, high) for low, high in zip([start, *edges], edges, strict=False)]

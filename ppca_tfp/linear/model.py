@@ -57,7 +57,7 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
 
     def transform(self, X: TableLike) -> Array:
         """Return E[z | observed cells], (N, M)."""
-        data = self._new_rows(X)
+        data = self._new_source(X)
         return predict.latent_means(self.density_, data)[:, 0]
 
     def inverse_transform(self, Z: TableLike) -> Array:
@@ -67,7 +67,7 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
 
     def posterior(self, X: TableLike) -> Posterior:
         """Return the mean (N, M) and covariance (N, M, M) of z given each row's observed cells."""
-        data = self._new_rows(X)
+        data = self._new_source(X)
         shape = (len(data), self.n_components_, self.n_components_)
         check_size("These covariances", shape, "Pass fewer rows at a time.")
         mean, covariance = predict.latent_posteriors(self.density_, data)

@@ -42,6 +42,8 @@ class PCA(LinearModel):
     solver_ : the solver that ran.
     """
 
+    _fits_by_blocks = _fits_sparse_blocks = True
+
     def __init__(
         self,
         n_components: int | float | None = None,

@@ -41,6 +41,8 @@ class PPCA(VariationalLinearModel):
     method_ : the method that ran.
     """
 
+    _fits_by_blocks = _fits_sparse_blocks = True
+
     def __init__(
         self,
         n_components: int | str = "auto",

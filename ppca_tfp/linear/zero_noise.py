@@ -1,16 +1,18 @@
 """PCA by EM in the limit of no noise (Roweis, 1998), which takes gaps."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import absorb_latent_moments, expected_statistics, regress_columns
-from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.table import Block, Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear.em import coordinates
 from ppca_tfp.linear.spectrum import Spectrum
+from ppca_tfp.typing import Array
 
 # In place of zero, so that a row with fewer cells than components has one (shortest) solution.
 _VANISHING_NOISE = 1e-9
@@ -40,10 +42,18 @@ def fit_subspace(table: Table, start: Density, controls: Controls) -> Fit[Densit
     start = Density.gaussian(start.means[0], start.loadings[0], vanishing)
     fit = run_em(least_squares, start, controls, coordinates(table, vanishing))
     # Projections of rows with few cells can be wild, so their spread is no estimate of variance.
-    spent = np.minimum((~np.isnan(table.data)).sum(axis=1), start.rank).sum()
+    spent = table.total(partial(_fitted_coordinates, start.rank))
     noise = max((1 - fit.history[-1]) * total / max(table.n_observed - spent, 1), table.noise_floor)
     noisy = Density.gaussian(fit.parameters.means[0], fit.parameters.loadings[0], noise)
     return replace(fit, parameters=run_em(rescale, noisy, Controls(tol=controls.tol)).parameters)
+
+
+def _fitted_coordinates(rank: int, block: Block) -> Array:
+    """Count the degrees of freedom that the rows' own z use up."""
+    n_rows = block.values.shape[0]
+    return np.minimum(
+        np.full(n_rows, rank) if block.mask is None else block.mask.sum(axis=1), rank
+    ).sum()
 
 
 def resolution(table: Table) -> float:

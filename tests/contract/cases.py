@@ -31,8 +31,9 @@ def make(name, **arguments):
 
 
 def fit(name, X, **arguments):
-    """Fit a small model. Labels are ignored by all but the classifier."""
-    return make(name, **arguments).fit(X, np.arange(len(X)) % 2)
+    """Fit a small model. The classifier gets alternating labels."""
+    labels = np.arange(len(X)) % 2 if name == "DensityClassifier" else None
+    return make(name, **arguments).fit(X, labels)
 
 
 def models(*methods, taking=None, without=()):

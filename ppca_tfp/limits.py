@@ -1,0 +1,16 @@
+"""The one limit on size, past which work is refused before it starts."""
+
+import numpy as np
+
+#: The largest array that a call will make: 2³⁰ numbers, or 8 GiB.
+MOST_NUMBERS = 2**30
+
+
+def check_size(what: str, shape: tuple[int, ...], way_out: str) -> None:
+    """Refuse at once to make an array beyond `MOST_NUMBERS`."""
+    numbers = float(np.prod(shape, dtype=np.float64))
+    if numbers > MOST_NUMBERS:
+        raise ValueError(
+            f"{what} would take {' x '.join(f'{size:,}' for size in shape)} numbers "
+            f"({numbers / 2**27:,.0f} GiB); the limit is {MOST_NUMBERS // 2**27} GiB. {way_out}"
+        )

@@ -1,0 +1,53 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import ppca_tfp as pt
+from tests.contract.cases import answers, assert_same_answers, fit, models, table_with_gaps
+
+BY_BLOCKS = [
+    "PCA",
+    "PPCA",
+    "FactorAnalysis",
+    "BayesianPCA",
+    "KMeans",
+    "GaussianMixture",
+    "MixturePPCA",
+    "GTM",
+]
+
+
+ARGUMENTS = {"BayesianPCA": {"max_components": 3}, "GaussianMixture": {"covariance": "diagonal"}}
+
+
+def mapped(data, folder):
+    np.save(folder / "table.npy", data)
+    return np.load(folder / "table.npy", mmap_mode="r")
+
+
+@models()
+def test_a_memory_map_gives_the_result_in_memory(name, tmp_path):
+    data = table_with_gaps().astype(np.float32)
+    on_disk = mapped(data, tmp_path)
+    assert_same_answers(answers(fit(name, on_disk), on_disk), answers(fit(name, data), data), 1e-6)
+
+
+@pytest.mark.parametrize("name", BY_BLOCKS)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_memory_map_is_never_copied(name, tmp_path):
+    data = pt.make_low_rank(60_000, 100, 2, random_state=0).data
+    data[::1000, 0] = np.nan
+    on_disk = mapped(data.astype(np.float32), tmp_path)
+    tracemalloc.start()
+    fit(name, on_disk, max_iter=2, **ARGUMENTS.get(name, {})).score_samples(on_disk)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < data.nbytes / 2
+
+
+def test_infinity_on_disk_is_named(tmp_path):
+    data = np.ones((200_000, 2), np.float32)
+    data[150_000, 1] = -np.inf
+    with pytest.raises(ValueError, match="row 150000, column 1 holds infinity"):
+        pt.PPCA(1).fit(mapped(data, tmp_path))
