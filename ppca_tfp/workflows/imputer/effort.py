@@ -1,45 +1,73 @@
 """How much work a table deserves, and what each member costs.
 
 Costs are estimates from the shapes alone, in about a second of one core. No clock is read, so
-the same seed gives the same result on any machine, however busy.
+a seed gives the same result however busy the machine is.
 """
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ppca_tfp.gaussian.small_systems import packed_size
+from ppca_tfp.typing import Array
 from ppca_tfp.workflows.imputer import members
 
-_SMALLEST_BUDGET, _LARGEST_BUDGET = 1.0, 80.0
+_SMALLEST_BUDGET, _LARGEST_BUDGET = 0.9, 70.0
 _HIGHEST_RANK = 64
-_LINEAR_SHARE, _MIXTURE_SHARE = 0.25, 0.08
+# Of the budget, for one kind of linear member and for one start of a low-rank mixture.
+_LINEAR_SHARE, _MIXTURE_SHARE = 0.12, 0.08
+# Testing a member and imputing with it take about a step each.
+_LOW_RANK_PASSES = members.SOFT_STEPS + members.FINAL_SOFT_STEPS + 2
+_FULL_PASSES = members.FULL_STEPS + members.FINAL_FULL_STEPS + 2
 
 
 class Effort(NamedTuple):
-    """The costs of fitting a table of this shape, with the work allowed scaled by `factor`."""
+    """The costs of fitting a table. One *start* is a member on each fold.
+
+    gaps : the cube-root mean cube of the number of gaps in a row.
+    budget : the most to spend on mixtures.
+    """
 
     n_rows: int
     n_columns: int
     n_folds: int
-    factor: float
+    gaps: float
+    budget: float
 
-    @property
-    def budget(self) -> float:
-        """The most to spend on mixtures."""
-        wanted = self.n_columns * (0.025 + 1.5e-5 * self.n_rows * (1 + self.n_columns / 100))
-        return self.factor * min(max(wanted, _SMALLEST_BUDGET), _LARGEST_BUDGET)
+    @classmethod
+    def of(cls, data: Array, n_folds: int, factor: float) -> "Effort":
+        """Allow work that grows with the table (N, D), up to a cap, times `factor`."""
+        n_rows, n_columns = data.shape
+        gaps = 0.9 * np.isnan(data).sum(axis=1) + 0.1 * n_columns
+        wanted = n_columns * (0.017 + n_rows * (1.4e-5 + 7e-7 * n_columns))
+        floor = min(_SMALLEST_BUDGET, data.size / 2000)
+        budget = factor * min(max(wanted, floor), _LARGEST_BUDGET)
+        return cls(n_rows, n_columns, n_folds, float(np.cbrt(np.mean(gaps**3))), budget)
 
     def linear_rank(self) -> int:
         """Return the highest rank of linear member that is affordable."""
-        n_steps = members.LINEAR_STEPS * (self.n_folds + 1)
-        return self._highest_rank(1, _LINEAR_SHARE * self.budget / n_steps, lowest=12)
+        n_steps = members.LINEAR_STEPS * self.n_folds + members.FINAL_LINEAR_STEPS
+        return self._highest_rank(1, _LINEAR_SHARE * self.budget / n_steps, lowest=8)
 
     def mixture_rank(self, n_clusters: int) -> int:
-        """Return the highest rank at which a dozen such mixtures are affordable."""
-        return self._highest_rank(n_clusters, _MIXTURE_SHARE * self.budget / _passes(), lowest=4)
+        """Return the highest rank at which a dozen low-rank mixtures are affordable."""
+        step_cost = _MIXTURE_SHARE * self.budget / _LOW_RANK_PASSES
+        return self._highest_rank(n_clusters, step_cost, lowest=4)
 
-    def mixture_cost(self, n_clusters: int, rank: int) -> float:
-        """Return the cost of fitting, testing and using one mixture."""
-        return _passes() * self._step_cost(n_clusters, rank) + 6e-4 * n_clusters
+    def low_rank_cost(self, n_clusters: int, rank: int) -> float:
+        """Return the cost of one start of a mixture of factor analysers."""
+        hard_step = self._step_cost(1, rank) + n_clusters * 5e-4
+        soft_step = self._step_cost(n_clusters, rank)
+        return self.n_folds * (_LOW_RANK_PASSES * soft_step + members.HARD_STEPS * hard_step)
+
+    def full_cost(self, n_clusters: int) -> float:
+        """Return the cost of one start of a mixture with full covariances."""
+        square, cube = self.n_columns**2, self.gaps**3
+        row = 500 + min(n_clusters, 3) * 0.25 * (square + cube)
+        row += (n_clusters + 8) * (10 + self.n_columns + 0.04 * (square + cube))
+        cluster = 5000 + 15 * square + 0.15 * square * self.n_columns
+        step = 1e-9 * (self.n_rows * row + n_clusters * cluster) + 2e-4
+        return self.n_folds * _FULL_PASSES * step
 
     def _highest_rank(self, n_clusters: int, step_cost: float, lowest: int) -> int:
         ranks = range(lowest, _HIGHEST_RANK + 1)
@@ -49,10 +77,6 @@ class Effort(NamedTuple):
     def _step_cost(self, n_clusters: int, rank: int) -> float:
         """Matrix products, a small system for each row and for each column, and Python's calls."""
         size = packed_size(rank + 1)
-        system = 0.4 * rank**3 + 8 * size + 30
+        system = 0.5 * rank**3 + 10 * size + 30
         products = 0.08 * size * self.n_rows * self.n_columns
         return 1e-9 * n_clusters * (products + system * (self.n_rows + 2 * self.n_columns)) + 1e-3
-
-
-def _passes() -> int:
-    return members.SOFT_STEPS + members.FINAL_STEPS + 2

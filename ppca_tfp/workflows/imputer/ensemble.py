@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.threads import map_items, serial_blas
+from ppca_tfp.mixture.bayesian_full import FullMixture
 from ppca_tfp.typing import Array, Indices
 from ppca_tfp.workflows.imputer.calibration import Calibration
 from ppca_tfp.workflows.imputer.domains import Domain
+from ppca_tfp.workflows.imputer.members import Member, gap_moments, sample, sample_gaps
 from ppca_tfp.workflows.imputer.warps import Warp
 
 Moments = tuple[Array, Array]
@@ -28,13 +29,13 @@ class Group(NamedTuple):
 
     name: str
     warp: Warp
-    members: list[Density]
+    members: list[Member]
     weights: Array
 
     def moments(self, data: Array) -> Moments:
         """Return the mean and variance (C,) of the gaps, by rows, in the data's own units."""
         warped, gaps = self.warp.forward(data), np.isnan(data)
-        each = map_items(lambda member: predict.gap_moments(member, warped, gaps), self.members)
+        each = map_items(lambda member: gap_moments(member, warped, gaps), self.members)
         return self.warp.of_columns(np.nonzero(gaps)[1]).moments(*mixed(each))
 
 
@@ -48,7 +49,15 @@ class Ensemble(NamedTuple):
     @classmethod
     def from_tuples(cls, groups: Any, domain: Any, calibration: Any) -> "Ensemble":
         """Restore the field names, which a model file does not keep."""
-        named = [Group(name, Warp(*warp), *rest) for name, warp, *rest in groups]
+        named = [
+            Group(
+                name,
+                Warp(*warp),
+                [m if isinstance(m, Density) else FullMixture(*m) for m in members],
+                weights,
+            )
+            for name, warp, members, weights in groups
+        ]
         return cls(named, Domain(*domain), Calibration(*calibration))
 
     def mean(self, data: Array) -> Array:
@@ -77,7 +86,7 @@ class Ensemble(NamedTuple):
         centre, variance = mixed(moments, self._shares())
         scores = np.empty((n_draws, len(columns)))
         for group, member, chosen in self._allotted(n_draws, rng):
-            tables = sampling.sample_gaps(member, group.warp.forward(data), len(chosen), rng)
+            tables = sample_gaps(member, group.warp.forward(data), len(chosen), rng)
             drawn = group.warp.of_columns(columns).inverse(tables[:, gaps])
             scores[chosen] = (drawn - centre) / np.sqrt(variance)
         return self.domain.valid(mean, std * self.calibration.scale[columns], scores, columns)
@@ -89,7 +98,7 @@ class Ensemble(NamedTuple):
         mean, variance = mixed(moments, self._shares())
         std, scores = np.sqrt(variance), np.empty((n_rows, n_columns))
         for group, member, chosen in self._allotted(n_rows, rng):
-            drawn = group.warp.inverse(sampling.sample(member, len(chosen), rng))
+            drawn = group.warp.inverse(sample(member, len(chosen), rng))
             scores[chosen] = (drawn - mean) / std
         return self.domain.valid(mean, std, scores, np.arange(n_columns))
 
@@ -115,7 +124,7 @@ class Ensemble(NamedTuple):
 
     def _allotted(
         self, size: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Group, Density, Indices]]:
+    ) -> Iterator[tuple[Group, Member, Indices]]:
         """Share out the numbers below `size` among the members, by their weights."""
         pairs = [(group, member) for group in self.groups for member in group.members]
         chances = [group.weights.mean() / len(group.members) for group, _ in pairs]
@@ -124,7 +133,7 @@ class Ensemble(NamedTuple):
             yield *pairs[pick], np.flatnonzero(picks == pick)
 
 
-def mixed(moments: Sequence[Moments] | Array, weights: Array | None = None) -> Moments:
+def mixed(moments: Sequence[Moments | Array] | Array, weights: Array | None = None) -> Moments:
     """Return the moments of a mixture of J predictions of C cells. Weights are (J,) or (J, C)."""
     means, variances = np.swapaxes(moments, 0, 1)
     shares = np.full(len(means), 1 / len(means)) if weights is None else weights

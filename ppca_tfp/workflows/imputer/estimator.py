@@ -34,7 +34,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         On the `hidden` cells, `rmse` is the error in the column's units, `relative_rmse` that in
         standard deviations, and `coverage` the share inside 90% intervals. `outliers` counts the
         cells ignored as gross errors.
-    members_ : a DataFrame of the kinds of model in the average: their starts, rank and weight.
+    members_ : a DataFrame of the kinds of model in the average: how many fits, and their weight.
     """
 
     def __init__(
@@ -80,11 +80,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         self.report_.loc[~self._is_modelled_, "coverage"] = 1.0
         self.report_.insert(0, "missing", 1 - table.counts / table.n_rows)
         self.members_ = pd.DataFrame(
-            [
-                (g.name, len(g.members), g.members[0].rank, g.weights.mean())
-                for g in ensemble.groups
-            ],
-            columns=["model", "starts", "rank", "weight"],
+            [(g.name, len(g.members), g.weights.mean()) for g in ensemble.groups],
+            columns=["model", "fits", "weight"],
         ).set_index("model")
 
     def transform(self, X: TableLike) -> TableLike:

@@ -29,7 +29,7 @@ def fit_ensemble(
     sample = _sampled_rows(data, rng)
     warps = fit_warps(sample)
     hidden = hide_cells(sample, warps, domain, rng)
-    allowed = Effort(*sample.shape, len(hidden.masks), effort)
+    allowed = Effort.of(sample, len(hidden.masks), effort)
     groups, (mean, variance) = Search(sample, warps, hidden, allowed, rng, report).run()
 
     errors, std, n_columns = -hidden.errors(mean), np.sqrt(variance) / hidden.unit, data.shape[1]

@@ -1,83 +1,148 @@
-"""Fit one member of the average: first without some cells, to test it, and then with them."""
+"""The kinds of model in the average. Each is fitted without some cells, tested, then finished."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.table import Block, Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear.vb import fit_vb
-from ppca_tfp.mixture import bayesian
-from ppca_tfp.mixture.partition import nearest_centres, run_lloyd
-from ppca_tfp.typing import Array, Mask
+from ppca_tfp.mixture import bayesian, bayesian_full
+from ppca_tfp.mixture.bayesian_full import FullMixture
+from ppca_tfp.mixture.partition import membership, nearest
+from ppca_tfp.typing import Array, Indices, Mask
 
-LINEAR_STEPS, HARD_STEPS, SOFT_STEPS, FINAL_STEPS = 25, 2, 3, 1
-FINAL_LINEAR_STEPS = 4
-_LINEAR_TOLERANCE = 1e-3
-_LLOYD_STEPS = 3
-EXTRA_FACTORS = 2
+Member = Density | FullMixture
+
+# Runs are short on purpose: an average gains more from many starts than from many steps.
+LINEAR_STEPS, FINAL_LINEAR_STEPS = 15, 4
+HARD_STEPS, SOFT_STEPS, FINAL_SOFT_STEPS = 2, 2, 1
+FULL_STEPS, FINAL_FULL_STEPS = 3, 2
+_LINEAR_TOLERANCE = 2e-3
+_LLOYD_STEPS = 2
 _FARTHEST_FEATURE = 4.0
+# The strengths of `bayesian_full.Prior`.
+_FIRM, _LOOSE, _ALONE = (30.0, 10.0, 0.5), (4.0, 0.3, 0.5), (1.0, 1.0, 0.0)
 
 
 class Trial(NamedTuple):
-    """A member fitted without the hidden cells, and its warped mean and variance (C,) for them."""
+    """A member fitted to a fold.
 
-    fit: bayesian.ShrunkMixture
-    mean: Array
-    variance: Array
+    moments : (2, C), its warped mean and variance for the hidden cells.
+    finish : lets it learn from the whole warped table too, and returns it.
+    """
+
+    member: Member
+    moments: Array
+    finish: Callable[[Table], Member]
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """A warped table with some cells hidden. Densities here are in warped units."""
+    """A warped table with some cells hidden. Members are returned in warped units."""
 
     table: Table
     hidden: Mask
 
-    def linear_trial(self, max_rank: int, noise: str, rng: np.random.Generator) -> Trial:
+    def linear(self, max_rank: int, noise: str, rng: np.random.Generator) -> Trial:
         """Fit Bayesian factor analysis, or Bayesian PCA if `noise` is "isotropic"."""
-        fit = fit_vb(self.table, max_rank, rng, Controls(LINEAR_STEPS, _LINEAR_TOLERANCE), noise)
-        density = fit.parameters.shifted(self.table.mean)
-        return self._tested(bayesian.ShrunkMixture(density, density))
 
-    def mixture_trial(
-        self, parent: Density, filled: Array, n_clusters: int, rank: int, rng: np.random.Generator
+        def fit(table: Table, n_steps: int, start: Density | None = None) -> Density:
+            start = start and start.shifted(-table.mean)
+            controls = Controls(n_steps, _LINEAR_TOLERANCE)
+            return fit_vb(table, max_rank, rng, controls, noise, start).parameters.shifted(
+                table.mean
+            )
+
+        density = fit(self.table, LINEAR_STEPS)
+        return self._trial(density, lambda table: fit(table, FINAL_LINEAR_STEPS, density))
+
+    def low_rank(
+        self, parent: "Parent", n_clusters: int, rank: int, rng: np.random.Generator
     ) -> Trial:
-        """Split a linear fit into clusters, starting from a random partition of `filled` rows.
+        """Fit a mixture of factor analysers."""
 
-        The run is short on purpose: an average gains more from many starts than from many steps.
-        """
-        table = self.table
-        parent = bayesian.with_rank(parent, min(rank, parent.rank + EXTRA_FACTORS), rng)
-        mixture = bayesian.split(parent.shifted(-table.mean), n_clusters)
-        emphasis = np.sqrt(rng.exponential(size=table.n_columns))
-        features = Table(np.clip(filled, -_FARTHEST_FEATURE, _FARTHEST_FEATURE) * emphasis)
-        seeds = features.working_rows(rng.choice(table.n_rows, n_clusters, replace=False))
-        centres = run_lloyd(features, seeds, Controls(_LLOYD_STEPS)).parameters
-        labels = nearest_centres(features, centres)
+        def soften(
+            mixture: bayesian.ShrunkMixture, table: Table, n_steps: int
+        ) -> bayesian.ShrunkMixture:
+            mixture = mixture.shifted(-table.mean)
+            for _ in range(n_steps):
+                mixture = bayesian.soft_step(mixture, table)
+            return mixture.shifted(table.mean)
+
+        start = bayesian.with_rank(parent.density, rank, rng).shifted(-self.table.mean)
+        mixture, labels = bayesian.split(start, n_clusters), parent.partition(n_clusters, rng)
         for _ in range(HARD_STEPS):
-            mixture = bayesian.hard_step(mixture, table, labels)
-        for _ in range(SOFT_STEPS):
-            mixture = bayesian.soft_step(mixture, table)
-        return self._tested(mixture.shifted(table.mean))
+            mixture = bayesian.hard_step(mixture, self.table, labels)
+        mixture = soften(mixture.shifted(self.table.mean), self.table, SOFT_STEPS)
+        return self._trial(
+            mixture.density, lambda table: soften(mixture, table, FINAL_SOFT_STEPS).density
+        )
 
-    def _tested(self, fit: bayesian.ShrunkMixture) -> Trial:
-        return Trial(fit, *predict.gap_moments(fit.density, self.table.data, self.hidden))
+    def full(
+        self, parent: "Parent", n_clusters: int, is_firm: bool, rng: np.random.Generator
+    ) -> Trial:
+        """Fit a mixture of full-covariance Gaussians.
+
+        Firm ones hardly differ from start to start, so each weighs the rows by its own Bayesian
+        bootstrap (Rubin, 1981). Their spread is then the parameters' uncertainty.
+        """
+        (loadings,), (noise,) = parent.density.loadings, parent.density.noise
+        strength = _ALONE if n_clusters == 1 else _FIRM if is_firm else _LOOSE
+        prior = bayesian_full.Prior(loadings @ loadings.T + np.diag(noise), *strength)
+        n_rows = self.table.n_rows
+        row_weights = rng.exponential(size=n_rows) if is_firm else np.ones(n_rows)
+
+        def fit(mixture: FullMixture, table: Table, n_steps: int) -> FullMixture:
+            for _ in range(n_steps):
+                mixture = mixture.step(table.data, row_weights, prior)
+            return mixture
+
+        labels = parent.partition(n_clusters, rng)
+        start = bayesian_full.from_partition(parent.filled, labels, n_clusters, prior)
+        mixture = fit(start, self.table, FULL_STEPS)
+        return self._trial(mixture, lambda table: fit(mixture, table, FINAL_FULL_STEPS))
+
+    def _trial(self, member: Member, finish: Callable[[Table], Member]) -> Trial:
+        return Trial(member, gap_moments(member, self.table.data, self.hidden), finish)
 
 
-def finish_linear(start: Density, table: Table, noise: str, rng: np.random.Generator) -> Density:
-    """Let a linear member that was fitted to a fold learn from the whole warped table."""
-    controls = Controls(FINAL_LINEAR_STEPS, _LINEAR_TOLERANCE)
-    fit = fit_vb(table, start.rank, rng, controls, noise, start.shifted(-table.mean))
-    return fit.parameters.shifted(table.mean)
+class Parent(NamedTuple):
+    """The linear fit that a fold's mixtures start from, and the fold (N, D) as it fills it."""
+
+    density: Density
+    filled: Array
+
+    def partition(self, n_clusters: int, rng: np.random.Generator) -> Indices:
+        """Label the rows by a rough k-means, with random emphasis on the columns for variety."""
+        emphasis = np.sqrt(rng.exponential(size=self.filled.shape[1]))
+        rows = Block(self.filled.clip(-_FARTHEST_FEATURE, _FARTHEST_FEATURE) * emphasis, None)
+        labels = nearest(rows, rng.choice(rows.values, n_clusters, replace=False))
+        for _ in range(_LLOYD_STEPS):
+            belongs = membership(labels, n_clusters)
+            labels = nearest(rows, belongs @ rows.values / belongs.sum(axis=1)[:, None].clip(1))
+        return labels
 
 
-def finish_mixture(mixture: bayesian.ShrunkMixture, table: Table) -> Density:
-    """Let a mixture that was fitted to a fold learn from the whole warped table."""
-    mixture = mixture.shifted(-table.mean)
-    for _ in range(FINAL_STEPS):
-        mixture = bayesian.soft_step(mixture, table)
-    return mixture.density.shifted(table.mean)
+def gap_moments(member: Member, data: Array, chosen: Mask) -> Array:
+    """Return the mean and variance (2, C) of the chosen gaps, by rows."""
+    if isinstance(member, Density):
+        return np.array(predict.gap_moments(member, data, chosen))
+    return member.gap_moments(data).reshape(2, -1).compress(chosen.ravel(), axis=1)
+
+
+def sample_gaps(member: Member, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
+    """Complete `data` (N, D) several times: (n_draws, N, D)."""
+    draw = sampling.sample_gaps if isinstance(member, Density) else FullMixture.sample_gaps
+    return draw(member, data, n_draws, rng)  # type: ignore[arg-type]
+
+
+def sample(member: Member, n_rows: int, rng: np.random.Generator) -> Array:
+    """Draw independent rows, (n_rows, D)."""
+    if isinstance(member, Density):
+        return sampling.sample(member, n_rows, rng)
+    return member.sample(n_rows, rng)

@@ -9,35 +9,58 @@ from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import map_items
-from ppca_tfp.typing import Array, Mask
-from ppca_tfp.workflows.imputer import members, stacking
+from ppca_tfp.typing import Array
+from ppca_tfp.workflows.imputer import stacking
 from ppca_tfp.workflows.imputer.effort import Effort
 from ppca_tfp.workflows.imputer.ensemble import Group, Moments, mixed
 from ppca_tfp.workflows.imputer.folds import HiddenCells
-from ppca_tfp.workflows.imputer.members import Fold, Trial
+from ppca_tfp.workflows.imputer.members import Fold, Parent, Trial
 from ppca_tfp.workflows.imputer.warps import Warp
 
-_CLUSTER_COUNTS = (3, 8, 20, 50, 125)
+FACTORS, PCA = "Bayesian factor analysis", "Bayesian PCA"
+FIRM, LOOSE, LOW_RANK = "firm Gaussians", "loose Gaussians", "factor analysers"
+
+# Each family's cluster counts are tried in turn.
+_LADDERS = {FIRM: (1, 6, 24), LOOSE: (12, 36, 100, 300), LOW_RANK: (3, 8, 20, 50, 125)}
 _FEWEST_CLUSTER_ROWS = 6
+# With fewer columns than this, each can afford its own noise, and a full covariance.
+_MANY_COLUMNS = 32
+_EXTRA_FACTORS = 2
 _SMALLEST_WEIGHT = 0.03
-# As shares of the mean squared error.
-_SMALLEST_GAIN = 0.002
-_MOST_STARTS = 16
+# Shares of the budget: for a kind's first two starts, and for all such first tries.
+_DEAREST_KIND, _EXPLORING = 0.35, 0.7
+# A start must be expected to remove this share of the squared error.
+_SMALLEST_GAIN = 3e-4
+_MOST_MEMBERS = 40
+_STARTS_AT_ONCE = 4
 
 
 class Kind(NamedTuple):
-    """A kind of member: which warp it sees the table through, its size and its noise."""
+    """A kind of member: its family, which warp it sees the table through, and its size."""
 
+    family: str
     view: int
-    n_clusters: int = 1
-    noise: str = "diagonal"
+    n_clusters: int = 0
 
     @property
     def name(self) -> str:
         """Describe the kind for people."""
-        linear = "factor analysis" if self.noise == "diagonal" else "PCA"
-        model = f"Bayesian {linear}" if self.n_clusters == 1 else f"mixture of {self.n_clusters}"
-        return model + ", warped" * self.view
+        model = {0: self.family, 1: "one Gaussian"}.get(self.n_clusters)
+        return (model or f"{self.n_clusters} {self.family}") + ", warped" * self.view
+
+
+class Record(NamedTuple):
+    """How a kind's S starts did on the hidden cells.
+
+    moments : of their average, in the data's units.
+    errors : (C,) of their average.
+    unrest : (C,) the variance of the error from one start to the next.
+    """
+
+    starts: list[list[Trial]]
+    moments: Moments
+    errors: Array
+    unrest: Array
 
 
 class Search:
@@ -52,144 +75,175 @@ class Search:
         rng: np.random.Generator,
         report: Callable[[float], None],
     ) -> None:
-        self._warps, self._hidden = warps, hidden
-        self._effort, self._rng, self._report = effort, rng, report
-        self._views = [warp.forward(data, keep_corroborated=False) for warp in warps]
-        self._folds = [[_fold(view, mask) for mask in hidden.masks] for view in self._views]
-        self._filled: dict[int, list[Array]] = {}
-        self._trials: dict[Kind, list[list[Trial]]] = {}
-        self._moments: dict[Kind, Moments] = {}
+        self._hidden, self._effort, self._rng, self._report = hidden, effort, rng, report
+        self._warps = warps
+        self._tables = [Table(warp.forward(data, keep_corroborated=False)) for warp in warps]
+        self._folds = [
+            [Fold(Table(np.where(mask, np.nan, table.data)), mask) for mask in hidden.masks]
+            for table in self._tables
+        ]
+        self._parents: list[list[Parent]] = []
+        self._records: dict[Kind, Record] = {}
         self._spent = 0.0
 
     def run(self) -> tuple[list[Group], Moments]:
         """Return the fitted groups, and their average's moments (C,) for the hidden cells."""
-        views = range(len(self._views))
-        self._try([*map(Kind, views), Kind(0, noise="isotropic")])
-        for view, folds in enumerate(self._folds):
-            parents = self._trials[Kind(view)][0]
-            self._filled[view] = [
-                predict.impute(parent.fit.density, fold.table.data)
-                for fold, parent in zip(folds, parents, strict=True)
-            ]
-        self._climb()
-        self._restart()
+        is_wide = self._effort.n_columns >= _MANY_COLUMNS
+        linear = [Kind(FACTORS, view) for view in range(len(self._warps))]
+        self._try(linear + [Kind(PCA, 0)] * is_wide)
+        for kind in linear:
+            trials = zip(self._folds[kind.view], self._records[kind].starts[0], strict=True)
+            self._parents.append([_parent(fold, trial) for fold, trial in trials])
+        is_full_dear = (
+            2 * self._cost(Kind(LOOSE, 0, _LADDERS[LOOSE][0])) > _DEAREST_KIND * self._effort.budget
+        )
+        is_short = is_wide and self._effort.n_rows < 2 * self._effort.n_columns
+        self._explore([FIRM, LOOSE] + [LOW_RANK] * (is_short or is_full_dear))
+        while kinds := self._best_buys():
+            self._try(kinds)
         return self._finish()
 
-    def _climb(self) -> None:
-        """Try ever more clusters, until they earn no weight or cost too much."""
-        views = list(range(len(self._views)))
-        for n_clusters in _CLUSTER_COUNTS:
-            kinds = [Kind(view, n_clusters) for view in views]
-            is_too_fine = n_clusters * _FEWEST_CLUSTER_ROWS > self._effort.n_rows
-            if is_too_fine or self._spent + sum(map(self._cost, kinds)) > 0.7 * self._effort.budget:
-                return
-            self._try(kinds)
+    def _explore(self, families: list[str]) -> None:
+        """Climb each family's ladder, until more clusters earn no weight or cost too much."""
+        views = list(range(len(self._warps)))
+        for rung in range(max(map(len, _LADDERS.values()))):
+            kinds = [
+                Kind(family, view, n_clusters)
+                for family in families
+                for n_clusters in _LADDERS[family][rung : rung + 1]
+                # The dearest family is tried only through the better warp.
+                for view in views[: 1 if family == LOW_RANK else None]
+            ]
+            self._try([kind for kind in self._affordable(kinds) for _ in range(2)])
             weights = self._weights()
-            views = [kind.view for kind in kinds if weights[kind] > _SMALLEST_WEIGHT]
-            if n_clusters == _CLUSTER_COUNTS[0]:
-                views = [kind.view for kind in kinds]
-            if not views:
-                return
+            earned = [sum(w for k, w in weights.items() if k.view == view) for view in range(2)]
+            views = sorted(views, key=lambda view: -earned[view])
+            views = [view for view in views if earned[view] > 0.2] or views
+            if rung > 0:
+                useful = {kind.family for kind in kinds if weights.get(kind, 0) > _SMALLEST_WEIGHT}
+                families = [family for family in families if family in useful]
 
-    def _restart(self) -> None:
-        """Add starts where they are expected to gain most for their cost.
+    def _affordable(self, kinds: list[Kind]) -> list[Kind]:
+        budget = self._effort.budget
+        chosen, left = [], _EXPLORING * budget - self._spent
+        for kind in kinds:
+            has_rows = kind.n_clusters * _FEWEST_CLUSTER_ROWS <= self._effort.n_rows
+            if has_rows and 2 * self._cost(kind) <= min(left, _DEAREST_KIND * budget):
+                chosen.append(kind)
+                left -= 2 * self._cost(kind)
+        return chosen
 
-        The average of S starts with weight w has an excess error of w² V / S, where V is the
-        variance between starts. V is taken to be the same for every kind.
+    def _best_buys(self) -> list[Kind]:
+        """Choose the next starts by their expected gain for their cost.
+
+        With weight w and variance V between starts, m members add w² V / m to the squared error.
         """
-        losses = [self._loss()]
-        while len(losses) < 4 or losses[-1] < (1 - _SMALLEST_GAIN) * losses[-4]:
-            weights, chosen = self._weights(), list[Kind]()
-            starts = {kind: len(self._trials[kind]) for kind in weights if kind.n_clusters > 1}
-            for _ in range(2):
-                left = self._effort.budget - self._spent - sum(map(self._cost, chosen))
-                worth = {
-                    kind: weights[kind] ** 2 / (count * (count + 1) * self._cost(kind))
-                    for kind, count in starts.items()
-                    if weights[kind] > _SMALLEST_WEIGHT
-                    and count < _MOST_STARTS
-                    and self._cost(kind) <= left
-                }
-                if worth:
-                    chosen.append(max(worth, key=worth.__getitem__))
-                    starts[chosen[-1]] += 1
-            if not chosen:
-                return
-            self._try(chosen)
-            losses.append(self._loss())
+        weights, n_folds = self._weights(), self._effort.n_folds
+        records = {k: r for k, r in self._records.items() if k.n_clusters > 0}
+        excess = {k: weights[k] ** 2 * r.unrest.sum() / n_folds for k, r in records.items()}
+        starts = {kind: len(record.starts) for kind, record in records.items()}
+        smallest, left = _SMALLEST_GAIN * self._loss(), self._effort.budget - self._spent
+        chosen: list[Kind] = []
+        for _ in range(_STARTS_AT_ONCE):
+            worth = {
+                kind: gain / self._cost(kind)
+                for kind, count in starts.items()
+                if (gain := excess[kind] / (count * (count + 1))) > smallest
+                and count * n_folds < _MOST_MEMBERS
+                and self._cost(kind) <= left
+            }
+            if worth:
+                chosen.append(best := max(worth, key=worth.__getitem__))
+                starts[best] += 1
+                left -= self._cost(best)
+        return chosen
 
     def _try(self, kinds: list[Kind]) -> None:
-        """Give each kind one more start on every fold."""
+        """Add a start for each entry, and score the kinds again."""
         n_folds = self._effort.n_folds
-        jobs = [(kind, fold) for kind in kinds for fold in range(n_folds)]
-        seeded = list(zip(jobs, self._rng.spawn(len(jobs)), strict=True))
-        trials = map_items(lambda job: self._trial(*job[0], job[1]), seeded)
-        for number, kind in enumerate(kinds):
-            starts = self._trials.setdefault(kind, [])
-            starts.append(trials[number * n_folds : (number + 1) * n_folds])
-            warped = mixed([tuple(np.hstack([each[1:] for each in start])) for start in starts])
-            warp = self._warps[kind.view].of_columns(self._hidden.columns)
-            self._moments[kind] = warp.moments(*warped)
-            self._spent += self._cost(kind) if kind.n_clusters > 1 else 0
-        self._report(-np.sqrt(self._loss()))
+        jobs = [(kind, fold, *self._rng.spawn(1)) for kind in kinds for fold in range(n_folds)]
+        trials = map_items(lambda job: self._trial(*job), jobs)
+        for kind in dict.fromkeys(kinds):
+            new = [trials[i * n_folds :][:n_folds] for i, each in enumerate(kinds) if each == kind]
+            earlier = self._records[kind].starts if kind in self._records else []
+            self._records[kind] = self._scored(kind, earlier + new)
+        self._spent += sum(self._cost(kind) for kind in kinds if kind.n_clusters > 0)
+        self._report(-np.sqrt(self._loss() / max(len(self._hidden.truth), 1)))
 
     def _trial(self, kind: Kind, number: int, rng: np.random.Generator) -> Trial:
         fold = self._folds[kind.view][number]
-        if kind.n_clusters == 1:
-            return fold.linear_trial(self._effort.linear_rank(), kind.noise, rng)
-        parent = self._trials[Kind(kind.view)][0][number].fit.density
-        filled = self._filled[kind.view][number]
-        return fold.mixture_trial(parent, filled, kind.n_clusters, self._rank(kind), rng)
+        if kind.n_clusters == 0:
+            noise = "isotropic" if kind.family == PCA else "diagonal"
+            return fold.linear(self._effort.linear_rank(), noise, rng)
+        parent = self._parents[kind.view][number]
+        if kind.family == LOW_RANK:
+            return fold.low_rank(parent, kind.n_clusters, self._rank(kind), rng)
+        return fold.full(parent, kind.n_clusters, kind.family == FIRM, rng)
+
+    def _scored(self, kind: Kind, starts: list[list[Trial]]) -> Record:
+        warp = self._warps[kind.view].of_columns(self._hidden.columns)
+        warped = np.array([np.hstack([trial.moments for trial in start]) for start in starts])
+        moments = warp.moments(*mixed(warped))
+        each = self._hidden.errors(warp.moments(warped[:, 0], warped[:, 1])[0])
+        unrest = each.var(axis=0, ddof=len(starts) > 1)
+        return Record(starts, moments, self._hidden.errors(moments[0]), unrest)
 
     def _rank(self, kind: Kind) -> int:
-        supported = max(trial.fit.density.rank for trial in self._trials[Kind(kind.view)][0])
-        return min(self._effort.mixture_rank(kind.n_clusters), supported + members.EXTRA_FACTORS)
+        supported = max(parent.density.rank for parent in self._parents[kind.view])
+        return min(self._effort.mixture_rank(kind.n_clusters), supported + _EXTRA_FACTORS)
 
     def _cost(self, kind: Kind) -> float:
-        return self._effort.n_folds * self._effort.mixture_cost(kind.n_clusters, self._rank(kind))
+        if kind.family == LOW_RANK:
+            return self._effort.low_rank_cost(kind.n_clusters, self._rank(kind))
+        return self._effort.full_cost(kind.n_clusters)
 
-    def _errors(self, kinds: list[Kind]) -> Array:
-        return np.array([self._hidden.errors(self._moments[kind][0]) for kind in kinds])
+    def _evidence(self, kinds: list[Kind], fewest_members: int = 0) -> tuple[Array, Array]:
+        """Return the errors (J, C), and how much of their squares more members will remove.
+
+        A hidden cell is predicted only by its own fold's starts, but a gap by those of all folds.
+        """
+        records = [self._records[kind] for kind in kinds]
+        starts = np.array([[len(record.starts)] for record in records])
+        n_members = np.maximum(starts * self._effort.n_folds, fewest_members)
+        passing = np.array([record.unrest for record in records]) * (1 / starts - 1 / n_members)
+        return np.array([record.errors for record in records]), passing
 
     def _weights(self) -> dict[Kind, float]:
-        errors = self._errors(list(self._trials))
-        return dict(zip(self._trials, stacking.best_weights(errors @ errors.T), strict=True))
+        """Weigh the kinds as if each had been given a few more starts."""
+        weights = stacking.overall_weights(*self._evidence(list(self._records), 6))
+        return dict(zip(self._records, weights, strict=True))
 
     def _loss(self) -> float:
-        weights = self._weights()
-        errors = np.array(list(weights.values())) @ self._errors(list(weights))
-        return float(errors @ errors) / max(len(errors), 1)
+        errors = sum(w * self._records[kind].errors for kind, w in self._weights().items())
+        return float(np.square(errors).sum())
 
     def _finish(self) -> tuple[list[Group], Moments]:
         """Drop the kinds that earned no weight, and show the others the hidden cells too."""
-        n_columns, columns = self._effort.n_columns, self._hidden.columns
-        weights = stacking.column_weights(self._errors(list(self._trials)), columns, n_columns)
-        is_kept = weights.mean(axis=1) > _SMALLEST_WEIGHT
-        kinds = [kind for kind, kept in zip(self._trials, is_kept, strict=True) if kept]
-        weights = stacking.column_weights(self._errors(kinds), columns, n_columns)
-        tables = [Table(view) for view in self._views]
-
-        def finish(job: tuple[Kind, Trial, np.random.Generator]) -> Density:
-            kind, trial, rng = job
-            if kind.n_clusters > 1:
-                return members.finish_mixture(trial.fit, tables[kind.view])
-            return members.finish_linear(trial.fit.density, tables[kind.view], kind.noise, rng)
-
+        cells = self._hidden.columns, self._effort.n_columns
+        shares = stacking.column_weights(*self._evidence(list(self._records)), *cells).mean(axis=1)
+        is_kept = shares >= min(_SMALLEST_WEIGHT, shares.max())
+        kinds = [kind for kind, kept in zip(self._records, is_kept, strict=True) if kept]
+        weights = stacking.column_weights(*self._evidence(kinds), *cells)
         jobs = [
-            (kind, trial, *self._rng.spawn(1))
+            (kind, trial)
             for kind in kinds
-            for start in self._trials[kind]
-            for trial in (start if kind.n_clusters > 1 else start[:1])
+            for start in self._records[kind].starts
+            for trial in (start if kind.n_clusters else start[:1])
         ]
-        fitted = list(zip(jobs, map_items(finish, jobs), strict=True))
+        fitted = map_items(lambda job: job[1].finish(self._tables[job[0].view]), jobs)
         groups = [
             Group(
-                kind.name, self._warps[kind.view], [d for job, d in fitted if job[0] == kind], row
+                kind.name,
+                self._warps[kind.view],
+                [member for job, member in zip(jobs, fitted, strict=True) if job[0] == kind],
+                shares,
             )
-            for kind, row in zip(kinds, weights, strict=True)
+            for kind, shares in zip(kinds, weights, strict=True)
         ]
-        return groups, mixed([self._moments[kind] for kind in kinds], weights[:, columns])
+        moments = [self._records[kind].moments for kind in kinds]
+        return groups, mixed(moments, weights[:, self._hidden.columns])
 
 
-def _fold(view: Array, hidden: Mask) -> Fold:
-    return Fold(Table(np.where(hidden, np.nan, view)), hidden)
+def _parent(fold: Fold, trial: Trial) -> Parent:
+    assert isinstance(trial.member, Density)
+    return Parent(trial.member, predict.impute(trial.member, fold.table.data))
