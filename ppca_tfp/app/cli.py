@@ -9,8 +9,14 @@ import click
 from ppca_tfp import __version__
 from ppca_tfp.app.explorer.command import explore
 from ppca_tfp.app.options import INPUT_FILE, model_options, output_option, reading_options
+from ppca_tfp.app.separate import separate
 
 _OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+_STREAM = click.option(
+    "--stream/--no-stream",
+    default=None,
+    help="Read text or Parquet in parts, in bounded memory.  [default: if it is large]",
+)
 
 
 class _Group(click.Group):
@@ -61,7 +67,7 @@ def main(traceback: bool) -> None:
 )
 @click.option(
     "--draws",
-    type=click.IntRange(0, 10_000),
+    type=click.IntRange(0, 200),
     default=0,
     metavar="N",
     help="Also write N multiple imputations, to OUT.draw1.EXT and so on.",
@@ -69,6 +75,7 @@ def main(traceback: bool) -> None:
 @click.option("--report", type=_OUTPUT_FILE, help="Also write the Imputer's test of itself.")
 @click.option("--save", type=_OUTPUT_FILE, help="Also save the model, for use on other files.")
 @model_options("Imputer")
+@_STREAM
 @reading_options
 def impute(**arguments: Any) -> None:
     """Fill the gaps in a table.
@@ -84,6 +91,7 @@ def impute(**arguments: Any) -> None:
 @click.argument("source", metavar="TABLE", type=INPUT_FILE)
 @output_option("The model file, such as model.ppca.")
 @model_options("PPCA")
+@_STREAM
 @reading_options
 def fit(**arguments: Any) -> None:
     """Fit a model and save it.
@@ -100,6 +108,7 @@ def fit(**arguments: Any) -> None:
 @output_option("The coordinates, after the columns that are passed through.")
 @click.option("--scores", is_flag=True, help="Add each row's log density and group probability.")
 @model_options("PPCA")
+@_STREAM
 @reading_options
 def embed(**arguments: Any) -> None:
     """Give each row its latent coordinates and its group."""
@@ -115,6 +124,7 @@ def embed(**arguments: Any) -> None:
     "-n", "--n-rows", type=click.IntRange(1), default=1000, show_default=True, help="How many."
 )
 @model_options("Imputer")
+@_STREAM
 @reading_options
 def sample(**arguments: Any) -> None:
     """Draw synthetic rows like a table's, or from a saved model."""
@@ -150,3 +160,4 @@ def models(name: str | None) -> None:
 
 
 main.add_command(explore)
+main.add_command(separate)

@@ -10,7 +10,9 @@ from click import echo
 from sklearn import datasets
 
 from ppca_tfp.app.sheet import ReadOptions, Sheet
-from ppca_tfp.app.telling import read_and_tell
+from ppca_tfp.app.streaming import Loaded
+from ppca_tfp.app.tables import read_sheet
+from ppca_tfp.app.telling import tell_table
 from ppca_tfp.base.arguments import check_between, check_count, generator
 from ppca_tfp.typing import Array
 from ppca_tfp.workflows.synthetic import make_low_rank
@@ -29,10 +31,9 @@ class Dataset:
 
 def from_file(path: Path, label: str | None, reading: ReadOptions) -> Dataset:
     """Read a user's table. The column `label` is not modelled."""
-    if label is None:
-        return Dataset(read_and_tell(path, reading))
-    sheet = read_and_tell(path, replace(reading, keep=(*reading.keep, label)))
-    return Dataset(sheet, sheet.classes(label))
+    sheet = read_sheet(path, replace(reading, keep=(*reading.keep, *filter(None, [label]))))
+    tell_table(path, Loaded(sheet))
+    return Dataset(sheet, sheet.classes(label) if label else None)
 
 
 def packaged(name: str) -> Dataset:

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -18,64 +18,105 @@ from ppca_tfp.app.sheet import Grid, ReadOptions, Style, file_kind
 _SEPARATORS = "\t;|,"
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " "}
 _BYTES_EXAMINED = 2**20
+_MOST_LINES_IN_A_CELL = 1000
 
 # Split at the wrong separator, a wide table's whole line is one field.
 csv.field_size_limit(2**31 - 1)
 
 
-def read_delimited(path: Path, options: ReadOptions) -> Grid:
-    """Read every cell of a text file as a string."""
-    data = _utf8(path, options.encoding)
-    if options.skip:
-        lines = enumerate(data.splitlines(keepends=True), 1)
-        data = b"".join(b"\r\n" if number in options.skip else line for number, line in lines)
+def read_delimited(path: Path, options: ReadOptions, part_size: int | None) -> Iterator[Grid]:
+    """Read every cell as a string: in parts of about `part_size` characters, or else in one."""
+    parts = _utf8_parts(path, options, part_size)
+    data, _ = first = next(parts, (b"", 0))
     separator = _SPELLED_OUT.get(options.sep or "", options.sep) or _find_separator(data)
     if len(separator.encode()) != 1:
         raise ValueError(f"--sep must be one character, 'tab' or 'space'; got {options.sep!r}.")
     layout = find_layout(opening(_records(data, separator)), options)
+    newline = "\r\n" if data[: data.find(b"\n")].endswith(b"\r") else "\n"
+    style = Style(separator, newline=newline, encoding=options.encoding or "utf-8")
+    for data, lines_before in chain([first], parts):
+        yield _grid(data, lines_before, layout, style)
+
+
+def _grid(data: bytes, lines_before: int, layout: Layout, style: Style) -> Grid:
+    separator = style.separator
 
     def rows() -> Iterator[Record]:
-        return _data_rows(_records(data, separator), layout)
+        return _data_rows(_records(data, separator, lines_before), layout)
 
     def line_of(row: int) -> int:
         return next(islice(rows(), row, None)).line
 
-    cells = _read_tidy(data, separator, layout) or _from_records(rows(), layout.width)
+    n_above = max(layout.first_line - 1 - lines_before, 0)
+    cells = _read_tidy(data, separator, layout.width, n_above)
+    cells = cells or _from_records(rows(), layout.width)
     if b'"' in data:
         for row in _rows_that_swallow(cells, separator):
             raise ValueError(f'A quote (") in line {line_of(row)} is never closed on that line.')
-    newline = "\r\n" if b"\r\n" in data[:_BYTES_EXAMINED] and not options.skip else "\n"
-    style = Style(separator, newline=newline, encoding=options.encoding or "utf-8")
     return Grid(cells, layout.header, line_of, style, layout.notes)
 
 
-def _utf8(path: Path, encoding: str | None) -> bytes:
+def _utf8_parts(path: Path, options: ReadOptions, size: int | None) -> Iterator[tuple[bytes, int]]:
+    """Yield runs of whole rows, each with the number of lines before it."""
+    lines_before = 0
     with path.open("rb") as file, pa.input_stream(file, file_kind(path)[1]) as stream:
         try:
-            return stream.read().decode(encoding or "utf-8-sig").encode()
+            text = io.TextIOWrapper(stream, options.encoding or "utf-8-sig", newline="")
+            while data := (text.read(size) + text.readline()).encode():
+                if size:
+                    data += _rest_of_quote(data, text)
+                if options.skip:
+                    lines = enumerate(data.splitlines(keepends=True), lines_before + 1)
+                    data = b"".join(
+                        _blank(line) if n in options.skip else line for n, line in lines
+                    )
+                yield data, lines_before
+                if size:
+                    lines_before += data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
         except (UnicodeError, LookupError) as error:
             raise ValueError(
-                f"This is not {encoding or 'UTF-8'} text ({error}). Name its encoding with "
+                f"This is not {options.encoding or 'UTF-8'} text ({error}). Name its encoding with "
                 "--encoding: Excel on Windows saves CSV as cp1252, and Unicode text as utf-16."
             ) from None
 
 
-def _records(data: bytes, separator: str) -> Iterator[Record]:
+def _rest_of_quote(data: bytes, lines: Iterable[str]) -> bytes:
+    """Read on to the end of a quoted cell that holds line breaks, if `data` stops within one."""
+    rest, n_quotes = [], data.count(b'"')
+    for line in islice(lines, _MOST_LINES_IN_A_CELL * (n_quotes % 2)):
+        rest.append(line)
+        n_quotes += line.count('"')
+        if n_quotes % 2 == 0:
+            break
+    return "".join(rest).encode()
+
+
+def _blank(line: bytes) -> bytes:
+    return line[len(line.rstrip(b"\r\n")) :]
+
+
+def _records(data: bytes, separator: str, lines_before: int = 0) -> Iterator[Record]:
     lines: Iterable[str] = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
     if separator == " ":
         lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
     # A quote in a comment opens nothing.
     lines = (line.replace('"', "") if line.startswith("# ") else line for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=_is_padded(data, separator))
-    line = 1
+    line = lines_before + 1
     for fields in reader:
         yield Record(line, fields)
-        line = reader.line_num + 1
+        line = lines_before + reader.line_num + 1
 
 
 def _is_padded(data: bytes, separator: str) -> bool:
     """Say whether spaces follow the separators where a strict parser would trip on them."""
-    return separator == " " or f'{separator} "'.encode() in data[:_BYTES_EXAMINED]
+    if separator == " " or data.find(b'"', 0, _BYTES_EXAMINED) < 0:
+        return separator == " "
+    start = data[:_BYTES_EXAMINED]
+    if f'{separator} "'.encode() not in start:
+        return False
+    rows = csv.reader(io.StringIO(start.decode("latin-1"), newline=""), delimiter=separator)
+    return any(cell.startswith(' "') for row in rows for cell in row)
 
 
 def _find_separator(data: bytes) -> str:
@@ -90,7 +131,9 @@ def _find_separator(data: bytes) -> str:
 
     samples = {mark: sample(mark) for mark in _SEPARATORS if mark.encode() in start}
     numbers = {mark: sum(map(looks_like_number, cells)) for mark, cells in samples.items() if cells}
-    best = max(numbers, key=numbers.__getitem__, default=" ")
+    if not numbers:
+        return " " if sample(" ") else ","
+    best = max(numbers, key=numbers.__getitem__)
     if best == "," and any(" " in cell.strip() for cell in samples[best]):
         # Commas that all lie within numbers are decimal commas, in space-aligned columns.
         spaced = sample(" ")
@@ -117,14 +160,14 @@ def _is_prose(record: Record) -> bool:
     return not any(looks_like_number(cell) or cell in GAP_WORDS for cell in record.fields)
 
 
-def _read_tidy(data: bytes, separator: str, layout: Layout) -> pa.Table | None:
+def _read_tidy(data: bytes, separator: str, width: int, n_above: int) -> pa.Table | None:
     """Read with Arrow, which is several times quicker; None if a line needs a closer look."""
     if _is_padded(data, separator):
         return None
-    above = islice(io.TextIOWrapper(io.BytesIO(data), "latin-1", newline=""), layout.first_line - 1)
-    names = list(map(str, range(layout.width)))
+    above = islice(io.TextIOWrapper(io.BytesIO(data), "latin-1", newline=""), n_above)
+    names = list(map(str, range(width)))
     # Arrow pays for each column of each block, so wide tables get long blocks.
-    block_size = min(max(2**22, 2**13 * layout.width), 2**30)
+    block_size = min(max(2**22, 2**13 * width), 2**30)
     try:
         return arrow_csv.read_csv(
             pa.py_buffer(data)[sum(map(len, above)) :],

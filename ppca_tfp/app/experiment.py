@@ -15,8 +15,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from ppca_tfp.app.config import SUPPLIED, Config, Plot
 from ppca_tfp.app.datasets import Dataset
-from ppca_tfp.app.jobs import check_outputs
 from ppca_tfp.app.models import can, coordinates, fit_model
+from ppca_tfp.app.paths import check_outputs
 from ppca_tfp.app.telling import tabulated, tell_fit
 from ppca_tfp.app.writing import write_sheet, write_table
 from ppca_tfp.base.files import replacing

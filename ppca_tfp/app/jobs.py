@@ -2,7 +2,8 @@
 
 import inspect
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,15 @@ from ppca_tfp.app.models import (
     coordinates,
     fit_model,
 )
-from ppca_tfp.app.sheet import ReadOptions, Sheet, file_kind
-from ppca_tfp.app.telling import read_and_tell, tell_fit
-from ppca_tfp.app.writing import check_format, write_sheet, write_table
+from ppca_tfp.app.paths import beside, check_outputs
+from ppca_tfp.app.sheet import WORKBOOKS, ReadOptions, Sheet, file_kind
+from ppca_tfp.app.streaming import PART_CELLS, Source, open_table
+from ppca_tfp.app.telling import tell_fit, tell_table
+from ppca_tfp.app.writing import appending, check_format, write_table
 from ppca_tfp.base.frames import listing
 from ppca_tfp.base.registry import MODELS, model_class
 from ppca_tfp.base.saving import load
+from ppca_tfp.typing import Seed, TableLike
 
 
 def impute(
@@ -33,6 +37,7 @@ def impute(
     choice: Choice,
     reading: ReadOptions,
     *,
+    stream: bool | None = None,
     std: bool = False,
     interval: float | None = None,
     draws: int = 0,
@@ -51,63 +56,76 @@ def impute(
         raise ValueError("Only the Imputer has a --report.")
     paths = [output, *(beside(output, tag) for tag in tags)]
     check_outputs([*paths, report, save], [source, choice.file])
-    sheet = _read(source, model, choice, reading)
-    check_format(output, sheet)
+    # A part and all its draws are in memory together.
+    table = _open(source, model, choice, reading, stream, 1 + draws // 8)
+    check_format(output, table.head)
     if report:
         check_format(report)
-    _fit(model, sheet, choice, reading)
-
-    data = sheet.measurements
-    tables = [(sheet, model.impute(data))]
-    if std:
-        tables.append((sheet.blanked(), model.impute_std(data)))
-    if interval is not None:
-        tables += [(sheet, end) for end in model.impute_interval(data, interval)]
-    if draws:
-        tables += [(sheet, draw) for draw in model.sample_imputations(data, draws, choice.seed)]
-
-    for path, (form, values) in zip(paths, tables, strict=True):
-        write_sheet(path, form, values)
+    _fit(model, table, choice, reading)
+    with ExitStack() as stack:
+        writers = [stack.enter_context(appending(path)) for path in paths]
+        for number, sheet in enumerate(table.parts("Filling")):
+            # Parts that shared a seed would share their noise.
+            seed = np.random.default_rng([choice.seed, number]) if number else choice.seed
+            answers = _imputations(model, sheet, std, interval, draws, seed)
+            for append, answer in zip(writers, answers, strict=True):
+                append(*answer)
     if report:
         write_table(report, model.report_.rename_axis("column").reset_index())
     if save:
         model.save(save)
-    echo(f"Filled {np.isnan(data.to_numpy()).sum():,} gaps.")
+    echo(f"Filled {table.n_gaps:,} gaps.")
     _say_written([*paths, report, save])
 
 
-def fit(source: Path, output: Path, choice: Choice, reading: ReadOptions) -> None:
+def fit(
+    source: Path, output: Path, choice: Choice, reading: ReadOptions, stream: bool | None
+) -> None:
     """Fit a model to `source`, and save it."""
     if choice.file:
         raise ValueError(f"fit takes the name of a model, not a file; got {choice.model!r}.")
     model = _model(choice)
     check_outputs([output], [source])
-    _fit(model, _read(source, model, choice, reading), choice, reading)
+    _fit(model, _open(source, model, choice, reading, stream), choice, reading)
     model.save(output)
     _say_written([output])
 
 
-def embed(source: Path, output: Path, choice: Choice, reading: ReadOptions, scores: bool) -> None:
+def embed(
+    source: Path,
+    output: Path,
+    choice: Choice,
+    reading: ReadOptions,
+    stream: bool | None,
+    scores: bool,
+) -> None:
     """Write each row's passed-through columns, latent coordinates and group."""
     model = _model(choice, "embed")
     if scores and not (hasattr(model, "score_samples") or hasattr(model, "predict_proba")):
         raise ValueError(f"{type(model).__name__} has no density, so it gives no --scores.")
     check_outputs([output], [source, choice.file])
-    sheet = _read(source, model, choice, reading)
-    check_format(output, sheet.with_results(sheet.measurements.iloc[:, :1]))
-    _fit(model, sheet, choice, reading)
-    results = coordinates(model, sheet.measurements, scores)
-    if results.empty:
-        raise ValueError("The model kept no components, so the rows have no coordinates.")
-    write_sheet(output, sheet.with_results(results))
+    table = _open(source, model, choice, reading, stream)
+    check_format(output, table.head.with_results(table.head.measurements.iloc[:, :1]))
+    _fit(model, table, choice, reading)
+    with appending(output) as append:
+        for sheet in table.parts("Embedding"):
+            results = coordinates(model, _in_model_order(model, sheet).measurements, scores)
+            if results.empty:
+                raise ValueError("The model kept no components, so the rows have no coordinates.")
+            append(sheet.with_results(results), None)
     _say_written([output])
 
 
 def sample(
-    source: Path | None, output: Path, choice: Choice, reading: ReadOptions, n_rows: int
+    source: Path | None,
+    output: Path,
+    choice: Choice,
+    reading: ReadOptions,
+    stream: bool | None,
+    n_rows: int,
 ) -> None:
     """Write synthetic rows from a saved model, or from one fitted to the table `source`."""
-    if source and zipfile.is_zipfile(source) and file_kind(source)[0] not in (".xlsx", ".xlsm"):
+    if source and zipfile.is_zipfile(source) and file_kind(source)[0] not in WORKBOOKS:
         source, choice = None, replace(choice, model=str(source.absolute()))
     if bool(source) == bool(choice.file):
         raise ValueError("sample takes either a table to fit or a saved model.")
@@ -115,9 +133,9 @@ def sample(
     check_outputs([output], [source, choice.file])
     check_format(output)
     if source:
-        sheet = _read(source, model, choice, reading)
-        _fit(model, sheet, choice, reading)
-        style = sheet.style
+        table = _open(source, model, choice, reading, stream)
+        _fit(model, table, choice, reading)
+        style = table.head.style
     rows = np.asarray(model.sample(n_rows, choice.seed))
     names = _columns_of(model) or [f"column_{j}" for j in range(1, rows.shape[1] + 1)]
     write_table(output, pd.DataFrame(rows, columns=names), style)
@@ -136,27 +154,6 @@ def list_models(name: str | None) -> None:
     echo(f"{type(model).__name__}: {inspect.getdoc(model)}\n\nDefaults here: {defaults}")
 
 
-def beside(path: Path, tag: str) -> Path:
-    """Put a tag before the extension: filled.csv.gz becomes filled.low.csv.gz."""
-    kind, compression = file_kind(path)
-    stem = path.name[: len(path.name) - len(kind) - len(path.suffix) * bool(compression)]
-    return path.with_name(f"{stem}.{tag}{path.name[len(stem) :]}")
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Refuse to write over an input, twice to one file, or into a folder that does not exist."""
-    sources, taken = [path for path in inputs if path], set()
-    for path in filter(None, outputs):
-        real = path.expanduser().resolve()
-        if real.exists() and any(real.samefile(source) for source in sources):
-            raise ValueError(f"{path} is an input, and would be lost. Write to another file.")
-        if real in taken:
-            raise ValueError(f"{path} is named for two outputs.")
-        if not real.parent.is_dir():
-            raise ValueError(f"Cannot write {path}: the folder {real.parent} does not exist.")
-        taken.add(real)
-
-
 def _model(choice: Choice, use: str | None = None) -> Any:
     if choice.file is None:
         model = build_model(choice.model, choice.settings, choice.seed)
@@ -173,29 +170,57 @@ def _columns_of(model: Any) -> list[str]:
     return list(getattr(model, "feature_names_in_", ()))
 
 
-def _read(source: Path, model: Any, choice: Choice, reading: ReadOptions) -> Sheet:
-    """Read a table; for a saved model, take the columns and gap codes that it was fitted with."""
-    if choice.label:
-        reading = replace(reading, keep=(*reading.keep, choice.label))
-    if choice.file is None:
-        return read_and_tell(source, reading)
-    names = _columns_of(model)
+def _open(
+    path: Path,
+    model: Any,
+    choice: Choice,
+    reading: ReadOptions,
+    stream: bool | None,
+    n_copies: int = 1,
+) -> Source:
+    """Open a table; for a saved model, with the columns and gap codes that it was fitted with."""
+    reading = replace(reading, keep=(*reading.keep, *filter(None, [choice.label])))
     reading = replace(reading, na=(*reading.na, *getattr(model, "gap_codes_", ())))
-    if not names:
-        return read_and_tell(source, reading)
-    sheet = read_and_tell(source, replace(reading, columns=names, numeric=()))
-    if absent := sorted(set(names) - set(sheet.measurements.columns)):
-        raise ValueError(f"The saved model needs {listing(absent)}, which cannot be kept aside.")
-    return replace(sheet, measurements=sheet.measurements[names])
+    if names := _columns_of(model):
+        reading = replace(reading, columns=names, keep=[n for n in reading.keep if n not in names])
+    table = open_table(path, reading, stream, PART_CELLS // n_copies)
+    tell_table(path, table)
+    return table
 
 
-def _fit(model: Any, sheet: Sheet, choice: Choice, reading: ReadOptions) -> None:
+def _fit(model: Any, table: Source, choice: Choice, reading: ReadOptions) -> None:
     if choice.file:
         return tell_fit(model, "Loaded")
-    fit_model(model, sheet.measurements, sheet.classes(choice.label) if choice.label else None)
+    data = table.training_rows(model, choice.seed)
+    if len(data) < table.n_rows:
+        echo(f"Fitting to a random {len(data):,} of the {table.n_rows:,} rows.")
+    is_labelled = choice.label and not table.head.is_part
+    fit_model(model, data, table.head.classes(str(choice.label)) if is_labelled else None)
     # Saved with the model, so that -200 in a later file is not taken for a measurement.
     model.gap_codes_ = list(reading.na)
     tell_fit(model)
+
+
+def _in_model_order(model: Any, sheet: Sheet) -> Sheet:
+    names = _columns_of(model)
+    if not names or names == sheet.measurements.columns.tolist():
+        return sheet
+    return replace(sheet, measurements=sheet.measurements[names])
+
+
+def _imputations(
+    model: Any, sheet: Sheet, std: bool, interval: float | None, draws: int, seed: Seed
+) -> Iterator[tuple[Sheet, TableLike]]:
+    """Yield what goes in each output file: a sheet, and the numbers for its gaps."""
+    sheet = _in_model_order(model, sheet)
+    data = sheet.measurements
+    yield sheet, model.impute(data)
+    if std:
+        yield sheet.blanked(), model.impute_std(data)
+    if interval is not None:
+        yield from ((sheet, end) for end in model.impute_interval(data, interval))
+    if draws:
+        yield from ((sheet, draw) for draw in model.sample_imputations(data, draws, seed))
 
 
 def _say_written(paths: Iterable[Path | None]) -> None:

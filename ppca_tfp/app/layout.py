@@ -9,8 +9,8 @@ import numpy as np
 from ppca_tfp.app.numerals import Notation, looks_like_number
 from ppca_tfp.app.sheet import ReadOptions
 
-_MOST_LINES_EXAMINED = 300
-_MOST_CELLS_EXAMINED = 20_000
+_MOST_LINES_EXAMINED = 200
+_MOST_CELLS_EXAMINED = 5_000
 _FEWEST_LINES_EXAMINED = 12
 _MOST_COLUMNS_EXAMINED = 60
 # So many numbers do not fall in order by chance.
@@ -156,13 +156,16 @@ def _find_header(head: list[Record], rows: list[Record], gap_words: set[str]) ->
     above = [record for record in head if record.line < examined[first].line]
     above = [record for record in above if not record.is_blank]
 
+    cells_below = {cell for row in examined[first:] for cell in row.fields[: len(is_numeric)]}
+
     def merit(record: Record) -> tuple[int, int]:
         names = _fitted(record, rows)
         if names is None or (record.is_comment and record is not above[-1]):
             return 0, 0
         is_name = np.array(kinds_of(names)) == _WORD
         distinct = {names[column] for column in np.flatnonzero(is_name & is_numeric)}
-        is_apt = len(distinct) >= min(2, is_numeric.sum())
+        # One word over every column may name replicates, unless the data use it too, as with ND.
+        is_apt = len(distinct) > 1 or (is_name[is_numeric].all() and not distinct & cells_below)
         return is_apt * len(set(names) - {""}), not record.is_comment
 
     best = max(above, key=merit, default=None)

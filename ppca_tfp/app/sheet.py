@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from ppca_tfp.app.numerals import GAP_WORDS
 
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 # Spreadsheets keep 15 digits of a number.
@@ -88,6 +89,7 @@ class Sheet:
     measurements : (N, D) float64, the columns to model, with NaN in the gaps.
     passed : each other column's name, and why it is not modelled ("text", "ID", "date", ...).
     is_from_text : whether strings are all that the file could hold, rather than a chosen type.
+    is_part : whether these are only some of the rows of a table that is being streamed.
     """
 
     cells: pa.Table
@@ -97,6 +99,7 @@ class Sheet:
     style: Style = Style()
     notes: tuple[str, ...] = ()
     is_from_text: bool = False
+    is_part: bool = False
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Sheet":
@@ -106,7 +109,8 @@ class Sheet:
 
     def label(self, name: str) -> pa.ChunkedArray:
         """Return a column that is passed through, as numbers if that changes nothing."""
-        return _as_typed(self.cells[name]) if self.is_from_text else self.cells[name]
+        may_change = self.is_from_text and not self.is_part
+        return _as_typed(self.cells[name]) if may_change else self.cells[name]
 
     def labels(self) -> pd.DataFrame:
         """Return the columns that are passed through."""

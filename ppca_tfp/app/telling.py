@@ -3,40 +3,34 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from click import echo
 
 from ppca_tfp.app.models import describe
-from ppca_tfp.app.sheet import ReadOptions, Sheet
-from ppca_tfp.app.tables import read_sheet
+from ppca_tfp.app.streaming import Source
 from ppca_tfp.base.frames import listing
 
 _MOST_REPORT_ROWS = 40
 
 
-def read_and_tell(source: Path, reading: ReadOptions) -> Sheet:
-    """Read a table, and say which columns will be modelled and which passed through."""
-    sheet = read_sheet(source, reading)
-    data = sheet.measurements
-    echo(f"Read {source}: {len(data):,} rows, {sheet.cells.num_columns:,} columns.")
+def tell_table(path: Path, source: Source) -> None:
+    """Say which columns will be modelled and which passed through."""
+    sheet, n_rows = source.head, source.n_rows
+    names = sheet.measurements.columns.tolist()
+    echo(f"Read {path}: {n_rows:,} rows, {sheet.cells.num_columns:,} columns.")
     for note in sheet.notes:
         echo(f"  {note}")
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in sheet.passed.items():
-        by_reason.setdefault(reason, []).append(name)
-    if data.shape[1]:
-        gaps = np.isnan(data.to_numpy())
-        share = f"{gaps.sum():,} gaps, {gaps.mean():.1%}"
-        echo(f"  Modelled ({data.shape[1]:,} columns, {share}): {listing(data.columns.tolist())}")
-    for reason, names in by_reason.items():
-        echo(f"  Passed through ({reason}): {listing(names)}")
-    if not data.shape[1]:
+    if names:
+        gaps = f"{source.n_gaps:,} gaps, {source.n_gaps / n_rows / len(names):.1%}"
+        echo(f"  Modelled ({len(names):,} columns, {gaps}): {listing(names)}")
+    for reason in dict.fromkeys(sheet.passed.values()):
+        passed = [name for name, why in sheet.passed.items() if why == reason]
+        echo(f"  Passed through ({reason}): {listing(passed)}")
+    if not names:
         raise ValueError(
-            f"{source} has no column of measurements. Check --sep, --header and --decimal, or "
+            f"{path} has no column of measurements. Check --sep, --header and --decimal, or "
             "name the columns with --numeric."
         )
-    return sheet
 
 
 def tell_fit(model: Any, verb: str = "Fitted") -> None:

@@ -2,10 +2,11 @@
 
 import codecs
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppca_tfp.app.numerals import as_text, column_spread, rounded
-from ppca_tfp.app.sheet import Sheet, Style, file_kind
+from ppca_tfp.app.sheet import PARQUET, Sheet, Style, file_kind
 from ppca_tfp.base.files import replacing
 from ppca_tfp.base.frames import listing
 from ppca_tfp.typing import Array, TableLike
 
 _BLOCK_CELLS = 2**20
-_TYPED_FORMATS = (".xlsx", ".parquet", ".pq", ".npy")
+_WHOLE_FORMATS = (".xlsx", ".npy")
 _TEXT_FORMATS = (".csv", ".tsv", ".tab", ".tds", ".txt", ".dat", ".data", "")
 
 
@@ -34,31 +35,60 @@ def write_sheet(
     path: str | os.PathLike[str], sheet: Sheet, filled: TableLike | None = None
 ) -> None:
     """Write a sheet, with the gaps in its measurements taken from `filled` (N, D), if given."""
-    path = Path(path)
-    check_format(path, sheet)
-    known = sheet.measurements.to_numpy(np.float64)
-    values = known if filled is None else np.where(np.isnan(known), np.asarray(filled), known)
+    with appending(Path(path)) as append:
+        append(sheet, filled)
+
+
+@contextmanager
+def appending(path: Path) -> Iterator[Callable[[Sheet, TableLike | None], None]]:
+    """Yield a `write_sheet` for the parts of one table. The file appears only if all goes well."""
     kind, compression = file_kind(path)
-    with replacing(path) as draft:
-        if kind in _TYPED_FORMATS:
-            _write_typed(draft, _typed_cells(sheet, values), sheet.header)
-            return
-        style = replace(sheet.style, separator=_separator(kind, sheet.style.separator))
-        with draft.open("wb") as file, pa.output_stream(file, compression) as stream:
-            for data in codecs.iterencode(_text_blocks(sheet, values, style), style.encoding):
-                stream.write(data)
+    with ExitStack() as stack:
+        draft = stack.enter_context(replacing(path))
+        stream: Any = None
+        encoder: Any = None
+
+        def append(sheet: Sheet, filled: TableLike | None) -> None:
+            nonlocal stream, encoder
+            values = sheet.measurements.to_numpy(np.float64)
+            if filled is not None:
+                values = np.where(np.isnan(values), np.asarray(filled), values)
+            if is_first := stream is None:
+                check_format(path, sheet)
+            if kind in _WHOLE_FORMATS:
+                _write_whole(draft, _typed_cells(sheet, values), sheet.header)
+            elif kind in PARQUET:
+                from pyarrow.parquet import ParquetWriter
+
+                cells = _typed_cells(sheet, values)
+                stream = stream or stack.enter_context(ParquetWriter(draft, cells.schema))
+                stream.write_table(cells)
+            else:
+                style = replace(sheet.style, separator=_separator(kind, sheet.style.separator))
+                if is_first:
+                    file = stack.enter_context(draft.open("wb"))
+                    stream = stack.enter_context(pa.output_stream(file, compression))
+                    encoder = codecs.getincrementalencoder(style.encoding)()
+                for text in _text_blocks(sheet, values, style, with_header=is_first):
+                    stream.write(encoder.encode(text))
+
+        yield append
 
 
 def check_format(path: Path, sheet: Sheet | None = None) -> None:
     """Refuse a file that could not hold the sheet, so that this is known before a long fit."""
     kind, compression = file_kind(path)
-    if kind not in _TEXT_FORMATS and (compression or kind not in _TYPED_FORMATS):
+    if kind not in _TEXT_FORMATS and (compression or kind not in _WHOLE_FORMATS + PARQUET):
         raise ValueError(
             f"Cannot write {path}: name a .csv, .tsv or .txt file (each may end in .gz), or an "
             ".xlsx, .parquet or .npy file."
         )
     if sheet is None:
         return
+    if sheet.is_part and kind in _WHOLE_FORMATS:
+        raise ValueError(
+            f"Cannot stream to {path}. Write CSV or Parquet, or load the table with --no-stream."
+        )
     if kind == ".xlsx":
         from ppca_tfp.app.workbooks import MOST_COLUMNS, MOST_ROWS
 
@@ -90,7 +120,8 @@ def _typed_cells(sheet: Sheet, values: Array) -> pa.Table:
             continue
         numbers = pa.array(modelled[name], from_pandas=True)
         is_whole = pa.types.is_integer(column.type) and not (modelled[name] % 1 > 0).any()
-        if is_whole or pa.types.is_floating(column.type):
+        # The parts of a table must agree on their types, whatever each happens to hold.
+        if (is_whole and not sheet.is_part) or pa.types.is_floating(column.type):
             with suppress(pa.ArrowInvalid):  # A filled cell lies beyond the type's range.
                 numbers = numbers.cast(column.type)
         columns.append(numbers)
@@ -99,25 +130,19 @@ def _typed_cells(sheet: Sheet, values: Array) -> pa.Table:
     return cells.replace_schema_metadata(sheet.cells.schema.metadata if is_alike else None)
 
 
-def _write_typed(path: Path, cells: pa.Table, header: list[str] | None) -> None:
-    kind = file_kind(path)[0]
-    if kind == ".xlsx":
+def _write_whole(path: Path, cells: pa.Table, header: list[str] | None) -> None:
+    if file_kind(path)[0] == ".xlsx":
         from ppca_tfp.app.workbooks import write_workbook
 
-        write_workbook(path, cells, header)
-    elif kind == ".npy":
-        with path.open("wb") as file:
-            np.save(file, np.column_stack([column.to_numpy() for column in cells.columns]))
-    else:
-        from pyarrow import parquet
-
-        parquet.write_table(cells, path)
+        return write_workbook(path, cells, header)
+    with path.open("wb") as file:
+        np.save(file, np.column_stack([column.to_numpy() for column in cells.columns]))
 
 
-def _text_blocks(sheet: Sheet, values: Array, style: Style) -> Iterator[str]:
+def _text_blocks(sheet: Sheet, values: Array, style: Style, with_header: bool) -> Iterator[str]:
     """Yield the file's text. Only the filled cells are formatted; the rest are copied."""
     n_rows, width = sheet.cells.shape
-    if sheet.header is not None:
+    if with_header and sheet.header is not None:
         yield _lines(_quoted(pa.array(sheet.header), style), width, style)
     positions = pd.Index(sheet.cells.column_names).get_indexer(sheet.measurements.columns)
     is_new = np.isnan(sheet.measurements.to_numpy(np.float64)) & ~np.isnan(values)

@@ -1,0 +1,243 @@
+import gzip
+from datetime import date
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import ppca_tfp as pt
+from ppca_tfp.app.sheet import ReadOptions
+from ppca_tfp.app.tables import read_sheet
+
+NAN = np.nan
+CLEAN = "town,a,b,c\nZürich,1.5,1234.5,-3\nOslo,,0.25,14\nLyon,7.75,987,\nBern,2,3.5,6\n"
+NUMBERS = [[1.5, 1234.5, -3], [NAN, 0.25, 14], [7.75, 987, NAN], [2, 3.5, 6]]
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+BODY = CLEAN.partition("\n")[2]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_text(text, name="table.csv", **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_sheet(tmp_path / name, ReadOptions(**options))
+
+    return from_text
+
+
+def columns(**values):
+    return pd.DataFrame(values).to_csv(index=False)
+
+
+SAME_TABLE = {
+    "clean": CLEAN,
+    "BOM": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "CR CR LF": CLEAN.replace("\n", "\r\r\n"),
+    "no final newline": CLEAN.rstrip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "decimal commas": EUROPEAN,
+    "Excel's sep line": "sep=;\n" + EUROPEAN,
+    "thousands points": EUROPEAN.replace("1234", "1.234"),
+    "thousands spaces": EUROPEAN.replace("1234", "1\u202f234"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "typographic minus": CLEAN.replace("-", "−"),
+    "spaces after commas": CLEAN.replace(",", ", ").replace("Oslo", '"Oslo, N"'),
+    "aligned": CLEAN.replace(",,", ",NA,").replace(",\n", ",NA\n").replace(",", "   "),
+    "aligned, decimal commas": EUROPEAN.replace(";;", ";?;")
+    .replace(";\n", ";?\n")
+    .replace(";", " "),
+    "title": "Survey, spring 2024\n\n" + CLEAN,
+    "padded title": "Survey,,,\nExported,2024,,\n,,,\n" + CLEAN,
+    "group names": ",size,size,count\n" + CLEAN,
+    "comments": '# 5" tubes, as sent\n#\n' + CLEAN.replace("Lyon", "# checked\nLyon") + "# end\n",
+    "header in a comment": "# " + CLEAN,
+    "blank lines": CLEAN.replace("Lyon", "\n  \n,,,\nLyon") + ",,,\n\n",
+    "empty trailing columns": CLEAN.replace("\n", ",,\n"),
+    "trailing separator below the header": "town,a,b,c\n" + BODY.replace("\n", ",\n"),
+    "R's row names": "a,b,c\n" + BODY,
+    "line break in a cell": CLEAN.replace("Oslo", '"Oslo,\nNorway"'),
+} | {
+    word: CLEAN.replace(",,", f",{word},")
+    for word in ["NA", "na", "NaN", "null", "NULL", "?", "#N/A", "n/a", " ", "."]
+}
+
+
+@pytest.mark.parametrize("text", SAME_TABLE.values(), ids=SAME_TABLE)
+def test_ways_of_saving_give_the_same_numbers(read, text):
+    sheet = read(text)
+    assert sheet.measurements.columns.tolist() == ["a", "b", "c"]
+    np.testing.assert_array_equal(sheet.measurements, NUMBERS)
+    assert sheet.labels().iloc[:, 0].tolist()[::3] == ["Zürich", "Bern"]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_must_be_named(read, encoding):
+    with pytest.raises(ValueError, match="--encoding"):
+        read(CLEAN.encode(encoding))
+    assert read(CLEAN.encode(encoding), encoding=encoding).labels().town[0] == "Zürich"
+
+
+def test_gzip_whole_and_truncated(read):
+    packed = gzip.compress(CLEAN.encode())
+    np.testing.assert_array_equal(read(packed, "table.CSV.GZ").measurements, NUMBERS)
+    with pytest.raises(ValueError, match=r"table\.csv\.gz.*[Tt]runcated"):
+        read(packed[:-20], "table.csv.gz")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BODY,
+        "# A note\n" + BODY,
+        "Survey\n" + BODY,
+        "Genf,,,\n" + BODY,
+        "1,2,3\n4,5,6\n7,8,9\n1,2,2\n",
+    ],
+)
+def test_no_row_is_taken_for_a_header(read, text):
+    sheet = read(text)
+    assert sheet.header is None
+    assert len(sheet.measurements) == sum("," in line for line in text.splitlines())
+
+
+@pytest.mark.parametrize(
+    "names",
+    [[0, 1, 2], [2019, 2020, 2021], ["id", 400, 410, 420], list(np.geomspace(1, 9, 9).round(2))],
+)
+def test_numbers_as_column_names(read, rng, names):
+    frame = pd.DataFrame(rng.normal(size=(12, len(names))), columns=names)
+    sheet = read(frame.to_csv(index=False))
+    assert sheet.header == list(map(str, names))
+    assert len(sheet.measurements) == 12
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "options"),
+    [
+        (CLEAN.replace("7.75", "<0.1"), r"'a' holds '<0.1' in line 4.*--na", {"na": ["<0.1"]}),
+        (CLEAN.replace("7.75", "inf"), "'a' holds 'inf' in line 4", {"na": ["inf"]}),
+        (CLEAN.replace("7.75", "10²"), "'10²' in line 4", {"keep": ["a"]}),
+        (CLEAN.replace("-3", "(3)"), r"'c' holds '\(3\)' in line 2", {"keep": ["c"]}),
+        (CLEAN.replace("Lyon,7.75,987,", "\n\nLyon,7,-,"), "'-' in line 6", {"na": ["-"]}),
+        ("a,b\nND,1\nND,2\nND,3\n0.5,5\nND,1\n", "'ND' in line 2 .and 3 more", {"na": ["ND"]}),
+        (CLEAN.replace("Zü", ",m,kg,s\nZü"), "--skip 2", {"skip": [2]}),
+        (CLEAN + "Total,11.25,2225.25,17\n", "total.*--skip 6", {"skip": [6]}),
+        (CLEAN.replace("987,", "987"), "Line 4 has 3 field", {"skip": [4]}),
+        (CLEAN.replace("987,", "987,1,2"), "Line 4 has 5 field", {"skip": [4]}),
+        ("1,2\n3,9,5\n6,2,8\n1,1,0\n", "Line 1 has 2 field", {"skip": [1]}),
+        ("a;b\n1.234;5\n2.500;7\n", "'1.234'.*--decimal", {"decimal": ","}),
+        ('a,b\n"1,234",5.5\n"2,500",7\n', "'1,234'.*--decimal", {"decimal": "."}),
+        ("a;b\n1.234;5,5\n2.500;7,5\n", "'1.234'.*--decimal", {"decimal": ","}),
+        ("1,2,3\n5,1,4\n2,2,5\n3,1,1\n", "Line 1 could be.*--header", {"header": 0}),
+        ('a,b,c\n1,2,"tall\n3,4,x\n5,6,y\n', "quote.*line 2", {"skip": [2]}),
+    ],
+)
+def test_what_is_unclear_names_the_option_that_settles_it(read, text, message, options):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+    assert read(text, **options).measurements.size
+
+
+def test_the_named_decimal_mark_decides(read):
+    text = "a;b\n1.234;5\n2.500;7\n"
+    assert read(text, decimal=",").measurements.a.tolist() == [1234, 2500]
+    assert read(text, decimal=".").measurements.a.tolist() == [1.234, 2.5]
+
+
+def test_a_stray_word_far_down_is_found(read, rng):
+    cells = rng.normal(size=5000).round(3).astype(str)
+    cells[4321] = "err"
+    with pytest.raises(ValueError, match="'err' in line 4323"):
+        read(columns(a=rng.normal(size=5000), b=cells))
+
+
+@pytest.mark.parametrize("text", ["", "\n\n", "a,b\n", ",,\n,,\n", "# Nothing yet\n"])
+def test_a_file_without_rows(read, text):
+    with pytest.raises(ValueError, match="no rows"):
+        read(text)
+
+
+def test_a_numeric_code_matches_however_it_is_written(read):
+    sheet = read("a;b\n-200;1,5\n3;-200,0\n-2000;2\n", na=-200)
+    np.testing.assert_array_equal(sheet.measurements, [[NAN, 1.5], [3, NAN], [-2000, 2]])
+
+
+def test_an_empty_row_keeps_its_place_among_rows_with_gaps(read):
+    sheet = read("a,b\n1.5,\n,\n,2.5\n3,4\n")
+    np.testing.assert_array_equal(sheet.measurements, [[1.5, NAN], [NAN, NAN], [NAN, 2.5], [3, 4]])
+
+
+def test_which_columns_are_modelled(read, rng):
+    counts = rng.integers(0, 9, 20)
+    passed = {
+        "accession": (rng.choice(10**5, 20, replace=False) + 10**6, "ID"),
+        "n": (rng.permutation(20), "ID"),
+        "PatientID": (counts, "ID"),
+        "Sample No.": (counts, "ID"),
+        "area": ([f"{count:03}" for count in counts], "ID"),
+        "visit_date": (counts + 20240101, "date"),
+        "when": (["2024-01-15"] * 20, "date"),
+        "name": (["7", *(f"item {row}" for row in range(19))], "text"),
+        "unused": ([None] * 20, "empty"),
+    }
+    modelled = dict.fromkeys(["NO", "lipid", "uv_index", "ID1", "time"], counts)
+    modelled["income"] = rng.choice(10**5, 20, replace=False) + 10**5
+    text = columns(**{name: values for name, (values, _) in passed.items()}, **modelled)
+    assert read(text).passed == {name: reason for name, (_, reason) in passed.items()}
+    assert "n" in read(text, numeric="n", keep="NO").measurements
+    assert read(text, columns="l*,n").measurements.columns.tolist() == ["n", "lipid"]
+    with pytest.raises(ValueError, match="no column 'nope'"):
+        read(text, keep="nope")
+
+
+def test_read_table_keeps_ids_text_and_order(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("x,id,x,country,subject\n1.5,007,2,NA,9007199254740993\n,010,3,NO,5\n")
+    frame = pt.read_table(path)
+    assert frame.columns.tolist() == ["x", "id", "x.1", "country", "subject"]
+    assert frame.iloc[0].tolist() == [1.5, "007", 2, "NA", "9007199254740993"]
+
+
+def test_workbook_with_a_cover_a_title_and_formatted_ids(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    data = book.create_sheet("data")
+    for row in [["Survey"], [], [None, "tag", "day", "a", "b"]]:
+        data.append(row)
+    for tag, a, b in [(7, 1.5, 2), (12, "NA", 3), (9, 2.5, None)]:
+        data.append([None, tag, date(2024, 1, tag), a, b])
+        data.cell(data.max_row, 2).number_format = "000"
+    book.save(tmp_path / "book.xlsx")
+    frame = pt.read_table(tmp_path / "book.xlsx")
+    assert frame.iloc[0].tolist() == ["007", date(2024, 1, 7), 1.5, 2]
+    np.testing.assert_array_equal(frame[["a", "b"]], [[1.5, 2], [NAN, 3], [2.5, NAN]])
+    with pytest.raises(ValueError, match="no sheet 'other'"):
+        pt.read_table(tmp_path / "book.xlsx", sheet="other")
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.npy", "a.xls"])
+def test_a_file_that_is_not_what_its_name_says(read, name):
+    with pytest.raises(ValueError, match=name):
+        read(CLEAN, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "codes", "shape", "n_modelled", "n_gaps"),
+    [
+        ("AirQualityUCI.csv", [-200], (9357, 15), 13, 16701),
+        ("water-treatment.data", [], (527, 39), 38, 591),
+        ("GLB.Ts+dSST.csv", ["***"], (143, 19), 18, 2),
+        ("co2_mm_mlo.txt", [-99.99, -1], (719, 7), 7, 201),
+        ("ENB2012_data.xlsx", [], (768, 10), 10, 0),
+        ("Brauer2008_DataSet1.tds", [], (5537, 40), 37, 866),
+    ],
+)
+def test_published_files(real_data, name, codes, shape, n_modelled, n_gaps):
+    sheet = read_sheet(real_data(f"raw/{name}"), ReadOptions(na=codes))
+    assert sheet.frame().shape == shape
+    assert sheet.measurements.shape[1] == n_modelled
+    assert sheet.measurements.isna().sum().sum() == n_gaps
