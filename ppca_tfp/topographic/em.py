@@ -1,10 +1,11 @@
 """Regularised EM for a surface (Bishop, Svensén and Williams, 1998), exact for missing cells."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import lapack
 
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.topographic.expectation import NodeSums, node_sums
 from ppca_tfp.topographic.start import principal_layout
@@ -14,30 +15,75 @@ from ppca_tfp.typing import Array
 # Nodes that sit on single rows would otherwise drive the likelihood to infinity.
 _RELATIVE_NOISE_FLOOR = 1e-6
 
+_OVERSHOOT, _MOST_MOMENTUM = 1.4, 0.9
+_PATIENCE = 5
+
+_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_PER_BASIS, _SAMPLE_GROWTH = 1000, 40, 4
+
+
+def fit_surface(
+    table: Table,
+    start: Surface,
+    regularisation: float,
+    rng: np.random.Generator,
+    controls: Controls,
+) -> Fit[Surface]:
+    """Climb from `start`. A long table's first steps are taken on a quarter of it, and so on."""
+    n_sampled = table.n_rows // _SAMPLE_GROWTH
+    if n_sampled >= max(_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_PER_BASIS * len(start.weights)):
+        sample = Table(table.working_rows(np.sort(rng.choice(table.n_rows, n_sampled, False))))
+        if sample.counts.all() and sample.variance.any():
+            rough = fit_surface(sample, start.shifted(-sample.mean), regularisation, rng, controls)
+            start = rough.parameters.shifted(sample.mean)
+    return climb(table, start, regularisation, controls)
+
 
 def flat_start(design: Design, nodes: Array, table: Table, rng: np.random.Generator) -> Surface:
     """Start on the principal axes, with noise that reaches what they leave out."""
     places, left_out = principal_layout(nodes, table, rng)
     gram = design.values.T @ design.values
     weights = _solve(gram, np.full(len(gram), 1e-3), design.values.T @ places)
-    return Surface(design, weights, left_out)
+    return Surface(design, weights, max(left_out, _RELATIVE_NOISE_FLOOR * table.typical_variance))
 
 
-def fit_surface(
-    table: Table, start: Surface, regularisation: float, controls: Controls
-) -> Fit[Surface]:
-    """Maximise the log-likelihood less λ |W|² / 2v, per observed cell."""
-    design = start.design
+def climb(table: Table, start: Surface, regularisation: float, controls: Controls) -> Fit[Surface]:
+    """Maximise the log-likelihood less λ |W|² / 2v, per observed cell, and keep the best seen.
+
+    `inference.em` does not suit a surface. Its leaps head for the nearest fixed point, which is
+    often a saddle while the surface unfolds, and it stops at a fall, which oriented noise allows.
+    Here steps overshoot and gather momentum, until one falls and is taken back.
+    """
     precision = np.full(len(start.weights), regularisation / table.typical_variance)
     precision[-1] = 0
-
-    def step(surface: Surface) -> tuple[float, Surface]:
+    surface = best = previous = start
+    history: list[float] = []
+    last, streak = -np.inf, 0
+    while len(history) < controls.max_iter:
         sums = node_sums(surface, table)
         penalty = precision @ np.square(surface.weights).sum(axis=1) / 2
         objective = (sums.log_likelihood - penalty) / table.n_observed
-        return objective, maximise(design, sums, precision * surface.variance, table)
+        if not history or objective > history[-1]:
+            best = surface
+        history.append(objective if best is surface else history[-1])
+        controls.report(history[-1])
+        recent = history[-1 - _PATIENCE :]
+        if len(recent) > _PATIENCE and recent[-1] - recent[0] <= controls.tol * _PATIENCE:
+            return Fit(best, np.array(history), converged=True)
+        if streak > 1 and not objective >= last:
+            surface, streak = previous, 0
+            continue
+        plain = maximise(start.design, sums, precision * surface.variance, table)
+        streak = streak if objective >= last else 0
+        surface = _leap(surface, plain, previous, streak) if streak else plain
+        previous, last, streak = plain, objective, streak + 1
+    return Fit(best, np.array(history), converged=False)
 
-    return run_em(step, start, controls, _coordinates(design, table))
+
+def _leap(current: Surface, plain: Surface, previous: Surface, streak: int) -> Surface:
+    """Overshoot the step from `current` to `plain`, and carry on the way from `previous`."""
+    weights = current.weights + _OVERSHOOT * (plain.weights - current.weights)
+    weights += min(streak / (streak + 2), _MOST_MOMENTUM) * (plain.weights - previous.weights)
+    return replace(plain, weights=weights)
 
 
 def maximise(design: Design, sums: NodeSums, ridge: Array, table: Table) -> Surface:
@@ -63,21 +109,3 @@ def _solve(gram: Array, ridge: Array, right: Array) -> Array:
     """Solve (gram + diag(ridge)) w = right, with enough ridge to outweigh rounding in `gram`."""
     gram.flat[:: len(gram) + 1] += ridge + 1e-13 * gram[-1, -1]
     return lapack.dposv(gram.T, right, overwrite_a=True)[1]
-
-
-def _coordinates(design: Design, table: Table) -> Coordinates[Surface]:
-    """W and log σ, both free of the data's scale."""
-    unit = np.sqrt(table.typical_variance)
-
-    def flatten(surface: Surface) -> Array:
-        return np.append(surface.weights / unit, np.log(surface.variance / unit**2) / 2)
-
-    def unflatten(vector: Array) -> Surface:
-        variance = np.exp(np.clip(2 * vector[-1], np.log(_RELATIVE_NOISE_FLOOR), 50)) * unit**2
-        return Surface(design, vector[:-1].reshape(-1, table.n_columns) * unit, variance)
-
-    return Coordinates(flatten, unflatten)
-
-
-def fit_map(table, design, nodes, regularisation, rng, controls):
-    return fit_surface(table, flat_start(design, nodes, table, rng), regularisation, controls)

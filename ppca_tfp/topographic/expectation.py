@@ -5,7 +5,7 @@ share one weight and one noise level, so here a node's log density is a single p
 row's features f = (x, mask), and the exponentials, which would take most of the time, are compiled.
 """
 
-from math import factorial
+from math import factorial, log
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +17,12 @@ from ppca_tfp.gaussian.table import Block, Table
 from ppca_tfp.topographic.surface import Surface
 from ppca_tfp.typing import Array
 
-# A node this far below a row's best adds less than rounding error to its density.
-_LOWEST_LOG_RATIO = -40.0
-_HALVINGS = 6
-_TAYLOR = tuple(1 / factorial(power) for power in range(11, -1, -1))
+# A node this many powers of 2 below a row's best adds less than rounding error to its density.
+_LOWEST_POWER = -70.0
+_LOG_2 = log(2)
+_SERIES = tuple(_LOG_2**power / factorial(power) for power in range(10, -1, -1))
+# Adding this to a whole number leaves it in the low bits, biased as a double's exponent is.
+_TO_EXPONENT = 2.0**52 + 1023
 
 _compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
@@ -51,12 +53,14 @@ def node_sums(surface: Surface, table: Table) -> NodeSums:
 
 
 class _Nodes:
-    """With covariance ψ (I + c U Uᵀ), r = x - y, and U and r zero in the gaps,
+    """The nodes' tables, ready to meet blocks of rows.
+
+    With covariance ψ (I + c U Uᵀ), r = x - y, and U and r zero in the gaps,
 
         log p(x | k) = -|r|² / 2ψ + c bᵀ G⁻¹ b / 2ψ - log |G| / 2 + terms that nodes share,
 
     where b = Uᵀ r and G = I + c UᵀU, which is (1 + c) I for a complete row.
-    """  # noqa: D400, D415
+    """
 
     def __init__(self, surface: Surface, complete: bool) -> None:
         self._surface = surface
@@ -124,21 +128,24 @@ def _products(table: Array, features: Array) -> Array:
 def _exponentiate(logs: Array) -> Array:
     """Turn logs (K, n) into exp(logs - peak) in place, to 1e-12, and return each column's peak.
 
-    exp(t) = exp(t / 64)⁶⁴ needs only a short series and some squarings, which vectorise.
+    The library's exp does not vectorise. This is 2^whole, written into the bits of the exponent,
+    times a short series for 2^fraction.
     """
     peak = logs[0].copy()
-    for node in range(1, logs.shape[0]):
-        for row in range(logs.shape[1]):
-            peak[row] = max(peak[row], logs[node, row])
-    for node in range(logs.shape[0]):
-        for row in range(logs.shape[1]):
-            step = max(logs[node, row] - peak[row], _LOWEST_LOG_RATIO) / 2**_HALVINGS
+    for node in range(len(logs)):
+        line = logs[node]
+        for row in range(len(peak)):
+            peak[row] = line[row] if line[row] > peak[row] else peak[row]
+    for node in range(len(logs)):
+        line = logs[node]
+        for row in range(len(peak)):
+            power = max((line[row] - peak[row]) / _LOG_2, _LOWEST_POWER)
+            whole = np.rint(power)
             value = 0.0
-            for coefficient in _TAYLOR:
-                value = value * step + coefficient
-            for _ in range(_HALVINGS):
-                value *= value
-            logs[node, row] = value
+            for coefficient in _SERIES:
+                value = value * (power - whole) + coefficient
+            bits = np.float64(whole + _TO_EXPONENT).view(np.int64) << 52
+            line[row] = value * np.int64(bits).view(np.float64)
     return peak
 
 

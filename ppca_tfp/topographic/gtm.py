@@ -27,7 +27,7 @@ class GTM(SurfaceModel):
     projection : what `transform` gives: "mean", "mode", "node" or "triangle"; see `project`.
     scale : standardise the columns inside the model.
     max_iter : the most steps; by default 1,000.
-    tol : stop with about this little left to gain, in nats per observed cell; by default 1e-4.
+    tol : stop once five steps gain less than this each, in nats per observed cell; by default 1e-4.
 
     Attributes
     ----------

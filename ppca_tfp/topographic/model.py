@@ -30,7 +30,7 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
     weights_ : W, (B, D), in the data's units. The last row is the constant's.
     noise_variance_ : 1 / β, averaged over directions; in standardised units under `scale=True`.
     scale_ : (D,) what `scale=True` divided each column by, or ones.
-    history_ : the log-likelihood less the penalty on W, per observed cell, by step.
+    history_ : the best log-likelihood so far, less the penalty on W, per observed cell, by step.
     """
 
     width: float
@@ -105,7 +105,8 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
         slopes = self._slopes()
         design = Design(self._basis(self.nodes_), slopes, self._alpha(table, slopes.shape[1]))
         with self._controls(1000, 1e-4) as controls:
-            fit = em.fit_map(table, design, self.nodes_, regularisation, rng, controls)
+            start = em.flat_start(design, self.nodes_, table, rng)
+            fit = em.fit_surface(table, start, regularisation, rng, controls)
         surface = fit.parameters
         self.density_ = surface.density().scaled(table.scale).shifted(table.mean)
         self.weights_ = surface.weights * table.scale

@@ -1,6 +1,6 @@
 """A surface y(z) = Wᵀ φ(z) through the data, with Gaussian noise about its nodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -65,6 +65,10 @@ class Surface:
     def stretch(self) -> float:
         """c, above -1, for which a node's covariance is ψ (I + c P)."""
         return self.design.alpha * self.variance / self.normal_variance - 1
+
+    def shifted(self, offset: Array) -> "Surface":
+        """Move the surface by an offset (D,), through the weight of the constant basis."""
+        return replace(self, weights=np.vstack([self.weights[:-1], self.weights[-1] + offset]))
 
     def density(self) -> Density:
         """Return the mixture of the nodes, which are equally likely."""
