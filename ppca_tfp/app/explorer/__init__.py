@@ -2,6 +2,7 @@
 
 import os
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ def explore(
     from ppca_tfp.app.sheet import ReadOptions
 
     if isinstance(table, str | os.PathLike):
+        Path(table).expanduser().stat()  # Other faults are for the page, where they can be mended.
         source = Source(os.fspath(table), options=as_typed(ReadOptions(**options)))
         return Explorer(Session(source=source), port)
     if options:

@@ -10,10 +10,9 @@ from pathlib import Path, PureWindowsPath
 import click
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from ppca_tfp.app.options import reading_options
-from ppca_tfp.app.sheet import Grid, ReadOptions, Style, arrow_columns, unique_names
+from ppca_tfp.app.sheet import Grid, ReadOptions, Sheet, Style, unique_names
 from ppca_tfp.app.tables import interpret, read_sheet
 from ppca_tfp.base import frames
 from ppca_tfp.typing import TableLike
@@ -117,11 +116,10 @@ def _from_file(path: Path, options: ReadOptions) -> Catalogue:
 
 def _measurements_among(numbers: pd.DataFrame) -> list[str]:
     """Judge a frame's columns as those of a file are judged."""
-    header = unique_names(numbers.columns.tolist())
     with suppress(ValueError):  # Such as an infinity, which the fit will point out.
-        cells = pa.table(arrow_columns(numbers), names=header)
-        passed = interpret(Grid(cells, header), ReadOptions()).passed
-        return numbers.columns[~np.isin(header, list(passed))].tolist()
+        cells = Sheet.of(numbers).cells
+        passed = interpret(Grid(cells, cells.column_names), ReadOptions()).passed
+        return numbers.columns[~np.isin(cells.column_names, list(passed))].tolist()
     return numbers.columns.tolist()
 
 

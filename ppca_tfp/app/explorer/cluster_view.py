@@ -40,7 +40,7 @@ class Threshold:
         self._slider = Slider(
             name="threshold", start=0, end=end, step=end / _STEPS, value=place, format=squared
         )
-        self._slider.update(width=width - 70, margin=(0, 0, 10, 60))
+        self._slider.update(tooltips=False, width=width - 70, margin=(0, 0, 10, 60))
         follow = CustomJS(args={"mark": mark}, code="mark.location = cb_obj.value")
         self._slider.js_on_change("value", follow)
         self._slider.on_change("value_throttled", self._moved)

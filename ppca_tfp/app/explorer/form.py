@@ -7,7 +7,7 @@ from bokeh.layouts import column, row
 from bokeh.models import Button, Checkbox, CheckboxGroup, Paragraph, Row, Select, TextInput
 
 from ppca_tfp.app.explorer import maps
-from ppca_tfp.app.explorer.map_view import shortened
+from ppca_tfp.app.explorer.colours import shortened
 from ppca_tfp.app.explorer.session import Session
 
 WIDTH = 260

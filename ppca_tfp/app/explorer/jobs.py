@@ -36,12 +36,12 @@ class Job(threading.Thread):
     ) -> None:
         super().__init__(daemon=True)
         self._work, self._report, self._finish, self._fail = work, report, finish, fail
-        self.is_stopped = False
+        self._is_cancelled = False
         self._steps, self._due = 0, 0.0
 
     def stop(self) -> None:
         """End the work at its next step, and drop its result."""
-        self.is_stopped = True
+        self._is_cancelled = True
 
     def run(self) -> None:
         """Do the work."""
@@ -49,6 +49,7 @@ class Job(threading.Thread):
             with _one_job, warnings.catch_warnings(record=True) as caught, listening(self._step):
                 warnings.simplefilter("ignore")
                 warnings.simplefilter("always", UserWarning)
+                self._unwind_if_stopped()
                 result = self._work()
         except _Stopped:
             return
@@ -58,12 +59,15 @@ class Job(threading.Thread):
             _log.exception("A job of the explorer failed.")
             self._fail(f"Unexpected {type(error).__name__}: {error}")
         else:
-            if not self.is_stopped:
+            if not self._is_cancelled:
                 self._finish(result, list(dict.fromkeys(str(note.message) for note in caught)))
 
-    def _step(self, objective: float) -> None:
-        if self.is_stopped:
+    def _unwind_if_stopped(self) -> None:
+        if self._is_cancelled:
             raise _Stopped
+
+    def _step(self, objective: float) -> None:
+        self._unwind_if_stopped()
         self._steps += 1
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + _SECONDS_BETWEEN_REPORTS

@@ -1,28 +1,23 @@
 """The map in the page: points, nodes, colours and the tools that select."""
 
 from collections.abc import Callable
-from html import escape
 from typing import Any
 
 import numpy as np
 from bokeh.layouts import column
 from bokeh.models import (
     BoxSelectTool,
-    ColorBar,
     ColumnDataSource,
     Div,
     HoverTool,
     LassoSelectTool,
-    LinearColorMapper,
     PanTool,
     ResetTool,
     SaveTool,
     TapTool,
     WheelZoomTool,
 )
-from bokeh.palettes import Category10, Category20, Viridis256
 from bokeh.plotting import figure
-from bokeh.transform import transform
 
 from ppca_tfp.app.explorer.colours import Classes, Quantity
 from ppca_tfp.app.explorer.maps import Map
@@ -31,13 +26,8 @@ from ppca_tfp.typing import Array, Indices
 
 SIDE = 520
 
-_NO_VALUE = "#c3c7cd"
-# Category20's own grey, last of the first ten, would be mistaken for a gap.
-_CLASS_COLOURS = [
-    colour.replace("#7f7f7f", "#393b79").replace("#c7c7c7", "#637939")
-    for colour in Category10[10] + Category20[20][1::2]
-]
-_LONGEST_NAME = 40
+# Without WebGL, about this many points are drawn while the map is being dragged.
+_POINTS_IN_MOTION = 4000
 
 
 class MapView:
@@ -56,34 +46,29 @@ class MapView:
             tools=[],
             toolbar_location="above",
             output_backend="webgl",
-            lod_threshold=None,
+            lod_threshold=2 * _POINTS_IN_MOTION,
+            lod_factor=max(n_rows // _POINTS_IN_MOTION, 1),
         )
         self._plot.toolbar.logo = None
         self._globe = Globe(self._plot, fitted.coordinates) if fitted.is_sphere else None
-        self._mapper = LinearColorMapper(Viridis256, low=0, high=1, nan_color=_NO_VALUE)
-        self._bar_mapper = LinearColorMapper(Viridis256, low=0, high=1)
-        self._bar = ColorBar(color_mapper=self._bar_mapper, height=10, padding=4, visible=False)
-        self._plot.add_layout(self._bar, "below")
         self._legend = Div(name="legend", disable_math=True, width=SIDE + 50)
         self._add_tools(self._draw_points(), self._draw_nodes())
         self.layout = column(self._plot, self._legend)
 
     def colour(self, colouring: Classes | Quantity) -> None:
         """Recolour the points; only that one column goes to the browser."""
-        if isinstance(colouring, Classes):
-            self._mapper.update(palette=_CLASS_COLOURS, low=-0.5, high=len(_CLASS_COLOURS) - 0.5)
-        else:
-            self._mapper.update(palette=Viridis256, low=0, high=1)
-            self._bar_mapper.update(low=colouring.low, high=colouring.high)
-        self._bar.visible = isinstance(colouring, Quantity)
-        self._legend.text = legend(colouring)
-        self._points.data["colour"] = colouring.values[self._row_of_point].astype(np.float32)
+        self._legend.text = colouring.legend()
+        self._points.data["colour"] = colouring.packed()[self._row_of_point]
 
     def highlight(self, rows: Indices) -> None:
         """Show these rows as selected, without calling `select`."""
         self._is_echo = True
         self._points.selected.indices = np.flatnonzero(np.isin(self._row_of_point, rows)).tolist()
         self._is_echo = False
+
+    def clear(self) -> None:
+        """Select nothing."""
+        self._points.selected.indices = []
 
     def _columns(self, places: Array, heights: Array) -> dict[str, Any]:
         """Return where to draw `places` (n, M). A map with one coordinate goes up by `heights`."""
@@ -97,7 +82,7 @@ class MapView:
         places = self._map.spread_coordinates()[self._row_of_point]
         columns = self._columns(places, self._row_of_point + 1.0)
         self._points = ColumnDataSource(
-            columns | {"colour": np.zeros(n_rows, np.float32)}, name="points"
+            columns | {"colour": np.zeros(n_rows, np.uint32)}, name="points"
         )
         self._points.selected.on_change("indices", self._points_picked)
         across, up = (self._map.axis_names[axis] for axis in self._axes)
@@ -109,7 +94,7 @@ class MapView:
             "up",
             source=self._points,
             size=float(np.clip(220 / np.sqrt(n_rows), 3, 8)),
-            fill_color=transform("colour", self._mapper),
+            fill_color="colour",
             line_color=None,
             fill_alpha=float(np.clip(110 / np.sqrt(n_rows), 0.35, 0.85)),
             selection_fill_alpha=0.95,
@@ -128,7 +113,7 @@ class MapView:
             "across", "up", source=self._nodes, size=2, color="#30343b", alpha=0.3,
             nonselection_alpha=0.3, line_width=0,
         )  # fmt: skip
-        # These rings are larger targets for the pointer, and show only when it is on them.
+        # These rings are larger targets for the pointer, and show only when selected.
         return self._plot.scatter(
             "across",
             "up",
@@ -172,25 +157,3 @@ class MapView:
             rows = self._map.rows_of(nodes)
             self.highlight(rows)
             self._select(rows)
-
-
-def legend(colouring: Classes | Quantity) -> str:
-    """Return the key to the colours as HTML, with the count of rows beside each class."""
-    is_grey = np.isnan(colouring.values)
-    entries, grey = [], "no value"
-    if isinstance(colouring, Classes):
-        counts = np.bincount(colouring.values[~is_grey].astype(np.intp))
-        entries = list(zip(_CLASS_COLOURS, colouring.names, counts, strict=False))
-        grey = f"{colouring.n_unnamed:,} other classes" if colouring.n_unnamed else grey
-    if is_grey.any():
-        entries.append((_NO_VALUE, grey, is_grey.sum()))
-    return " ".join(
-        f'<span style="white-space: nowrap; margin-right: 1em"><span style="color: {colour}">●'
-        f"</span> {escape(shortened(name))} ({count:,})</span>"
-        for colour, name, count in entries
-    )
-
-
-def shortened(text: str, length: int = _LONGEST_NAME) -> str:
-    """Cut a long label, and mark the cut."""
-    return text if len(text) <= length else f"{text[: length - 1]}…"

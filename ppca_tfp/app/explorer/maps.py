@@ -1,8 +1,6 @@
 """Any model of the registry as a map: a place for every row, and perhaps nodes and clusters."""
 
-import ast
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from inspect import signature
@@ -13,6 +11,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 from sklearn.frozen import FrozenEstimator
 
+from ppca_tfp.app.options import parse_value
 from ppca_tfp.base import frames
 from ppca_tfp.base.registry import MODELS, model_class
 from ppca_tfp.typing import Array, Indices
@@ -129,7 +128,7 @@ def fit_map(table: pd.DataFrame, name: str, arguments: Mapping[str, str], scale:
         raise ValueError("No column is ticked.")
     data = frames.like(table, frames.as_array(table))
     model = model_class(name)()
-    values = {key: _value_of(text.strip()) for key, text in arguments.items() if text.strip()}
+    values = {key: parse_value(text.strip()) for key, text in arguments.items() if text.strip()}
     if "scale" in model.get_params():
         values["scale"] = scale
     model.set_params(**values)
@@ -142,17 +141,12 @@ def fit_map(table: pd.DataFrame, name: str, arguments: Mapping[str, str], scale:
     else:
         coordinates = np.asarray(model.fit_transform(data))
         nodes = getattr(model, "nodes_", None)
+    if not coordinates.shape[1]:
+        raise ValueError(f"{name} finds nothing but noise in these columns, so there is no map.")
     if hasattr(model, "predict"):
         cell_of_row = np.asarray(model.predict(data))
     density = _density_per_cell(model, data) if hasattr(model, "score_samples") else None
     return Map(model, dict(arguments), data, coordinates, is_borrowed, nodes, cell_of_row, density)
-
-
-def _value_of(text: str) -> object:
-    """Read "3", "1e-4", "20, 20" or "True" as Python would, and anything else as a word."""
-    with suppress(ValueError, SyntaxError):
-        return ast.literal_eval(text)
-    return text
 
 
 def _principal_plane(data: pd.DataFrame, scale: bool) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 from bokeh.document import Document
 from bokeh.layouts import column, row
-from bokeh.models import Button, Column, Paragraph, Select, TextInput
+from bokeh.models import Button, Column, Paragraph, Select, Spacer, TextInput
 
 from ppca_tfp.app.explorer import downloads, form, maps
 from ppca_tfp.app.explorer.catalogue import Catalogue, Source
@@ -51,7 +51,9 @@ class Page:
             styles={"min-width": "0"},
         )
         self._show_session()
-        if session.map:
+        if session.map and session.clustering is None:
+            self._find_clusters(session.map.description)
+        elif session.map:
             self._end_job(session.map.description)
         elif not session.table.empty:
             self._end_job(_HOW_TO_START)
@@ -61,6 +63,7 @@ class Page:
             self._end_job("Open a table: CSV or other text, xlsx, Parquet or npy.")
         document.add_root(row(side, body, spacing=10, sizing_mode="stretch_width"))
         document.add_root(self._download.outbox)
+        document.on_session_destroyed(lambda context: self._job and self._job.stop())
 
     def _opening(self) -> list[Any]:
         self._options = TextInput(
@@ -95,7 +98,7 @@ class Page:
         """Draw afresh, after a new table or a new fit."""
         colour = self._results.colour.value if self._results else ""
         self._results = self._session.map and Results(self._session, colour, self._show_selection)
-        self._results_slot.children = [self._results.layout] if self._results else []
+        self._results_slot.children = [self._results.layout if self._results else Spacer()]
         self._show_selection()
 
     def _show_selection(self) -> None:
@@ -120,21 +123,24 @@ class Page:
     def _opened(self, catalogue: Catalogue, notes: list[str]) -> None:
         self._session.open(catalogue)
         self._form.show_table()
+        self._rows.show_table()
         self._show_session()
         self._end_job(" ".join([f"Opened {catalogue.name}.", *catalogue.notes, _HOW_TO_START]))
 
     def _fitted(self, fitted: maps.Map, notes: list[str]) -> None:
         self._session.adopt(fitted)
         self._show_session()
-        account = " ".join([fitted.description, *notes])
+        self._find_clusters(" ".join([fitted.description, *notes]))
 
+    def _find_clusters(self, account: str) -> None:
         def clustered(clustering: Any, notes: list[str]) -> None:
             self._session.adopt_clustering(clustering)
             if self._results:
                 self._results.show_clustering()
             self._end_job(" ".join([account, *notes]))
 
-        self._start_job(f"{account} Finding clusters", fitted.fit_clustering, clustered)
+        work = self._session.require_map().fit_clustering
+        self._start_job(f"{account} Finding clusters", work, clustered)
 
     def _save(self, kind: str) -> None:
         def made(file: tuple[str, bytes], notes: list[str]) -> None:

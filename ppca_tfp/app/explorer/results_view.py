@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from bokeh.layouts import column, row
-from bokeh.models import Column, Select
+from bokeh.models import Button, Column, Select, Spacer
 
 from ppca_tfp.app.explorer.cluster_view import Threshold
-from ppca_tfp.app.explorer.map_view import MapView, shortened
+from ppca_tfp.app.explorer.colours import shortened
+from ppca_tfp.app.explorer.map_view import MapView
 from ppca_tfp.app.explorer.selection_view import Profiles
 from ppca_tfp.app.explorer.session import CLUSTER, Session
 from ppca_tfp.typing import Indices
@@ -25,21 +26,23 @@ class Results:
         fitted = session.require_map()
         names = fitted.axis_names
         self._axes = [
-            Select(name=title, title=title, options=list(names), value=name, width=90)
+            Select(name=title, title=title, options=list(names), value=name, width=80)
             for title, name in (("Across", names[0]), ("Up", names[:2][-1]))
         ]
         for axis in self._axes:
             axis.visible = len(names) > 2 and not fitted.is_sphere
             axis.on_change("value", lambda attr, old, new: self._draw_map())
         colour = colour if colour in session.colourings() else session.first_colouring()
-        self.colour = Select(name="colour", title="Colour by", value=colour, width=260)
+        self.colour = Select(name="colour", title="Colour by", value=colour, width=230)
         self.colour.on_change("value", lambda attr, old, new: self._recolour())
+        clear = Button(label="Clear selection", align="end")
+        clear.on_click(lambda: self._view.clear())
         self._profiles = Profiles(session, _PANEL_WIDTH)
-        self._map_slot, self._cluster_slot = Column(), Column()
+        self._map_slot, self._cluster_slot = Column(), column(Spacer())
         self._draw_map()
         self.show_clustering()
         self.layout = row(
-            column(row(self.colour, *self._axes), self._map_slot),
+            column(row(self.colour, *self._axes, clear), self._map_slot),
             column(self._profiles.plot, self._cluster_slot, spacing=10),
             sizing_mode="stretch_width",
             styles={"flex-wrap": "wrap"},

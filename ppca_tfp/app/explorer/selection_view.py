@@ -8,6 +8,7 @@ import pandas as pd
 from bokeh.layouts import column
 from bokeh.models import (
     ColumnDataSource,
+    CustomJS,
     DataTable,
     FixedTicker,
     Paragraph,
@@ -18,7 +19,7 @@ from bokeh.models import (
 )
 from bokeh.plotting import figure
 
-from ppca_tfp.app.explorer.map_view import shortened
+from ppca_tfp.app.explorer.colours import shortened
 from ppca_tfp.app.explorer.session import Session
 
 MOST_ROWS_LISTED = 500
@@ -94,34 +95,39 @@ class Rows:
             index_position=None,
             autosize_mode="none",
             selectable=False,
+            reorderable=False,
             sizing_mode="stretch_width",
             height=230,
         )
+        # Left to itself, the table is redrawn only when the number of rows changes.
+        redraw = CustomJS(args={"view": self._table.view}, code="view.change.emit()")
+        self._source.js_on_change("data", redraw)
         self.layout = column(self._caption, self._table, sizing_mode="stretch_width")
+        self.show_table()
+
+    def show_table(self) -> None:
+        """Set out the columns of the session's table, after one for its index."""
+        table = self._session.table.iloc[:, :MOST_COLUMNS_LISTED]
+        self.layout.visible = not table.empty
+        kinds = [(str(table.index.name or "row"), table.index.dtype), *table.dtypes.items()]
+        # Fields are numbered, so that no name in a user's file can mean anything to Bokeh. It
+        # takes a title as HTML, but a cell as text.
+        self._table.columns = [
+            TableColumn(field=f"c{at}", title=escape(name), width=92, formatter=_formatter(dtype))
+            for at, (name, dtype) in enumerate(kinds)
+        ]
 
     def refresh(self) -> None:
         """List the current selection."""
         table, rows = self._session.table, self._session.selected
-        self.layout.visible = not table.empty
-        n_listed = len(rows) or len(table)
-        listed = table.iloc[
-            rows[:MOST_ROWS_LISTED] if len(rows) else slice(MOST_ROWS_LISTED), :MOST_COLUMNS_LISTED
-        ]
+        wanted = rows if len(rows) else np.arange(len(table))
+        listed = table.iloc[wanted[:MOST_ROWS_LISTED], :MOST_COLUMNS_LISTED]
         caption = f"{len(rows):,} of {len(table):,} rows selected."
-        if n_listed > len(listed) or table.shape[1] > listed.shape[1]:
+        if listed.shape != (len(wanted), table.shape[1]):
             caption += f" Showing the first {len(listed):,} rows and {listed.shape[1]} columns."
+        series = [pd.Series(listed.index.to_flat_index()), *(cells for _, cells in listed.items())]
+        self._source.data = {f"c{at}": _cells(values) for at, values in enumerate(series)}
         self._caption.text = caption
-        index = pd.Series(listed.index.to_flat_index())
-        series = [(str(listed.index.name or "row"), index), *listed.items()]
-        # Fields are numbered, so that no name in a user's file can mean anything to Bokeh.
-        cells = {f"c{number}": _cells(values) for number, (_, values) in enumerate(series)}
-        self._source.data = cells
-        titles = [escape(name) for name, _ in series]  # A header is HTML to Bokeh; a cell is not.
-        if titles != [shown.title for shown in self._table.columns] or not len(rows):
-            self._table.columns = [
-                TableColumn(field=field, title=title, width=92, formatter=_formatter(cells[field]))
-                for field, title in zip(cells, titles, strict=True)
-            ]
 
 
 def _cells(values: pd.Series) -> Any:
@@ -137,7 +143,7 @@ def _cells(values: pd.Series) -> Any:
     ]
 
 
-def _formatter(cells: Any) -> StringFormatter:
-    if isinstance(cells, np.ndarray) and (cells[~np.isnan(cells)] % 1 != 0).any():
-        return ScientificFormatter(precision=4, nan_format="")
+def _formatter(dtype: Any) -> StringFormatter:
+    if dtype.kind == "f":
+        return ScientificFormatter(precision=5, power_limit_high=10, nan_format="")
     return StringFormatter(nan_format="")

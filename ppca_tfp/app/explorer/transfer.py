@@ -10,7 +10,7 @@ MOST_UPLOAD_BYTES = 200 * 10**6
 
 # The file input is not synchronised, since a file beyond the limit would close the websocket.
 _SEND = """
-if (!cb_obj.value && !cb_obj.filename) return
+if (!cb_obj.filename) return
 const content = cb_obj.value.length * 3 / 4 <= limit ? cb_obj.value : null
 inbox.data = {name: [cb_obj.filename], content: [content]}
 """
@@ -34,7 +34,7 @@ class Upload:
         self._inbox.on_change("data", self._arrived)
         self.widget = FileInput(title="Open a table", syncable=False, sizing_mode="stretch_width")
         send = CustomJS(args={"inbox": self._inbox, "limit": MOST_UPLOAD_BYTES}, code=_SEND)
-        self.widget.js_on_change("value", send)
+        self.widget.js_on_change("filename", send)
 
     def _arrived(self, attr: str, old: object, new: dict[str, list[str]]) -> None:
         if new["name"]:

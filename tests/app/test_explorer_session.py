@@ -1,0 +1,237 @@
+import io
+import threading
+import warnings
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from scipy import stats
+
+import ppca_tfp as pt
+
+pytest.importorskip("bokeh")
+
+from ppca_tfp.app.explorer import catalogue, colours, downloads, maps
+from ppca_tfp.app.explorer.catalogue import Source, from_table
+from ppca_tfp.app.explorer.jobs import Job
+from ppca_tfp.app.explorer.session import Session
+from ppca_tfp.app.explorer.sphere import facing
+from ppca_tfp.app.sheet import ReadOptions
+
+BANDS = list("ugriz")
+TEXTS = ["=1+1", "@SUM(A1)", "-2+3", "+A1", " =1", "-200", "-", "<b>x</b>", 'a,"b"\nc', "007"]
+
+
+@pytest.fixture
+def table(rng):
+    """Three groups of 80 rows, with gaps, an ID and a label."""
+    groups = np.arange(240) // 80
+    cells = rng.normal(size=(240, 5)) + 12 * rng.normal(size=(3, 5))[groups]
+    frame = pt.hide_at_random(pd.DataFrame(cells, columns=BANDS), 0.05, 0)
+    frame.insert(0, "id", np.arange(1000, 1240))
+    return frame.assign(kind=np.array(["star", "galaxy", "quasar"])[groups])
+
+
+def fitted(table, name="PPCA", **arguments):
+    session = Session(from_table(table))
+    typed = maps.starting_arguments(name) | arguments
+    session.adopt(maps.fit_map(session.table[session.catalogue.measurements], name, typed, True))
+    return session
+
+
+def download(session, kind, extension="csv"):
+    return io.BytesIO(downloads.make_file(session, kind, extension)[1])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", [name for name in maps.MODEL_NAMES if name != "Autoencoder"])
+def test_each_model_gives_a_map_its_colourings_and_its_downloads(name, table, tmp_path):
+    session = fitted(table[::3], name)
+    session.adopt_clustering(session.map.fit_clustering())
+    assert len(session.map.spread_coordinates()) == 80
+    assert np.isfinite(session.map.spread_coordinates()).all()
+    for key in session.colourings():
+        assert session.colouring(key).packed().shape == (80,)
+    assert pd.read_csv(download(session, "coordinates"))["id"].tolist() == list(table["id"][::3])
+    if downloads.is_ready(session, "filled table"):
+        assert pd.read_csv(download(session, "filled table")).notna().all(axis=None)
+    (tmp_path / "model").write_bytes(download(session, "model").read())
+    assert type(pt.load(tmp_path / "model")).__name__ == name
+
+
+def test_typed_arguments_reach_the_model_and_blank_ones_keep_its_defaults(table):
+    model = fitted(table, "SOM", grid="4, 6", topology="hexagonal", radius=" ").map.model
+    assert (model.grid_, model.topology, model.radius) == ((4, 6), "hexagonal", pt.SOM().radius)
+    with pytest.raises(ValueError, match="n_components must be a whole number from 1 to 4"):
+        fitted(table, n_components="nine")
+    with pytest.raises(ValueError, match="No column is ticked"):
+        maps.fit_map(table[[]], "PCA", {}, True)
+
+
+def test_a_node_selects_the_rows_that_are_drawn_round_it(table):
+    fit = fitted(table, "SOM", grid="4,6").map
+    places = fit.spread_coordinates()
+    assert len(np.unique(places, axis=0)) == len(table)
+    for node, place in enumerate(fit.nodes):
+        near = np.flatnonzero(np.linalg.norm(places - place, axis=1) < 0.5)
+        np.testing.assert_array_equal(fit.rows_of([node]), near)
+
+
+def test_the_threshold_moves_between_the_true_groups_and_one_cluster(table):
+    session = fitted(table, "SOM", grid="5,5")
+    session.adopt_clustering(session.map.fit_clustering())
+    heights = session.clustering.linkage_[:, 2]
+    session.threshold = heights[-3:-1].mean()
+    assert (pd.crosstab(session.coordinates()["cluster"], table["kind"]).max() >= 78).all()
+    session.threshold = heights[-1]
+    assert session.colouring("cluster").names == ["0"]
+
+
+def test_density_is_per_observed_cell_and_ignores_units(table):
+    table.loc[0, BANDS], table.loc[1, BANDS] = np.nan, [2.0, *[np.nan] * 4]
+    fit = fitted(table).map
+    spread = np.sqrt(fit.model.loadings_[0] @ fit.model.loadings_[0] + fit.model.noise_variance_[0])
+    alone = stats.norm(fit.model.mean_[0], spread).logpdf(2) + np.log(table["u"].std(ddof=0))
+    assert np.isnan(fit.density[0])
+    assert fit.density[1] == pytest.approx(alone)
+    rescaled = fitted(table.assign(u=table["u"] * 1e6)).map
+    np.testing.assert_allclose(rescaled.density, fit.density, atol=1e-4)
+
+
+def test_profiles_are_quantiles_of_the_standardised_observed_cells(table):
+    table.loc[:9, "z"] = np.nan
+    session, bands = fitted(table), table[BANDS]
+    expected = ((bands - bands.mean()) / bands.std(ddof=0))[:10].quantile([0.1, 0.5, 0.9])
+    np.testing.assert_allclose(session.profile(np.arange(10)), expected)
+    assert np.isnan(session.profile(session.selected)).all()
+
+
+def test_colouring_starts_with_a_label_and_shares_of_missing_cells_are_true(table):
+    session = fitted(table)
+    assert session.colouring(session.first_colouring()).names == ["galaxy", "quasar", "star"]
+    missing = session.colouring("missing")
+    np.testing.assert_allclose(missing.values * missing.high, table[BANDS].isna().mean(axis=1))
+
+
+def test_columns_of_any_kind_can_colour():
+    many = colours.colouring_of(pd.Series([*map(str, range(30)), "29", "29", None]))
+    assert many.n_unnamed == 10
+    assert "29 (3)" in many.legend()
+    assert colours.colouring_of(pd.Series([1, "a", [2], None])).names == ["1", "[2]", "a"]
+    assert colours.colouring_of(pd.Series([1.0, 2.0, np.nan])).names == ["1", "2"]
+    assert "no value (2)" in colours.colouring_of(pd.Series([np.nan] * 2)).legend()
+    assert colours.colouring_of(pd.Series([*np.linspace(0, 1, 500), 1e9, np.inf])).high <= 1
+    assert "1000000000.5" in colours.quantity_of(np.array([1e9 + 0.5] * 9 + [1e9 + 1])).legend()
+    assert "&lt;b&gt;" in colours.colouring_of(pd.Series(["<b>"])).legend()
+
+
+@pytest.mark.parametrize("direction", [(1, 2, -3), (0, 0, 1), (0, 0, 0)])
+def test_the_sphere_is_turned_without_a_reflection(direction):
+    rotation = facing(np.array(direction, float))
+    np.testing.assert_allclose(rotation @ direction, [0, 0, np.linalg.norm(direction)], atol=1e-12)
+    assert np.linalg.det(rotation) == pytest.approx(1)
+
+
+def test_the_filled_table_changes_only_gaps(table):
+    session = fitted(table)
+    filled = pd.read_csv(download(session, "filled table"))
+    pd.testing.assert_frame_equal(filled.mask(table.isna()), table)
+    np.testing.assert_allclose(filled[BANDS], session.map.model.impute(table[BANDS]))
+    assert session.table.isna().any(axis=None)
+
+
+def test_downloads_keep_the_index_and_columns_whose_names_clash(table):
+    table = table.assign(z1="mine", row="also mine", big=2**60 + np.arange(240))
+    table.index = pd.MultiIndex.from_arrays([[7] * 240, ["a", "b"] * 120], names=[None, "field"])
+    session = fitted(table)
+    session.select([5, 2])
+    selection = pd.read_csv(download(session, "selection"))
+    assert selection[["row.1", "field", "row", "big"]].values.tolist() == [
+        [7, "a", "also mine", 2**60 + 2],
+        [7, "b", "also mine", 2**60 + 5],
+    ]
+    coordinates = pd.read_parquet(download(session, "coordinates", "parquet"))
+    assert set(coordinates["z1"]) == {"mine"}
+    np.testing.assert_array_equal(coordinates["z1.1"], session.map.coordinates[:, 0])
+    assert "field" in pd.read_csv(download(session, "filled table"))
+
+
+def test_text_stays_text_in_downloads(table):
+    session = fitted(table.assign(**{"=note": TEXTS * 24}))
+    session.select(np.arange(10))
+    assert pd.read_parquet(download(session, "selection", "parquet"))["=note"].tolist() == TEXTS
+    sheet = openpyxl.load_workbook(download(session, "selection", "xlsx")).active
+    cells = [(cell.value, cell.data_type) for cell in list(sheet.columns)[-1]]
+    assert cells == [(text, "s") for text in ["=note", *TEXTS]]
+    with pytest.warns(UserWarning, match="apostrophe was put before 6 cell"):
+        written = pd.read_csv(download(session, "selection"), dtype=str)
+    assert written["'=note"].tolist() == [f"'{text}" for text in TEXTS[:5]] + TEXTS[5:]
+
+
+def test_frames_of_every_kind_open_and_download(table):
+    odd = table.assign(
+        flag=True,
+        when=pd.Timestamp("2020-01-01", tz="UTC"),
+        mixed=[1, "a", None] * 80,
+        bins=pd.cut(table["id"], 3),
+        count=pd.array([1, None, 3] * 80, "Int64"),
+    ).rename(columns={"g": "u", "r": 3})
+    session = fitted(odd)
+    assert session.catalogue.measurements == ["u", "u.1", "3", "i", "z", "count"]
+    assert pd.read_csv(download(session, "filled table"))["count"].notna().all()
+    assert from_table(np.ones((4, 2)) / 3).measurements == ["0", "1"]
+
+
+def test_tables_that_cannot_be_explored_say_why():
+    with pytest.raises(ValueError, match="no column of numbers to map, only 'a'"):
+        from_table(pd.DataFrame({"a": ["x", "y"]}))
+    with pytest.raises(ValueError, match=r"500,001 row.*a sample"):
+        from_table(np.zeros((catalogue.MOST_ROWS + 1, 1)))
+
+
+def test_an_upload_is_read_with_the_typed_options():
+    source = Source("../folder\\a.csv", b"a;b\n1,5;-200\n2,5;7,5\n")
+    typed = catalogue.as_typed(ReadOptions(na=[-200, "not seen"], sep=";"))
+    opened = source.with_options(typed).read()
+    assert opened.name == "a.csv"
+    np.testing.assert_array_equal(opened.table, [[1.5, np.nan], [2.5, 7.5]])
+    with pytest.raises(ValueError, match=r"reading options: No such option.*--nonsense"):
+        source.with_options("--nonsense").read()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.parquet", "a.npy", "a.csv.gz"])
+@pytest.mark.parametrize("content", [b"", bytes(range(256))], ids=["empty", "binary"])
+def test_a_bad_upload_is_refused_by_its_own_name(name, content):
+    with pytest.raises(ValueError, match=f"^{name}"):
+        Source(name, content).read()
+
+
+def run(work, before_start=lambda job: None):
+    events = []
+    job = Job(work, events.append, lambda *outcome: events.append(outcome), events.append)
+    before_start(job)
+    job.start()
+    job.join()
+    return events
+
+
+def test_a_job_reports_steps_warnings_and_errors(table):
+    events = run(lambda: pt.PPCA(2, max_iter=2).fit(table[BANDS]).n_iter_)
+    assert events[0].startswith("step 1, objective")
+    assert events[-1][0] == 2
+    assert "did not converge" in events[-1][1][0]
+    assert run(lambda: warnings.warn("old", DeprecationWarning, 1)) == [(None, [])]
+    assert "'kind' holds 'star'" in run(lambda: pt.PCA().fit(table))[0]
+    assert run(lambda: 1 // 0)[0].startswith("Unexpected ZeroDivisionError")
+
+
+def test_a_stopped_job_abandons_its_fit(table):
+    model = pt.PPCA(2)
+
+    def stop_and_fit():
+        threading.current_thread().stop()
+        model.fit(table[BANDS])
+
+    assert run(stop_and_fit) == run(lambda: model.fit(table[BANDS]), Job.stop) == []
+    assert not hasattr(model, "density_")
