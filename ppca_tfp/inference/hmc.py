@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from logging import LogRecord
 from typing import Any
 
 import numpy as np
@@ -88,14 +89,13 @@ def _compile(log_density: Callable[[Any], Any]) -> Any:
     """Return a function that makes one chain's next few draws.
 
     On a problem small enough to sample, dispatch costs more than arithmetic, and XLA removes it.
+    Wrapping the density in a `tf.function` of its own would make XLA compile for every state.
     """
-    # The kernel calls the density from several places, and each would trace it afresh.
-    target = tf.function(log_density, autograph=False)
 
     @tf.function(autograph=False, jit_compile=True)
     def stage(state: Any, step_size: Any, rate: Any, seed: Any) -> Any:
         kernel = tfp.mcmc.SimpleStepSizeAdaptation(
-            tfp.mcmc.HamiltonianMonteCarlo(target, step_size, _N_LEAPS),
+            tfp.mcmc.HamiltonianMonteCarlo(log_density, step_size, _N_LEAPS),
             num_adaptation_steps=_STAGE_DRAWS,
             target_accept_prob=np.float64(0.8),
             adaptation_rate=rate,
@@ -120,8 +120,17 @@ def _diagnose(watched: Array) -> tuple[Array, Array]:
     if len(watched) < 4:
         return np.full(watched.shape[-1], np.nan), np.full(watched.shape[-1], np.nan)
     r_hat = tfp.mcmc.potential_scale_reduction(watched, split_chains=True)
-    size = tfp.mcmc.effective_sample_size(
-        watched, filter_beyond_positive_pairs=True, cross_chain_dims=1
-    )
+    tf.get_logger().addFilter(_is_not_about_casting)
+    try:
+        size = tfp.mcmc.effective_sample_size(
+            watched, filter_beyond_positive_pairs=True, cross_chain_dims=1
+        )
+    finally:
+        tf.get_logger().removeFilter(_is_not_about_casting)
     # TFP gives the ratio of variances, and R-hat is its square root.
     return np.sqrt(r_hat.numpy()), size.numpy()
+
+
+def _is_not_about_casting(record: LogRecord) -> bool:
+    """TFP's autocorrelation takes a real part by casting, which TensorFlow would warn of."""
+    return "complex128" not in record.getMessage()

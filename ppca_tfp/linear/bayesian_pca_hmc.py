@@ -4,7 +4,7 @@ The likelihood is the same for W and W R, for any rotation R. So the chains are 
 quantities that R leaves alone, and draws are turned to face one way before they are averaged.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -88,8 +88,7 @@ class _Chart:
     """Coordinates for (α, W, μ, σ²) in which the posterior is about 1 wide, near a pilot fit.
 
     A column of W is measured in units of (α + n / σ²)^-½, for n cells a column. That follows the
-    prior's funnel while the column is off, and is constant once the data hold it. Steps in W and
-    μ are also stretched along the pilot's axes, where the data say less.
+    prior's funnel while the column is off, and is constant once the data hold it.
     """
 
     def __init__(self, pilot: Density, rank: int, table: Table) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear import em
@@ -23,7 +24,8 @@ _HIDDEN_SHARE = 0.1
 _ENOUGH_HIDDEN_CELLS = 2000
 _MOST_FOLDS = 5
 _ENOUGH_OBSERVED_CELLS = 2_000_000
-_TRIAL_STEPS, _TRIAL_TOLERANCE = 12, 1e-3
+_FEWEST_TRIAL_STEPS, _MOST_TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 12, 1e-3
+_MOST_MISSING_TO_COMPLETE = 0.5
 _LADDER_RATIO = 1.5
 
 
@@ -101,15 +103,16 @@ def cv_scores(table: Table, most: int, rng: np.random.Generator, controls: Contr
     rows = rng.choice(table.n_rows, n_rows, replace=False) if n_rows < table.n_rows else slice(None)
     data = table.working_rows(rows)
     data = data[:, ~np.isnan(data).all(axis=0)]
-    folds = [(gaps, Table(np.where(gaps, np.nan, data))) for gaps in _hidden_cells(data, rng)]
+    folds = [
+        (gaps, _Trials(Table(np.where(gaps, np.nan, data)), rng, controls))
+        for gaps in _hidden_cells(data, rng)
+    ]
     if not folds:
         return {0: 0.0}
-    trial = replace(controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_TOLERANCE)
 
-    def log_predictive(rank: int, hidden: Mask, training: Table) -> Array:
-        fit = em.fit_ppca(training, em.spectral_start(training, rank, rng), trial)
-        density = fit.parameters.shifted(training.mean)
-        mean, variance = predict.gap_moments(density, training.data, hidden)
+    def log_predictive(rank: int, hidden: Mask, fits: _Trials) -> Array:
+        density = fits.at(rank).shifted(fits.table.mean)
+        mean, variance = predict.gap_moments(density, fits.table.data, hidden)
         return -(np.log(2 * np.pi * variance) + (data[hidden] - mean) ** 2 / variance) / 2
 
     def score(rank: int) -> float:
@@ -119,6 +122,37 @@ def cv_scores(table: Table, most: int, rng: np.random.Generator, controls: Contr
 
 
 CRITERIA = {"minka": minka_scores, "bic": bic_scores, "cv": cv_scores}
+
+
+class _Trials:
+    """PPCA fits of one table, each started from the nearest fit of lower rank.
+
+    The start is the closed form for the table as that fit completes it, which is nearly the
+    answer if gaps are few. EM from the column means would take several times as many steps.
+    """
+
+    def __init__(self, table: Table, rng: np.random.Generator, controls: Controls) -> None:
+        self.table, self._rng = table, rng
+        self._missing = 1 - table.n_observed / (table.n_rows * table.n_columns)
+        # Each step closes about the observed share of what remains.
+        n_steps = min(round(_FEWEST_TRIAL_STEPS / (1 - self._missing)), _MOST_TRIAL_STEPS)
+        self._controls = replace(controls, max_iter=n_steps, tol=_TRIAL_TOLERANCE)
+        self._fitted: dict[int, Density] = {}
+
+    def at(self, rank: int) -> Density:
+        """Fit with this many components."""
+        self._fitted[rank] = em.fit_ppca(self.table, self._start(rank), self._controls).parameters
+        return self._fitted[rank]
+
+    def _start(self, rank: int) -> Density:
+        below = max((tried for tried in self._fitted if tried < rank), default=0)
+        if below == 0 or self._missing > _MOST_MISSING_TO_COMPLETE:
+            return em.spectral_start(self.table, rank, self._rng)
+        guide = self._fitted[below]
+        completed = Table(predict.impute(guide, self.table.working_rows()))
+        start = em.spectral_start(completed, rank, self._rng).shifted(completed.mean)
+        # The filled cells lack noise. Some of the guide's would be signal at this rank.
+        return replace(start, noise=start.noise + self._missing * guide.noise / 3)
 
 
 def _all_eigenvalues(table: Table, rng: np.random.Generator, controls: Controls) -> Array:

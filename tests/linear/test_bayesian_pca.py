@@ -1,0 +1,157 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.linalg import subspace_angles
+from sklearn.exceptions import ConvergenceWarning
+
+import ppca_tfp as pt
+
+exact_methods = pytest.mark.parametrize("method", ["em", "vb"])
+
+
+def three_strong_directions(seed, hidden=0.0):
+    rng = np.random.default_rng(seed)
+    data = rng.normal(size=(300, 10)) * np.repeat([1.0, 0.5], [3, 7])
+    return pt.hide_at_random(data @ stats.ortho_group.rvs(10, random_state=rng), hidden, seed)
+
+
+def fit(data, method="auto", **arguments):
+    return pt.BayesianPCA(method=method, random_state=0, **arguments).fit(data)
+
+
+def gap_error(model, data, truth):
+    return np.sqrt(np.mean((model.impute(data) - truth)[np.isnan(data)] ** 2))
+
+
+@exact_methods
+@pytest.mark.parametrize(("hidden", "needed"), [(0, 95), (0.2, 90)])
+def test_three_directions_are_found(method, hidden, needed):
+    found = [fit(three_strong_directions(s, hidden), method).n_components_ for s in range(100)]
+    assert found.count(3) >= needed
+
+
+@exact_methods
+@pytest.mark.parametrize("hidden", [0, 0.2])
+def test_pure_noise_has_no_components(method, hidden, rng):
+    tables = [pt.hide_at_random(rng.normal(size=(200, 12)), hidden, s) for s in range(20)]
+    assert [fit(table, method).n_components_ for table in tables].count(0) >= 16
+
+
+def test_a_model_without_components_still_answers(rng, tmp_path):
+    data = pt.hide_at_random(np.vstack([np.eye(4), -np.eye(4)] * 10), 0.05, 0)
+    fit(data).save(tmp_path / "model")
+    model = pt.load(tmp_path / "model")
+    assert model.transform(data).shape == (80, 0)
+    assert_allclose(model.inverse_transform(model.transform(data))[0], model.mean_)
+    assert_allclose(model.impute(np.full((1, 4), np.nan))[0], np.nanmean(data, axis=0), atol=1e-3)
+    assert model.sample(5).shape == (5, 4)
+    assert model.sample_imputations(data, 2).shape == (2, 80, 4)
+
+
+@exact_methods
+def test_weak_structure_survives_in_a_table_that_is_nine_tenths_gaps(method):
+    truth = pt.make_low_rank(1000, 100, 3, noise_variance=9, random_state=1)
+    data = pt.hide_at_random(truth.data, 0.9, 1)
+    model = fit(data, method)
+    assert model.n_components_ == 3
+    oracle = pt.PPCA.from_parameters(truth.mean, truth.loadings, 9)
+    assert gap_error(model, data, truth.data) < 1.05 * gap_error(oracle, data, truth.data)
+
+
+@exact_methods
+@pytest.mark.parametrize("rank", [2, 4])
+def test_intervals_cover_on_small_tables(method, rank):
+    covered = []
+    for seed in range(25):
+        truth = pt.make_low_rank(30, 20, rank, random_state=seed).data
+        data = pt.hide_at_random(truth, 0.2, seed)
+        low, high = fit(data, method).impute_interval(data, 0.9)
+        covered.extend(((low < truth) & (truth < high))[np.isnan(data)])
+    assert 0.87 < np.mean(covered) < 0.93
+
+
+@exact_methods
+@pytest.mark.parametrize("shape", [(400, 60), (60, 400)])
+def test_more_columns_are_tried_when_the_first_all_survive(method, shape):
+    data = pt.make_low_rank(*shape, 25, noise_variance=0.05, random_state=0).data
+    assert fit(data, method).n_components_ == 25
+    assert fit(data, method, max_components=7).n_components_ <= 7
+
+
+@exact_methods
+@pytest.mark.parametrize("hidden", [0, 0.2])
+def test_a_noiseless_table_keeps_its_rank(method, hidden):
+    truth = pt.make_low_rank(80, 12, 2, noise_variance=0, random_state=0).data
+    data = pt.hide_at_random(truth, hidden, 0)
+    model = fit(data, method)
+    assert model.n_components_ == 2
+    assert_allclose(model.impute(data), truth, atol=1e-4)
+
+
+def test_the_evidence_fit_is_a_fixed_point_of_bishops_equations():
+    data = three_strong_directions(0)
+    model = fit(data, "em", tol=1e-14)
+    loadings, noise, centred = model.loadings_, model.noise_variance_, data - model.mean_
+    inverse = np.linalg.inv(loadings.T @ loadings + noise * np.eye(3))
+    latent = centred @ loadings @ inverse
+    moments = 300 * noise * inverse + latent.T @ latent
+    alpha = 10 / np.square(loadings).sum(axis=0)
+    updated = centred.T @ latent @ np.linalg.inv(moments + noise * np.diag(alpha))
+    assert_allclose(updated, loadings, atol=1e-6)
+
+
+def test_the_posterior_is_stated_in_the_data_units():
+    data, units = three_strong_directions(0, 0.2), np.geomspace(0.01, 100, 10)
+    model, plain = fit(data * units, scale=True), fit(data, scale=True)
+    assert_allclose(model.precisions_, plain.precisions_, rtol=1e-6)
+    assert_allclose(model.loadings_std_, plain.loadings_std_ * units[:, None], rtol=1e-6)
+    posterior = model.surrogate_posterior_.model
+    assert_allclose(posterior["loadings"].stddev(), model.loadings_std_)
+    assert_allclose(posterior["mean"].stddev(), model.mean_std_)
+    assert_allclose(posterior["noise_variance"].mean(), model.noise_variance_, rtol=0.01)
+
+
+@pytest.mark.parametrize(("seed", "hidden"), [(0, 0), (1, 0.2), (2, 0.2)])
+def test_tfp_vi_agrees_with_the_conjugate_fit(seed, hidden):
+    data = three_strong_directions(seed, hidden)
+    model, conjugate = fit(data, "vi"), fit(data)
+    assert model.n_components_ == 3
+    assert model.noise_variance_ == pytest.approx(conjugate.noise_variance_, rel=0.04)
+    assert np.degrees(subspace_angles(model.loadings_, conjugate.loadings_)[0]) < 3
+
+
+def test_hmc_agrees_with_the_conjugate_fit_and_with_theory(capfd, tmp_path):
+    data = 50 * three_strong_directions(0) + 7
+    fit(data, "hmc", max_components=4).save(tmp_path / "model")
+    model, conjugate = pt.load(tmp_path / "model"), fit(data)
+    assert "complex128" not in capfd.readouterr().err
+    assert model.n_components_ == 3
+    assert (model.diagnostics_.r_hat < 1.02).all()
+    assert (model.diagnostics_.effective_size >= 400).all()
+    assert model.noise_variance_ == pytest.approx(conjugate.noise_variance_, rel=0.03)
+    assert_allclose(model.explained_variance_, conjugate.explained_variance_, rtol=0.05)
+    assert np.degrees(subspace_angles(model.loadings_, conjugate.loadings_)[0]) < 2
+    assert_allclose(model.mean_std_, data.std(axis=0) / np.sqrt(300), rtol=0.15)
+    assert model.draws_["loadings"].shape == (model.n_iter_, 4, 10, 4)
+    assert_allclose(model.draws_["mean"].mean(axis=(0, 1)), data.mean(axis=0), atol=0.5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "arguments", "message"),
+    [
+        ((20, 5), {"max_components": 5}, "max_components .* from 1 to 4"),
+        ((20, 5), {"method": "gibbs"}, "method must be one of"),
+        ((3000, 10), {"method": "hmc"}, "20,000 cells"),
+        ((50, 50), {"method": "hmc"}, "Lower max_components"),
+    ],
+)
+def test_bad_arguments_are_named(shape, arguments, message, rng):
+    with pytest.raises(ValueError, match=message):
+        pt.BayesianPCA(**arguments).fit(pt.hide_at_random(rng.normal(size=shape), 0.1, 0))
+
+
+@exact_methods
+def test_running_out_of_steps_is_reported(method):
+    with pytest.warns(ConvergenceWarning):
+        assert not fit(three_strong_directions(0, 0.2), method, max_iter=2).converged_
