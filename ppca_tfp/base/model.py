@@ -79,12 +79,16 @@ class Model(BaseEstimator):
     @contextmanager
     def _refitting(self) -> Iterator[None]:
         """Forget any earlier fit, but bring it back if this one fails or is interrupted."""
-        before = dict(vars(self))
-        try:
+        with self._undoing_failure(), serial_blas():
             for name in saving.fitted_state(self):
                 delattr(self, name)
-            with serial_blas():
-                yield
+            yield
+
+    @contextmanager
+    def _undoing_failure(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            yield
         except BaseException:
             self.__dict__ = before
             raise
@@ -127,16 +131,22 @@ class Model(BaseEstimator):
 
     def _checked_rows(self, X: TableLike, read: Callable[[TableLike], Any]) -> Any:
         self._require_fit()
+        self._check_columns(X)
+        data = read(X)
+        self._check_width(data.shape[1], self.n_features_in_)
+        return data
+
+    def _check_columns(self, X: TableLike) -> None:
         names = frames.column_names(X)
         if names is not None and self._columns_ is not None:
             frames.check_same_columns(self._columns_, names)
-        data = read(X)
-        if data.shape[1] != self.n_features_in_:
+
+    def _check_width(self, given: int, fitted: int) -> None:
+        if given != fitted:
             raise ValueError(
-                f"X has {data.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
+                f"X has {given} features, but {type(self).__name__} is expecting {fitted} features "
+                "as input."
             )
-        return data
 
     def _latent_rows(self, Z: TableLike, n_components: int) -> Array:
         """Validate the coordinates given to `inverse_transform`."""

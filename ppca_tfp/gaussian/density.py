@@ -65,6 +65,12 @@ class Density:
         return self.means[0] + self.weights @ (self.means - self.means[0])
 
     @property
+    def variance(self) -> Array:
+        """Var[x_d], (D,), at the mean of any uncertain coefficients."""
+        within = self.noise + self.sign * np.square(self.loadings).sum(axis=2)
+        return self.weights @ (within + (self.means - self.mean) ** 2)
+
+    @property
     def coefficients(self) -> Array:
         """[W, μ], (K, D, M + 1), which takes (z, 1) to the mean of x."""
         return np.concatenate([self.loadings, self.means[..., None]], axis=-1)

@@ -102,6 +102,20 @@ def regress_columns(statistics: Statistics) -> Regression:
     return Regression(coefficients.transpose(1, 2, 0), residual)
 
 
+def maximise(statistics: Statistics, is_isotropic: bool, noise_floor: Array | float) -> Density:
+    """Make the whole M-step of maximum likelihood, with one noise a component or one a column."""
+    coefficients, residual = regress_columns(statistics)
+    counts, floor = statistics.counts, np.broadcast_to(noise_floor, residual.shape)
+    if is_isotropic:
+        residual, counts, floor = (
+            part.mean(1, keepdims=True) for part in (residual, counts, floor)
+        )
+    noise = np.maximum(residual / counts, floor) * np.ones(coefficients.shape[1])
+    weights = statistics.cluster_sizes / statistics.cluster_sizes.sum()
+    updated = Density(weights, coefficients[..., -1], coefficients[..., :-1], noise)
+    return absorb_latent_moments(updated, statistics) if updated.rank else updated
+
+
 def absorb_latent_moments(density: Density, statistics: Statistics) -> Density:
     """Parameter expansion (Liu, Rubin and Wu, 1998): fit z's mean and covariance too.
 

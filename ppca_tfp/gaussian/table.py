@@ -60,6 +60,14 @@ class Table:
         """What a log-likelihood per observed cell loses on return to the original units."""
         return float(self.counts @ np.log(self.scale)) / self.n_observed
 
+    def in_units(self, mean: Array, scale: Array, variance: Array) -> "Table":
+        """Return these rows in the working units, and with the variances, of a larger table."""
+        table = copy.copy(self)
+        vars(table).pop("_sorted_rows", None)
+        table.mean, table.scale, table.variance = mean, scale, variance
+        table.standardised = bool((scale != 1).any())
+        return table
+
     def block(self, rows: slice | Indices = slice(None)) -> Block:
         """Return the chosen rows in working units."""
         return centred_block(self.data[rows], self.mean, self.scale if self.standardised else None)

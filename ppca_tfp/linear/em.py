@@ -26,8 +26,10 @@ def fit_ppca(
     table: Table, start: Density, controls: Controls, noise_variance: float | None = None
 ) -> Fit[Density]:
     """Maximise the likelihood of the observed cells with isotropic noise, learned or given."""
+    start = Density.gaussian(
+        start.means[0], start.loadings[0], noise_variance or start.noise.mean()
+    )
     if noise_variance is not None:
-        start = Density.gaussian(start.means[0], start.loadings[0], noise_variance)
         return fit_linear(table, start, controls, lambda *_: noise_variance, noise_variance)
     return fit_linear(
         table, start, controls, lambda residual, n: residual.sum() / n.sum(), table.noise_floor

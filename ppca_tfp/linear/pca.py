@@ -6,7 +6,9 @@ from numbers import Integral, Real
 import numpy as np
 
 from ppca_tfp.base.arguments import check_between, check_choice, check_size
+from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
@@ -18,7 +20,7 @@ from ppca_tfp.linear.spectrum import Spectrum, choose_route, decompose
 from ppca_tfp.typing import Array, Seed, TableLike
 
 
-class PCA(LinearModel):
+class PCA(LinearModel, StreamingModel):
     """Project on the directions of greatest variance.
 
     The density calls answer for the PPCA model that has the same axes.
@@ -32,6 +34,7 @@ class PCA(LinearModel):
         (zero-noise EM, the one that takes gaps), or "auto" to choose by shape.
     scale : standardise the columns inside the model.
     max_iter, tol : for "power" and "em"; `tol` is a share of the variance.
+    warm_start : let "em" carry on from the present fit.
 
     Attributes
     ----------
@@ -42,7 +45,7 @@ class PCA(LinearModel):
     solver_ : the solver that ran.
     """
 
-    _fits_by_blocks = _fits_sparse_blocks = True
+    _fits_sparse_blocks = True
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class PCA(LinearModel):
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
         random_state: Seed = None,
         progress: bool | None = None,
     ) -> None:
@@ -62,6 +66,7 @@ class PCA(LinearModel):
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.random_state = random_state
         self.progress = progress
 
@@ -101,14 +106,19 @@ class PCA(LinearModel):
         with self._controls(max_iter=1000, tol=1e-10 if table.complete else 1e-6) as controls:
             fit, offset = self._solve_for_count(table, rng, controls)
         self._record(fit)
-        spectrum = replace(
-            fit.parameters, axes=fit.parameters.axes * axis_signs(fit.parameters.axes)
-        )
+        self._adopt_spectrum(fit.parameters, offset, table)
+
+    def _adopt_step(self, density: Density, batch: Table) -> None:
+        self._adopt_spectrum(zero_noise.spectrum_of(density), density.means[0], batch)
+
+    def _adopt_spectrum(self, spectrum: Spectrum, offset: Array, table: Table) -> None:
+        spectrum = replace(spectrum, axes=spectrum.axes * axis_signs(spectrum.axes))
         density = ppca_from_spectrum(spectrum, table.noise_floor).shifted(offset)
         self._adopt_as_is(density, spectrum.axes, table)
         variances = spectrum.variances[: density.rank]
         self.spectrum_, self.distortion_ = spectrum.variances, spectrum.distortion
-        self.explained_variance_ = variances * table.n_rows / (table.n_rows - 1)
+        n_seen = self._memory_[0]
+        self.explained_variance_ = variances * n_seen / (n_seen - 1)
         self.explained_variance_ratio_ = variances / (spectrum.total or 1.0)
         resolution = zero_noise.resolution(table) if self.solver_ == "em" else table.noise_floor
         self._has_variance_ = variances > resolution
@@ -118,6 +128,9 @@ class PCA(LinearModel):
     ) -> tuple[Fit[Spectrum], Array]:
         """Settle how many axes are wanted, and find them."""
         wanted = self.n_components
+        if self.solver == "em" or not table.complete:
+            earlier = self._warm_density(table, n_components=wanted)
+            wanted = earlier.rank if earlier else wanted
         largest = min(table.n_rows, table.n_columns) if table.complete else largest_rank(table)
         if wanted is None:
             rank = largest if table.complete else choose_rank(table, rng, controls)
@@ -149,6 +162,8 @@ class PCA(LinearModel):
             check_size(f"solver={self.solver_!r}", (side, side), "Use solver='power'.")
         if self.solver_ != "em":
             return decompose(table, rank, self.solver_, rng, controls), np.zeros(table.n_columns)
-        fit = zero_noise.fit_subspace(table, em.spectral_start(table, rank, rng), controls)
+        table = table.condensed()
+        start = self._warm_density(table) or em.spectral_start(table, rank, rng)
+        fit = zero_noise.fit_subspace(table, start, controls)
         spectrum = zero_noise.spectrum_of(fit.parameters)
         return Fit(spectrum, fit.history, fit.converged), fit.parameters.means[0]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppca_tfp.base.arguments import check_between, check_choice
+from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
@@ -18,7 +19,7 @@ from ppca_tfp.linear.variational_model import VariationalLinearModel
 from ppca_tfp.typing import Seed
 
 
-class PPCA(VariationalLinearModel):
+class PPCA(VariationalLinearModel, StreamingModel):
     """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, σ² I).
 
     Parameters
@@ -34,6 +35,7 @@ class PPCA(VariationalLinearModel):
     max_iter : the most steps; by default 1,000 for "em" and 10,000 for "vi".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-5
         for "em" (1e-10 without gaps, where steps are cheap) and 1e-4 for "vi".
+    warm_start : let "em" carry on from the present fit.
 
     Attributes
     ----------
@@ -41,7 +43,7 @@ class PPCA(VariationalLinearModel):
     method_ : the method that ran.
     """
 
-    _fits_by_blocks = _fits_sparse_blocks = True
+    _fits_sparse_blocks = True
 
     def __init__(
         self,
@@ -54,6 +56,7 @@ class PPCA(VariationalLinearModel):
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
         random_state: Seed = None,
         progress: bool | None = None,
     ) -> None:
@@ -65,6 +68,7 @@ class PPCA(VariationalLinearModel):
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.random_state = random_state
         self.progress = progress
 
@@ -78,7 +82,9 @@ class PPCA(VariationalLinearModel):
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         self.method_ = self._check_arguments(table)
         with self._controls(*self._default_stopping(self.method_, table)) as controls:
-            if isinstance(self.n_components, str) and self.n_components == "auto":
+            if earlier := self._warm_density(table, n_components=self.n_components):
+                rank = earlier.rank
+            elif isinstance(self.n_components, str) and self.n_components == "auto":
                 rank = choose_rank(table, rng, Controls(report=controls.report))
             else:
                 rank = check_rank("n_components", self.n_components, table)
@@ -114,8 +120,14 @@ class PPCA(VariationalLinearModel):
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
     ) -> Fit[Density]:
         table = table.condensed()
-        start = em.spectral_start if self.init == "spectral" else em.random_start
-        return em.fit_ppca(table, start(table, rank, rng), controls, self.noise_variance)
+        afresh = em.spectral_start if self.init == "spectral" else em.random_start
+        start = self._warm_density(table) or afresh(table, rank, rng)
+        return em.fit_ppca(table, start, controls, self.noise_variance)
+
+    def _adopt_step(self, density: Density, batch: Table) -> None:
+        if self.noise_variance is not None:
+            density = Density.gaussian(density.means[0], density.loadings[0], self.noise_variance)
+        self._adopt(density, batch)
 
     def _fit_variational(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls

@@ -33,7 +33,7 @@ def test_predict_cells_is_impute_at_those_cells(name, rng):
         mean, std = model.predict_cells(table, rows, columns)
         assert_allclose(mean, model.impute(data)[rows, columns], rtol=1e-9)
         assert_allclose(std, model.impute_std(data)[rows, columns], rtol=1e-7)
-    with pytest.raises(ValueError, match="columns .* from 0 to 4"):
+    with pytest.raises(ValueError, match=r"columns .* from 0 to 4"):
         model.predict_cells(data, [0], [5])
 
 
@@ -86,7 +86,7 @@ def test_a_huge_table_is_never_made_dense(name, rng):
 def test_a_dense_answer_for_a_huge_table_is_refused():
     cells = pt.observed([0, 1], [0, 1], [1, 2], shape=(10**6, 10**4))
     model = pt.PPCA.from_parameters(np.zeros(10**4), np.ones((10**4, 1)), 1.0)
-    with pytest.raises(ValueError, match="1,000,000 x 10,000.*predict_cells"):
+    with pytest.raises(ValueError, match=r"1,000,000 x 10,000.*predict_cells"):
         model.impute(cells)
 
 

@@ -1,0 +1,102 @@
+"""Carrying on from an earlier fit: on the same table, or on a stream of further rows."""
+
+from typing import Self
+
+import numpy as np
+
+from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.statistics import maximise
+from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
+from ppca_tfp.gaussian.threads import serial_blas
+from ppca_tfp.inference.stepwise import Memory, blended_statistics
+from ppca_tfp.typing import Array, TableLike
+
+
+class WarmModel(DensityModel):
+    """A model that is fitted by blocks and, if `warm_start`, from its present parameters."""
+
+    _fits_by_blocks = True
+    warm_start: bool
+    _earlier: Density | None = None
+
+    def fit(self, X: TableLike, y: object = None) -> Self:
+        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return super().fit(X)
+        self._check_columns(X)
+        self._earlier = self.density_
+        try:
+            return super().fit(X)
+        finally:
+            del self._earlier
+
+    def _warm_density(self, table: Table, **sizes: object) -> Density | None:
+        """Return the density to carry on from, in working units, or None for a fresh fit.
+
+        `sizes` are the arguments `n_components` and `n_clusters`, which must not have changed.
+        """
+        earlier = self._earlier
+        if earlier is None:
+            return None
+        self._check_width(table.n_columns, earlier.n_columns)
+        for name, size in sizes.items():
+            fitted = earlier.rank if name == "n_components" else earlier.n_clusters
+            if isinstance(size, int | np.integer) and size != fitted:
+                raise ValueError(f"warm_start needs {name} to stay at {fitted}; got {size}.")
+        return earlier.shifted(-table.mean).scaled(1 / table.scale)
+
+
+class StreamingModel(WarmModel):
+    """A model that can also learn from one batch of rows at a time."""
+
+    _memory_: tuple[int, float, Array]
+    _units_: Array
+
+    def partial_fit(self, X: TableLike, y: object = None) -> Self:
+        """Learn from one more batch of rows, by a step of stepwise EM.
+
+        The first batch gets an ordinary `fit`, which settles the model's size and the units of
+        `scale=True`. Early batches slowly fade, so feed the rows in random order.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X)
+        data = self._new_source(X)
+        if not hasattr(self, "_memory_"):
+            raise ValueError("partial_fit needs a model fitted to data, not one from parameters.")
+        if len(data) == 0 or (batch := Table(data)).n_observed == 0:
+            return self
+        density = self._streamed_density()
+        batch = batch.in_units(density.mean, self._units_, density.variance / self._units_**2)
+        density = density.shifted(-batch.mean).scaled(1 / batch.scale)
+        memory = Memory(*self._memory_).faded(batch.n_rows)
+        with self._undoing_failure(), serial_blas():
+            self._memory_ = tuple(memory.after(batch))  # type: ignore[assignment]
+            objective = self._step(density, memory, batch) / batch.n_observed - batch.log_scale
+            self.history_ = np.append(self.history_, objective)
+            self.n_iter_ = len(self.history_)
+            vars(self).pop("_factors_", None)  # Any variational posterior is now out of date.
+        return self
+
+    def _training_table(self, X: TableLike) -> Table:
+        table = super()._training_table(X)
+        self._memory_, self._units_ = (table.n_rows, table.n_rows, table.counts), table.scale
+        return table
+
+    def _streamed_density(self) -> Density:
+        """Return the density that stands for the batches so far, in the data's units."""
+        return self.density_.point_estimate()
+
+    def _step(self, density: Density, memory: Memory, batch: Table) -> float:
+        """Update the model, and return the batch's log-likelihood before the update."""
+        statistics = blended_statistics(density, memory, batch)
+        floor = RELATIVE_NOISE_FLOOR * batch.variance
+        self._adopt_step(maximise(statistics, self._has_isotropic_noise(), floor), batch)
+        return statistics.log_likelihood
+
+    def _has_isotropic_noise(self) -> bool:
+        return True
+
+    def _adopt_step(self, density: Density, batch: Table) -> None:
+        """Take an updated density, in the batch's working units."""
+        raise NotImplementedError
