@@ -16,6 +16,7 @@ from ppca_tfp.typing import Array
 _REMEMBERED_STEPS = 10
 _MOST_TRIALS = 8
 _SHRINKAGE = 0.3
+_WILD_STEP = 10
 # A step that promises less than this and gains nothing has met the objective's own error.
 _UNRESOLVED_GAIN = 1e-4
 
@@ -54,6 +55,10 @@ def run_quasi_newton(
         history = [here.objective]
         while True:
             step = _direction(here, memory)
+            if memory and np.abs(step).max() > _WILD_STEP * longest_step:
+                # Shortening it would let one wild entry hold back all the others.
+                memory.clear()
+                continue
             promised = np.vdot(step, here.gradient) / 2
             converged = bool(promised <= controls.tol)
             if converged or len(history) >= controls.max_iter:
@@ -77,6 +82,8 @@ def run_quasi_newton(
             change = here.gradient - there.gradient
             if (curvature := float(np.vdot(step, change))) > 0:
                 memory.append((step, change, curvature))
+            else:
+                memory.clear()
             best, here = candidate, there
             history.append(here.objective)
             controls.report(here.objective)

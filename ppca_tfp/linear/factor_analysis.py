@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppca_tfp.base.arguments import check_choice, check_size
+from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
@@ -18,7 +19,7 @@ from ppca_tfp.linear.variational_model import VariationalLinearModel
 from ppca_tfp.typing import Array, Seed, TableLike
 
 
-class FactorAnalysis(VariationalLinearModel):
+class FactorAnalysis(VariationalLinearModel, StreamingModel):
     """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, diag ψ).
 
     The columns are always standardised inside, so nothing depends on their units.
@@ -30,10 +31,11 @@ class FactorAnalysis(VariationalLinearModel):
         the first two.
     rotation : None for the principal axes of the standardised loadings, "varimax", or "promax",
         which lets the factors correlate. The density is the same for all three.
+    warm_start : let "em", which "auto" then picks, carry on from the present fit.
     scale : accepted for the sake of a common interface. It changes nothing.
     max_iter : the most steps; by default 1,000, or 10,000 for "vi".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-9
-        for "profile", 1e-6 for "em" and 1e-4 for "vi".
+        for "profile", 1e-6 for "em" (1e-8 without gaps) and 1e-4 for "vi".
 
     Attributes
     ----------
@@ -50,12 +52,15 @@ class FactorAnalysis(VariationalLinearModel):
     method_ : the method that ran.
     """
 
+    _fits_sparse_blocks = True
+
     def __init__(
         self,
         n_components: int | str = "auto",
         *,
         method: str = "auto",
         rotation: str | None = None,
+        warm_start: bool = False,
         scale: bool = True,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -65,6 +70,7 @@ class FactorAnalysis(VariationalLinearModel):
         self.n_components = n_components
         self.method = method
         self.rotation = rotation
+        self.warm_start = warm_start
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
@@ -102,7 +108,7 @@ class FactorAnalysis(VariationalLinearModel):
 
     def transform(self, X: TableLike) -> Array:
         """Return the factor scores E[z | observed cells], (N, M)."""
-        data = self._new_rows(X)
+        data = self._new_source(X)
         return predict.latent_means(self.density_, data)[:, 0] @ self._to_factors_.T
 
     def posterior(self, X: TableLike) -> Posterior:
@@ -116,13 +122,18 @@ class FactorAnalysis(VariationalLinearModel):
         check_choice("rotation", self.rotation, (None, "varimax", "promax"))
         if not table.standardised:
             table = Table(table.data, standardise=True)
-        self.method_ = factor_fit.default_method(table) if self.method == "auto" else self.method
+            self._units_ = table.scale
+        earlier = self._warm_density(table, n_components=self.n_components)
+        preferred = "em" if earlier else factor_fit.default_method(table)
+        self.method_ = preferred if self.method == "auto" else self.method
         if self.method_ == "profile":
             if not table.complete:
                 raise ValueError("method='profile' needs a table without gaps. Use 'em' or 'vi'.")
             check_size("method='profile'", (min(table.data.shape),) * 2, "Use method='em'.")
         with self._controls(*self._default_stopping(self.method_, table)) as controls:
-            if isinstance(self.n_components, str) and self.n_components == "auto":
+            if earlier:
+                rank = earlier.rank
+            elif isinstance(self.n_components, str) and self.n_components == "auto":
                 rank = factor_fit.choose_n_factors(table, rng, Controls(report=controls.report))
             else:
                 rank = check_rank("n_components", self.n_components, table)
@@ -130,7 +141,10 @@ class FactorAnalysis(VariationalLinearModel):
                 from ppca_tfp.linear.factor_vi import fit_collapsed
 
                 return self._adopt_surrogate(fit_collapsed(table, rank, rng, controls), table)
-            fit = factor_fit.SOLVERS[self.method_](table, rank, rng, controls)
+            if earlier and self.method_ == "em":
+                fit = factor_fit.continue_em(table, earlier.point_estimate(), controls)
+            else:
+                fit = factor_fit.SOLVERS[self.method_](table, rank, rng, controls)
         self._adopt(fit.parameters, table)
         self._record(fit, -table.log_scale)
 
@@ -139,6 +153,12 @@ class FactorAnalysis(VariationalLinearModel):
         if method == "vi":
             return VariationalLinearModel._default_stopping(method, table)
         return 1000, 1e-9 if method == "profile" else 1e-8 if table.complete else 1e-6
+
+    def _has_isotropic_noise(self) -> bool:
+        return False
+
+    def _adopt_step(self, density: Density, batch: Table) -> None:
+        self._adopt(density, batch)
 
     def _adopt(self, density: Density, table: Table) -> Array:
         """Rotate, order and sign the factors. `density_` keeps uncorrelated ones."""

@@ -19,8 +19,6 @@ from ppca_tfp.linear.source_model import SourceModel
 from ppca_tfp.linear.sources import FAMILIES
 from ppca_tfp.typing import Array, Seed
 
-_DEFAULT_STOPPING = {"ml": (1000, 1e-9), "ep": (1000, 1e-6), "vi": (10_000, 1e-4)}
-
 
 class GaussianSourcesWarning(UserWarning):
     """Two or more sources look Gaussian, so any rotation of them fits as well."""
@@ -38,7 +36,7 @@ class ICA(SourceModel):
     scale : standardise the columns inside the model.
     max_iter : the most steps; by default 1,000, or 10,000 for "vi".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-9
-        for "ml", 1e-6 for "ep" and 1e-4 for "vi".
+        for "ml", 1e-6 for "ep" (or 0.01 in all, if that is more) and 1e-4 for "vi".
 
     Attributes
     ----------
@@ -95,11 +93,11 @@ class ICA(SourceModel):
         return self.loadings_
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
-        check_choice("method", self.method, ("auto", *_DEFAULT_STOPPING))
+        check_choice("method", self.method, ("auto", "ml", "ep", "vi"))
         if self.method == "ml" and not table.complete:
             raise ValueError("method='ml' needs a table without gaps. Use 'ep' or 'vi'.")
         self.method_ = self.method if self.method != "auto" else "ml" if table.complete else "ep"
-        with self._controls(*_DEFAULT_STOPPING[self.method_]) as controls:
+        with self._controls(*self._default_stopping(self.method_, table)) as controls:
             rank = self._count_sources(table, rng, controls)
             if self.method_ == "ml":
                 fit = ica_fit.fit_noiseless(table, rank, rng, controls)
@@ -115,6 +113,12 @@ class ICA(SourceModel):
                 GaussianSourcesWarning,
                 stacklevel=3,
             )
+
+    @staticmethod
+    def _default_stopping(method: str, table: Table) -> tuple[int, float]:
+        if method == "vi":
+            return SourceModel._default_stopping(method, table)
+        return 1000, 1e-9 if method == "ml" else max(1e-6, 0.01 / table.n_observed)
 
     def _count_sources(
         self, table: Table, rng: np.random.Generator, controls: Controls

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import null_space
 from scipy.special import ndtri
 from sklearn.utils.metaestimators import available_if
 
 from ppca_tfp.base import frames
 from ppca_tfp.base.arguments import check_between, check_count, check_size
+from ppca_tfp.base.sources import check_cells
 from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.kernel import Conditional
 from ppca_tfp.gaussian.predict import Posterior, Predictive
@@ -75,6 +77,16 @@ class SourceModel(VariationalLinearModel):
         reach = ndtri((1 + check_between("level", level, 0, 1)) / 2) * self.impute_std(X)
         centre = self.impute(X)
         return centre - reach, centre + reach
+
+    def predict_cells(
+        self, X: TableLike, rows: ArrayLike, columns: ArrayLike
+    ) -> tuple[Array, Array]:
+        """Return `impute` and `impute_std` at the positions (rows[i], columns[i]) alone."""
+        data = self._new_source(X)
+        rows, columns = check_cells(rows, columns, data.shape)
+        needed, places = np.unique(rows, return_inverse=True)
+        cells = data[needed]
+        return self.impute(cells)[places, columns], self.impute_std(cells)[places, columns]
 
     def sample_imputations(
         self, X: TableLike, n_draws: int = 5, random_state: Seed = None

@@ -1,0 +1,137 @@
+"""Factor analysis of a complete, standardised table by its profile likelihood (Jöreskog, 1967).
+
+For given ψ the best W comes from the eigenvectors of Ψ^-½ S Ψ^-½, so only log ψ is searched for.
+Unlike EM, this does not slow down as a noise variance nears zero.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dsyevr
+
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
+from ppca_tfp.typing import Array
+
+_LONGEST_LOG_STEP = 3.0
+_TRIAL_TOLERANCE = 1e-5
+_RANDOM_STARTS = 4
+# A column with less of its variance as noise may have captured a factor for itself.
+_SUSPECT_UNIQUENESS = 0.005
+# An axis that is left out is a rival if it has this share of the weakest factor's eigenvalue.
+_RIVAL_SHARE = 0.3
+_MANY_COLUMNS = 48
+# Below this noise variance, a difference of sums of squares keeps too few digits.
+_SMALL_NOISE = 1e-4
+
+
+class _Split(NamedTuple):
+    """Y Ψ^-½ divided between m principal axes and the rest.
+
+    strengths : (m,) the eigenvalues θ, in decreasing order.
+    projections : (m, D) the axes, each of length √θ.
+    unexplained : (D,) the sum of squares left in each column.
+    """
+
+    strengths: Array
+    projections: Array
+    unexplained: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Profile:
+    """The likelihood as a function of t (D,), where ψ = floor + exp(t) and Yᵀ Y = S."""
+
+    rows: Array
+    variance: Array
+    floor: float
+    rank: int
+
+    def noise(self, log_excess: Array) -> Array:
+        """Return ψ."""
+        return self.floor + np.exp(log_excess)
+
+    def split(self, noise: Array, rank: int) -> _Split:
+        """Take up to `rank` axes whose variance exceeds that of the noise, which is 1."""
+        whitened, size = self.rows * noise**-0.5, len(self.rows)
+        leading = dsyevr((whitened @ whitened.T).T, range="I", il=max(size - rank, 0) + 1, iu=size)
+        projector = leading[1][:, ::-1].T.copy()
+        projections = projector @ whitened
+        strengths = np.vecdot(projections, projections)
+        kept = strengths > 1
+        strengths, projections = strengths[kept], projections[kept]
+        if noise.min() > _SMALL_NOISE:
+            return _Split(strengths, projections, self.variance / noise - (projections**2).sum(0))
+        whitened -= projector[kept].T @ projections
+        return _Split(strengths, projections, np.einsum("nd,nd->d", whitened, whitened))
+
+    def slope(self, log_excess: Array) -> Slope:
+        """Return the log-likelihood per cell, and its slope.
+
+        -2 log p = Σ_d (log 2πψ_d + unexplained_d) + Σ_m (log θ_m + 1). With h_d the share of
+        column d's direction that lies outside the axes, its derivative in log ψ_d is
+        h_d - unexplained_d, and its second derivative about h_d².
+        """
+        noise, per_cell = self.noise(log_excess), 0.5 / len(log_excess)
+        strengths, projections, unexplained = self.split(noise, self.rank)
+        deviance = (np.log(2 * np.pi * noise) + unexplained).sum() + (np.log(strengths) + 1).sum()
+        outside, free = 1 - (1 / strengths) @ projections**2, 1 - self.floor / noise
+        slope = (unexplained - outside) * free
+        # As ψ nears zero the likelihood levels off like -ψ, whose curvature in t is its slope.
+        curvature = per_cell * ((outside * free) ** 2 + np.abs(slope) / 2 + 1e-12)
+        return Slope(-per_cell * deviance, per_cell * slope, lambda gradient: gradient / curvature)
+
+
+def fit_profile(
+    table: Table, rank: int, rng: np.random.Generator, controls: Controls
+) -> Fit[Density]:
+    """Climb from ψ = ½, and from further starts if that maximum may be a local one."""
+    profile = _Profile(_covariance_root(table), table.variance, table.noise_floor, rank)
+    ascend = partial(run_quasi_newton, profile.slope, np.add, longest_step=_LONGEST_LOG_STEP)
+    trial = replace(controls, tol=max(controls.tol, _TRIAL_TOLERANCE))
+    varies, at_floor = table.variance > 0, 2 * np.log(profile.floor)
+    fits = [ascend(np.where(varies, np.log(0.5), at_floor), trial)]
+    if _may_be_local(profile, profile.noise(fits[0].parameters), table.n_rows):
+        # The same starts every time, so that the answer needs no seed.
+        starts = np.random.default_rng(0).uniform(-4, 0, (_RANDOM_STARTS, table.n_columns))
+        fits += [ascend(np.where(varies, start, at_floor), trial) for start in starts]
+    # Starts that reach the same maximum tie, so that rounding cannot choose between them.
+    level = max(fit.history[-1] for fit in fits) - trial.tol
+    rough = next(fit for fit in fits if fit.history[-1] >= level)
+    steps_left = controls.max_iter - len(rough.history) + 1
+    fit = ascend(rough.parameters, replace(controls, max_iter=steps_left))
+
+    noise, loadings = profile.noise(fit.parameters), np.zeros((table.n_columns, rank))
+    strengths, projections, _ = profile.split(noise, rank)
+    loadings[:, : len(strengths)] = projections.T * np.sqrt(np.outer(noise, 1 - 1 / strengths))
+    density = Density.gaussian(np.zeros(table.n_columns), loadings, noise)
+    return Fit(density, np.append(rough.history[:-1], fit.history), fit.converged)
+
+
+def _may_be_local(profile: _Profile, noise: Array, n_rows: int) -> bool:
+    """Look for the two signs of a maximum that has rivals.
+
+    A factor may have been spent on one column (a Heywood case). Or there may be more factors than
+    were asked for, of which the wrong ones were kept; with many columns that is seldom so.
+    """
+    if (noise < _SUSPECT_UNIQUENESS * profile.variance).any():
+        return True
+    if len(noise) > min(n_rows, _MANY_COLUMNS):
+        return False
+    strengths = profile.split(noise, profile.rank + 1).strengths
+    largest_by_chance = (1 + np.sqrt(len(noise) / n_rows)) ** 2
+    return len(strengths) > profile.rank and bool(
+        strengths[-1] > max(_RIVAL_SHARE * strengths[-2], largest_by_chance)
+    )
+
+
+def _covariance_root(table: Table) -> Array:
+    """Return Y (min(N, D), D) with Yᵀ Y = S."""
+    if table.n_rows <= table.n_columns:
+        return table.block().values / np.sqrt(table.n_rows)
+    variances, axes = np.linalg.eigh(table.covariance())
+    return (axes * np.sqrt(np.maximum(variances, 0))).T * (table.variance > 0)
