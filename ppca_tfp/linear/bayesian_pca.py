@@ -12,7 +12,7 @@ from ppca_tfp.linear.model import check_rank, largest_rank
 from ppca_tfp.linear.variational_model import LinearPosterior, VariationalLinearModel
 from ppca_tfp.linear.vb import fit_vb
 from ppca_tfp.linear.vb_priors import expected_squares
-from ppca_tfp.typing import Array, Seed
+from ppca_tfp.typing import Array, Seed, TableLike
 
 _MOST_SAMPLED_LOADINGS = 1000
 _MOST_SAMPLED_CELLS = 20_000
@@ -79,6 +79,12 @@ class BayesianPCA(VariationalLinearModel):
     def mean_std_(self) -> Array:
         """The posterior standard deviation of each entry of μ, (D,)."""
         return self._coefficient_std()[:, -1]
+
+    def _latent_rows(self, Z: TableLike, n_components: int) -> Array:
+        """Accept the rows without columns that `transform` gives if every column is off."""
+        if n_components == 0 and np.shape(Z)[1:] == (0,):
+            return np.empty(np.shape(Z))
+        return super()._latent_rows(Z, n_components)
 
     def _coefficient_std(self) -> Array:
         assert self.density_.uncertainty is not None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
@@ -29,12 +30,19 @@ _MOST_MISSING_TO_COMPLETE = 0.5
 _LADDER_RATIO = 1.5
 
 
+class Verdict(NamedTuple):
+    """The rank that a criterion chooses, and its scores for those that it tried."""
+
+    rank: int
+    scores: Scores
+
+
 def choose_rank(table: Table, rng: np.random.Generator, controls: Controls) -> int:
     """Return the best rank of at least 1, by the criterion that suits the table."""
     most = min(largest_rank(table), MOST_COMPONENTS)
     if most == 1:
         return 1
-    return max(best_rank(CRITERIA[default_criterion(table)](table, most, rng, controls)), 1)
+    return max(CRITERIA[default_criterion(table)](table, most, rng, controls).rank, 1)
 
 
 def default_criterion(table: Table) -> str:
@@ -47,7 +55,7 @@ def best_rank(scores: Scores) -> int:
     return max(sorted(scores), key=scores.__getitem__)
 
 
-def minka_scores(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Scores:
+def by_minka(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Verdict:
     """Laplace's approximation of log p(table | rank) (Minka, 2000), up to a constant."""
     if not table.complete:
         raise ValueError("Minka's evidence needs a table without gaps. Use 'cv' or 'bic'.")
@@ -69,10 +77,10 @@ def minka_scores(table: Table, most: int, rng: np.random.Generator, controls: Co
             - np.log(np.maximum(np.triu(curvature, 1), 1)).sum() / 2
             - rank / 2 * np.log(n_rows)
         )
-    return scores
+    return Verdict(best_rank(scores), scores)
 
 
-def bic_scores(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Scores:
+def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Verdict:
     """The maximum log-likelihood, less ½ log N for each free parameter (-BIC / 2)."""
     n_columns = table.n_columns
     eigenvalues = _all_eigenvalues(table, rng, controls) if table.complete else None
@@ -89,15 +97,20 @@ def bic_scores(table: Table, most: int, rng: np.random.Generator, controls: Cont
         penalty = n_parameters / 2 * np.log(table.n_rows)
         return float((per_cell - table.log_scale) * table.n_observed - penalty)
 
-    return (
+    scores = (
         {rank: score(rank) for rank in range(most + 1)} if table.complete else _climb(score, most)
     )
+    return Verdict(best_rank(scores), scores)
 
 
-def cv_scores(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Scores:
+def by_cross_validation(
+    table: Table, most: int, rng: np.random.Generator, controls: Controls
+) -> Verdict:
     """The mean log predictive density of cells hidden from the fit, in working units.
 
-    Unlike a squared error, this also marks down a model whose error bars are too narrow.
+    Unlike a squared error, this also marks down a model whose error bars are too narrow. Ranks
+    just above the true one score nearly as well, so the choice is the smallest rank within one
+    standard error of the best, cell for cell.
     """
     n_rows = max(table.n_rows * _ENOUGH_OBSERVED_CELLS // table.n_observed, 1000)
     rows = rng.choice(table.n_rows, n_rows, replace=False) if n_rows < table.n_rows else slice(None)
@@ -108,20 +121,28 @@ def cv_scores(table: Table, most: int, rng: np.random.Generator, controls: Contr
         for gaps in _hidden_cells(data, rng)
     ]
     if not folds:
-        return {0: 0.0}
+        return Verdict(0, {0: 0.0})
 
     def log_predictive(rank: int, hidden: Mask, fits: _Trials) -> Array:
         density = fits.at(rank).shifted(fits.table.mean)
         mean, variance = predict.gap_moments(density, fits.table.data, hidden)
         return -(np.log(2 * np.pi * variance) + (data[hidden] - mean) ** 2 / variance) / 2
 
+    cells: dict[int, Array] = {}
+
     def score(rank: int) -> float:
-        return float(np.concatenate([log_predictive(rank, *fold) for fold in folds]).mean())
+        cells[rank] = np.concatenate([log_predictive(rank, *fold) for fold in folds])
+        return float(cells[rank].mean())
 
-    return _climb(score, min(most, min(data.shape) - 1))
+    def is_as_good(rank: int) -> bool:
+        shortfall = cells[best_rank(scores)] - cells[rank]
+        return bool(shortfall.mean() <= shortfall.std() / np.sqrt(len(shortfall)))
+
+    scores = _climb(score, min(most, min(data.shape) - 1))
+    return Verdict(min(filter(is_as_good, scores)), scores)
 
 
-CRITERIA = {"minka": minka_scores, "bic": bic_scores, "cv": cv_scores}
+CRITERIA = {"minka": by_minka, "bic": by_bic, "cv": by_cross_validation}
 
 
 class _Trials:

@@ -24,9 +24,13 @@ def fit_evidence(
     As in the update of α, all γ = D (M + 1) coefficients count as well determined, so σ² is the
     residual sum of squares over n - γ for n observed cells. The history is the approximate log
     evidence per cell, up to a constant. It jumps when a column is dropped, and never falls.
+
+    A mode says little unless cells far outnumber coefficients, so W gets no more columns than
+    keeps γ within n / 2.
     """
     table = table.condensed()
     priors = Priors.of(table, "isotropic")
+    max_rank = min(max_rank, max(int(_MOST_CELLS_SPENT * table.counts.mean()) - 1, 1))
 
     def n_determined(density: Density) -> float:
         return min(

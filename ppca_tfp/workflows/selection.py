@@ -8,7 +8,7 @@ from ppca_tfp.base.arguments import check_choice, generator
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.fit import Controls
-from ppca_tfp.linear.dimension import CRITERIA, MOST_COMPONENTS, best_rank, default_criterion
+from ppca_tfp.linear.dimension import CRITERIA, MOST_COMPONENTS, default_criterion
 from ppca_tfp.linear.model import check_rank, largest_rank
 from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.typing import Seed, TableLike
@@ -20,7 +20,8 @@ class Selection:
 
     Attributes
     ----------
-    n_components : the best candidate; 0 if the table looks like noise.
+    n_components : the best candidate (for "cv", the smallest within one standard error of it);
+        0 if the table looks like noise.
     criterion : "minka", "bic" or "cv".
     scores : by candidate, higher being better. "minka" and "bic" are in nats for the table, and
         "cv" is in nats per hidden cell. Where each candidate needs a fit, only some are tried.
@@ -57,6 +58,6 @@ def select_n_components(
     # PPCA's own stream, so that one seed gives both the same answer.
     rng = generator(random_state, "fit")
     with serial_blas(), progress_bar("select_n_components", progress) as report:
-        scores = CRITERIA[criterion](table, most, rng, Controls(report=report))
+        rank, scores = CRITERIA[criterion](table, most, rng, Controls(report=report))
     series = pd.Series(scores, name=criterion).rename_axis("n_components")
-    return Selection(best_rank(scores), criterion, series)
+    return Selection(rank, criterion, series)
