@@ -90,8 +90,8 @@ class _Nodes:
             log_scale, joint = self._by_general_kernel(values, mask)
         total = np.ones(len(joint)) @ joint
         features /= total[:, None]
-        cells, counts = np.hsplit(joint @ features, [values.shape[1]])
-        return NodeSums(float((log_scale + np.log(total)).sum()), cells, counts)
+        sums, n_columns = joint @ features, values.shape[1]
+        return NodeSums((log_scale + np.log(total)).sum(), sums[:, :n_columns], sums[:, n_columns:])
 
     def _complete_rows(self, features: Array) -> tuple[Array, Array]:
         """Return s (n,) and p(x | k) / exp(s), (K, n), as the next two methods do."""

@@ -1,6 +1,7 @@
 """Training a self-organising map (Kohonen, 1982). Prototypes (K, D) are in working units."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numba import njit
@@ -50,11 +51,7 @@ def train_batch(
     """For each radius, move every prototype to the h-weighted mean of the cells that nodes won."""
     n_nodes, n_columns = prototypes.shape
     for radius in radii:
-
-        def won(block: Block, prototypes: Array = prototypes) -> tuple[float, Array, Array]:
-            return _winnings(block, prototypes)
-
-        explained, cells, counts = table.total(won, n_nodes)
+        explained, cells, counts = table.total(partial(_winnings, prototypes), n_nodes)
         report((explained - table.counts @ table.variance) / table.n_observed)
         smoothed = neighbourhood.smooth(np.hstack([cells, counts]), radius)
         cells, counts = np.hsplit(smoothed, [n_columns])
@@ -62,8 +59,11 @@ def train_batch(
     return prototypes
 
 
-def _winnings(block: Block, prototypes: Array) -> tuple[float, Array, Array]:
-    """The sum of squares explained, and each node's sums (K, D) and counts of the cells it won."""
+def _winnings(prototypes: Array, block: Block) -> tuple[float, Array, Array]:
+    """The sum of squares explained, and each node's sums (K, D) and counts of the cells it won.
+
+    These are the sums of a k-means step, laid out for hundreds of centres rather than a few.
+    """
     values, mask = block
     halves = np.square(prototypes) / -2
     if mask is None:

@@ -12,6 +12,9 @@ from ppca_tfp.typing import Array, Indices
 #: A cluster's shape is judged on this many of its rows at most, which bounds the cost of a merge.
 MOST_SAMPLED_ROWS = 2000
 
+_DOUBTED_ROWS = 25
+_GUARD_ROWS_PER_COLUMN = 5
+
 _ODD_WEIGHT = 36 / (8 * np.sqrt(3) - 9)
 _EVEN_WEIGHT = 24 / (16 * np.sqrt(3) - 27)
 
@@ -71,6 +74,7 @@ def merge_cost(first: Cluster, second: Cluster, guard: Array) -> float:
 
     A few rows can be split perfectly by some direction, whatever their source. So the scatter
     within the pair is increased by `guard` (D, D), which matters only while the pair is small.
+    A small sample also looks far from Gaussian by chance, so n rows count for n / (n + 25).
     """
     direction = lapack.dposv(first.scatter + second.scatter + guard, first.mean - second.mean)[1]
     values = np.concatenate([first.sample @ direction, second.sample @ direction])
@@ -78,11 +82,7 @@ def merge_cost(first: Cluster, second: Cluster, guard: Array) -> float:
     weights = np.empty(len(values))
     weights[: len(first.keys)] = first.size / size / len(first.keys)
     weights[len(first.keys) :] = second.size / size / len(second.keys)
-    return negentropy(values, weights) * size / (size + SHRINK)
-
-
-SHRINK = 10
-GUARD = 2
+    return negentropy(values, weights) * size / (size + _DOUBTED_ROWS)
 
 
 def agglomerate(clusters: list[Cluster], pairs: Indices, report: Callable[[float], None]) -> Array:
@@ -119,11 +119,16 @@ def agglomerate(clusters: list[Cluster], pairs: Indices, report: Callable[[float
 
 
 def _guard(clusters: list[Cluster]) -> Array:
-    """The scatter of 2D rows from a round cluster with the usual variance of these ones."""
+    """The scatter of 5 D rows from a round cluster with the usual variance of these ones."""
     n_columns, n_rows = len(clusters[0].mean), sum(cluster.size for cluster in clusters)
     within = sum(np.trace(cluster.scatter) for cluster in clusters) / n_rows / n_columns
     between = np.var([cluster.mean for cluster in clusters], axis=0).mean()
-    return GUARD * n_columns * (max(within, 1e-6 * between) or 1.0) * np.eye(n_columns)
+    return (
+        _GUARD_ROWS_PER_COLUMN
+        * n_columns
+        * (max(within, 1e-6 * between) or 1.0)
+        * np.eye(n_columns)
+    )
 
 
 def _thinned(rows: Array, keys: Array) -> tuple[Array, Array]:

@@ -7,10 +7,10 @@ from ppca_tfp.base.arguments import check_between, check_choice, check_size
 from ppca_tfp.base.mixture_model import MixtureModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian import small_systems as small
-from ppca_tfp.gaussian.kernel import Conditional
+from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.gaussian.predict import Posterior
-from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import row_slices
+from ppca_tfp.gaussian.table import Table, centred_block
+from ppca_tfp.gaussian.threads import row_slices, sum_items
 from ppca_tfp.topographic import em
 from ppca_tfp.topographic.lattice import Basis
 from ppca_tfp.topographic.nearest import Blend, nearest_nodes, nearest_triangles
@@ -91,6 +91,19 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
             rebuilt = self._blend(data, projection).of(self.prototypes_)
         return float(np.nansum(np.square((data - rebuilt) / self.scale_), axis=1).mean())
 
+    def node_density(self, X: TableLike) -> Array:
+        """Return each node's share of the responsibility for the rows, (K,). They sum to 1."""
+        data = self._new_rows(X)
+        if len(data) == 0:
+            raise ValueError("node_density needs at least one row.")
+        centre = self.density_.mean
+        kernel = Kernel(self.density_.shifted(-centre))
+
+        def of_rows(rows: slice) -> Array:
+            return kernel.condition(centred_block(data[rows], centre)).responsibilities.sum(axis=1)
+
+        return sum_items(of_rows, row_slices(0, len(data), kernel.width)) / len(data)
+
     def magnification(self) -> Array:
         """Return √|JᵀJ| at each node, (K,): the area in the data that a unit of the map covers."""
         self._require_fit()
@@ -113,17 +126,6 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
         self.weights_[-1] += table.mean
         self.noise_variance_, self.scale_ = float(surface.variance), table.scale
         self._record(fit, -table.log_scale)
-
-    def node_density(self, X: TableLike) -> Array:
-        """Return each node's share of the responsibility for the rows, (K,). They sum to 1."""
-        data = self._new_rows(X)
-        sums: dict[int, Array] = {}
-
-        def visit(rows: slice, given: Conditional) -> None:
-            sums[rows.start] = given.responsibilities.sum(axis=1)
-
-        predict.for_each_block(self.density_, data, visit)
-        return sum((sums[start] for start in sorted(sums)), np.zeros(len(self.nodes_))) / len(data)
 
     def _check_sizes(self, n_nodes: int, n_basis: int, table: Table) -> None:
         widest = max(n_basis, table.n_columns)

@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist, squareform
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.topographic.merging import Cluster
 from ppca_tfp.topographic.nearest import nearest_nodes
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
 _MOST_DIMENSIONS = 32
 
@@ -16,22 +16,27 @@ _MOST_DIMENSIONS = 32
 def summarise(
     table: Table, pieces: Indices, rng: np.random.Generator
 ) -> tuple[Array, list[Cluster]]:
-    """Return the centres (L, D), in working units, and clusters of rows labelled 0 to L - 1."""
+    """Return the centres (L, D), in working units, and clusters of the rows labelled 0 to L - 1.
+
+    Each gap is drawn from its piece's spread in that column, since filling it with a mean would
+    make a spike, which is far from Gaussian. A wide table is reduced to the centres' main axes.
+    """
     members = np.split(np.argsort(pieces, kind="stable"), np.cumsum(np.bincount(pieces))[:-1])
-    centres = np.empty((len(members), table.n_columns))
-    residual, freedom = np.zeros((2, table.n_columns))
-    for centre, rows in zip(centres, members, strict=True):
+    centres, residuals, counts = np.empty((3, len(members), table.n_columns))
+    for piece, rows in enumerate(members):
         values = table.working_rows(rows)
-        counts = (values == values).sum(axis=0)
-        centre[:] = np.nansum(values, axis=0) / np.maximum(counts, 1)
-        residual += np.nansum((values - centre) ** 2, axis=0)
-        freedom += np.maximum(counts - 1, 0)
-    spread = np.sqrt(residual / np.maximum(freedom, 1))
+        counts[piece] = (values == values).sum(axis=0)
+        centres[piece] = np.nansum(values, axis=0) / np.maximum(counts[piece], 1)
+        residuals[piece] = np.nansum((values - centres[piece]) ** 2, axis=0)
+    centres = _borrow_unseen(centres, counts > 0)
+    freedom = np.maximum(counts - 1, 0)
+    pooled = residuals.sum(axis=0) / np.maximum(freedom.sum(axis=0), 1)
+    spreads = np.sqrt((residuals + pooled) / (freedom + 1))
     axes = None
     if table.n_columns > _MOST_DIMENSIONS:
         axes = np.linalg.svd(centres, full_matrices=False)[2][:_MOST_DIMENSIONS].T
     clusters = []
-    for centre, rows in zip(centres, members, strict=True):
+    for centre, spread, rows in zip(centres, spreads, members, strict=True):
         values = table.working_rows(rows)
         row, column = np.nonzero(np.isnan(values))
         values[row, column] = rng.normal(centre[column], spread[column])
@@ -40,12 +45,29 @@ def summarise(
 
 
 def neighbouring_pairs(table: Table, pieces: Indices, centres: Array) -> Indices:
-    """Return pairs (E, 2) of pieces that are the two nearest to some row, or join what is left."""
+    """Return pairs (E, 2): each row's piece with its nearest other, and a tree that links all.
+
+    Neighbours are found among the data, not on a map's grid, which may fold or tear a group.
+    """
     if len(centres) == 1:
         return np.empty((0, 2), np.intp)
     nearest = nearest_nodes(table.data, centres * table.scale + table.mean, table.scale, count=2)
     other = np.where(nearest[:, 0] == pieces, nearest[:, 1], nearest[:, 0])
     graph = sparse.coo_array((np.ones(len(pieces)), (pieces, other)), (len(centres),) * 2).tocsr()
     distances = pdist(centres)
+    # SciPy reads a distance of zero as no edge.
     graph += minimum_spanning_tree(squareform(1 + distances / (distances.max() or 1)))
     return np.column_stack(sparse.triu(graph + graph.T, 1).nonzero())
+
+
+def _borrow_unseen(centres: Array, is_seen: Mask) -> Array:
+    """Where none of a piece's rows observes a column, take the value of the nearest that does."""
+    completed = centres.copy()
+    for piece in np.flatnonzero(~is_seen.all(axis=1)):
+        shared, unseen = is_seen & is_seen[piece], np.flatnonzero(~is_seen[piece])
+        squares = (np.square(centres - centres[piece]) * shared).sum(axis=1)
+        n_shared = shared.sum(axis=1)
+        order = np.lexsort([squares / np.maximum(n_shared, 1), n_shared == 0])
+        donors = order[is_seen[np.ix_(order, unseen)].argmax(axis=0)]
+        completed[piece, unseen] = centres[donors, unseen]
+    return completed
