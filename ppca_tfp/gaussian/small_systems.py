@@ -15,6 +15,8 @@ from ppca_tfp.typing import Array, Indices
 # A pivot below this share of its diagonal entry is rounding error.
 _SMALLEST_PIVOT = 1e-15
 
+_lower_triangle = cache(np.tril_indices)
+
 
 def packed_size(size: int) -> int:
     """Return T, the number of entries in the lower triangle of a matrix of this size."""
@@ -46,7 +48,7 @@ def packed_diagonal(size: int) -> Indices:
 
 def pack(matrices: Array) -> Array:
     """Symmetric matrices (..., M, M) to packed ones (T, ...)."""
-    return np.moveaxis(matrices, (-2, -1), (0, 1))[np.tril_indices(matrices.shape[-1])]
+    return np.moveaxis(matrices, (-2, -1), (0, 1))[_lower_triangle(matrices.shape[-1])]
 
 
 def unpack(packed: Array) -> Array:

@@ -1,14 +1,44 @@
 """Fitted model in, Matplotlib Axes out. Each function draws on `ax`, or on a new figure."""
 
+from ppca_tfp.plots.dimension import hinton, selection
+from ppca_tfp.plots.factors import factor_loadings, signals
 from ppca_tfp.plots.fitting import trace
 from ppca_tfp.plots.imputation import imputed_against_true
 from ppca_tfp.plots.linear import component_images, distortion, latent_scatter, spectrum
+from ppca_tfp.plots.maps import (
+    component_plane,
+    hits,
+    magnification,
+    mean_map,
+    mode_map,
+    responsibilities,
+    sphere,
+    u_matrix,
+)
+from ppca_tfp.plots.merging import cluster_counts, dendrogram
+from ppca_tfp.plots.projections import projection, scatter_matrix
 
 __all__ = [
+    "cluster_counts",
     "component_images",
+    "component_plane",
+    "dendrogram",
     "distortion",
+    "factor_loadings",
+    "hinton",
+    "hits",
     "imputed_against_true",
     "latent_scatter",
+    "magnification",
+    "mean_map",
+    "mode_map",
+    "projection",
+    "responsibilities",
+    "scatter_matrix",
+    "selection",
+    "signals",
     "spectrum",
+    "sphere",
     "trace",
+    "u_matrix",
 ]
