@@ -1,17 +1,20 @@
 """Kernel principal component analysis (Schölkopf, Smola and Müller, 1998)."""
 
+import warnings
+
 import numpy as np
-from sklearn.metrics.pairwise import pairwise_kernels
 
 from ppca_tfp.base.arguments import check_between, check_choice, check_count
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.nonlinear import preimage
+from ppca_tfp.nonlinear import kernels, preimage, spectral
+from ppca_tfp.nonlinear.model import some_rows
 from ppca_tfp.nonlinear.points import means
 from ppca_tfp.nonlinear.spectral_model import PairwiseModel
 from ppca_tfp.typing import Array, Seed, TableLike
 
 _NEED_AN_ORIGIN = ("poly", "sigmoid", "cosine")
+_ERROR_ALLOWED, _PROBES, _MOST_LANDMARKS = 0.05, 128, 8000
 
 
 class KernelPCA(PairwiseModel):
@@ -26,13 +29,15 @@ class KernelPCA(PairwiseModel):
     gamma : γ. The default is 1 over the total variance ("poly", "sigmoid": over the mean of xᵀx),
         which suits any units and is scikit-learn's 1 / D on standardised columns.
     n_landmarks : rows with which the kernel is taken. "auto" takes every row up to 2,000 rows,
-        and 500 (or 20 M) of a larger table. None always takes every row.
+        and 500 (or 20 M) of a larger table, doubled until `landmark_error_` is 0.05 or less or
+        there are 8,000. None always takes every row.
     density : the model of the gaps, which is copied and fitted; None chooses one.
     scale : standardise the columns inside the model.
 
     Attributes
     ----------
     gamma_ : the γ that was used.
+    landmark_error_ : ‖K Z - Z Λ‖ / ‖K Z‖ on a sample of rows; 0 if the solver is exact.
     """
 
     def __init__(
@@ -95,10 +100,42 @@ class KernelPCA(PairwiseModel):
         else:
             self.gamma_ = check_between("gamma", self.gamma, 0)
 
+    def _embed(self, points: Array, rank: int, rng: np.random.Generator) -> Array:
+        """Double the landmarks while they miss too much, as they do under a narrow kernel."""
+        while True:
+            coordinates = super()._embed(points, rank, rng)
+            self.landmark_error_ = self._landmark_error(points, coordinates, rng)
+            if self.n_landmarks != "auto" or self.landmark_error_ <= _ERROR_ALLOWED:
+                return coordinates
+            if len(self.landmarks_) >= _MOST_LANDMARKS:
+                warnings.warn(
+                    f"{len(self.landmarks_):,} landmarks leave an error of "
+                    f"{self.landmark_error_:.0%} in the eigenvectors: the kernel is narrow for "
+                    "this table. Lower gamma, or raise n_landmarks.",
+                    stacklevel=4,
+                )
+                return coordinates
+            self.landmarks_ = some_rows(len(points), 2 * len(self.landmarks_), rng)
+
+    def _landmark_error(self, points: Array, coordinates: Array, rng: np.random.Generator) -> float:
+        if self.solver_ == "exact":
+            return 0.0
+        probes = some_rows(len(points), _PROBES, rng)
+        to_probes = self._to_training_rows(points, probes)
+        return spectral.eigen_error(to_probes, probes, coordinates, self.eigenvalues_)
+
     def _origin(self, table: Table) -> Array:
         keeps_origin = self.kernel in _NEED_AN_ORIGIN and not self.scale
         return np.zeros(table.n_columns) if keeps_origin else table.mean
 
     def _similarity(self, points: Array, others: Array) -> Array:
-        arguments = {"gamma": self.gamma_, "degree": self.degree, "coef0": self.coef0}
-        return pairwise_kernels(points, others, self.kernel, filter_params=True, **arguments)
+        match self.kernel:
+            case "rbf":
+                return kernels.rbf(points, others, self.gamma_)
+            case "poly":
+                return kernels.polynomial(points, others, self.gamma_, self.coef0, self.degree)
+            case "sigmoid":
+                return np.tanh(kernels.affine(points, others, self.gamma_, self.coef0))
+            case "cosine":
+                return kernels.cosine(points, others)
+        return points @ others.T

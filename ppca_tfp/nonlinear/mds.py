@@ -4,12 +4,11 @@ import warnings
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics.pairwise import euclidean_distances
 
 from ppca_tfp.base.arguments import check_choice
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.nonlinear import spectral, stress
+from ppca_tfp.nonlinear import kernels, spectral, stress
 from ppca_tfp.nonlinear.spectral_model import PairwiseModel
 from ppca_tfp.typing import Array, Seed
 
@@ -74,9 +73,7 @@ class MDS(PairwiseModel):
         check_choice("metric", self.metric, ("euclidean", "precomputed"))
 
     def _similarity(self, points: Array, others: Array) -> Array:
-        squared = euclidean_distances(points, others, squared=True)
-        squared *= -0.5
-        return squared
+        return kernels.closeness(points, others)
 
     def _from_precomputed(self, entries: Array) -> Array:
         if entries.min() < 0:

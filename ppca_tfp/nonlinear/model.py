@@ -36,6 +36,11 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _n_features_out(self) -> int:
         return self.embedding_.shape[1]
 
+    @property
+    def solver_(self) -> str:
+        """How the eigenproblem was solved: "exact" or by "landmarks"."""
+        return "exact" if len(self.landmarks_) == self._n_rows_ else "landmarks"
+
     def fit_transform(self, X: TableLike, y: object = None) -> Array:
         """Fit, and return the coordinates of the rows, (N, M)."""
         return self.fit(X).embedding_.copy()
@@ -60,7 +65,7 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         why = f"for a table of {table.n_rows} rows"
         rank = check_count("n_components", self.n_components, 1, table.n_rows - 1, why)
         self.landmarks_ = self._choose_landmarks(table.n_rows, rank, rng)
-        self.solver_ = "exact" if len(self.landmarks_) == table.n_rows else "landmarks"
+        self._n_rows_ = table.n_rows
         self._check_size(table.n_rows, len(self.landmarks_))
         points = self._training_points(table, rng)
         self.n_iter_, self.converged_ = 1, True
@@ -84,13 +89,15 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         else:
             why = "(more than n_components), 'auto' or None"
             count = check_count("n_landmarks", self.n_landmarks, rank + 1, why=why)
-        if count >= n_rows:
-            return np.arange(n_rows)
-        return np.sort(rng.choice(n_rows, count, replace=False))
+        return some_rows(n_rows, count, rng)
 
     def _origin(self, table: Table) -> Array:
-        """Where points are measured from. Centring keeps an offset from costing precision."""
-        return table.mean
+        """Where points are measured from: near the mean, so that an offset costs no precision.
+
+        A round number keeps distances between whole numbers exact, and so their ties.
+        """
+        step = 2.0 ** np.frexp(np.sqrt(table.variance) * table.scale)[1]
+        return np.where(table.variance > 0, np.round(table.mean / step) * step, table.mean)
 
     def _training_points(self, table: Table, rng: np.random.Generator) -> Array:
         self._origin_, self._scale_ = self._origin(table), table.scale
@@ -119,3 +126,10 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
     def _in_original_units(self, rows: Array) -> Array:
         return rows * self._scale_ + self._origin_
+
+
+def some_rows(n_rows: int, count: int, rng: np.random.Generator) -> Indices:
+    """Return `count` positions drawn at random, in order; all of them if there are no more."""
+    if count >= n_rows:
+        return np.arange(n_rows)
+    return np.sort(rng.choice(n_rows, count, replace=False))

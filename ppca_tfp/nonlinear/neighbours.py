@@ -7,12 +7,12 @@ from scipy.sparse import coo_array, csgraph, csr_array
 from sklearn.neighbors import NearestNeighbors
 
 from ppca_tfp.base.arguments import check_count
-from ppca_tfp.nonlinear.points import is_uncertain, means, partners, variances
+from ppca_tfp.nonlinear.points import means, partners, variances
 from ppca_tfp.nonlinear.spectral import by_blocks
 from ppca_tfp.typing import Array, Indices, Mask
 
 _DEFAULT_NEIGHBOURS = 12
-_FEWEST_QUERIES_FOR_A_TREE = 64
+_MOST_COLUMNS_FOR_A_TREE = 15
 _MOST_GROUPS_JOINED_IN_PAIRS = 16
 
 
@@ -25,12 +25,10 @@ def check_neighbours(value: object, n_rows: int) -> int:
 
 def nearest(queries: Array, points: Array, count: int) -> tuple[Array, Indices]:
     """Return the root expected squared distances (n, k) and positions of the nearest points."""
-    if not is_uncertain(queries) and not is_uncertain(points):
-        queries, points = means(queries), means(points)
-    else:
-        points = partners(points)
-    algorithm = "auto" if len(queries) >= _FEWEST_QUERIES_FOR_A_TREE else "brute"
-    return NearestNeighbors(n_neighbors=count, algorithm=algorithm).fit(points).kneighbors(queries)
+    # Left to choose, scikit-learn would count the two extra columns.
+    algorithm = "kd_tree" if means(points).shape[1] <= _MOST_COLUMNS_FOR_A_TREE else "brute"
+    index = NearestNeighbors(n_neighbors=count, algorithm=algorithm).fit(partners(points))
+    return index.kneighbors(queries)
 
 
 def nearest_others(points: Array, count: int) -> tuple[Array, Indices]:

@@ -1,9 +1,8 @@
 """From kernel PCA's coordinates back to rows."""
 
 import numpy as np
-from sklearn.metrics.pairwise import rbf_kernel
 
-from ppca_tfp.nonlinear import neighbours
+from ppca_tfp.nonlinear import kernels, neighbours
 from ppca_tfp.nonlinear.points import as_points
 from ppca_tfp.nonlinear.spectral import by_blocks
 from ppca_tfp.typing import Array
@@ -43,7 +42,7 @@ def fixed_point(
         best, trial = start[rows].copy(), start[rows]
         overlap, moving = np.zeros(len(best)), np.arange(len(best))
         for _ in range(_MOST_STEPS):
-            weights = coefficients[moving] * rbf_kernel(trial, landmarks, gamma=gamma)
+            weights = coefficients[moving] * kernels.rbf(trial, landmarks, gamma)
             total = weights.sum(axis=1)
             has_risen = total > overlap[moving] * (1 + _SETTLED)
             moving = moving[has_risen]

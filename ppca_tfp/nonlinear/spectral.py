@@ -12,10 +12,10 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.gaussian.threads import map_items, row_slices, sum_items
 from ppca_tfp.linear.model import axis_signs
 from ppca_tfp.nonlinear.points import is_uncertain, partners
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Indices
 
 #: Takes points (n, D + 2) and partners (L, D + 2) to their similarities (n, L).
 Similarity = Callable[[Array, Array], Array]
@@ -56,8 +56,6 @@ def embed_exactly(matrix: Array, rank: int, rng: np.random.Generator) -> Embeddi
     """
     size, centre = len(matrix), matrix.mean(axis=0)
     magnitude = max(matrix.max(), -matrix.min())
-    if not np.isfinite(magnitude):
-        raise ValueError("The kernel overflows on this table. Lower gamma, or pass scale=True.")
     matrix -= centre
     matrix -= (centre - centre.mean())[:, None]
     values, vectors = _leading_eigenpairs(matrix, rank, rng)
@@ -91,6 +89,22 @@ def embed_by_landmarks(
     return Embedding(features @ rotation, values, proposed.projection @ rotation, mean @ rotation)
 
 
+def eigen_error(
+    to_probes: Callable[[slice], Array], probes: Indices, coordinates: Array, eigenvalues: Array
+) -> float:
+    """Return ‖K Z - Z Λ‖ / ‖K Z‖ on a few rows, given any rows' similarities to those.
+
+    It is 0 for exact eigenvectors, and so measures what the landmarks have missed.
+    """
+    coordinates = coordinates / (np.abs(coordinates).max() or 1.0)
+    slices = row_slices(0, len(coordinates), len(probes))
+    product = sum_items(lambda rows: to_probes(rows).T @ coordinates[rows], slices)
+    residual = product - coordinates[probes] * eigenvalues
+    unit = np.abs(product).max()
+    spread = np.var(product / unit, axis=0).sum() if unit and eigenvalues.any() else 0
+    return float(np.sqrt(np.var(residual / unit, axis=0).sum() / spread)) if spread else 0.0
+
+
 def project(to_landmarks: Callable[[slice], Array], n_rows: int, projection: Array) -> Array:
     """Return K @ projection, (N, M), holding only a block of K (N, L) at a time."""
     return by_blocks(lambda rows: to_landmarks(rows) @ projection, n_rows, *projection.shape)
@@ -108,7 +122,7 @@ def by_blocks(answer: Callable[[slice], Array], n_rows: int, width: int, n_colum
 
 
 def _leading_eigenpairs(matrix: Array, rank: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Return the `rank` largest eigenvalues of a symmetric matrix, in falling order, and vectors."""
+    """Return a symmetric matrix's `rank` largest eigenvalues, largest first, and their vectors."""
     size = len(matrix)
     unit = max(matrix.max(), -matrix.min())
     if unit == 0:

@@ -9,7 +9,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.nonlinear import spectral
 from ppca_tfp.nonlinear.model import EmbeddingModel
 from ppca_tfp.nonlinear.points import partners
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Indices
 
 # Loose enough for a matrix that was computed in single precision.
 _ASYMMETRY_ALLOWED = 1e-5
@@ -70,9 +70,13 @@ class PairwiseModel(SpectralModel):
         return spectral.similarity_matrix(self._similarity, self._landmark_points())
 
     def _to_landmarks(self, points: Array) -> Callable[[slice], Array]:
+        return self._to_training_rows(points, self.landmarks_)
+
+    def _to_training_rows(self, points: Array, chosen: Indices) -> Callable[[slice], Array]:
         if self._is_precomputed:
-            return lambda rows: self._from_precomputed(points[rows][:, self.landmarks_])
-        others = partners(self._landmark_points())
+            return lambda rows: self._from_precomputed(points[rows][:, chosen])
+        is_all = len(chosen) == len(self._points_)
+        others = partners(self._points_ if is_all else self._points_[chosen])
         return lambda rows: self._similarity(points[rows], others)
 
     def _training_points(self, table: Table, rng: np.random.Generator) -> Array:
