@@ -14,6 +14,9 @@ from ppca_tfp.typing import Array, Indices
 #: What an empty cluster counts as, so that it can be divided by.
 FEWEST_ROWS = 1e-12
 
+#: A run of so few steps gains nothing by extrapolating them.
+PLAIN_STEPS = 4
+
 # Keeps the prior in force for a column that happens to be constant within each first cluster.
 _SMALLEST_SPREAD = 1e-6
 

@@ -1,6 +1,6 @@
 """EM for a mixture of Gaussians with full covariances, exact for missing cells."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.mixture.family import (
     FEWEST_ROWS,
+    PLAIN_STEPS,
     Groups,
     Prior,
     column_variances,
@@ -69,10 +70,11 @@ class Full:
             return (log_likelihood - penalty) / table.n_observed, updated
 
         first = Gaussians(start.weights, start.means, np.linalg.cholesky(covariances(start)))
-        fit = run_em(step, first, controls, _coordinates(start.n_clusters, table))
+        leaps = _coordinates(start.n_clusters, table) if controls.max_iter > PLAIN_STEPS else None
+        fit = run_em(step, first, controls, leaps)
         weights, means, roots = fit.parameters
         density = full_density(weights, means, roots @ roots.swapaxes(1, 2))
-        return replace(fit, parameters=density)  # type: ignore[arg-type,return-value]
+        return Fit(density, fit.history, fit.converged)
 
 
 def covariances(density: Density) -> Array:

@@ -8,12 +8,13 @@ gaps. Here a row with g gaps (m; the rest are o) costs D² + g³, since
 and the Mahalanobis distance of x_o is that of the whole row with x_m at this mean.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ppca_tfp.gaussian import small_systems as small
-from ppca_tfp.gaussian.kernel import _normalise as normalise
+from ppca_tfp.gaussian.kernel import normalise
 from ppca_tfp.gaussian.table import Block, Table
 from ppca_tfp.gaussian.threads import add_up
 from ppca_tfp.typing import Array, Mask
@@ -21,6 +22,8 @@ from ppca_tfp.typing import Array, Mask
 # Rows less responsible than this are left out of a cluster's sums, which most rows then are.
 _NEGLIGIBLE_RESPONSIBILITY = 1e-14
 _PANEL_COLUMNS = 16
+_MOST_COLUMNS_EXPANDED = 20
+_WORST_CONDITION_EXPANDED = 1e7
 
 
 class Gaussians(NamedTuple):
@@ -47,20 +50,39 @@ class Whitener:
         self.precisions = self._inverse.swapaxes(1, 2) @ self._inverse
         self.log_determinants = 2 * np.log(np.einsum("kdd->kd", roots)).sum(axis=1)
         self._log_peaks = (np.log(weights) - self.log_determinants / 2)[:, None]
-        # L⁻¹ (x - μ) is triangular in (1, x), so each band of its rows needs only the first columns.
-        affine = np.concatenate([-self._inverse @ self._means[..., None], self._inverse], axis=2)
-        bands = range(0, roots.shape[1], _PANEL_COLUMNS)
-        self._panels = [
-            np.concatenate(affine[:, first : first + _PANEL_COLUMNS, : first + _PANEL_COLUMNS + 1])
-            for first in bands
-        ]
+        self._affine = np.concatenate([-self._inverse @ self._means[..., None], self._inverse], 2)
 
     def moments(self, table: Table) -> Moments:
         """Make one pass over a table."""
         n_clusters, n_columns = self._means.shape
-        held = min(n_columns, _PANEL_COLUMNS) if table.complete else n_columns
-        log_likelihood, products = table.total(self._of_block, n_clusters * held + n_columns)
-        return Moments(log_likelihood - table.n_observed * np.log(2 * np.pi) / 2, products)
+        condition = np.max(np.einsum("kdd->kd", self.precisions) @ table.variance)
+        is_narrow = n_columns <= min(4 * n_clusters, _MOST_COLUMNS_EXPANDED)
+        if table.complete and is_narrow and condition < _WORST_CONDITION_EXPANDED:
+            sums = table.total(self._by_expansion, 2 * (n_clusters + small.packed_size(n_columns)))
+        else:
+            held = min(n_columns, _PANEL_COLUMNS) if table.complete else n_columns
+            sums = table.total(self._of_block, n_clusters * held + n_columns)
+        return Moments(sums[0] - table.n_observed * np.log(2 * np.pi) / 2, sums[1])
+
+    @cached_property
+    def _panels(self) -> list[Array]:
+        """Bands of the rows of L⁻¹ [-μ, I], each without the zeros above the diagonal."""
+        ends = range(_PANEL_COLUMNS, self._means.shape[1] + _PANEL_COLUMNS, _PANEL_COLUMNS)
+        return [np.concatenate(self._affine[:, e - _PANEL_COLUMNS : e, : e + 1]) for e in ends]
+
+    def _by_expansion(self, block: Block) -> Moments:
+        """Both steps are linear in the products of (1, x), which all the clusters can share.
+
+        That is quickest for a few columns, but loses digits as the covariances near singularity.
+        """
+        rows = np.ones((block.values.shape[1] + 1, len(block.values)))
+        rows[1:] = block.values.T
+        products = small.packed_outer(rows)
+        quadratic = small.pack(self._affine.swapaxes(1, 2) @ self._affine).T
+        quadratic *= small.trace_weights(len(rows)) / -2
+        quadratic[:, :1] += self._log_peaks
+        log_density, responsibilities = normalise(quadratic @ products)
+        return Moments(log_density.sum(), small.unpack(products @ responsibilities.T))
 
     def _of_block(self, block: Block) -> Moments:
         if block.mask is None:

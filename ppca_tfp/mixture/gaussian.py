@@ -11,8 +11,8 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.mixture import full, model, selection
+from ppca_tfp.mixture.diagonal import Diagonal
 from ppca_tfp.mixture.family import Family
-from ppca_tfp.mixture.low_rank import LowRank
 from ppca_tfp.mixture.restarts import fit_mixture
 from ppca_tfp.typing import Array, Seed, TableLike
 
@@ -124,7 +124,7 @@ class GaussianMixture(model.LikelihoodMixture):
         check_choice("covariance_type", self.covariance_type, kinds)
         if self.covariance_type == "full":
             return full.Full(self.n_features_in_)
-        return LowRank(0, is_isotropic=self.covariance_type == "spherical")
+        return Diagonal(0, is_isotropic=self.covariance_type == "spherical")
 
 
 def _check_covariances(covariances: Array, means: Array) -> None:

@@ -34,7 +34,8 @@ class KMeans(ClusterMixin, model.ClusterModel):
 
     Parameters
     ----------
-    n_clusters : K, from 1 to N. "auto" chooses up to 64, by the BIC of that mixture.
+    n_clusters : K, from 1 to N. "auto" takes the best silhouette, among no more clusters than
+        the BIC of that mixture supports (at most 64).
     n_init : how many k-means++ starts to race; "auto" takes 4.
     init : "k-means++", or centres (K, D), which then keep their order.
     scale : standardise the columns inside the model; distances are then in standard deviations.
@@ -48,7 +49,6 @@ class KMeans(ClusterMixin, model.ClusterModel):
     labels_ : (N,) nearest centre of each row given to `fit`.
     inertia_ : their summed squared distances.
     history_ : minus the inertia, as a share of one cluster's. Without gaps, only the last step's.
-    bic_scores_ : the BIC of each K that "auto" tried.
     """
 
     def __init__(
@@ -124,22 +124,14 @@ class KMeans(ClusterMixin, model.ClusterModel):
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         n_clusters, centres = self._given_clusters(table)
         n_starts = self._n_starts() or _USUAL_STARTS
-        self.bic_scores_: dict[int, float] = {}
         with self._controls(300, 1e-5) as controls:
             trial = replace(controls, max_iter=min(_TRIAL_STEPS, controls.max_iter))
             trial = replace(trial, tol=_TRIAL_TOLERANCE)
             start = cache(lambda k: _best_start(table, k, n_starts, rng, trial))
 
-            def bic(k: int) -> float:
-                density = _as_mixture(table, _lloyd(table, start(k), trial).parameters)
-                log_likelihood = selection.log_likelihood(density, table)
-                self.bic_scores_[k] = selection.information_criterion(
-                    log_likelihood, k * (table.n_columns + 1), table.n_rows
-                )
-                return self.bic_scores_[k]
-
             if centres is None:
-                centres = start(n_clusters or selection.lowest(bic, model.most_clusters(table, 0)))
+                rough = cache(lambda k: _lloyd(table, start(k), trial).parameters)
+                centres = start(n_clusters or _choose_n_clusters(table, rough))
             fit = _lloyd(table, centres, controls)
         order = self._adopt(_as_mixture(table, fit.parameters), table)
         self.labels_ = np.argsort(order)[fit.parameters.labels]
@@ -156,6 +148,33 @@ class _Clusters(NamedTuple):
     labels: Indices
     inertia: float
     n_steps: int
+
+
+def _choose_n_clusters(table: Table, clusters: Callable[[int], _Clusters]) -> int:
+    """BIC alone would tile every elongated cluster, and the silhouette cannot judge K = 1."""
+    tried = []
+
+    def bic(k: int) -> float:
+        tried.append(k)
+        log_likelihood = selection.log_likelihood(_as_mixture(table, clusters(k)), table)
+        n_parameters = k * (table.n_columns + 1)
+        return selection.information_criterion(log_likelihood, n_parameters, table.n_rows)
+
+    @cache
+    def crowding(k: int) -> float:
+        """Sum the distance to a row's own centre over that to the next: 1 - its silhouette."""
+
+        def of_block(block: Block) -> Array:
+            own, rival = np.sort(partition.squared_distances(block, centres), axis=0)[:2]
+            return np.sqrt(np.divide(own, rival, out=np.ones_like(own), where=rival > 0)).sum()
+
+        centres = clusters(k).centres
+        return float(table.total(of_block, k))
+
+    most = selection.lowest(bic, model.most_clusters(table, 0))
+    return (
+        1 if most == 1 else selection.refined(crowding, sorted(k for k in tried if 1 < k <= most))
+    )
 
 
 def _best_start(

@@ -1,10 +1,10 @@
 """EM for mixtures whose covariances are W Wᵀ plus isotropic or diagonal noise.
 
 These are mixtures of PPCA (Tipping and Bishop, 1999) and of factor analysers (Ghahramani and
-Hinton, 1996). With rank 0 they are spherical and diagonal Gaussian mixtures.
+Hinton, 1996).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear.spectrum import orthonormal
 from ppca_tfp.mixture.family import (
     FEWEST_ROWS,
+    PLAIN_STEPS,
     Groups,
     Prior,
     column_variances,
@@ -78,17 +79,22 @@ class LowRank:
             table = table.condensed()
 
         def step(density: Density) -> tuple[float, Density]:
-            statistics = add_up([expected_statistics(density, table), _imagined(density, prior)])
-            coefficients, residual = regress_columns(statistics)
-            noise = np.maximum(self._pooled(residual) / self._pooled(statistics.counts), floor)
-            weights = statistics.cluster_sizes / statistics.cluster_sizes.sum()
-            updated = Density(weights, coefficients[..., -1], coefficients[..., :-1], noise)
-            if self.rank > 0:
-                updated = absorb_latent_moments(updated, statistics)
-            return statistics.log_likelihood / table.n_observed, updated
+            objective, updated = self._step(table, density, prior)
+            noise = np.maximum(updated.noise, floor)
+            return objective / table.n_observed, replace(updated, noise=noise)
 
         unit = np.sqrt(self._pooled(column_variances(table)))
-        return run_em(step, start, controls, _coordinates(start, unit, floor))
+        leaps = _coordinates(start, unit, floor) if controls.max_iter > PLAIN_STEPS else None
+        return run_em(step, start, controls, leaps)
+
+    def _step(self, table: Table, density: Density, prior: Prior) -> tuple[float, Density]:
+        """Return the penalised log-likelihood of `density`, and a better density."""
+        statistics = add_up([expected_statistics(density, table), _imagined(density, prior)])
+        coefficients, residual = regress_columns(statistics)
+        noise = self._pooled(residual) / self._pooled(statistics.counts)
+        weights = statistics.cluster_sizes / statistics.cluster_sizes.sum()
+        updated = Density(weights, coefficients[..., -1], coefficients[..., :-1], noise)
+        return statistics.log_likelihood, absorb_latent_moments(updated, statistics)
 
     def _pooled(self, per_column: Array) -> Array:
         """Average (..., D) over the columns, keeping the shape, if they share their noise."""

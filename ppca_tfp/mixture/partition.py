@@ -95,9 +95,13 @@ def lloyd_step(table: Table, centres: Array) -> tuple[float, Array]:
 
     def cluster_sums(block: Block) -> tuple[float, Array, Array]:
         scores = _scores(block, centres)
-        members = membership(scores.argmin(axis=0), len(centres))
+        least = scores.min(axis=0)
+        is_nearest = scores == least
+        if np.count_nonzero(is_nearest) > len(least):  # Only ties are worth the slower argmin.
+            is_nearest = scores.argmin(axis=0) == np.arange(len(centres))[:, None]
+        members = is_nearest.astype(np.float64)
         counts = members.sum(axis=1)[:, None] if block.mask is None else members @ block.mask
-        return -scores.min(axis=0).sum(), members @ block.values, counts
+        return -least.sum(), members @ block.values, counts
 
     explained, sums, counts = table.total(cluster_sums, len(centres))
     return explained, np.divide(sums, counts, out=centres.copy(), where=counts > 0)

@@ -129,7 +129,7 @@ class MixturePPCA(model.LikelihoodMixture):
         return predict.latent_means(self.density_, data)
 
     def transform(self, X: TableLike) -> Array:
-        """Return each row's coordinates in its own cluster, the one that `predict` gives: (N, M)."""
+        """Return each row's coordinates (N, M) in its own cluster, which `predict` gives."""
         data, shape = self._new_rows(X), (self.n_components_,)
         return predict.collect(self.density_, data, shape, lambda c: _own(c, c.latent[:-1]).T)
 

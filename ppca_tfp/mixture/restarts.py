@@ -9,12 +9,13 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.mixture.family import Family, Groups, Prior
+from ppca_tfp.mixture.family import PLAIN_STEPS, Family, Groups, Prior
 from ppca_tfp.mixture.partition import nearest_centres, partition, sample_rows
 from ppca_tfp.typing import Array, Indices
 
 _STARTS_ON_TABLE, _STARTS_ON_SAMPLE = 10, 4
-_FIRST_HEAT_STEPS = 4
+_LLOYD_STEPS = 6
+_FIELD_RATIO = 3
 _HEAT_TOLERANCE = 1e-3
 _SAMPLED_ROWS_PER_DIMENSION = 10
 _SAME_PARTITION = 0.99
@@ -55,7 +56,7 @@ def fit_mixture(
 
 
 def race(table: Table, plan: Plan, rng: np.random.Generator, controls: Controls) -> Winner:
-    """Give every start a few steps, then the better half twice as many, until one is left."""
+    """Give every start a few steps, then the best third three times as many, until one is left."""
     family, rows = plan.family, table
     if plan.centres is not None:
         partitions = iter([nearest_centres(table, plan.centres)])
@@ -70,13 +71,14 @@ def race(table: Table, plan: Plan, rng: np.random.Generator, controls: Controls)
     ]
     prior = Prior(plan.prior_rows, family.typical_spread(starts[0]))
     runners = [Winner(start, start, prior) for start in starts]
-    heat = replace(controls, max_iter=_FIRST_HEAT_STEPS, tol=_HEAT_TOLERANCE)
+    heat = replace(controls, max_iter=PLAIN_STEPS, tol=_HEAT_TOLERANCE)
     while len(runners) > 1:
         heat = replace(heat, max_iter=min(heat.max_iter, controls.max_iter))
         fits = [family.run(rows, runner.reached, prior, heat) for runner in runners]
-        order = np.argsort([-fit.history[-1] for fit in fits], kind="stable")[: len(fits) // 2]
+        order = np.argsort([-fit.history[-1] for fit in fits], kind="stable")
+        order = order[: max(len(fits) // _FIELD_RATIO, 1)]
         runners = [runners[index]._replace(reached=fits[index].parameters) for index in order]
-        heat = replace(heat, max_iter=2 * heat.max_iter)
+        heat = replace(heat, max_iter=_FIELD_RATIO * heat.max_iter)
     return runners[0]
 
 
@@ -93,7 +95,7 @@ def _partitions(
     views = [table, table if table.standardised else Table(table.data, standardise=True)]
     seen: list[Indices] = []
     for number in range(n_starts):
-        labels = partition(views[number % 2], plan.n_clusters, rng).labels
+        labels = partition(views[number % 2], plan.n_clusters, rng, _LLOYD_STEPS).labels
         if not any(_is_same(labels, earlier, plan.n_clusters) for earlier in seen):
             seen.append(labels)
             yield labels

@@ -37,6 +37,11 @@ def lowest(cost: Callable[[int], float], most: int) -> int:
     cost, tried = cache(cost), [1]
     while tried[-1] < most and min(tried, key=cost) in tried[-_PATIENCE:]:
         tried.append(min(max(int(tried[-1] * _LADDER_RATIO), tried[-1] + 1), most))
+    return refined(cost, tried)
+
+
+def refined(cost: Callable[[int], float], tried: list[int]) -> int:
+    """Return the best of some sorted sizes, or a better one beside it. `cost` should be cached."""
     while True:
         best = min(tried, key=cost)
         beside = tried[max(tried.index(best) - 1, 0) : tried.index(best) + 2]

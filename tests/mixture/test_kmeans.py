@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import cluster, datasets
+from sklearn.metrics import adjusted_rand_score
+
+import ppca_tfp as pt
+from tests.mixture.simulated import table
+
+
+@pytest.mark.parametrize("n_empty_rows", [0, 1])
+def test_both_routes_give_scikit_learns_centres(n_empty_rows):
+    data = table(separation=1)
+    theirs = cluster.KMeans(4, init=data[:4], tol=0).fit(data)
+    rows = np.vstack([data, np.full((n_empty_rows, 6), np.nan)])
+    ours = pt.KMeans(init=data[:4], tol=0).fit(rows)
+    assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-9)
+    assert_allclose(ours.transform(data), theirs.transform(data), atol=1e-6)
+    assert ours.inertia_ == pytest.approx(theirs.inertia_)
+
+
+def test_with_gaps_each_centre_is_the_mean_of_its_observed_cells():
+    data = table(hidden=0.3)
+    model = pt.KMeans(3, tol=0, random_state=0).fit(data)
+    squares = np.nansum(np.square(data[:, None] - model.cluster_centers_), axis=2)
+    assert_array_equal([model.labels_, model.predict(data)], [squares.argmin(axis=1)] * 2)
+    assert model.inertia_ == pytest.approx(squares.min(axis=1).sum())
+    assert_allclose(model.means_, [np.nanmean(data[model.labels_ == k], axis=0) for k in range(3)])
+
+
+@pytest.mark.parametrize("hidden", [0, 0.2])
+def test_auto_counts_round_and_elongated_clusters(hidden, rng):
+    data, labels = datasets.make_blobs(600, 10, centers=7, random_state=0)
+    found = pt.KMeans(random_state=0).fit_predict(pt.hide_at_random(data, hidden, random_state=0))
+    assert adjusted_rand_score(found, labels) > 0.99
+    assert pt.KMeans(random_state=0).fit(table(hidden=hidden, separation=6)).n_clusters_ == 3
+    assert pt.KMeans(random_state=0).fit(rng.normal(size=(200, 3))).n_clusters_ == 1
+
+
+def test_given_centres_measure_rows_with_gaps_on_the_whole_rows_scale():
+    model = pt.KMeans.from_parameters([[0, 0, 0, 0], [3, 3, 3, 3]])
+    assert_allclose(model.transform([[1, 1, 1, 1], [1, np.nan, np.nan, np.nan]]), [[2, 4], [2, 4]])
