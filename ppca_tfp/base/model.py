@@ -16,6 +16,7 @@ from sklearn.utils import Tags
 from ppca_tfp.base import frames, saving, sources
 from ppca_tfp.base.arguments import check_between, check_count, generator
 from ppca_tfp.base.progress import progress_bar
+from ppca_tfp.base.summary import summary_html
 from ppca_tfp.gaussian.rows import Rows
 from ppca_tfp.gaussian.sparse import ObservedCells
 from ppca_tfp.gaussian.table import Table
@@ -183,6 +184,12 @@ class Model(BaseEstimator):
                 ConvergenceWarning,
                 stacklevel=4,
             )
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)
+        return (
+            bundle | {"text/html": summary_html(self)} if self.__sklearn_is_fitted__() else bundle
+        )
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_features_in_")

@@ -142,3 +142,19 @@ def test_transform_can_give_a_frame(name):
     result = fit(name, frame).set_output(transform="pandas").transform(frame)
     assert result.index.equals(frame.index)
     assert result.columns.is_unique
+
+
+@models()
+def test_a_notebook_shows_a_summary_with_text_as_text(name):
+    frame = as_frame(table_with_gaps()).rename(columns={"a": "<b>depth"})
+    html = fit(name, frame)._repr_mimebundle_()["text/html"]
+    assert name in html
+    assert "&lt;b&gt;depth" in html
+    assert "<b>depth" not in html
+
+
+@models()
+def test_no_rows_get_no_answers(name):
+    wanted = answers(fitted(name), complete_table()[:1])
+    for call, answer in answers(fitted(name), np.empty((0, 5))).items():
+        assert answer.shape == (0, *wanted[call].shape[1:])

@@ -1,0 +1,45 @@
+"""A few facts about a fitted model, as a notebook shows them."""
+
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppca_tfp.base.frames import listing
+
+_MOST_REPORT_ROWS = 20
+_FACTS = {
+    "method": "method_",
+    "solver": "solver_",
+    "latent dimensions": "n_components_",
+    "clusters": "n_clusters_",
+    "landmarks": "n_landmarks_",
+    "noise variance": "noise_variance_",
+    "steps": "n_iter_",
+    "converged": "converged_",
+}
+
+
+def summary_html(model: Any) -> str:
+    """Return the model's call, a table of what it found, and any report, with all text escaped."""
+    names = model._columns_
+    facts = {"columns": f"{model.n_features_in_:,}" + (f": {listing(names)}" if names else "")}
+    for label, attribute in _FACTS.items():
+        if (value := getattr(model, attribute, None)) is not None:
+            facts[label] = _brief(value)
+    if hasattr(model, "explained_variance_ratio_"):
+        facts["variance explained"] = f"{np.sum(model.explained_variance_ratio_):.1%}"
+    with pd.option_context("display.max_colwidth", None):
+        html = (
+            f"<pre>{escape(repr(model))}</pre>{pd.Series(facts).to_frame().to_html(header=False)}"
+        )
+    if isinstance(report := getattr(model, "report_", None), pd.DataFrame):
+        html += report.to_html(max_rows=_MOST_REPORT_ROWS, float_format="{:.3g}".format)
+    return html
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{value.min():.3g} to {value.max():.3g}"
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
