@@ -15,8 +15,12 @@ from ppca_tfp.typing import Array
 
 # Past this size a step of the profile method, an eigendecomposition, costs too many steps of EM.
 _LARGEST_PROFILED = 128
-_TRIAL_TOLERANCE = 1e-5
-_TRIAL_TOLERANCE = 1e-5
+_TRIAL_STEPS = 30
+# A trial fit may stop this many nats a column short, which is little beside a factor's penalty.
+_TRIAL_SHORTFALL = 0.05
+_TRIAL_STEPS = 30
+# A trial fit may stop this many nats a column short, which is little beside a factor's penalty.
+_TRIAL_SHORTFALL = 0.05
 
 
 def default_method(table: Table) -> str:
@@ -54,15 +58,20 @@ SOLVERS = {"profile": fit_profile, "em": fit_em}
 def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls) -> int:
     """Return the number of factors, at least 1, that has the best BIC.
 
-    No more are tried than the covariance can identify, which is Ledermann's bound.
+    No more are tried than the covariance can identify, which is Ledermann's bound, or than
+    there are rows to support: near an exact fit the likelihood outgrows any penalty.
     """
     n_columns = table.n_columns
     identifiable = int((2 * n_columns + 1 - np.sqrt(8 * n_columns + 1)) / 2)
-    most = min(largest_rank(table), MOST_COMPONENTS, identifiable, table.n_rows // 3)
+    share = table.n_observed / (table.n_rows * n_columns)
+    supported = int(table.n_rows * max(share**2 / 3, share / 10))
+    most = min(largest_rank(table), MOST_COMPONENTS, identifiable, supported)
     if most <= 1:
         return 1
     table, solve = table.condensed(), SOLVERS[default_method(table)]
-    trial = replace(controls, tol=min(_TRIAL_TOLERANCE, 0.1 / table.n_observed))
+    trial = replace(
+        controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_SHORTFALL * n_columns / table.n_observed
+    )
 
     def score(extra: int) -> float:
         rank = extra + 1

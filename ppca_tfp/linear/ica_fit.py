@@ -82,14 +82,12 @@ def _whitening(
         variances, axes = spectrum.parameters.variances[:most], spectrum.parameters.axes
         unexplained = float(spectrum.parameters.distortion[most])
     available = int((variances > 1e-12 * variances[0]).sum())
+    if available == 0:
+        raise ValueError("Every column is constant, so the table has no sources.")
     if available < (rank or 1):
         raise ValueError(
-            f"The table varies in only {available} independent direction(s), so "
-            + (
-                f"n_components must be from 1 to {available}."
-                if available
-                else "it has no sources."
-            )
+            f"The table varies in only {available} independent direction(s), so n_components "
+            f"must be from 1 to {available}."
         )
     axes, stds = axes[:, :available], np.sqrt(variances[:available])
     return (axes / stds).T / units, axes * stds * units[:, None], unexplained
