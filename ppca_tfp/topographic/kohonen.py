@@ -105,7 +105,8 @@ def _present(
     for row in rows:
         distances[:] = 0
         for column in range(n_columns):
-            if not np.isnan(cell := row[column]):
+            cell = row[column]
+            if not np.isnan(cell):
                 for node in range(n_nodes):
                     distances[node] += (cell - columns[column, node]) ** 2
         winner = distances.argmin()
@@ -113,7 +114,8 @@ def _present(
         for node in range(n_nodes):
             pulls[node] = along_x[x[winner], x[node]] * along_y[y[winner], y[node]]
         for column in range(n_columns):
-            if not np.isnan(cell := row[column]):
+            cell = row[column]
+            if not np.isnan(cell):
                 for node in range(n_nodes):
                     columns[column, node] += pulls[node] * (cell - columns[column, node])
     return error
