@@ -3,7 +3,8 @@
     (w_kd, μ_kd) ~ N((w_d, μ_d), diag(ψ_kd / κ, ..., ψ_kd / κ, s_d)),    ψ_kd ≈ c_k ψ̄_d.
 
 A cluster with few rows keeps the parent's loadings, and one with many learns its own, so dozens
-of clusters can be fitted to hundreds of rows. Densities are in the table's working units.
+of clusters can be fitted to hundreds of rows. If the parent's noise is isotropic, so is each
+cluster's. Densities are in the table's working units.
 """
 
 from typing import NamedTuple
@@ -84,7 +85,10 @@ def _maximise(mixture: ShrunkMixture, statistics: Statistics, table: Table) -> S
     precision = np.repeat(_LOADING_ROWS / density.noise[..., None], density.rank + 1, axis=-1)
     precision[..., -1] = 1 / spread
     columns = regress_with_prior(statistics, density.noise, precision, parent.coefficients)
-    noise = _shrunk_noise(columns.residual, statistics.counts, parent.noise[0])
+    residual, counts = columns.residual, statistics.counts
+    if np.ptp(parent.noise) == 0:
+        residual, counts = (part.sum(axis=1, keepdims=True) for part in (residual, counts))
+    noise = _shrunk_noise(residual, counts, parent.noise[0, : counts.shape[1]])
     sizes = statistics.cluster_sizes + 1
     updated = Density(
         weights=sizes / sizes.sum(),
@@ -114,4 +118,5 @@ def with_rank(parent: Density, rank: int, rng: np.random.Generator) -> Density:
     n_new = max(rank - parent.rank, 0)
     new = rng.standard_normal((len(noise), n_new)) * np.sqrt(noise / (4 * max(n_new, 1)))[:, None]
     noise = noise * (0.75 if n_new else 1) + np.square(loadings[:, rank:]).sum(axis=1)
-    return Density.gaussian(parent.means[0], np.hstack([loadings[:, :rank], new]), noise)
+    shared = noise.mean() if np.ptp(parent.noise) == 0 else noise
+    return Density.gaussian(parent.means[0], np.hstack([loadings[:, :rank], new]), shared)

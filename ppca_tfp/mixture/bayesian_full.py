@@ -3,9 +3,9 @@
     C_k = (S_k + ν B_k T B_k) / (n_k + ν) + ρ B_k² V D / (n_k + D)
 
 S_k is the cluster's scatter, T is mostly the pooled covariance within clusters, and the diagonal
-B_k stretches T to the cluster's own spread in each column. The diagonal V holds T's variance of each
-column given all the others. Without it, a cluster with fewer rows than columns would only repeat
-the values that its gaps started with. Rows should be roughly standardised.
+B_k stretches T to the cluster's own spread in each column. The diagonal V holds T's variance of
+each column given all the others. Without it, a cluster with fewer rows than columns would only
+repeat the values that its gaps started with. Rows should be roughly standardised.
 """
 
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ class FullMixture(NamedTuple):
         return _maximise(lower + np.tril(lower, -1).swapaxes(1, 2), prior)
 
     def sample_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
-        """Complete `data` (N, D) several times, drawing each row's gaps jointly: (n_draws, N, D)."""
+        """Complete `data` (N, D) several times, each row's gaps jointly: (n_draws, N, D)."""
         tables = np.empty((n_draws, *data.shape))
         for part, rows, pulls in self._blocks(data):
             draws = rng.standard_normal((n_draws, *rows.shape))
@@ -114,10 +114,11 @@ def _maximise(products: Array, prior: Prior) -> FullMixture:
         weights,
         np.log(weights) - np.log(np.einsum("kdd->kd", roots)).sum(axis=1),
         np.ascontiguousarray(means.T),
-        np.ascontiguousarray(np.transpose([_precision(root) for root in roots])),
+        np.ascontiguousarray(np.transpose([precision_of(root) for root in roots])),
     )
 
 
-def _precision(root: Array) -> Array:
+def precision_of(root: Array) -> Array:
+    """Return C⁻¹ from the lower-triangular L with C = L Lᵀ."""
     inverse = dtrtri(root, lower=True)[0]
     return inverse.T @ inverse

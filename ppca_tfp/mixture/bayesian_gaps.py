@@ -13,7 +13,7 @@ Clusters lie along the last axis of every array, so that the innermost loops are
 import numpy as np
 from numba import njit
 
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
 #: log π + ½ log |Λ| (K,), μ (D, K) and Λ (D, D, K).
 Parameters = tuple[Array, Array, Array]
@@ -82,6 +82,54 @@ def draw_rows(rows: Array, pulls: Array, model: Parameters, picks: Array, draws:
                 for j in range(i + 1, len(gaps)):
                     total -= factor[j, i, k] * draw[gaps[j]]
                 draw[gaps[i]] = total * factor[i, i, k]
+
+
+@_compiled
+def solve_rows(
+    is_gap: Mask, pulls: Array, precision: Array, draws: Array, with_variance: bool
+) -> Array:
+    """Do for one Gaussian, through LAPACK, what `draw_rows` does; return the variances (n, D).
+
+    That is the quicker way for rows with many dozens of gaps. Draws of 0 become the means.
+    """
+    variances = np.zeros(pulls.shape)
+    for row in range(len(pulls)):
+        gaps = np.flatnonzero(is_gap[row])
+        size = len(gaps)
+        block, whitened = np.empty((size, size)), pulls[row][gaps]
+        for i in range(size):
+            for j in range(size):
+                block[i, j] = precision[gaps[i], gaps[j]]
+        lower = np.ascontiguousarray(np.linalg.cholesky(block)) if size else block
+        for i in range(size):
+            for j in range(i):
+                whitened[i] -= lower[i, j] * whitened[j]
+            whitened[i] /= lower[i, i]
+        for number in range(len(draws)):
+            target = draws[number, row][gaps] - whitened
+            for i in range(size - 1, -1, -1):
+                draws[number, row, gaps[i]] = solved = target[i] / lower[i, i]
+                for j in range(i):
+                    target[j] -= lower[i, j] * solved
+        if with_variance:
+            variances[row][gaps] = _inverse_diagonal(lower)
+    return variances
+
+
+@_compiled
+def _inverse_diagonal(lower: Array) -> Array:
+    """Return the diagonal of (L Lᵀ)⁻¹, building L⁻¹ a row at a time."""
+    inverse, diagonal = np.eye(len(lower)), np.zeros(len(lower))
+    for i in range(len(lower)):
+        own = inverse[i]
+        for p in range(i):
+            earlier, multiple = inverse[p], lower[i, p]
+            for j in range(p + 1):
+                own[j] -= multiple * earlier[j]
+        for j in range(i + 1):
+            own[j] /= lower[i, i]
+            diagonal[j] += own[j] ** 2
+    return diagonal
 
 
 @_compiled

@@ -12,13 +12,12 @@ from ppca_tfp.gaussian.small_systems import packed_size
 from ppca_tfp.typing import Array
 from ppca_tfp.workflows.imputer import members
 
-_SMALLEST_BUDGET, _LARGEST_BUDGET = 0.9, 70.0
+_SMALLEST_BUDGET, _LARGEST_BUDGET = 1.0, 55.0
 _HIGHEST_RANK = 64
 # Of the budget, for one kind of linear member and for one start of a low-rank mixture.
 _LINEAR_SHARE, _MIXTURE_SHARE = 0.12, 0.08
 # Testing a member and imputing with it take about a step each.
 _LOW_RANK_PASSES = members.SOFT_STEPS + members.FINAL_SOFT_STEPS + 2
-_FULL_PASSES = members.FULL_STEPS + members.FINAL_FULL_STEPS + 2
 
 
 class Effort(NamedTuple):
@@ -67,7 +66,14 @@ class Effort(NamedTuple):
         row += (n_clusters + 8) * (10 + self.n_columns + 0.04 * (square + cube))
         cluster = 5000 + 15 * square + 0.15 * square * self.n_columns
         step = 1e-9 * (self.n_rows * row + n_clusters * cluster) + 2e-4
-        return self.n_folds * _FULL_PASSES * step
+        return self.n_folds * (sum(members.full_steps(n_clusters)) + 2) * step
+
+    def local_cost(self, n_clusters: int) -> float:
+        """Return the cost of one start of local Gaussians."""
+        square = self.n_columns**2
+        row = 2000 + 0.08 * square + 3 * self.gaps**2 + 0.012 * self.gaps**3
+        step = 1e-9 * (self.n_rows * row + n_clusters * square * (10 + 0.06 * self.n_columns))
+        return self.n_folds * (members.LOCAL_STEPS + members.FINAL_LOCAL_STEPS + 4) * (step + 1e-3)
 
     def _highest_rank(self, n_clusters: int, step_cost: float, lowest: int) -> int:
         ranks = range(lowest, _HIGHEST_RANK + 1)

@@ -5,13 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.threads import map_items, serial_blas
-from ppca_tfp.mixture.bayesian_full import FullMixture
 from ppca_tfp.typing import Array, Indices
 from ppca_tfp.workflows.imputer.calibration import Calibration
 from ppca_tfp.workflows.imputer.domains import Domain
-from ppca_tfp.workflows.imputer.members import Member, gap_moments, sample, sample_gaps
+from ppca_tfp.workflows.imputer.members import Member, gap_moments, restored, sample, sample_gaps
 from ppca_tfp.workflows.imputer.warps import Warp
 
 Moments = tuple[Array, Array]
@@ -53,7 +51,7 @@ class Ensemble(NamedTuple):
             Group(
                 name,
                 Warp(*warp),
-                [m if isinstance(m, Density) else FullMixture(*m) for m in members],
+                list(map(restored, members)),
                 weights,
             )
             for name, warp, members, weights in groups

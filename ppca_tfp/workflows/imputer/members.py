@@ -1,8 +1,8 @@
-"""The kinds of model in the average. Each is fitted without some cells, tested, then finished."""
+"""Fit one member of the average: without some cells, to test it, and later with them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,16 @@ from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear.vb import fit_vb
 from ppca_tfp.mixture import bayesian, bayesian_full
 from ppca_tfp.mixture.bayesian_full import FullMixture
+from ppca_tfp.mixture.bayesian_local import LocalGaussians, fit_to_filled
 from ppca_tfp.mixture.partition import membership, nearest
 from ppca_tfp.typing import Array, Indices, Mask
 
-Member = Density | FullMixture
+Member = Density | FullMixture | LocalGaussians
 
 # Runs are short on purpose: an average gains more from many starts than from many steps.
 LINEAR_STEPS, FINAL_LINEAR_STEPS = 15, 4
 HARD_STEPS, SOFT_STEPS, FINAL_SOFT_STEPS = 2, 2, 1
-FULL_STEPS, FINAL_FULL_STEPS = 3, 2
+LOCAL_STEPS, FINAL_LOCAL_STEPS = 2, 1
 _LINEAR_TOLERANCE = 2e-3
 _LLOYD_STEPS = 2
 _FARTHEST_FEATURE = 4.0
@@ -104,8 +105,23 @@ class Fold:
 
         labels = parent.partition(n_clusters, rng)
         start = bayesian_full.from_partition(parent.filled, labels, n_clusters, prior)
-        mixture = fit(start, self.table, FULL_STEPS)
-        return self._trial(mixture, lambda table: fit(mixture, table, FINAL_FULL_STEPS))
+        steps, final_steps = full_steps(n_clusters)
+        mixture = fit(start, self.table, steps)
+        return self._trial(mixture, lambda table: fit(mixture, table, final_steps))
+
+    def local(self, parent: "Parent", n_clusters: int, rng: np.random.Generator) -> Trial:
+        """Fit a full-covariance Gaussian to each part of a partition of the rows."""
+        noise = parent.density.noise[0]
+
+        def fit(model: LocalGaussians, table: Table, n_steps: int) -> LocalGaussians:
+            for _ in range(n_steps):
+                model = fit_to_filled(table.data, model.impute(table.data), model.centres, noise)
+            return model
+
+        centres = _centres(parent.filled, parent.partition(n_clusters, rng), n_clusters)
+        start = fit_to_filled(self.table.data, parent.filled, centres, noise)
+        model = fit(start, self.table, LOCAL_STEPS)
+        return self._trial(model, lambda table: fit(model, table, FINAL_LOCAL_STEPS))
 
     def _trial(self, member: Member, finish: Callable[[Table], Member]) -> Trial:
         return Trial(member, gap_moments(member, self.table.data, self.hidden), finish)
@@ -117,15 +133,38 @@ class Parent(NamedTuple):
     density: Density
     filled: Array
 
+    @classmethod
+    def of(cls, fold: Fold, linear: Trial) -> "Parent":
+        """Take a linear member's trial on a fold as the parent."""
+        assert isinstance(linear.member, Density)
+        return cls(linear.member, predict.impute(linear.member, fold.table.data))
+
     def partition(self, n_clusters: int, rng: np.random.Generator) -> Indices:
         """Label the rows by a rough k-means, with random emphasis on the columns for variety."""
         emphasis = np.sqrt(rng.exponential(size=self.filled.shape[1]))
         rows = Block(self.filled.clip(-_FARTHEST_FEATURE, _FARTHEST_FEATURE) * emphasis, None)
         labels = nearest(rows, rng.choice(rows.values, n_clusters, replace=False))
         for _ in range(_LLOYD_STEPS):
-            belongs = membership(labels, n_clusters)
-            labels = nearest(rows, belongs @ rows.values / belongs.sum(axis=1)[:, None].clip(1))
+            labels = nearest(rows, _centres(rows.values, labels, n_clusters))
         return labels
+
+
+def _centres(rows: Array, labels: Indices, n_clusters: int) -> Array:
+    belongs = membership(labels, n_clusters)
+    return belongs @ rows / belongs.sum(axis=1)[:, None].clip(1)
+
+
+def restored(member: Any) -> Member:
+    """Give a member read from a model file its class again."""
+    if isinstance(member, Density):
+        return member
+    has_centres = member[1].ndim == 2
+    return LocalGaussians(*member) if has_centres else FullMixture(*member)
+
+
+def full_steps(n_clusters: int) -> tuple[int, int]:
+    """Return the EM steps on a fold and on the whole table. One Gaussian has one mode to reach."""
+    return (6, 3) if n_clusters == 1 else (4, 2)
 
 
 def gap_moments(member: Member, data: Array, chosen: Mask) -> Array:
@@ -137,8 +176,9 @@ def gap_moments(member: Member, data: Array, chosen: Mask) -> Array:
 
 def sample_gaps(member: Member, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
     """Complete `data` (N, D) several times: (n_draws, N, D)."""
-    draw = sampling.sample_gaps if isinstance(member, Density) else FullMixture.sample_gaps
-    return draw(member, data, n_draws, rng)  # type: ignore[arg-type]
+    if isinstance(member, Density):
+        return sampling.sample_gaps(member, data, n_draws, rng)
+    return member.sample_gaps(data, n_draws, rng)
 
 
 def sample(member: Member, n_rows: int, rng: np.random.Generator) -> Array:

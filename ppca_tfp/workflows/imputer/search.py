@@ -1,66 +1,28 @@
 """Choose the members of the average, by how well they predict cells hidden from them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian import predict
-from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import map_items
 from ppca_tfp.typing import Array
-from ppca_tfp.workflows.imputer import stacking
+from ppca_tfp.workflows.imputer import kinds, scores, stacking
 from ppca_tfp.workflows.imputer.effort import Effort
 from ppca_tfp.workflows.imputer.ensemble import Group, Moments, mixed
 from ppca_tfp.workflows.imputer.folds import HiddenCells
+from ppca_tfp.workflows.imputer.kinds import Kind
 from ppca_tfp.workflows.imputer.members import Fold, Parent, Trial
 from ppca_tfp.workflows.imputer.warps import Warp
 
-FACTORS, PCA = "Bayesian factor analysis", "Bayesian PCA"
-FIRM, LOOSE, LOW_RANK = "firm Gaussians", "loose Gaussians", "factor analysers"
-
-# Each family's cluster counts are tried in turn.
-_LADDERS = {FIRM: (1, 6, 24), LOOSE: (12, 36, 100, 300), LOW_RANK: (3, 8, 20, 50, 125)}
-_FEWEST_CLUSTER_ROWS = 6
-# With fewer columns than this, each can afford its own noise, and a full covariance.
-_MANY_COLUMNS = 32
 _EXTRA_FACTORS = 2
-_SMALLEST_WEIGHT = 0.03
-# Shares of the budget: for a kind's first two starts, and for all such first tries.
-_DEAREST_KIND, _EXPLORING = 0.35, 0.7
+_SMALLEST_WEIGHT, _POOR_VIEW = 0.03, 0.25
+# The share of the budget that first tries may take.
+_EXPLORING = 0.7
 # A start must be expected to remove this share of the squared error.
 _SMALLEST_GAIN = 3e-4
 _MOST_MEMBERS = 40
 _STARTS_AT_ONCE = 4
-
-
-class Kind(NamedTuple):
-    """A kind of member: its family, which warp it sees the table through, and its size."""
-
-    family: str
-    view: int
-    n_clusters: int = 0
-
-    @property
-    def name(self) -> str:
-        """Describe the kind for people."""
-        model = {0: self.family, 1: "one Gaussian"}.get(self.n_clusters)
-        return (model or f"{self.n_clusters} {self.family}") + ", warped" * self.view
-
-
-class Record(NamedTuple):
-    """How a kind's S starts did on the hidden cells.
-
-    moments : of their average, in the data's units.
-    errors : (C,) of their average.
-    unrest : (C,) the variance of the error from one start to the next.
-    """
-
-    starts: list[list[Trial]]
-    moments: Moments
-    errors: Array
-    unrest: Array
 
 
 class Search:
@@ -83,52 +45,52 @@ class Search:
             for table in self._tables
         ]
         self._parents: list[list[Parent]] = []
-        self._records: dict[Kind, Record] = {}
+        self._records: scores.Records = {}
         self._spent = 0.0
 
     def run(self) -> tuple[list[Group], Moments]:
         """Return the fitted groups, and their average's moments (C,) for the hidden cells."""
-        is_wide = self._effort.n_columns >= _MANY_COLUMNS
-        linear = [Kind(FACTORS, view) for view in range(len(self._warps))]
-        self._try(linear + [Kind(PCA, 0)] * is_wide)
-        for kind in linear:
-            trials = zip(self._folds[kind.view], self._records[kind].starts[0], strict=True)
-            self._parents.append([_parent(fold, trial) for fold, trial in trials])
-        is_full_dear = (
-            2 * self._cost(Kind(LOOSE, 0, _LADDERS[LOOSE][0])) > _DEAREST_KIND * self._effort.budget
-        )
-        is_short = is_wide and self._effort.n_rows < 2 * self._effort.n_columns
-        self._explore([FIRM, LOOSE] + [LOW_RANK] * (is_short or is_full_dear))
-        while kinds := self._best_buys():
-            self._try(kinds)
+        self._try(kinds.linear_kinds(len(self._warps), self._effort.n_columns))
+        for view, folds in enumerate(self._folds):
+            own = [record for kind, record in self._records.items() if kind.view == view]
+            best = min(own, key=lambda record: record.errors @ record.errors)
+            self._parents.append(list(map(Parent.of, folds, best.starts[0])))
+        self._explore()
+        self._records = scores.simplified(self._records)
+        while chosen := self._best_buys():
+            self._try(chosen)
         return self._finish()
 
-    def _explore(self, families: list[str]) -> None:
+    def _explore(self) -> None:
         """Climb each family's ladder, until more clusters earn no weight or cost too much."""
-        views = list(range(len(self._warps)))
-        for rung in range(max(map(len, _LADDERS.values()))):
-            kinds = [
+        ladders, views = kinds.ladders(self._effort), list(range(len(self._warps)))
+        for rung in range(max(map(len, ladders.values()))):
+            views = self._ranked(views, _POOR_VIEW if rung > 0 else -1)
+            wanted = [
                 Kind(family, view, n_clusters)
-                for family in families
-                for n_clusters in _LADDERS[family][rung : rung + 1]
-                # The dearest family is tried only through the better warp.
-                for view in views[: 1 if family == LOW_RANK else None]
+                for family, sizes in ladders.items()
+                for n_clusters in sizes[rung : rung + 1]
+                for view in views[: 1 if family in kinds.DEAR else None]
             ]
-            self._try([kind for kind in self._affordable(kinds) for _ in range(2)])
-            weights = self._weights()
-            earned = [sum(w for k, w in weights.items() if k.view == view) for view in range(2)]
-            views = sorted(views, key=lambda view: -earned[view])
-            views = [view for view in views if earned[view] > 0.2] or views
+            # Two starts show how much more of them would help.
+            self._try([kind for kind in self._affordable(wanted) for _ in range(2)])
             if rung > 0:
-                useful = {kind.family for kind in kinds if weights.get(kind, 0) > _SMALLEST_WEIGHT}
-                families = [family for family in families if family in useful]
+                weights = scores.weights(self._records)
+                useful = [kind.family for kind in wanted if weights.get(kind, 0) > _SMALLEST_WEIGHT]
+                ladders = {family: ladders[family] for family in useful}
 
-    def _affordable(self, kinds: list[Kind]) -> list[Kind]:
+    def _ranked(self, views: list[int], smallest_weight: float) -> list[int]:
+        """Order the warps by the weight that they have earned, dropping any with too little."""
+        weights = scores.weights(self._records)
+        earned = {view: sum(w for k, w in weights.items() if k.view == view) for view in views}
+        best, *others = sorted(views, key=lambda view: -earned[view])
+        return [best, *(view for view in others if earned[view] > smallest_weight)]
+
+    def _affordable(self, wanted: list[Kind]) -> list[Kind]:
         budget = self._effort.budget
         chosen, left = [], _EXPLORING * budget - self._spent
-        for kind in kinds:
-            has_rows = kind.n_clusters * _FEWEST_CLUSTER_ROWS <= self._effort.n_rows
-            if has_rows and 2 * self._cost(kind) <= min(left, _DEAREST_KIND * budget):
+        for kind in wanted:
+            if 2 * self._cost(kind) <= min(left, kinds.DEAREST_KIND * budget):
                 chosen.append(kind)
                 left -= 2 * self._cost(kind)
         return chosen
@@ -137,97 +99,75 @@ class Search:
         """Choose the next starts by their expected gain for their cost.
 
         With weight w and variance V between starts, m members add w² V / m to the squared error.
+        Even where that is negligible, multiple imputations need enough members to draw from.
         """
-        weights, n_folds = self._weights(), self._effort.n_folds
-        records = {k: r for k, r in self._records.items() if k.n_clusters > 0}
-        excess = {k: weights[k] ** 2 * r.unrest.sum() / n_folds for k, r in records.items()}
-        starts = {kind: len(record.starts) for kind, record in records.items()}
-        smallest, left = _SMALLEST_GAIN * self._loss(), self._effort.budget - self._spent
-        chosen: list[Kind] = []
+        weights, n_folds = scores.weights(self._records), self._effort.n_folds
+        starts = {kind: len(self._records[kind].starts) for kind in weights if kind.n_clusters}
+        smallest = _SMALLEST_GAIN * abs(scores.losses(self._records).sum())
+        chosen, left = list[Kind](), self._effort.budget - self._spent
         for _ in range(_STARTS_AT_ONCE):
-            worth = {
-                kind: gain / self._cost(kind)
-                for kind, count in starts.items()
-                if (gain := excess[kind] / (count * (count + 1))) > smallest
-                and count * n_folds < _MOST_MEMBERS
-                and self._cost(kind) <= left
-            }
+            worth = {}
+            for kind, count in starts.items():
+                excess = weights[kind] ** 2 * self._records[kind].unrest.sum() / n_folds
+                gain = excess / count - excess / (count + 1)
+                most = _MOST_MEMBERS if gain > smallest else scores.EXPECTED_MEMBERS * weights[kind]
+                if count * n_folds < most and self._cost(kind) <= left:
+                    worth[kind] = gain / self._cost(kind)
             if worth:
                 chosen.append(best := max(worth, key=worth.__getitem__))
                 starts[best] += 1
                 left -= self._cost(best)
         return chosen
 
-    def _try(self, kinds: list[Kind]) -> None:
+    def _try(self, chosen: list[Kind]) -> None:
         """Add a start for each entry, and score the kinds again."""
         n_folds = self._effort.n_folds
-        jobs = [(kind, fold, *self._rng.spawn(1)) for kind in kinds for fold in range(n_folds)]
+        jobs = [(kind, fold, *self._rng.spawn(1)) for kind in chosen for fold in range(n_folds)]
         trials = map_items(lambda job: self._trial(*job), jobs)
-        for kind in dict.fromkeys(kinds):
-            new = [trials[i * n_folds :][:n_folds] for i, each in enumerate(kinds) if each == kind]
+        for kind in dict.fromkeys(chosen):
+            new = [trials[i * n_folds :][:n_folds] for i, each in enumerate(chosen) if each == kind]
             earlier = self._records[kind].starts if kind in self._records else []
-            self._records[kind] = self._scored(kind, earlier + new)
-        self._spent += sum(self._cost(kind) for kind in kinds if kind.n_clusters > 0)
-        self._report(-np.sqrt(self._loss() / max(len(self._hidden.truth), 1)))
+            self._records[kind] = scores.scored(earlier + new, self._warps[kind.view], self._hidden)
+        self._spent += sum(self._cost(kind) for kind in chosen if kind.n_clusters)
+        self._report(-scores.losses(self._records).sum() / max(len(self._hidden.truth), 1))
 
     def _trial(self, kind: Kind, number: int, rng: np.random.Generator) -> Trial:
         fold = self._folds[kind.view][number]
         if kind.n_clusters == 0:
-            noise = "isotropic" if kind.family == PCA else "diagonal"
+            noise = "isotropic" if kind.family == kinds.PCA else "diagonal"
             return fold.linear(self._effort.linear_rank(), noise, rng)
         parent = self._parents[kind.view][number]
-        if kind.family == LOW_RANK:
+        if kind.family == kinds.LOCAL:
+            return fold.local(parent, kind.n_clusters, rng)
+        if kind.family == kinds.LOW_RANK:
             return fold.low_rank(parent, kind.n_clusters, self._rank(kind), rng)
-        return fold.full(parent, kind.n_clusters, kind.family == FIRM, rng)
-
-    def _scored(self, kind: Kind, starts: list[list[Trial]]) -> Record:
-        warp = self._warps[kind.view].of_columns(self._hidden.columns)
-        warped = np.array([np.hstack([trial.moments for trial in start]) for start in starts])
-        moments = warp.moments(*mixed(warped))
-        each = self._hidden.errors(warp.moments(warped[:, 0], warped[:, 1])[0])
-        unrest = each.var(axis=0, ddof=len(starts) > 1)
-        return Record(starts, moments, self._hidden.errors(moments[0]), unrest)
+        return fold.full(parent, kind.n_clusters, kind.family == kinds.FIRM, rng)
 
     def _rank(self, kind: Kind) -> int:
         supported = max(parent.density.rank for parent in self._parents[kind.view])
         return min(self._effort.mixture_rank(kind.n_clusters), supported + _EXTRA_FACTORS)
 
     def _cost(self, kind: Kind) -> float:
-        if kind.family == LOW_RANK:
+        if kind.family == kinds.LOW_RANK:
             return self._effort.low_rank_cost(kind.n_clusters, self._rank(kind))
+        if kind.family == kinds.LOCAL:
+            return self._effort.local_cost(kind.n_clusters)
         return self._effort.full_cost(kind.n_clusters)
-
-    def _evidence(self, kinds: list[Kind], fewest_members: int = 0) -> tuple[Array, Array]:
-        """Return the errors (J, C), and how much of their squares more members will remove.
-
-        A hidden cell is predicted only by its own fold's starts, but a gap by those of all folds.
-        """
-        records = [self._records[kind] for kind in kinds]
-        starts = np.array([[len(record.starts)] for record in records])
-        n_members = np.maximum(starts * self._effort.n_folds, fewest_members)
-        passing = np.array([record.unrest for record in records]) * (1 / starts - 1 / n_members)
-        return np.array([record.errors for record in records]), passing
-
-    def _weights(self) -> dict[Kind, float]:
-        """Weigh the kinds as if each had been given a few more starts."""
-        weights = stacking.overall_weights(*self._evidence(list(self._records), 6))
-        return dict(zip(self._records, weights, strict=True))
-
-    def _loss(self) -> float:
-        errors = sum(w * self._records[kind].errors for kind, w in self._weights().items())
-        return float(np.square(errors).sum())
 
     def _finish(self) -> tuple[list[Group], Moments]:
         """Drop the kinds that earned no weight, and show the others the hidden cells too."""
         cells = self._hidden.columns, self._effort.n_columns
-        shares = stacking.column_weights(*self._evidence(list(self._records)), *cells).mean(axis=1)
-        is_kept = shares >= min(_SMALLEST_WEIGHT, shares.max())
-        kinds = [kind for kind, kept in zip(self._records, is_kept, strict=True) if kept]
-        weights = stacking.column_weights(*self._evidence(kinds), *cells)
+        shares = stacking.column_weights(*scores.evidence(self._records, 0), *cells).mean(axis=1)
+        kept = {
+            kind: record
+            for (kind, record), share in zip(self._records.items(), shares, strict=True)
+            if share >= min(_SMALLEST_WEIGHT, shares.max())
+        }
+        weights = stacking.column_weights(*scores.evidence(kept, 0), *cells)
         jobs = [
             (kind, trial)
-            for kind in kinds
-            for start in self._records[kind].starts
+            for kind, record in kept.items()
+            for start in record.starts
             for trial in (start if kind.n_clusters else start[:1])
         ]
         fitted = map_items(lambda job: job[1].finish(self._tables[job[0].view]), jobs)
@@ -236,14 +176,9 @@ class Search:
                 kind.name,
                 self._warps[kind.view],
                 [member for job, member in zip(jobs, fitted, strict=True) if job[0] == kind],
-                shares,
+                own_weights,
             )
-            for kind, shares in zip(kinds, weights, strict=True)
+            for kind, own_weights in zip(kept, weights, strict=True)
         ]
-        moments = [self._records[kind].moments for kind in kinds]
+        moments = [record.moments for record in kept.values()]
         return groups, mixed(moments, weights[:, self._hidden.columns])
-
-
-def _parent(fold: Fold, trial: Trial) -> Parent:
-    assert isinstance(trial.member, Density)
-    return Parent(trial.member, predict.impute(trial.member, fold.table.data))

@@ -18,6 +18,7 @@ _STRAIGHT = 1e6
 _SMALLEST_GAIN = 0.01
 # In the same units. For a Gaussian column, 14 standard deviations from the mean.
 _FENCE = 3.5
+_GAUSSIAN_BULK = 3.5
 _LARGEST_EXPONENT = 30.0
 
 
@@ -126,4 +127,6 @@ def _standardised(data: Array, centre: Array, width: Array, bulk: Array) -> Warp
     fences = np.array([low - _FENCE * (high - low), high + _FENCE * (high - low)])
     raw = Warp(centre, width, np.zeros_like(low), np.ones_like(low), *fences)
     table = Table(raw.forward(data, keep_corroborated=False), standardise=True)
-    return Warp(centre, width, table.mean, table.scale, *(fences - table.mean) / table.scale)
+    # By its standard deviation alone, a column that is nearly always 0 would drown the others.
+    scale = np.maximum(table.scale, (high - low) / _GAUSSIAN_BULK)
+    return Warp(centre, width, table.mean, scale, *(fences - table.mean) / scale)

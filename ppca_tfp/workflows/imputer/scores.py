@@ -1,0 +1,88 @@
+"""How each kind of member did on the hidden cells, and what an average of them would do."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.typing import Array
+from ppca_tfp.workflows.imputer import stacking
+from ppca_tfp.workflows.imputer.ensemble import Moments, mixed
+from ppca_tfp.workflows.imputer.folds import HiddenCells
+from ppca_tfp.workflows.imputer.kinds import FIRM, Kind
+from ppca_tfp.workflows.imputer.members import Trial
+from ppca_tfp.workflows.imputer.warps import Warp
+
+#: Kinds are compared as if each had this many members.
+EXPECTED_MEMBERS = 20
+# The share by which simplifying may raise the squared error: always, and if it may be chance.
+_TOLERATED_RISE = (0.003, 0.02)
+
+
+class Record(NamedTuple):
+    """A kind's starts, each a trial on every fold.
+
+    moments : of their average, in the data's units.
+    errors : (C,) of their average.
+    unrest : (C,) the variance of the error from one start to the next.
+    """
+
+    starts: list[list[Trial]]
+    moments: Moments
+    errors: Array
+    unrest: Array
+
+
+Records = dict[Kind, Record]
+
+
+def scored(starts: list[list[Trial]], warp: Warp, hidden: HiddenCells) -> Record:
+    """Score the starts of a kind that sees the table through `warp`."""
+    warp = warp.of_columns(hidden.columns)
+    warped = np.array([np.hstack([trial.moments for trial in start]) for start in starts])
+    moments = warp.moments(*mixed(warped))
+    each = hidden.errors(warp.moments(warped[:, 0], warped[:, 1])[0])
+    unrest = each.var(axis=0, ddof=min(len(starts) - 1, 1))
+    return Record(starts, moments, hidden.errors(moments[0]), unrest)
+
+
+def evidence(records: Records, fewest_members: int = EXPECTED_MEMBERS) -> tuple[Array, Array]:
+    """Return the errors (J, C), and how much of their squares further members will remove.
+
+    A hidden cell is predicted only by its own fold's members, but a gap by those of all folds.
+    """
+    starts, _, errors, unrest = zip(*records.values(), strict=True)
+    n_starts = np.array([[len(each)] for each in starts])
+    n_members = np.maximum(n_starts * len(starts[0][0]), fewest_members)
+    return np.array(errors), np.array(unrest) * (1 / n_starts - 1 / n_members)
+
+
+def weights(records: Records) -> dict[Kind, float]:
+    """Return each kind's weight in the best average."""
+    return dict(zip(records, stacking.overall_weights(*evidence(records)), strict=True))
+
+
+def losses(records: Records) -> Array:
+    """Return the squared errors (C,) to expect from the best average."""
+    errors, passing = evidence(records)
+    shares = stacking.overall_weights(errors, passing)
+    return (shares @ errors) ** 2 - shares**2 @ passing
+
+
+def simplified(records: Records) -> Records:
+    """Keep only the bootstrapped Gaussian, or only the mixtures, if they predict about as well.
+
+    Variational members prune weak correlations and understate their own uncertainty, and needless
+    clusters flatten trends. That costs a single imputation nothing, but it biases an analysis of
+    multiple imputations.
+    """
+    best = losses(records)
+    limits = np.multiply(_TOLERATED_RISE, abs(best.sum()))
+    for fewer in (
+        {kind: record for kind, record in records.items() if kind == Kind(FIRM, 0, 1)},
+        {kind: record for kind, record in records.items() if kind.n_clusters > 0},
+    ):
+        if fewer:
+            rise = losses(fewer) - best
+            if rise.sum() <= np.clip(2 * np.linalg.norm(rise), *limits):
+                return fewer
+    return records

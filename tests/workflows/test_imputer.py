@@ -1,0 +1,207 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+
+import ppca_tfp as pt
+from ppca_tfp.plots.report import imputer_report
+from ppca_tfp.workflows.imputer import fitting
+
+
+def quick(data, effort=0.4):
+    return pt.Imputer(effort=effort, random_state=0).fit(data)
+
+
+def hidden(truth, share=0.2):
+    return pt.hide_at_random(truth, share, random_state=1)
+
+
+def error(filled, truth, data):
+    return np.sqrt(np.mean(((filled - truth) / truth.std(axis=0))[np.isnan(data)] ** 2))
+
+
+def low_rank(*shape, noise=0.1):
+    return pt.make_low_rank(*shape, noise_variance=noise, random_state=0)
+
+
+def oracle(made, data):
+    return pt.PPCA.from_parameters(made.mean, made.loadings, made.noise_variance).impute(data)
+
+
+@pytest.fixture(scope="module")
+def survey():
+    """A frame with every kind of column, and an Imputer fitted to it."""
+    rng = np.random.default_rng(0)
+    trait = rng.normal(size=(7, 600)) * 0.6 + rng.normal(size=600)
+    frame = pd.DataFrame(
+        {
+            "income": np.exp(trait[0]),
+            "rain": trait[1].clip(0),
+            "visits": np.round(np.exp(2 + trait[2])),
+            "rating": np.round(3 + trait[3]).clip(1, 5),
+            "rare": (trait[4] > 1.8) * 1.0,
+            "dose": np.round(trait[5]).clip(-1, 1) / 4,
+            "cost $x$": trait[6],
+        }
+    )
+    frame = hidden(frame, 0.3).set_axis(np.arange(600) // 2)
+    frame.insert(1, "name", [None, "007", "NA"] * 200)
+    frame.insert(4, "day", pd.date_range("2020", periods=600, tz="UTC"))
+    frame["site"], frame["serial"] = pd.Categorical([1, 2, None] * 200), 2**60 + np.arange(600)
+    return frame, quick(frame, 1)
+
+
+def test_other_columns_pass_through_every_call_and_a_saved_file(survey, tmp_path):
+    frame, model = survey
+    model.save(tmp_path / "model")
+    loaded, others = pt.load(tmp_path / "model"), ["name", "day", "site", "serial"]
+    tables = [loaded.transform(frame), *loaded.impute_interval(frame)]
+    for table in tables + loaded.sample_imputations(frame, 2):
+        assert table.columns.equals(frame.columns)
+        pd.testing.assert_frame_equal(table[others], frame[others], check_exact=True)
+        assert table.drop(columns=others).notna().all(axis=None)
+    pd.testing.assert_frame_equal(tables[0], model.impute(frame))
+    pd.testing.assert_frame_equal(loaded.report_, model.report_)
+    assert model.get_feature_names_out().tolist() == frame.columns.tolist()
+    with pytest.raises(ValueError, match="needs a DataFrame"):
+        model.impute(np.zeros((2, 8)))
+    with pytest.raises(ValueError, match="No column holds numbers: 'name', 'day'"):
+        quick(frame[["name", "day"]])
+
+
+def test_values_are_plausible(survey):
+    frame, model = survey
+    synthetic = pd.DataFrame(model.sample(5000), columns=model.report_.index)
+    drawn = pd.concat(model.sample_imputations(frame, 10))
+    for table in model.impute(frame), *model.impute_interval(frame, 0.99), drawn, synthetic:
+        assert table["income"].min() > 0
+        assert table["rain"].min() >= 0
+        assert table["rating"].between(1, 5).all()
+    for table in drawn, synthetic:
+        assert (table["visits"] % 1 == 0).all()
+        for name in "rating", "rare", "dose":
+            assert set(table[name]) == set(frame[name].dropna())
+        assert table["rare"].mean() == pytest.approx(frame["rare"].mean(), rel=0.3)
+        assert table["rare"].corr(table["rain"]) > 0.3
+
+
+def test_the_plot_shows_the_report(survey):
+    model = survey[1]
+    ax = imputer_report(model, n_columns=7)
+    ax.figure.canvas.draw()
+    wanted = model.report_["relative_rmse"].drop("serial").sort_values()
+    assert_allclose([bar.get_width() for bar in ax.patches], wanted)
+    assert any(r"cost \$x\$" in label.get_text() for label in ax.get_yticklabels())
+
+
+def test_each_columns_units_change_nothing_else(survey):
+    data = survey[0][["income", "rain", "rating", "cost $x$"]].to_numpy()[:200]
+    units = np.array([1e6, 0.003, 10, 1e-7])
+    plain, scaled = quick(data, 2), quick(data * units, 2)
+    assert_allclose(scaled.impute(data * units) / units, plain.impute(data), atol=1e-5)
+    assert_allclose(scaled.impute_std(data * units) / units, plain.impute_std(data), atol=1e-5)
+
+
+def test_a_curve_is_followed_and_the_report_foretells_new_rows(rng):
+    angle = rng.uniform(0, 2 * np.pi, (3000, 1))
+    truth = rng.normal(np.hstack([f(k * angle) for k in (1, 2, 3) for f in (np.sin, np.cos)]), 0.1)
+    data = hidden(truth, 0.1)
+    model = quick(data[:1500], 1)
+    data, truth = data[1500:], truth[1500:]
+    seen = error(model.impute(data), truth, data)
+    assert seen < 0.3  # The columns are uncorrelated, so any linear model scores 1.
+    assert seen < 1.1 * model.report_["relative_rmse"].mean() < 2 * seen
+    low, high = model.impute_interval(data)
+    assert ((low <= truth) & (truth <= high))[np.isnan(data)].mean() == pytest.approx(0.9, abs=0.04)
+    assert model.report_["coverage"].mean() == pytest.approx(0.9, abs=0.03)
+
+
+def test_gross_outliers_harm_neither_their_rows_nor_the_rest():
+    made = low_rank(400, 8, 2)
+    data = hidden(made.data)
+    spoilt, cells = data.copy(), (np.arange(8) * 9, np.arange(8))
+    spoilt[cells] = [1e9, -999, 9999, 500, -1e4, 300, 1e5, 999]
+    model = quick(spoilt)
+    filled = model.impute(spoilt)
+    assert_array_equal(filled[cells], spoilt[cells])
+    assert model.report_["outliers"].tolist() == [1] * 8
+    data[cells] = 0
+    assert error(filled, made.data, data) < 1.1 * error(
+        oracle(made, hidden(made.data)), made.data, data
+    )
+
+
+def test_a_duplicate_column_is_copied():
+    truth = low_rank(300, 6, 2, noise=1).data
+    truth[:, 1] = truth[:, 0]
+    data = hidden(truth)
+    only_one = np.isnan(data[:, :2]).sum(axis=1) == 1
+    assert np.std((quick(data).impute(data) - truth)[only_one, :2]) < 0.03 * truth[:, 0].std()
+
+
+@pytest.mark.parametrize(
+    ("shape", "noise", "share", "slack"),
+    [
+        pytest.param((200, 40, 4), 1e-6, 0.2, 1.5, id="near-exact collinearity"),
+        pytest.param((40, 600, 3), 0.5, 0.2, 1.15, id="wide"),
+        pytest.param((1000, 60, 2), 0.3, 0.9, 1.1, id="90% missing"),
+    ],
+)
+def test_hard_shapes_come_close_to_the_true_model(shape, noise, share, slack):
+    made = low_rank(*shape, noise=noise)
+    data = hidden(made.data, share)
+    best = error(oracle(made, data), made.data, data)
+    assert error(quick(data, 0.1).impute(data), made.data, data) < slack * best
+
+
+def test_many_columns_in_clusters_get_local_gaussians(rng, tmp_path):
+    truth = np.vstack([pt.make_low_rank(100, 200, 12, random_state=seed).data for seed in range(5)])
+    data = hidden(truth)
+    quick(data, 0.15).save(tmp_path / "model")
+    model = pt.load(tmp_path / "model")
+    assert "local" in model.members_["weight"].idxmax()
+    assert error(model.impute(data), truth, data) < 0.35
+
+
+def test_a_long_table_is_sampled_without_losing_a_scarce_column(rng, monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_CELLS", 0)
+    monkeypatch.setattr(fitting, "_MOST_ROWS", 200)
+    truth = low_rank(20_000, 4, 1, noise=0.01).data
+    data = truth.copy()
+    data[30:, 0] = np.nan
+    model = quick(data)
+    assert model.report_["hidden"].max() < 200
+    assert error(model.impute(data), truth, data) < 0.4
+
+
+@pytest.mark.parametrize(
+    "rows", [[[1.0], [np.nan], [3.0]], [[1.0, np.nan], [np.nan, 2.0]], [[5.0, 1.0], [np.nan, 2.0]]]
+)
+def test_the_smallest_tables_get_finite_answers(rows):
+    model = quick(rows)
+    for answer in model.impute(rows), model.impute_interval(rows), model.sample_imputations(rows):
+        assert np.isfinite(answer).all()
+    assert model.sample(0).shape == (0, len(rows[0]))
+
+
+def test_pooled_errors_include_the_uncertainty_of_the_model(rng):
+    """With half of y missing, draws from one fixed model would give a standard error 25% too low."""
+    x = rng.normal(size=600)
+    y = np.where(rng.random(600) < expit(1.5 * x), np.nan, 2 * x + rng.normal(size=600))
+    data = np.column_stack([x, y])
+    fits = [np.polyfit(*t.T, 1, cov=True) for t in quick(data, 3).sample_imputations(data, 200)]
+    pooled = pt.pool(*map(list, zip(*fits, strict=True)))
+    # When only the outcome has gaps, the complete rows' regression is the exact answer.
+    line, covariance = np.polyfit(*data[~np.isnan(y)].T, 1, cov=True)
+    assert_allclose(pooled["estimate"], line, atol=0.04)
+    assert_allclose(pooled["std_error"], np.sqrt(covariance.diagonal()), rtol=0.17)
+
+
+def test_oil_flow_beats_a_forest_with_intervals_that_hold(real_data):
+    truth = pd.read_csv(real_data("oil_flow.csv")).drop(columns="phase").to_numpy()
+    data = np.where(np.random.default_rng(0).random(truth.shape) < 0.2, np.nan, truth)
+    model = pt.Imputer(random_state=0).fit(data)
+    low, high = model.impute_interval(data)
+    assert error(model.impute(data), truth, data) < 0.85 * 0.277
+    assert 0.87 < ((low <= truth) & (truth <= high))[np.isnan(data)].mean() < 0.93

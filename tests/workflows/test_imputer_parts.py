@@ -1,0 +1,121 @@
+"""The Imputer's members and arithmetic, each against an independent route."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+import ppca_tfp as pt
+from ppca_tfp.gaussian import predict, sampling
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.mixture import bayesian, bayesian_full
+from ppca_tfp.mixture.bayesian_local import LocalGaussians
+from ppca_tfp.workflows.imputer import stacking
+from ppca_tfp.workflows.imputer.calibration import calibrate
+from ppca_tfp.workflows.imputer.warps import fit_warps
+
+
+def in_three_forms(rng, n_clusters):
+    """One mixture as a low-rank density, as precisions, and as local Gaussians."""
+    weights, means = rng.dirichlet(np.full(n_clusters, 5)), rng.normal(size=(n_clusters, 6))
+    loadings, noise = rng.normal(size=(n_clusters, 6, 2)), rng.uniform(0.5, 1, (n_clusters, 6))
+    precisions = np.linalg.inv(loadings @ loadings.swapaxes(1, 2) + noise[..., None] * np.eye(6))
+    log_peaks = np.log(weights) + np.linalg.slogdet(precisions)[1] / 2
+    return (
+        Density(weights, means, loadings, noise),
+        bayesian_full.FullMixture(weights, log_peaks, means.T.copy(), precisions.T.copy()),
+        LocalGaussians(weights, means, means, precisions),
+    )
+
+
+@pytest.mark.parametrize(
+    ("form", "n_clusters", "tolerance"), [(1, 1, 1e-10), (1, 4, 0.01), (2, 1, 1e-10)]
+)
+def test_precision_form_agrees_with_the_low_rank_kernel(rng, form, n_clusters, tolerance):
+    forms = in_three_forms(rng, n_clusters)
+    density, member = forms[0], forms[form]
+    data = pt.hide_at_random(rng.normal(size=(30, 6)), 0.4, random_state=0)
+    data[0], data[1] = np.nan, 1.0
+    gaps = np.isnan(data)
+    mean, variance = predict.gap_moments(density, data, gaps)
+    assert_allclose(member.gap_moments(data)[:, gaps], [mean, variance], tolerance, tolerance)
+
+    draws = member.sample_gaps(data, 6000, rng)
+    assert_allclose(draws[0][~gaps], data[~gaps])
+    assert_allclose(draws.mean(axis=0)[gaps], mean, atol=0.1)
+    assert_allclose(draws.var(axis=0)[gaps], variance, rtol=0.12)
+    reference = sampling.sample(density, 50_000, rng)
+    for rows in draws[:, 0], member.sample(6000, rng):
+        assert_allclose(np.corrcoef(rows.T), np.corrcoef(reference.T), atol=0.05)
+
+
+def test_one_unshrunk_gaussian_reaches_the_maximum_likelihood(rng):
+    """With gaps in one column only, the answer is a regression (Anderson, 1957)."""
+    data = rng.multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 300)
+    data[data[:, 0] > 0.5, 1] = np.nan
+    prior = bayesian_full.Prior(np.eye(2), 0.0, 1.0, 0.0)
+    model = bayesian_full.from_partition(np.nan_to_num(data), np.zeros(300), 1, prior)
+    for _ in range(200):
+        model = model.step(data, np.ones(300), prior)
+    gaps = np.isnan(data[:, 1])
+    line = np.polyfit(*data[~gaps].T, 1)
+    mean, variance = model.gap_moments(data)[:, gaps, 1]
+    assert_allclose(mean, np.polyval(line, data[gaps, 0]), atol=1e-5)
+    assert_allclose(variance, np.var(data[~gaps, 1] - np.polyval(line, data[~gaps, 0])), 1e-5)
+
+
+def test_shrunk_factor_analysers_learn_each_clusters_own_direction(rng):
+    labels = np.arange(400) % 2
+    directions = np.array([[1.0, 1, 1, 1], [1, -1, 1, -1]])
+    truth = rng.normal(20 * labels[:, None] + rng.normal(size=(400, 1)) * directions[labels], 0.2)
+    table = Table(pt.hide_at_random(truth, 0.1, random_state=0))
+    parent = Density.gaussian(np.zeros(4), np.array([[1.0], [0], [1], [0]]), np.array([1, 2, 1, 2]))
+    mixture = bayesian.split(parent, 2)
+    for _ in range(30):
+        mixture = bayesian.hard_step(mixture, table, labels)
+    assert_allclose(mixture.density.loadings[..., 0], directions, atol=0.15)
+    # The clusters are so far apart that soft responsibilities are the labels.
+    soft, hard = bayesian.soft_step(mixture, table), bayesian.hard_step(mixture, table, labels)
+    assert_allclose(soft.density.coefficients, hard.density.coefficients, atol=1e-8)
+
+
+def test_only_skewed_columns_are_bent_and_moments_return_exactly(rng):
+    data = np.column_stack([rng.normal(size=2000), rng.lognormal(size=2000)])
+    straight, bent = fit_warps(data)
+    assert_allclose(bent.forward(data)[:, 0], straight.forward(data)[:, 0])
+    assert abs(stats.skew(bent.forward(data)[:, 1])) < 0.5 < stats.skew(data[:, 1])
+    assert_allclose(bent.inverse(bent.forward(data)), data, atol=1e-9)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    values = bent.inverse(0.3 + 0.8 * nodes[:, None])
+    mean = np.average(values, 0, weights)
+    wanted = mean, np.average((values - mean) ** 2, 0, weights)
+    assert_allclose(bent.moments(np.full(2, 0.3), np.full(2, 0.64)), wanted, 1e-8)
+
+
+def test_weights_are_those_of_a_general_optimiser(rng):
+    errors = rng.normal(size=(4, 50_000)) * [[1], [1.5], [2], [0.1]]
+    errors[3] += 2 * errors[0]
+    products = errors @ errors.T / 50_000
+    wanted = optimize.minimize(
+        lambda w: w @ products @ w,
+        np.full(4, 0.25),
+        bounds=[(0, 1)] * 4,
+        constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
+    ).x
+    assert_allclose(stacking.overall_weights(errors, 0 * errors), wanted, atol=0.005)
+
+
+def test_each_column_can_prefer_its_own_predictor(rng):
+    columns = np.arange(20_000) % 2
+    errors = rng.normal(size=(2, 20_000)) * np.array([1 + 4 * columns, 5 - 4 * columns])
+    assert_allclose(stacking.column_weights(errors, 0 * errors, columns, 2), np.eye(2), atol=0.1)
+
+
+def test_calibration_learns_each_columns_scale_and_shape(rng):
+    shapes = stats.norm(0, 3), stats.expon(-1)
+    errors = np.concatenate([shape.rvs(20_000, rng) for shape in shapes])
+    fitted = calibrate(errors, np.ones(40_000), np.repeat([0, 1], 20_000), 2)
+    assert_allclose(fitted.scale, [3, 1], rtol=0.03)
+    for level in 0.05, 0.3, 0.95:
+        assert_allclose(fitted.quantile(level), [shape.ppf(level) for shape in shapes], rtol=0.05)
