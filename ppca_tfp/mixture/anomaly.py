@@ -7,12 +7,13 @@ from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional
 from ppca_tfp.gaussian.predict import for_each_block
+from ppca_tfp.gaussian.rows import Rows
 from ppca_tfp.typing import Array
 
 _SMALLEST_TAIL = 1e-250
 
 
-def anomaly_scores(density: Density, data: Array) -> Array:
+def anomaly_scores(density: Density, data: Array | Rows) -> Array:
     """Return -log₁₀ of the chance that a model row with the same gaps has a lower density, (N,).
 
     On n observed cells, a row from cluster k has the density h_k exp(-χ²_n / 2), where h_k is the

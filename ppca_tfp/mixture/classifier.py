@@ -77,7 +77,7 @@ class DensityClassifier(ClassifierMixin, DensityModel):
 
     def predict_log_proba(self, X: TableLike) -> Array:
         """Return log p(class | observed cells), (N, C)."""
-        data = self._new_rows(X)
+        data = self._new_source(X)
         log_densities = [predict.log_density(density, data) for density in self._densities_]
         log_joint = np.column_stack(log_densities) + np.log(self.priors_)
         return special.log_softmax(log_joint, axis=1) if len(data) else log_joint

@@ -53,6 +53,9 @@ class Family(Protocol):
     def start(self, groups: "Groups", prior_rows: float, rng: np.random.Generator) -> Density:
         """Fit each group of rows by itself, roughly."""
 
+    def conformed(self, density: Density) -> Density:
+        """Return the nearest density of this family to one of the same rank."""
+
     def typical_spread(self, start: Density) -> Array:
         """Return the variances (D,) for the prior's imaginary rows."""
 

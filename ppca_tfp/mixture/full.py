@@ -44,13 +44,17 @@ class Full:
         _diagonals(scatter)[:] += (sizes - groups.counts) * groups.spread + sizes * groups.floor
         return full_density(groups.weights(prior_rows), groups.means, scatter / sizes[..., None])
 
+    def conformed(self, density: Density) -> Density:
+        """Return the density, since any covariance will do."""
+        return density
+
     def typical_spread(self, start: Density) -> Array:
         """Return the clusters' mean variance in each column, (D,)."""
         return start.weights @ (start.noise + np.square(start.loadings).sum(axis=2))
 
     def run(self, table: Table, start: Density, prior: Prior, controls: Controls) -> Fit[Density]:
         """Run EM on the Cholesky factors."""
-        floor, prior_rows = variance_floor(table), max(prior.n_rows, FEWEST_ROWS)
+        floor = variance_floor(table)
 
         def step(gaussians: Gaussians) -> tuple[float, Gaussians]:
             whitener = Whitener(gaussians)
@@ -58,23 +62,46 @@ class Full:
             penalty = prior.penalty(
                 gaussians.weights, whitener.log_determinants, _diagonals(whitener.precisions)
             )
-            real, sums = products[:, :1, 0], products[:, 1:, 0]
-            means = np.divide(sums, real, out=gaussians.means.copy(), where=real > 0)
-            scatter = products[:, 1:, 1:] - sums[:, :, None] * means[:, None]
-            sizes = real + prior_rows
-            _diagonals(scatter)[:] += prior_rows * prior.variance + sizes * floor
-            # Rounding grows with a cluster's distance from the origin, and must not reach zero.
-            _diagonals(scatter)[:] += 1e-14 * len(floor) * _diagonals(products)[:, 1:]
-            roots = np.linalg.cholesky(scatter / sizes[..., None])
-            updated = Gaussians(sizes[:, 0] / sizes.sum(), means, roots)
+            updated = _maximise(products, gaussians.means, prior, floor)
             return (log_likelihood - penalty) / table.n_observed, updated
 
-        first = Gaussians(start.weights, start.means, np.linalg.cholesky(covariances(start)))
         leaps = _coordinates(start.n_clusters, table) if controls.max_iter > PLAIN_STEPS else None
-        fit = run_em(step, first, controls, leaps)
-        weights, means, roots = fit.parameters
-        density = full_density(weights, means, roots @ roots.swapaxes(1, 2))
-        return Fit(density, fit.history, fit.converged)
+        fit = run_em(step, _factorised(start), controls, leaps)
+        return Fit(_as_density(fit.parameters), fit.history, fit.converged)
+
+
+def stepwise(density: Density, n_rows: float, batch: Table) -> tuple[float, Density]:
+    """Return a batch's log-likelihood, and a density for it and the `n_rows` that came before."""
+    log_likelihood, products = Whitener(_factorised(density)).moments(batch)
+    means = np.insert(density.means, 0, 1, axis=1)
+    implied = means[:, :, None] * means[:, None]
+    implied[:, 1:, 1:] += covariances(density)
+    products += n_rows * density.weights[:, None, None] * implied
+    updated = _maximise(products, density.means, Prior(0, batch.variance), variance_floor(batch))
+    return log_likelihood, _as_density(updated)
+
+
+def _maximise(products: Array, means: Array, prior: Prior, floor: Array) -> Gaussians:
+    """The M-step, from `Moments.products`. An empty cluster keeps its row of `means`."""
+    imagined, real, sums = max(prior.n_rows, FEWEST_ROWS), products[:, :1, 0], products[:, 1:, 0]
+    means = np.divide(sums, real, out=means.copy(), where=real > 0)
+    scatter = products[:, 1:, 1:] - sums[:, :, None] * means[:, None]
+    sizes = real + imagined
+    # Rounding grows with a cluster's distance from the origin, and must not leave a variance at 0.
+    rounding = 1e-14 * len(floor) * _diagonals(products)[:, 1:]
+    _diagonals(scatter)[:] += imagined * prior.variance + sizes * floor + rounding
+    return Gaussians(
+        sizes[:, 0] / sizes.sum(), means, np.linalg.cholesky(scatter / sizes[..., None])
+    )
+
+
+def _factorised(density: Density) -> Gaussians:
+    return Gaussians(density.weights, density.means, np.linalg.cholesky(covariances(density)))
+
+
+def _as_density(gaussians: Gaussians) -> Density:
+    weights, means, roots = gaussians
+    return full_density(weights, means, roots @ roots.swapaxes(1, 2))
 
 
 def covariances(density: Density) -> Array:

@@ -6,10 +6,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base.arguments import check_choice, check_size
+from ppca_tfp.base.arguments import check_choice
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.stepwise import Memory
+from ppca_tfp.limits import check_size
 from ppca_tfp.mixture import full, model, selection
 from ppca_tfp.mixture.diagonal import Diagonal
 from ppca_tfp.mixture.family import Family
@@ -31,6 +33,7 @@ class GaussianMixture(model.LikelihoodMixture):
         to each, and the clusters keep their order.
     prior_rows : imaginary rows of typical spread that keep each cluster from collapsing. "auto"
         is a small fraction of a row unless rows are scarce; 0 gives plain maximum likelihood.
+    warm_start : carry on from the present clusters, if there are any.
     scale : standardise the columns inside the model.
     max_iter : the most steps from the best start; by default 1,000.
     tol : stop with about this little left to gain, in nats per observed cell; by default 1e-4.
@@ -52,6 +55,7 @@ class GaussianMixture(model.LikelihoodMixture):
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
         random_state: Seed = None,
         progress: bool | None = None,
     ) -> None:
@@ -63,6 +67,7 @@ class GaussianMixture(model.LikelihoodMixture):
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.random_state = random_state
         self.progress = progress
 
@@ -118,6 +123,16 @@ class GaussianMixture(model.LikelihoodMixture):
         self._adopt(fit.parameters, table)
         self.n_parameters_ = model.count_parameters(family, n_clusters, table.n_columns)
         self._record(fit, -table.log_scale)
+
+    def _step(self, density: Density, memory: Memory, batch: Table) -> float:
+        if self.covariance_type != "full":
+            return super()._step(density, memory, batch)
+        log_likelihood, updated = full.stepwise(density, memory.n_rows, batch)
+        self._adopt_step(updated, batch)
+        return log_likelihood
+
+    def _has_isotropic_noise(self) -> bool:
+        return self.covariance_type == "spherical"
 
     def _family(self) -> Family:
         kinds = "full", "diagonal", "diag", "spherical"

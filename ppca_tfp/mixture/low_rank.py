@@ -68,6 +68,10 @@ class LowRank:
         weights = groups.weights(prior_rows)
         return Density(weights, groups.means, np.array(loadings), np.array(noise))
 
+    def conformed(self, density: Density) -> Density:
+        """Pool the noise if it is to be isotropic, which a change of units may have undone."""
+        return replace(density, noise=self._pooled(density.noise))
+
     def typical_spread(self, start: Density) -> Array:
         """Return the clusters' mean noise, (D,)."""
         return start.weights @ start.noise
@@ -75,7 +79,7 @@ class LowRank:
     def run(self, table: Table, start: Density, prior: Prior, controls: Controls) -> Fit[Density]:
         """Run parameter-expanded EM."""
         floor = self._pooled(variance_floor(table))
-        if start.n_clusters == 1:
+        if start.n_clusters == 1 and table.complete:
             table = table.condensed()
 
         def step(density: Density) -> tuple[float, Density]:

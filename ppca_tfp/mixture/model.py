@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_choice, check_count, check_size
+from ppca_tfp.base.arguments import check_between, check_choice, check_count
+from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.mixture_model import MixtureModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
+from ppca_tfp.limits import check_size
 from ppca_tfp.mixture import selection
 from ppca_tfp.mixture.anomaly import anomaly_scores
 from ppca_tfp.mixture.family import Family
@@ -29,7 +31,7 @@ def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureModel):
+class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingModel, MixtureModel):
     """A mixture whose components are clusters, numbered from the largest down.
 
     Attributes
@@ -70,7 +72,7 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
         About one row in 1,000 from the model scores above 3. Unlike `score_samples`, this can be
         compared between rows with different gaps.
         """
-        data = self._new_rows(X)
+        data = self._new_source(X)
         return anomaly_scores(self.density_, data)
 
     def bic(self, X: TableLike) -> float:
@@ -94,6 +96,8 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
         if not is_auto(self.n_clusters):
             why = f"(or 'auto') for a table of {table.n_rows} rows"
             n_clusters = check_count("n_clusters", self.n_clusters, 1, table.n_rows, why)
+        if earlier := self._warm_density(table, n_clusters=self.n_clusters):
+            return earlier.n_clusters, earlier.means
         if isinstance(self.init, str):
             check_choice("init", self.init, ["k-means++"])
             return n_clusters, None
@@ -109,10 +113,13 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
     def _adopt(self, density: Density, table: Table) -> Indices:
         """Take a density in working units as the fit. Return its clusters' new order, (K,)."""
         order = np.arange(density.n_clusters)
-        if isinstance(self.init, str):
+        if isinstance(self.init, str) and self._earlier is None:
             order = np.argsort(-density.weights.round(9), kind="stable")
-        self.density_ = select_clusters(density, order).scaled(table.scale).shifted(table.mean)
+        self._adopt_step(select_clusters(density, order), table)
         return order
+
+    def _adopt_step(self, density: Density, batch: Table) -> None:
+        self.density_ = density.scaled(batch.scale).shifted(batch.mean)
 
 
 class LikelihoodMixture(ClusterModel):
@@ -137,7 +144,11 @@ class LikelihoodMixture(ClusterModel):
         else:
             prior_rows = check_between("prior_rows", self.prior_rows, 0, include_low=True)
         centres = self._given_clusters(table)[1]
-        return Plan(family, n_clusters, prior_rows, self._n_starts(), centres)
+        if earlier := self._warm_density(table):
+            if earlier.rank != family.rank:
+                raise ValueError("warm_start needs the kind of covariance to stay as it was.")
+            earlier = family.conformed(earlier.point_estimate())
+        return Plan(family, n_clusters, prior_rows, self._n_starts(), centres, earlier)
 
     def _usual_prior_rows(self, table: Table, family: Family, n_clusters: int) -> float:
         """The rows that a cluster needs, as a share of those that it has: slight for most fits."""

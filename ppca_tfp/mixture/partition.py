@@ -13,8 +13,11 @@ from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.typing import Array, Indices
 
+#: The size at which a sample of rows stops growing with its table.
+MOST_SAMPLED_CELLS = 2**18
+
 _FEWEST_SAMPLED_ROWS = 1500
-_SMALLEST_SAMPLED_SHARE = 0.1
+_SAMPLED_SHARE = 0.1
 _SEEDING_ROWS_PER_CLUSTER = 20
 
 
@@ -25,33 +28,29 @@ class Partition(NamedTuple):
     labels: Indices
 
 
-class SampledTable(Table):
-    """Some of a table's rows, which keep its working units and its columns' variances."""
-
-    def __init__(self, table: Table, rows: Indices) -> None:
-        super().__init__(table.data[rows])
-        self.mean, self.scale, self.variance = table.mean, table.scale, table.variance
-        self.standardised = table.standardised
-
-
 def sample_rows(table: Table, fewest: int, rng: np.random.Generator) -> Table:
-    """Return enough rows to try starts on, or the table itself if that would save little.
+    """Return enough rows to try starts on, held in memory and in the table's working units.
 
-    The sample grows with the table, so that a cluster of a few dozen rows is still seen.
+    Up to a bound the sample grows with the table, so that a small cluster is still seen.
     """
-    size = max(fewest, _FEWEST_SAMPLED_ROWS, int(_SMALLEST_SAMPLED_SHARE * table.n_rows))
-    if isinstance(table, SampledTable) or 1.5 * size > table.n_rows:
+    share = min(int(_SAMPLED_SHARE * table.n_rows), MOST_SAMPLED_CELLS // table.n_columns)
+    size = max(fewest, _FEWEST_SAMPLED_ROWS, share)
+    if 1.5 * size <= table.n_rows:
+        rows = table.data[np.sort(rng.choice(table.n_rows, size, replace=False))]
+    elif isinstance(table.data, np.ndarray):
         return table
-    sample = SampledTable(table, np.sort(rng.choice(table.n_rows, size, replace=False)))
-    return sample if sample.n_observed else table
+    else:
+        rows = table.data[:]
+    return Table(rows).in_units(table.mean, table.scale, table.variance)
 
 
 def partition(
     table: Table, n_clusters: int, rng: np.random.Generator, n_steps: int = 10
 ) -> Partition:
     """Return a rough partition, to start another model from. A cluster may be left empty."""
-    centres = run_lloyd(table, seed_centres(table, n_clusters, rng), Controls(n_steps, 1e-3))
-    return Partition(centres.parameters, nearest_centres(table, centres.parameters))
+    seeds = seed_centres(table, n_clusters, rng)
+    centres = run_lloyd(table, seeds, Controls(n_steps, 1e-3)).parameters
+    return Partition(centres, nearest_centres(table, centres))
 
 
 def seed_centres(table: Table, n_clusters: int, rng: np.random.Generator) -> Array:
@@ -60,7 +59,8 @@ def seed_centres(table: Table, n_clusters: int, rng: np.random.Generator) -> Arr
     Each is the best of a few rows, drawn in proportion to their squared distance from the
     centres so far. Its gaps are set to the column means.
     """
-    block = sample_rows(table, _SEEDING_ROWS_PER_CLUSTER * n_clusters, rng).block()
+    fewest = max(_SEEDING_ROWS_PER_CLUSTER * n_clusters, MOST_SAMPLED_CELLS // table.n_columns)
+    block = sample_rows(table, fewest, rng).block()
     rows = block.values
     lengths = np.einsum("nd,nd->n", rows, rows)
     n_trials = 2 + int(np.log(n_clusters))
@@ -92,19 +92,25 @@ def lloyd_step(table: Table, centres: Array) -> tuple[float, Array]:
 
     A centre keeps its value in a column that none of its rows observes.
     """
+    explained, _, counts, sums = cluster_sums(table, centres)
+    return explained, np.divide(sums, counts, out=centres.copy(), where=counts > 0)
 
-    def cluster_sums(block: Block) -> tuple[float, Array, Array]:
+
+def cluster_sums(table: Table, centres: Array) -> tuple[float, Array, Array, Array]:
+    """Return the sum of squares explained, and the rows (K,), cells and sums (K, D) of each."""
+
+    def of_block(block: Block) -> tuple[float, Array, Array, Array]:
         scores = _scores(block, centres)
         least = scores.min(axis=0)
         is_nearest = scores == least
         if np.count_nonzero(is_nearest) > len(least):  # Only ties are worth the slower argmin.
             is_nearest = scores.argmin(axis=0) == np.arange(len(centres))[:, None]
         members = is_nearest.astype(np.float64)
-        counts = members.sum(axis=1)[:, None] if block.mask is None else members @ block.mask
-        return -least.sum(), members @ block.values, counts
+        sizes = members.sum(axis=1)
+        counts = sizes[:, None] if block.mask is None else members @ block.mask
+        return -least.sum(), sizes, counts, members @ block.values
 
-    explained, sums, counts = table.total(cluster_sums, len(centres))
-    return explained, np.divide(sums, counts, out=centres.copy(), where=counts > 0)
+    return table.total(of_block, len(centres))
 
 
 def nearest_centres(table: Table, centres: Array) -> Indices:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base.arguments import check_choice, check_count, check_size
+from ppca_tfp.base.arguments import check_choice, check_count
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional
@@ -15,6 +15,7 @@ from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.small_systems import unpack
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.limits import check_size
 from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
 from ppca_tfp.mixture import model, selection
 from ppca_tfp.mixture.family import Family
@@ -33,6 +34,7 @@ class MixturePPCA(model.LikelihoodMixture):
     noise : "isotropic", one variance a cluster; or "diagonal", one a cluster and column.
     method : "em" (or "auto"), or "vi" for `tfp.vi` on the joint with z and k summed out.
     n_init, init, prior_rows : as in `GaussianMixture`. "auto" gives one cluster no prior.
+    warm_start : carry on from the present clusters, if there are any.
     scale : standardise the columns inside the model.
     max_iter : the most steps from the best start; by default 1,000, or 10,000 for "vi".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-5,
@@ -58,6 +60,7 @@ class MixturePPCA(model.LikelihoodMixture):
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
         random_state: Seed = None,
         progress: bool | None = None,
     ) -> None:
@@ -71,6 +74,7 @@ class MixturePPCA(model.LikelihoodMixture):
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.random_state = random_state
         self.progress = progress
 
@@ -123,19 +127,19 @@ class MixturePPCA(model.LikelihoodMixture):
 
     def local_coordinates(self, X: TableLike) -> Array:
         """Return E[z | observed cells, k] for every cluster, (N, K, M)."""
-        data = self._new_rows(X)
+        data = self._new_source(X)
         shape = (len(data), self.n_clusters_, self.n_components_)
         check_size("These coordinates", shape, "Pass fewer rows at a time.")
         return predict.latent_means(self.density_, data)
 
     def transform(self, X: TableLike) -> Array:
         """Return each row's coordinates (N, M) in its own cluster, which `predict` gives."""
-        data, shape = self._new_rows(X), (self.n_components_,)
+        data, shape = self._new_source(X), (self.n_components_,)
         return predict.collect(self.density_, data, shape, lambda c: _own(c, c.latent[:-1]).T)
 
     def posterior(self, X: TableLike) -> Posterior:
         """Return the mean (N, M) and covariance (N, M, M) of z in each row's own cluster."""
-        data, shape = self._new_rows(X), (self.n_components_, self.n_components_)
+        data, shape = self._new_source(X), (self.n_components_, self.n_components_)
         check_size("These covariances", (len(data), *shape), "Pass fewer rows at a time.")
         covariance = predict.collect(
             self.density_, data, shape, lambda given: unpack(_own(given, given.covariance()))
@@ -175,7 +179,7 @@ class MixturePPCA(model.LikelihoodMixture):
                 fit = self._fit_variational(table, plan, rng, controls)
             else:
                 fit = fit_mixture(table, plan, rng, controls)
-                self._adopt(_on_principal_axes(fit.parameters), table)
+                self._adopt(fit.parameters, table)
         self.n_parameters_ = model.count_parameters(plan.family, n_clusters, table.n_columns)
         self._record(fit, -table.log_scale)
 
@@ -187,9 +191,9 @@ class MixturePPCA(model.LikelihoodMixture):
         start = race(table, plan, rng, controls).start
         fit = fit_collapsed(table, start, self.noise, rng, controls)
         density, log_noise_std, concentration = fit.parameters
-        order = self._adopt(_on_principal_axes(density), table)
+        order = self._adopt(density, table)
         log_noise = np.log(self.noise_variance_)
-        spread = np.broadcast_to(log_noise_std[order].T, log_noise.T.shape).T
+        spread = log_noise_std[order, 0] if log_noise.ndim == 1 else log_noise_std[order]
         kept = slice(None) if len(order) > 1 else 0
         arguments = {"loc": np.array(log_noise[kept]), "scale": np.array(spread[kept])}
         self._factors_ = {"noise_variance": ("LogNormal", arguments)}
@@ -199,6 +203,10 @@ class MixturePPCA(model.LikelihoodMixture):
 
     def _choose_size(self, table: Table, bic: Callable[[Family, int], float]) -> tuple[int, int]:
         """Return K and M. Those left open are chosen in turn, until the BIC stops falling."""
+        if earlier := self._warm_density(
+            table, n_clusters=self.n_clusters, n_components=self.n_components
+        ):
+            return earlier.n_clusters, earlier.rank
         given_clusters, given_rank = self._given_clusters(table)[0], None
         if not model.is_auto(self.n_components):
             given_rank = check_rank("n_components", self.n_components, table)
@@ -217,6 +225,12 @@ class MixturePPCA(model.LikelihoodMixture):
         while not (given_clusters or given_rank) and cost(new := improved(size[1])) < cost(size):
             size = new
         return size
+
+    def _adopt_step(self, density: Density, batch: Table) -> None:
+        super()._adopt_step(_on_principal_axes(density), batch)
+
+    def _has_isotropic_noise(self) -> bool:
+        return self.noise == "isotropic"
 
     def _family(self, rank: int) -> LowRank:
         check_choice("noise", self.noise, ("isotropic", "diagonal"))

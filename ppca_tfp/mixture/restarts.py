@@ -10,7 +10,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.mixture.family import PLAIN_STEPS, Family, Groups, Prior
-from ppca_tfp.mixture.partition import nearest_centres, partition, sample_rows
+from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, nearest_centres, partition, sample_rows
 from ppca_tfp.typing import Array, Indices
 
 _STARTS_ON_TABLE, _STARTS_ON_SAMPLE = 10, 4
@@ -30,6 +30,7 @@ class Plan:
     n_starts : None tries a few, and stops early if the first ones agree.
     prior_rows : the prior's imaginary rows in each cluster.
     centres : (K, D) in working units, whose nearest rows are the only start, if they are given.
+    earlier : a fit in working units to carry on from, in place of any start.
     """
 
     family: Family
@@ -37,6 +38,7 @@ class Plan:
     prior_rows: float
     n_starts: int | None = None
     centres: Array | None = None
+    earlier: Density | None = None
 
 
 class Winner(NamedTuple):
@@ -57,18 +59,7 @@ def fit_mixture(
 
 def race(table: Table, plan: Plan, rng: np.random.Generator, controls: Controls) -> Winner:
     """Give every start a few steps, then the best third three times as many, until one is left."""
-    family, rows = plan.family, table
-    if plan.centres is not None:
-        partitions = iter([nearest_centres(table, plan.centres)])
-    else:
-        fewest = _SAMPLED_ROWS_PER_DIMENSION * plan.n_clusters * (family.rank + 2)
-        rows = sample_rows(table, fewest, rng)
-        usual = _STARTS_ON_TABLE if rows is table else _STARTS_ON_SAMPLE
-        partitions = _partitions(rows, plan, plan.n_starts or usual, rng)
-    starts = [
-        family.start(Groups(rows, labels, plan.n_clusters), plan.prior_rows, rng)
-        for labels in partitions
-    ]
+    family, (rows, starts) = plan.family, _starts(table, plan, rng)
     prior = Prior(plan.prior_rows, family.typical_spread(starts[0]))
     runners = [Winner(start, start, prior) for start in starts]
     heat = replace(controls, max_iter=PLAIN_STEPS, tol=_HEAT_TOLERANCE)
@@ -80,6 +71,24 @@ def race(table: Table, plan: Plan, rng: np.random.Generator, controls: Controls)
         runners = [runners[index]._replace(reached=fits[index].parameters) for index in order]
         heat = replace(heat, max_iter=_FIELD_RATIO * heat.max_iter)
     return runners[0]
+
+
+def _starts(table: Table, plan: Plan, rng: np.random.Generator) -> tuple[Table, list[Density]]:
+    """Return the rows to race on, and the densities that start the race."""
+    if plan.earlier is not None:
+        return table, [plan.earlier]
+    family, n_clusters = plan.family, plan.n_clusters
+    fewest = _SAMPLED_ROWS_PER_DIMENSION * n_clusters * (family.rank + 2)
+    if plan.centres is not None:
+        rows = sample_rows(table, max(fewest, MOST_SAMPLED_CELLS // table.n_columns), rng)
+        groups = Groups(rows, nearest_centres(rows, plan.centres), n_clusters)
+        groups.means = np.where(groups.counts > 0, groups.means, plan.centres)
+        return rows, [family.start(groups, plan.prior_rows, rng)]
+    rows = sample_rows(table, fewest, rng)
+    usual = _STARTS_ON_TABLE if rows.n_rows == table.n_rows else _STARTS_ON_SAMPLE
+    partitions = _partitions(rows, plan, plan.n_starts or usual, rng)
+    each_grouping = (Groups(rows, labels, n_clusters) for labels in partitions)
+    return rows, [family.start(groups, plan.prior_rows, rng) for groups in each_grouping]
 
 
 def _partitions(

@@ -41,7 +41,8 @@ def test_the_highest_rank_is_the_full_gaussian_mixture(hidden):
 def test_auto_recovers_the_size_and_the_parameters():
     model = pt.MixturePPCA(random_state=0).fit(table(800, hidden=0.15))
     assert (model.n_clusters_, model.n_components_) == (3, 2)
-    assert_allclose(model.means_, truth().means_, atol=0.4)
+    whole, labels = table(800), truth().predict(table(800))
+    assert_allclose(model.means_, [whole[labels == k].mean(axis=0) for k in range(3)], atol=0.1)
     assert_allclose(model.noise_variance_, truth().noise_variance_, rtol=0.2)
 
 
