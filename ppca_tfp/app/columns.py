@@ -24,6 +24,7 @@ _ID_NAME = re.compile(
     r"|index|idx|rownames|index level \d+|unnamed 0"
 )
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|yyyymmdd)|date .*")
+_AMOUNT = re.compile(r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]")
 _DATE = re.compile(r"\d{1,4}([-/.:])\d{1,2}\1\d{1,4}\b.*|\d{1,2}:\d\d|\d{1,2}[- ]\w{3}[- ]\d{2,4}")
 
 
@@ -33,8 +34,8 @@ def choose_columns(grid: Grid, parsed: Parsed, options: ReadOptions) -> dict[str
     only, kept, forced = (
         matching(names, patterns) for patterns in (options.columns, options.keep, options.numeric)
     )
-    has_words, is_empty = parsed.is_word.any(axis=1), np.isnan(parsed.values).all(axis=1)
-    has_infinity = np.isinf(parsed.values).any(axis=1)
+    has_words, is_empty = parsed.is_word.max(axis=1), np.isnan(parsed.values).min(axis=1)
+    has_infinity = np.isinf(parsed.values).max(axis=1)
     passed = {}
     for position, name in enumerate(names):
         values, is_word = parsed.values[position], parsed.is_word[position]
@@ -60,7 +61,8 @@ def choose_columns(grid: Grid, parsed: Parsed, options: ReadOptions) -> dict[str
 def _kind_by_name(name: str) -> str | None:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     words = " ".join(re.findall(r"[^\W_]+", spaced))
-    return "ID" if _ID_NAME.fullmatch(words) else "date" if _DATE_NAME.fullmatch(words) else None
+    is_id = name == "#" or _ID_NAME.fullmatch(words)
+    return "ID" if is_id else "date" if _DATE_NAME.fullmatch(words) else None
 
 
 def kind_of_label(name: str, values: Array, is_padded: bool, is_first: bool) -> str | None:
@@ -90,6 +92,8 @@ def _kind_of_text(name: str, column: pa.ChunkedArray, values: Array, is_word: Ma
     sample, numbers = words[:20].to_pylist(), values[~np.isnan(values)]
     if all(_DATE.fullmatch(word.strip()) for word in sample) and not len(numbers):
         return "date"
+    if all(_AMOUNT.fullmatch(word.strip()) for word in sample) and not len(numbers):
+        return "numbers with a % or currency sign"
     is_mostly_numbers = len(numbers) >= is_word.sum() or len(np.unique(numbers)) >= len(words)
     has_fractions = 10 * np.count_nonzero(np.floor(numbers) < numbers) > len(values)
     return None if is_mostly_numbers or has_fractions or _are_numbers(sample) else "text"

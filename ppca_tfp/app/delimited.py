@@ -125,20 +125,28 @@ def _find_separator(data: bytes) -> str:
     if start[:4] == b"sep=" and start[5:6] in b"\r\n":
         return chr(start[4])
 
-    def sample(separator: str) -> list[str]:
-        rows = table_rows(opening(_records(data, separator)))[-10:]
-        return [cell for row in rows if len(row.fields) > 1 for cell in row.fields[:60]]
+    def sample(separator: str) -> list[list[str]]:
+        rows = table_rows(opening(_records(data, separator)))
+        return [row.fields[:60] for row in rows[:3] + rows[3:][-7:] if len(row.fields) > 1]
 
-    samples = {mark: sample(mark) for mark in _SEPARATORS if mark.encode() in start}
-    numbers = {mark: sum(map(looks_like_number, cells)) for mark, cells in samples.items() if cells}
-    if not numbers:
+    def merit(mark: str) -> tuple[bool, bool, int]:
+        counts = [sum(map(looks_like_number, fields)) for fields in samples[mark]]
+        # Numbers listed within a cell may outnumber the columns, but no header matches them.
+        return any(counts), 0 in counts[:3], sum(counts)
+
+    samples = {
+        mark: rows for mark in _SEPARATORS if mark.encode() in start and (rows := sample(mark))
+    }
+    if not samples:
         return " " if sample(" ") else ","
-    best = max(numbers, key=numbers.__getitem__)
-    if best == "," and any(" " in cell.strip() for cell in samples[best]):
+    best = max(samples, key=merit)
+    if best == ",":
         # Commas that all lie within numbers are decimal commas, in space-aligned columns.
-        spaced = sample(" ")
-        is_inside = all(looks_like_number(cell) for cell in spaced if "," in cell)
-        if (is_inside or not numbers[best]) and any(map(looks_like_number, spaced)):
+        words = [word for fields in samples[best][1:] for word in ",".join(fields).split()]
+        is_inside = all(looks_like_number(word) for word in words if "," in word)
+        has_numbers, has_header, _ = merit(best)
+        is_doubtful = not has_numbers or (is_inside and not has_header)
+        if is_doubtful and any(map(looks_like_number, words)) and sample(" "):
             return " "
     return best
 
@@ -150,10 +158,16 @@ def _data_rows(records: Iterable[Record], layout: Layout) -> Iterator[Record]:
         if len(record.fields) == layout.width:
             if not (record.is_comment and record.fields[0] == "#" and _is_prose(record)):
                 yield record
-        elif not (record.is_blank or record.is_comment):
+        elif not record.is_blank and not _is_remark(record):
             if len(record.fields) < layout.width or any(record.fields[layout.width :]):
                 raise ragged(record, layout.width)
             yield Record(record.line, record.fields[: layout.width])
+
+
+def _is_remark(record: Record) -> bool:
+    """Tell a comment from a ragged row whose first cell starts with #, as a colour does."""
+    is_set_apart = record.is_comment and record.fields[0].lstrip()[1:2] in ("", " ", "#")
+    return is_set_apart or (record.is_comment and _is_prose(record))
 
 
 def _is_prose(record: Record) -> bool:

@@ -126,7 +126,7 @@ def sample(
 ) -> None:
     """Write synthetic rows from a saved model, or from one fitted to the table `source`."""
     if source and zipfile.is_zipfile(source) and file_kind(source)[0] not in WORKBOOKS:
-        source, choice = None, replace(choice, model=str(source.absolute()))
+        choice, source = replace(choice, model=str(source.absolute())), None
     if bool(source) == bool(choice.file):
         raise ValueError("sample takes either a table to fit or a saved model.")
     model, style = _model(choice, "sample"), None

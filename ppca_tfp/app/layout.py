@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.app.numerals import Notation, looks_like_number
+from ppca_tfp.app.numeric_names import names_or_data, numbers_are_names
 from ppca_tfp.app.sheet import ReadOptions
 
 _MOST_LINES_EXAMINED = 200
 _MOST_CELLS_EXAMINED = 5_000
 _FEWEST_LINES_EXAMINED = 12
 _MOST_COLUMNS_EXAMINED = 60
-# So many numbers do not fall in order by chance.
-_LONG_RUN = 8
 _GAP, _NUMBER, _WORD = range(3)
 
 
@@ -164,50 +163,39 @@ def _find_header(head: list[Record], rows: list[Record], gap_words: set[str]) ->
             return 0, 0
         is_name = np.array(kinds_of(names)) == _WORD
         distinct = {names[column] for column in np.flatnonzero(is_name & is_numeric)}
-        # One word over every column may name replicates, unless the data use it too, as with ND.
-        is_apt = len(distinct) > 1 or (is_name[is_numeric].all() and not distinct & cells_below)
+        # One word over most columns may name replicates, unless the data use it too, as with ND.
+        is_apt = len(distinct) > 1 or (
+            is_name[is_numeric].mean() > 0.5 and not distinct & cells_below
+        )
         return is_apt * len(set(names) - {""}), not record.is_comment
 
     best = max(above, key=merit, default=None)
     if best is not None and merit(best)[0]:
+        _check_is_header(best, [record for record in above if record.line < best.line])
         return best
-    width = len(rows[0].fields)
-    if above and not above[-1].is_comment and 2 <= len(above[-1].fields) in (width - 1, width + 1):
-        raise ragged(above[-1], width)  # A header with a name too many or too few.
+    if above and _is_misfit_header(above[-1], len(rows[0].fields)):
+        raise ragged(above[-1], len(rows[0].fields))
     columns = np.flatnonzero(is_numeric)
-    is_header = _numbers_are_names(examined[first:], columns, bool(words[first]))
+    cells = [[row.fields[column] for column in columns] for row in examined[first:]]
+    is_header = numbers_are_names(cells, examined[first].line, bool(words[first]))
     return examined[first] if is_header else None
 
 
-def _numbers_are_names(rows: list[Record], columns: np.ndarray, has_word: bool) -> bool:
-    """Say whether the first row's numbers, such as years or wavelengths, name the columns."""
-    values = np.array([[_rough_value(row.fields[column]) for column in columns] for row in rows])
-    is_named = ~np.isnan(values[0])
-    first, rest = values[0, is_named], values[1:, is_named]
-    if not len(rest) or len(first) < 2 or not is_named[np.argmax(is_named) :].all():
-        return False
-    steps = np.diff(values[:, is_named], axis=1)
-    is_ordered = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
-    is_even = is_ordered & np.isclose(steps, steps[:, :1]).all(axis=1) & (len(first) > 2)
-    low, high = np.fmin.reduce(rest), np.fmax.reduce(rest)
-    is_far = np.abs(first - (low + high) / 2) > 3 * (high - low)
-    is_apart = is_far.mean() > 0.7 and len(rest) >= 5
-    is_axis = (is_even[0] and is_even[1:].mean() < 0.25) or (
-        len(first) >= _LONG_RUN and is_ordered[0] and is_ordered[1:].mean() < 0.25
-    )
-    is_counting = np.array_equal(first, np.arange(len(first))) and (rest % 1 > 0).any()
-    if is_axis and (has_word or is_apart or is_counting or len(first) >= _LONG_RUN):
-        return True
-    if is_axis or is_apart or (has_word and is_ordered[0]):
+def _check_is_header(names: Record, above: list[Record]) -> None:
+    """Ask, if the names may be a row with stray words, or if rows of numbers lie above them."""
+    has_limit = any(cell[:1] in ("<", ">") for cell in names.fields[:_MOST_COLUMNS_EXAMINED])
+    if has_limit and any(map(looks_like_number, names.fields)):
+        raise names_or_data(names.line)
+    numeric = [r.line for r in above if all(map(looks_like_number, filter(None, r.fields)))]
+    if len(numeric) > 1:
         raise ValueError(
-            f"Line {rows[0].line} could be column names or data. Say which, with "
-            f"--header {rows[0].line} or --header 0."
+            f"Line {numeric[0]} holds numbers, but lies above the names in line {names.line}. "
+            f"To leave out everything above them, add --header {names.line}."
         )
-    return False
 
 
-def _rough_value(cell: str) -> float:
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return np.nan
+def _is_misfit_header(record: Record, width: int) -> bool:
+    """Tell a header with too many or too few names from a title, which is one field or prose."""
+    n_fields = len(record.fields)
+    is_prose = record.is_comment or any(cell.startswith(" ") for cell in record.fields)
+    return not is_prose and n_fields > 1 and n_fields != width and 2 * n_fields >= width

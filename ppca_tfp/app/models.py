@@ -49,7 +49,7 @@ def build_model(name: str, settings: Mapping[str, Any], seed: int) -> Any:
         f"{type(model).__name__} has no argument", [k.split(".")[0] for k in settings], known
     )
     defaults = {"scale": True, "random_state": seed}
-    arguments = {key: value for key, value in defaults.items() if key in known}
+    arguments: dict[str, Any] = {key: value for key, value in defaults.items() if key in known}
     for key, value in own.items():
         arguments[key] = _argument(key, value, known[key])
     for key in {key.split(".")[0] for key in settings}:

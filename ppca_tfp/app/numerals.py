@@ -79,6 +79,11 @@ class Notation:
         return values[positions], ~_as_array(pc.or_(is_number, is_gap))[positions]
 
 
+def marked(cells: pa.Array) -> pa.Array:
+    """Return the cells that are digits with one point or comma."""
+    return cells.filter(_matches(cells, r"^\s*[-+]?\d*[.,]\d+\s*$"))
+
+
 def infer_notation(sample: pa.Array, separator: str, na: Sequence[str | float]) -> Notation:
     """Take the decimal mark that most cells prove: 1,5 and 0,125 prove a comma, 1,125 nothing."""
     text = _tidy(pc.utf8_lower(pc.utf8_trim_whitespace(sample.drop_null())))
@@ -86,8 +91,8 @@ def infer_notation(sample: pa.Array, separator: str, na: Sequence[str | float]) 
     clear = text.filter(pc.invert(is_unclear))
     proofs = {}
     for mark, other in _OTHER_MARK.items():
-        marked = clear.filter(pc.match_substring(clear, mark))
-        proofs[mark] = marked.filter(_matches(marked, _pattern(mark, " '’" + other)))
+        holding = clear.filter(pc.match_substring(clear, mark))
+        proofs[mark] = holding.filter(_matches(holding, _pattern(mark, " '’" + other)))
     decimal = "," if len(proofs[","]) > len(proofs["."]) else "."
     if separator == ";" and not len(proofs[decimal]) and is_unclear.true_count:
         raise ValueError(

@@ -51,7 +51,7 @@ def reading_options(command: Command) -> Command:
 
 def model_options(default: str) -> Decorator:
     """Add the options that choose a model, and pass them on as one argument, `choice`."""
-    options = [
+    options: list[Decorator] = [
         click.option(
             "-m",
             "--model",

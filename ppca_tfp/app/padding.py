@@ -55,7 +55,7 @@ def without_rows(grid: Grid, is_dropped: Mask) -> Grid:
     if not is_dropped.any():
         return grid
     rows, line_of = np.flatnonzero(~is_dropped), grid.line_of
-    moved = (lambda row: line_of(rows[row])) if line_of else None
+    moved = (lambda row: line_of(int(rows[row]))) if line_of else None
     return replace(grid, cells=grid.cells.take(rows), line_of=moved)
 
 

@@ -97,7 +97,7 @@ def _from_text(flat: pa.Array, notation: Notation, is_wordy: bool) -> tuple[Arra
 
 def _is_whole(values: Array) -> Mask:
     """Say which rows of `values` hold no fractions. The first few cells settle it for most."""
-    is_whole = ~(np.floor(values[:, :50]) < values[:, :50]).any(axis=1)
+    is_whole = np.count_nonzero(np.floor(values[:, :50]) < values[:, :50], axis=1) == 0
     rest = values[is_whole]
     is_whole[is_whole] = ~(np.floor(rest) < rest).any(axis=1)
     return is_whole

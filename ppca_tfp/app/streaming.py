@@ -149,7 +149,7 @@ class Streamed:
                     passed = {name: reason for name, reason in passed.items() if reason}
                     counts += np.isfinite(parsed.values).sum(axis=1)
                     is_whole &= parsed.is_whole
-                    file.write(np.ascontiguousarray(parsed.values.T))
+                    file.write(np.ascontiguousarray(parsed.values.T).data)
                 self.n_rows += len(grid.cells)
             values = _mapped(file, self.n_rows, len(candidates))
 
@@ -204,5 +204,5 @@ def _only_columns(values: Array, is_kept: np.ndarray) -> Array:
     step = max(PART_CELLS // values.shape[1], 1)
     with tempfile.TemporaryFile() as file:
         for start in range(0, len(values), step):
-            file.write(np.ascontiguousarray(values[start : start + step, is_kept]))
+            file.write(np.ascontiguousarray(values[start : start + step, is_kept]).data)
         return _mapped(file, len(values), int(is_kept.sum()))

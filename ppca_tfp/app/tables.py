@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ppca_tfp.app import padding
 from ppca_tfp.app.columns import choose_columns
 from ppca_tfp.app.formats import naming, read_grids
-from ppca_tfp.app.numerals import Notation, infer_notation
+from ppca_tfp.app.numerals import Notation, infer_notation, marked
 from ppca_tfp.app.parsing import Parsed, flatten, parse_columns
 from ppca_tfp.app.sheet import Grid, ReadOptions, Sheet, Style
 
@@ -68,4 +69,7 @@ def find_notation(grid: Grid, options: ReadOptions) -> Notation:
     starts = np.linspace(0, len(cells) - n_rows // 5, 5).astype(int)
     parts = [cells] if n_rows == len(cells) else [cells.slice(at, n_rows // 5) for at in starts]
     sample = flatten([column for part in parts for column in part.columns])
+    if grid.style.separator == ";" and not marked(sample):
+        # Such files often have decimal commas, so a few rows without fractions settle nothing.
+        sample = pa.concat_arrays([marked(flatten([column])) for column in grid.cells.columns])
     return infer_notation(sample, grid.style.separator, options.na)

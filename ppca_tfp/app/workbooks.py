@@ -62,7 +62,8 @@ def write_workbook(path: Path, cells: pa.Table, header: list[str] | None) -> Non
         if value is None or isinstance(value, float):
             return value
         is_long = isinstance(value, int) and abs(value) >= _LARGEST_EXACT
-        if is_long or isinstance(value, str | bytes | list | dict) or getattr(value, "tzinfo", 0):
+        has_zone = getattr(value, "tzinfo", None) is not None
+        if is_long or has_zone or isinstance(value, str | bytes | list | dict):
             value = WriteOnlyCell(worksheet, str(value))
             value.data_type = "s"
         return value

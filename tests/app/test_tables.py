@@ -106,7 +106,13 @@ def test_no_row_is_taken_for_a_header(read, text):
 
 @pytest.mark.parametrize(
     "names",
-    [[0, 1, 2], [2019, 2020, 2021], ["id", 400, 410, 420], list(np.geomspace(1, 9, 9).round(2))],
+    [
+        [0, 1, 2],
+        [2019, 2020],
+        [2000, 2010, 2020],
+        ["id", 400, 410, 420],
+        list(np.geomspace(1, 9, 9).round(2)),
+    ],
 )
 def test_numbers_as_column_names(read, rng, names):
     frame = pd.DataFrame(rng.normal(size=(12, len(names))), columns=names)
@@ -133,6 +139,10 @@ def test_numbers_as_column_names(read, rng, names):
         ('a,b\n"1,234",5.5\n"2,500",7\n', "'1,234'.*--decimal", {"decimal": "."}),
         ("a;b\n1.234;5,5\n2.500;7,5\n", "'1.234'.*--decimal", {"decimal": ","}),
         ("1,2,3\n5,1,4\n2,2,5\n3,1,1\n", "Line 1 could be.*--header", {"header": 0}),
+        ("ND,<1,1\n1,2,7\n3.5,1,1\n", "Line 1 could be", {"header": 0, "na": ["ND", "<1"]}),
+        ("a,b\n1,5,2,5\n3,5,4,25\n", "Line 1 has 2 field", {"skip": [1]}),
+        ("c,a,b\n#f00,1.5,2\n#0f0,3\nred,4,4\n", "Line 3 has 2 field", {"skip": [3]}),
+        ("a,b\n1,2.5\n3,4\n\nx,y,z\n" + "1,2.5,3\n" * 9, "--header 5", {"header": 5}),
         ('a,b,c\n1,2,"tall\n3,4,x\n5,6,y\n', "quote.*line 2", {"skip": [2]}),
     ],
 )
@@ -146,6 +156,24 @@ def test_the_named_decimal_mark_decides(read):
     text = "a;b\n1.234;5\n2.500;7\n"
     assert read(text, decimal=",").measurements.a.tolist() == [1234, 2500]
     assert read(text, decimal=".").measurements.a.tolist() == [1.234, 2.5]
+
+
+def test_a_lone_decimal_mark_far_down_is_not_guessed(read):
+    text = "a;b\n" + "1;2\n" * 3000 + "{};3\n" + "1;2\n" * 6000
+    assert read(text.format("1,5")).measurements.a.max() == 1.5
+    with pytest.raises(ValueError, match="--decimal"):
+        read(text.format("1.500"))
+
+
+@pytest.mark.parametrize(
+    "text", ["n\ta\n1,2,3,4\t1.5\n6,7,8,9\t2\n", "n,a\n1;2;3;4,1.5\n6;7;8;9,2\n"]
+)
+def test_a_list_within_a_cell_is_not_split(read, text):
+    assert read(text).measurements.to_dict("list") == {"a": [1.5, 2]}
+
+
+def test_a_name_that_ends_in_a_number_makes_no_decimal_comma(read):
+    assert read("name,a\nPlot 1,12\nPlot 2,5\n").measurements.a.tolist() == [12, 5]
 
 
 def test_a_stray_word_far_down_is_found(read, rng):
