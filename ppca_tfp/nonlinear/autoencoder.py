@@ -11,6 +11,7 @@ from ppca_tfp.base.arguments import check_between, check_choice, check_count, ch
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.model import Model
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.nonlinear import gaps
 from ppca_tfp.nonlinear.network import ACTIVATIONS, forward, random_layers
 from ppca_tfp.nonlinear.spectral import by_blocks
@@ -127,8 +128,12 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
         with self._controls(max_iter=1000, tol=1e-6 if is_linear else 3e-3) as controls:
             seed = int(rng.integers(2**31))
+            density = self.density
+            if density is None and table.complete and table.n_columns > 1:
+                # Only new rows can have gaps, so a trial of mixtures is not worth its time.
+                density = PPCA(scale=self.scale, progress=self.progress)
             self.density_model_ = gaps.fit_density(
-                self.density, table.data, self.scale, seed, self.progress
+                density, table.data, self.scale, seed, self.progress
             )
             # A constant column has a unit of 0, so that it comes back exactly.
             self.mean_ = table.mean

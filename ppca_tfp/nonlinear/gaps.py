@@ -5,7 +5,12 @@ from sklearn.base import clone
 
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.linear.ppca import PPCA
+from ppca_tfp.mixture.ppca import MixturePPCA
 from ppca_tfp.typing import Array
+
+_FEWEST_ROWS_FOR_A_MIXTURE = 100
+_MOST_PATCHES, _ROWS_A_PATCH, _PATCH_RANK = 8, 20, 3
+_HIDDEN_SHARE = 0.1
 
 
 def check_density(density: object) -> None:
@@ -21,7 +26,7 @@ def check_density(density: object) -> None:
 def fit_density(
     density: DensityModel | None, data: Array, scale: bool, seed: int, progress: bool | None
 ) -> DensityModel:
-    """Fit a copy of `density` to rows (N, D), or the default model if it is None."""
+    """Fit a copy of `density` to rows (N, D), or choose and fit a model if it is None."""
     if density is not None:
         model = clone(density)
         if model.random_state is None:
@@ -30,4 +35,36 @@ def fit_density(
     if data.shape[1] == 1:
         variance = float(np.nanvar(data)) or float(np.finfo(np.float32).tiny)
         return PPCA.from_parameters(np.nanmean(data, axis=0), [[0.0]], variance)
-    return PPCA(scale=scale, random_state=seed, progress=progress).fit(data)
+    flat = PPCA(scale=scale, random_state=seed, progress=progress)
+    if len(data) < _FEWEST_ROWS_FOR_A_MIXTURE:
+        return flat.fit(data)
+    curved = MixturePPCA(
+        min(_MOST_PATCHES, len(data) // _ROWS_A_PATCH),
+        min(_PATCH_RANK, data.shape[1] - 1),
+        n_init=1,
+        tol=1e-3,
+        scale=scale,
+        random_state=seed,
+        progress=progress,
+    )
+    return _better_imputer(flat, curved, data, np.random.default_rng(seed)).fit(data)
+
+
+def _better_imputer(
+    flat: PPCA, curved: MixturePPCA, data: Array, rng: np.random.Generator
+) -> DensityModel:
+    """Return the model that better predicts cells hidden from it.
+
+    Patches win where the rows curve or cluster, and one Gaussian where they fill many dimensions.
+    """
+    observed = ~np.isnan(data)
+    hidden = observed & (rng.random(data.shape, np.float32) < _HIDDEN_SHARE)
+    hidden &= (observed & ~hidden).sum(axis=0) >= 2
+    training = np.where(hidden, np.nan, data)
+    flat.set_params(n_components=flat.fit(training).n_components_)
+    curved.fit(training)
+
+    def error(model: DensityModel) -> float:
+        return float(np.square(((model.impute(training) - data) / flat.scale_)[hidden]).sum())
+
+    return min(flat, curved, key=error)

@@ -51,10 +51,17 @@ def bridges(points: Array, groups: Indices, model: str) -> tuple[Indices, Indice
     )
     edges = []
     while (n_groups := groups.max() + 1) > 1:
-        edges += [_shortest_edges(points, groups, *split) for split in _splits(groups, n_groups)]
-        starts, ends, lengths = map(np.concatenate, zip(*edges, strict=True))
-        links = coo_array((np.ones(len(starts)), (groups[starts], groups[ends])), (n_groups,) * 2)
+        found = [_shortest_edges(points, groups, *split) for split in _splits(groups, n_groups)]
+        edges += found
+        if n_groups <= _MOST_GROUPS_JOINED_IN_PAIRS:
+            break
+        # Merging each group only with its closest (Borůvka) misses no edge of the shortest tree.
+        starts, ends, lengths = map(np.concatenate, zip(*found, strict=True))
+        best = _least_of_each(lengths, groups[starts])
+        pairs = groups[starts[best]], groups[ends[best]]
+        links = coo_array((np.ones(n_groups), pairs), (n_groups, n_groups))
         groups = csgraph.connected_components(links, directed=False)[1][groups]
+    starts, ends, lengths = map(np.concatenate, zip(*edges, strict=True))
     _, once = np.unique(np.sort([starts, ends], axis=0), axis=1, return_index=True)
     return starts[once], ends[once], lengths[once]
 
@@ -108,6 +115,11 @@ def _shortest_edges(
     """Return the shortest edge to the targets from each group among the sources."""
     starts, ends = np.flatnonzero(sources), np.flatnonzero(targets)
     lengths, found = nearest(points[starts], points[ends], 1)
-    order = np.argsort(lengths[:, 0], kind="stable")
-    best = order[np.unique(groups[starts[order]], return_index=True)[1]]
+    best = _least_of_each(lengths[:, 0], groups[starts])
     return starts[best], ends[found[best, 0]], lengths[best, 0]
+
+
+def _least_of_each(lengths: Array, groups: Indices) -> Indices:
+    """Return the position of the smallest length in each group."""
+    order = np.argsort(lengths, kind="stable")
+    return order[np.unique(groups[order], return_index=True)[1]]
