@@ -15,14 +15,12 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit, Parameters
-from ppca_tfp.linear.em import spectral_start
+from ppca_tfp.linear.starts import cautious_start, completed_start
 from ppca_tfp.linear.vb_priors import Priors, expected_squares
 from ppca_tfp.typing import Array, Mask
 
 _LARGEST_FIRST_RANK = 24
 _CROWDED_SHARE = 0.75
-# Weak columns die if the noise starts high, and sweeps crawl through gaps if it starts near zero.
-_START_NOISE_SHARE = 0.02
 # While a sweep cuts the noise by more than this, a weak column may yet stand out from it.
 _SETTLED_NOISE_RATIO = 0.9
 
@@ -76,21 +74,21 @@ def fit_ard(
         fit = run_em(sweeps.step, state, controls, Coordinates(sweeps.flatten, sweeps.unflatten))
         return Fit(fit.parameters.density, fit.history, fit.converged)
 
+    def fit_at(rank: int) -> Fit[Density]:
+        first = cautious_start(table, rank, rng, priors.spread)
+        fit = fit_from(first)
+        # If the noise has come down from above, it may have smothered columns that are real.
+        is_in_doubt = not table.complete and np.mean(first.noise / fit.parameters.noise) > 0.5
+        while is_in_doubt and fit.parameters.rank < rank:
+            again = fit_from(completed_start(table, fit.parameters, rank, rng))
+            is_in_doubt = again.parameters.rank > fit.parameters.rank
+            fit = again if is_in_doubt else fit
+        return fit
+
     with serial_blas():
         if start is not None:
             return fit_from(start)
-        return fit_with_room(
-            lambda rank: fit_from(starting_density(table, rank, rng, priors.spread)),
-            max_rank,
-            lambda density: density.rank,
-        )
-
-
-def starting_density(table: Table, rank: int, rng: np.random.Generator, spread: Array) -> Density:
-    """Return the spectral start, with a little noise left for the gaps; `spread` is (D,)."""
-    start = spectral_start(table, rank, rng)
-    missing = 1 - table.n_observed / (table.n_rows * table.n_columns)
-    return replace(start, noise=np.maximum(start.noise, _START_NOISE_SHARE * missing * spread))
+        return fit_with_room(fit_at, max_rank, lambda density: density.rank)
 
 
 def strengths(density: Density, table: Table) -> Array:

@@ -14,6 +14,7 @@ from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear import em
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.spectrum import decompose, exact_route
+from ppca_tfp.linear.starts import completed_start
 from ppca_tfp.typing import Array, Mask
 
 Scores = dict[int, float]
@@ -170,8 +171,7 @@ class _Trials:
         if below == 0 or self._missing > _MOST_MISSING_TO_COMPLETE:
             return em.spectral_start(self.table, rank, self._rng)
         guide = self._fitted[below]
-        completed = Table(predict.impute(guide, self.table.working_rows()))
-        start = em.spectral_start(completed, rank, self._rng).shifted(completed.mean)
+        start = completed_start(self.table, guide, rank, self._rng)
         # The filled cells lack noise. Some of the guide's would be signal at this rank.
         return replace(start, noise=start.noise + self._missing * guide.noise / 3)
 

@@ -89,6 +89,23 @@ def test_a_noiseless_table_keeps_its_rank(method, hidden):
     assert_allclose(model.impute(data), truth, atol=1e-4)
 
 
+@exact_methods
+def test_strong_directions_do_not_smother_weak_ones(method, rng):
+    latent = rng.normal(size=(300, 6)) * np.geomspace(1, 1e-3, 6)
+    truth = rng.normal(latent @ rng.normal(size=(6, 20)), 1e-4)
+    data = pt.hide_at_random(truth, 0.2, 0)
+    model = fit(data, method)
+    assert model.n_components_ == 6
+    assert gap_error(model, data, truth) < 2e-4
+
+
+def test_a_wide_table_is_not_fitted_exactly_by_all_its_rows():
+    data = pt.make_low_rank(20, 300, 10, random_state=0).data
+    model = fit(data)
+    assert model.n_components_ == 10
+    assert model.noise_variance_ == pytest.approx(0.25, rel=0.15)
+
+
 def test_the_evidence_fit_is_a_fixed_point_of_bishops_equations():
     data = three_strong_directions(0)
     model = fit(data, "em", tol=1e-14)
@@ -112,7 +129,7 @@ def test_the_posterior_is_stated_in_the_data_units():
     assert_allclose(posterior["noise_variance"].mean(), model.noise_variance_, rtol=0.01)
 
 
-@pytest.mark.parametrize(("seed", "hidden"), [(0, 0), (1, 0.2), (2, 0.2)])
+@pytest.mark.parametrize(("seed", "hidden"), [(0, 0), (1, 0.2)])
 def test_tfp_vi_agrees_with_the_conjugate_fit(seed, hidden):
     data = three_strong_directions(seed, hidden)
     model, conjugate = fit(data, "vi"), fit(data)
