@@ -126,7 +126,9 @@ def _figures(name: str, plot: Plot, models: dict[str, Any]) -> dict[str, dict[st
     """Name one figure for a plot that compares models, or else one for each model."""
     if "models" in inspect.signature(plot.draw).parameters:
         return {name: {"models": {key: models[key] for key in plot.models}}}
-    return {f"{key}.{name}": {"model": models[key]} for key in plot.models}
+    return {
+        f"{key}.{name}": dict.fromkeys(("model", "imputer"), models[key]) for key in plot.models
+    }
 
 
 def _draw(path: Path, plot: Plot, supplied: dict[str, Any]) -> None:

@@ -167,7 +167,10 @@ def _model(choice: Choice, use: str | None = None) -> Any:
 
 
 def _columns_of(model: Any) -> list[str]:
-    return list(getattr(model, "feature_names_in_", ()))
+    """Name the columns that a fitted model learned from, if it knows their names."""
+    names = list(getattr(model, "feature_names_in_", ()))
+    # An Imputer that was fitted in Python may also have been shown text and dates.
+    return model.report_.index.tolist() if names and hasattr(model, "report_") else names
 
 
 def _open(
@@ -213,14 +216,15 @@ def _imputations(
 ) -> Iterator[tuple[Sheet, TableLike]]:
     """Yield what goes in each output file: a sheet, and the numbers for its gaps."""
     sheet = _in_model_order(model, sheet)
-    data = sheet.measurements
-    yield sheet, model.impute(data)
+    names = sheet.measurements.columns
+    data = sheet.measurements.reindex(columns=getattr(model, "feature_names_in_", names))
+    yield sheet, model.impute(data)[names]
     if std:
-        yield sheet.blanked(), model.impute_std(data)
+        yield sheet.blanked(), model.impute_std(data)[names]
     if interval is not None:
-        yield from ((sheet, end) for end in model.impute_interval(data, interval))
+        yield from ((sheet, end[names]) for end in model.impute_interval(data, interval))
     if draws:
-        yield from ((sheet, draw) for draw in model.sample_imputations(data, draws, seed))
+        yield from ((sheet, draw[names]) for draw in model.sample_imputations(data, draws, seed))
 
 
 def _say_written(paths: Iterable[Path | None]) -> None:

@@ -93,6 +93,15 @@ def test_a_model_of_an_array_takes_columns_by_position(table):
     np.testing.assert_allclose(read("out.csv")[NAMES], model.impute(table[NAMES]), rtol=1e-6)
 
 
+def test_an_imputer_that_saw_text_in_python_serves_the_commands(table):
+    model = pt.Imputer(effort=0.1, random_state=0).fit(table)
+    model.save("model.ppca")
+    run("impute in.csv -o out.csv -m model.ppca --std --interval --draws 1")
+    run("sample model.ppca -o rows.csv")
+    pd.testing.assert_frame_equal(read("out.csv"), model.impute(table), rtol=1e-6)
+    assert read("rows.csv").columns.tolist() == NAMES
+
+
 def test_sample_from_a_table_or_a_saved_model():
     run("fit in.csv -o model.ppca -k 2")
     run("sample model.ppca -o saved.csv -n 7")
