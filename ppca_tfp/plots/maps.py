@@ -50,7 +50,7 @@ def responsibilities(model: SurfaceModel, X: TableLike, ax: Axes | None = None) 
 def magnification(model: SurfaceModel, ax: Axes | None = None) -> Axes:
     """Shade the nodes by how far the map is stretched there. Dark ridges part the groups."""
     _require(model, SurfaceModel, "a GTM or PPS")
-    return _shade(model, model.magnification(), "magnification", ax, "Greys")
+    return _shade(model, model.magnification(), "magnification", ax, "Greys", PowerNorm(0.5))
 
 
 def u_matrix(model: SOM, ax: Axes | None = None) -> Axes:

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.ticker import NullFormatter, ScalarFormatter
+from matplotlib.ticker import NullFormatter
 
 from ppca_tfp.plots.canvas import axes_or_new
 from ppca_tfp.topographic.negentropy import NegentropyClustering
@@ -45,7 +45,7 @@ def cluster_counts(model: NegentropyClustering, ax: Axes | None = None) -> Axes:
     ax.stairs(np.arange(len(model.leaves_), 0, -1), edges, baseline=None)
     ax.plot(model.threshold_, model.n_clusters_, "o", color="C1", label=f"{model.n_clusters_} kept")
     ax.set(xlabel="threshold", ylabel="clusters", yscale="log", xlim=(0, edges[-1]))
-    ax.yaxis.set_major_formatter(ScalarFormatter())
+    ax.yaxis.set_major_formatter("{x:g}")
     ax.yaxis.set_minor_formatter(NullFormatter())
     ax.legend(frameon=False)
     return ax

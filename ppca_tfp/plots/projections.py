@@ -38,6 +38,7 @@ def projection(
     for axis, index in zip("xyz", shown, strict=False):
         ax.set(**{f"{axis}label": f"$z_{{{index + 1}}}$"})
     if len(shown) == 3:
+        ax.locator_params(nbins=4)
         ax.set_box_aspect(None, zoom=0.85)  # type: ignore[call-arg]
     return ax
 

@@ -8,7 +8,6 @@ from scipy.linalg import lapack
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.topographic.expectation import NodeSums, node_sums
-from ppca_tfp.topographic.start import principal_layout
 from ppca_tfp.topographic.surface import Design, Surface
 from ppca_tfp.typing import Array
 
@@ -38,9 +37,8 @@ def fit_surface(
     return climb(table, start, regularisation, controls)
 
 
-def flat_start(design: Design, nodes: Array, table: Table, rng: np.random.Generator) -> Surface:
-    """Start on the principal axes, with noise that reaches what they leave out."""
-    places, left_out = principal_layout(nodes, table, rng)
+def flat_start(design: Design, places: Array, left_out: float, table: Table) -> Surface:
+    """Start with the nodes near `places` (K, D), and noise of the variance that they leave out."""
     gram = design.values.T @ design.values
     weights = _solve(gram, np.full(len(gram), 1e-3), design.values.T @ places)
     return Surface(design, weights, max(left_out, _RELATIVE_NOISE_FLOOR * table.typical_variance))

@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 from ppca_tfp.gaussian import small_systems as small
-from ppca_tfp.gaussian.kernel import Kernel
+from ppca_tfp.gaussian.kernel import Kernel, sum_over_columns
 from ppca_tfp.gaussian.table import Block, Table
 from ppca_tfp.topographic.surface import Surface
 from ppca_tfp.typing import Array
@@ -23,6 +23,9 @@ _LOG_2 = log(2)
 _SERIES = tuple(_LOG_2**power / factorial(power) for power in range(10, -1, -1))
 # Adding this to a whole number leaves it in the low bits, biased as a double's exponent is.
 _TO_EXPONENT = 2.0**52 + 1023
+
+# Rows with gaps need six numbers for each oriented node. These many nodes' worth stay in cache.
+_NODES_AT_ONCE = 64
 
 _compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
@@ -42,9 +45,8 @@ class NodeSums(NamedTuple):
 
 def node_sums(surface: Surface, table: Table) -> NodeSums:
     """Make one pass over a table."""
-    nodes = _Nodes(surface, table.complete)
-    # Blocks of a quarter of the usual size stay in the faster cache between the products.
-    sums = table.total(nodes.sums, width=4 * len(surface.means) * (1 + nodes.rank))
+    nodes = Nodes(surface, table.complete)
+    sums = table.total(nodes.sums, nodes.width)
     variance = surface.normal_variance
     shared = table.n_observed * np.log(2 * np.pi * variance)
     shared += table.counts @ table.variance / variance
@@ -52,7 +54,7 @@ def node_sums(surface: Surface, table: Table) -> NodeSums:
     return sums._replace(log_likelihood=sums.log_likelihood + constant)
 
 
-class _Nodes:
+class Nodes:
     """The nodes' tables, ready to meet blocks of rows.
 
     With covariance ψ (I + c U Uᵀ), r = x - y, and U and r zero in the gaps,
@@ -62,10 +64,10 @@ class _Nodes:
     where b = Uᵀ r and G = I + c UᵀU, which is (1 + c) I for a complete row.
     """
 
-    def __init__(self, surface: Surface, complete: bool) -> None:
+    def __init__(self, surface: Surface, complete: bool = False) -> None:
         self._surface = surface
         means, tangents = surface.means, surface.tangents.transpose(2, 0, 1)
-        self.rank, _, n_columns = tangents.shape
+        self.rank = len(tangents)
         on_values = np.concatenate([means[None] / surface.normal_variance, tangents])
         on_mask = on_values * -means
         on_mask[0] /= 2
@@ -76,41 +78,58 @@ class _Nodes:
         if self.rank == 1:  # A second tangent of zero changes nothing.
             self._table = np.concatenate([self._table, np.zeros_like(self._table[:1])])
             tangents = np.concatenate([tangents, np.zeros_like(tangents)])
-        self._overlaps = small.packed_outer(tangents).reshape(-1, n_columns) * surface.stretch
+        self._overlaps = small.packed_outer(tangents) * surface.stretch
+
+    @property
+    def width(self) -> int:
+        """Four times the numbers held for a row, as smaller blocks stay in the faster cache."""
+        return 4 * len(self._surface.means) * (1 + self.rank)
 
     def sums(self, block: Block) -> NodeSums:
         """Return a block's sums, less the terms of the likelihood that the nodes share."""
+        features, log_scale, joint = self._weigh(block)
+        total = np.ones(len(joint)) @ joint
+        features /= total[:, None]
+        sums, n_columns = joint @ features, block.values.shape[1]
+        return NodeSums((log_scale + np.log(total)).sum(), sums[:, :n_columns], sums[:, n_columns:])
+
+    def responsibilities(self, block: Block) -> Array:
+        """Return p(k | observed cells), (K, n)."""
+        joint = self._weigh(block)[2]
+        joint *= 1 / (np.ones(len(joint)) @ joint)
+        return joint
+
+    def _weigh(self, block: Block) -> tuple[Array, Array, Array]:
+        """Return the features, a log scale s (n,), and p(x | k) / exp(s), (K, n)."""
         values, mask = block
         features = np.hstack([values, np.ones((len(values), 1)) if mask is None else mask])
         if mask is None:
-            log_scale, joint = self._complete_rows(features)
-        elif self.rank <= 2:
-            log_scale, joint = self._rows_with_gaps(features, mask)
-        else:
-            log_scale, joint = self._by_general_kernel(values, mask)
-        total = np.ones(len(joint)) @ joint
-        features /= total[:, None]
-        sums, n_columns = joint @ features, values.shape[1]
-        return NodeSums((log_scale + np.log(total)).sum(), sums[:, :n_columns], sums[:, n_columns:])
+            return features, *self._complete_rows(features)
+        if self.rank <= 2:
+            return features, *self._rows_with_gaps(features, mask)
+        return features, *self._by_general_kernel(values, mask)
 
     def _complete_rows(self, features: Array) -> tuple[Array, Array]:
-        """Return s (n,) and p(x | k) / exp(s), (K, n), as the next two methods do."""
-        stretch, terms = self._surface.stretch, _products(self._complete_table, features)
+        stretch, terms = self._surface.stretch, sum_over_columns(self._complete_table, features)
         gain = stretch / (1 + stretch) / (2 * self._surface.normal_variance)
         for along in terms[1:]:
             _add_squares(terms[0], along, gain)
         return _exponentiate(terms[0]) - self.rank * np.log1p(stretch) / 2, terms[0]
 
     def _rows_with_gaps(self, features: Array, mask: Array) -> tuple[Array, Array]:
-        terms = _products(self._table, features)
         if self.rank == 0:
-            return _exponentiate(terms[0]), terms[0]
-        overlaps = (self._overlaps @ mask.T).reshape(terms.shape)
+            (logs,) = sum_over_columns(self._table, features)
+            return _exponentiate(logs), logs
         gain = self._surface.stretch / (2 * self._surface.normal_variance)
-        _add_oriented(terms[0], terms[1], terms[2], overlaps[0], overlaps[1], overlaps[2], gain)
-        peak = _exponentiate(terms[0])
-        terms[0] *= overlaps[0]
-        return peak, terms[0]
+        logs, factors = np.empty((2, self._table.shape[1], len(mask)))
+        for first in range(0, len(logs), _NODES_AT_ONCE):
+            nodes = slice(first, first + _NODES_AT_ONCE)
+            terms = sum_over_columns(self._table[:, nodes], features).reshape(3, -1)
+            overlaps = sum_over_columns(self._overlaps[:, nodes], mask).reshape(3, -1)
+            _orient(terms, overlaps, gain, logs[nodes].reshape(-1), factors[nodes].reshape(-1))
+        peak = _exponentiate(logs)
+        logs *= factors
+        return peak, logs
 
     def _by_general_kernel(self, values: Array, mask: Array) -> tuple[Array, Array]:
         given = Kernel(self._surface.density()).condition(Block(values, mask))
@@ -118,10 +137,6 @@ class _Nodes:
         shared = (mask * np.log(2 * np.pi * variance) + values**2 / variance).sum(axis=1)
         n_nodes = len(given.responsibilities)
         return given.log_density + shared / 2 + np.log(n_nodes), given.responsibilities
-
-
-def _products(table: Array, features: Array) -> Array:
-    return (table.reshape(-1, table.shape[2]) @ features.T).reshape(*table.shape[:2], -1)
 
 
 @_compiled
@@ -157,14 +172,13 @@ def _add_squares(logs: Array, along: Array, gain: float) -> None:
 
 
 @_compiled
-def _add_oriented(
-    logs: Array, b1: Array, b2: Array, g11: Array, g21: Array, g22: Array, gain: float
-) -> None:
-    """Add gain · bᵀ G⁻¹ b to `logs`, given the entries of G - I, and leave |G|^-½ in `g11`."""
-    for node in range(logs.shape[0]):
-        for row in range(logs.shape[1]):
-            first, cross, second = 1 + g11[node, row], g21[node, row], 1 + g22[node, row]
-            u, v = b1[node, row], b2[node, row]
-            inverse = 1 / (first * second - cross * cross)
-            logs[node, row] += gain * inverse * (second * u * u - 2 * cross * u * v + first * v * v)
-            g11[node, row] = np.sqrt(inverse)
+def _orient(terms: Array, overlaps: Array, gain: float, logs: Array, factors: Array) -> None:
+    """From (log, b) and the packed G - I, each (3, m), write log + gain bᵀ G⁻¹ b and |G|^-½."""
+    round_logs, b1, b2 = terms[0], terms[1], terms[2]
+    g11, g21, g22 = overlaps[0], overlaps[1], overlaps[2]
+    for at in range(len(logs)):
+        factors[at] = 1 / np.sqrt((1 + g11[at]) * (1 + g22[at]) - g21[at] ** 2)
+    for at in range(len(logs)):
+        u, v = b1[at], b2[at]
+        form = (1 + g22[at]) * u * u - 2 * g21[at] * u * v + (1 + g11[at]) * v * v
+        logs[at] = round_logs[at] + gain * form * factors[at] ** 2

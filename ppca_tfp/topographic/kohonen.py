@@ -40,6 +40,12 @@ class Neighbourhood:
         return plane.reshape(len(along_y), len(along_x), -1)[self.y, self.x]
 
 
+def shrinking_radii(first: float, last: float, n_epochs: int) -> Array:
+    """Shrink geometrically, and leave the last third of the epochs for the map to settle."""
+    left = np.linspace(-0.5, 1, n_epochs)[::-1].clip(0)
+    return last * max(first / last, 1) ** left
+
+
 def train_batch(
     table: Table,
     prototypes: Array,

@@ -12,7 +12,7 @@ from ppca_tfp.typing import Array, Indices
 #: A cluster's shape is judged on this many of its rows at most, which bounds the cost of a merge.
 MOST_SAMPLED_ROWS = 2000
 
-_DOUBTED_ROWS = 25
+_DOUBTED_ROWS, _DOUBTED_ROWS_PER_COLUMN = 25, 2
 _GUARD_ROWS_PER_COLUMN = 5
 
 _ODD_WEIGHT = 36 / (8 * np.sqrt(3) - 9)
@@ -74,7 +74,7 @@ def merge_cost(first: Cluster, second: Cluster, guard: Array) -> float:
 
     A few rows can be split perfectly by some direction, whatever their source. So the scatter
     within the pair is increased by `guard` (D, D), which matters only while the pair is small.
-    A small sample also looks far from Gaussian by chance, so n rows count for n / (n + 25).
+    A small sample also looks far from Gaussian by chance, so n rows count n / (n + 25 + 2 D).
     """
     direction = lapack.dposv(first.scatter + second.scatter + guard, first.mean - second.mean)[1]
     values = np.concatenate([first.sample @ direction, second.sample @ direction])
@@ -82,7 +82,11 @@ def merge_cost(first: Cluster, second: Cluster, guard: Array) -> float:
     weights = np.empty(len(values))
     weights[: len(first.keys)] = first.size / size / len(first.keys)
     weights[len(first.keys) :] = second.size / size / len(second.keys)
-    return negentropy(values, weights) * size / (size + _DOUBTED_ROWS)
+    return (
+        negentropy(values, weights)
+        * size
+        / (size + _DOUBTED_ROWS + _DOUBTED_ROWS_PER_COLUMN * len(guard))
+    )
 
 
 def agglomerate(clusters: list[Cluster], pairs: Indices, report: Callable[[float], None]) -> Array:

@@ -1,20 +1,22 @@
 """What GTM and the principal surfaces share: a surface's fit, and projection onto it."""
 
+from collections.abc import Callable
+
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.base.arguments import check_between, check_choice, check_size
 from ppca_tfp.base.mixture_model import MixtureModel
-from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian import small_systems as small
-from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table, centred_block
-from ppca_tfp.gaussian.threads import row_slices, sum_items
+from ppca_tfp.gaussian.threads import map_items, row_slices, sum_items
 from ppca_tfp.topographic import em
-from ppca_tfp.topographic.lattice import Basis
+from ppca_tfp.topographic.expectation import Nodes
+from ppca_tfp.topographic.lattice import Basis, Shape
 from ppca_tfp.topographic.nearest import Blend, nearest_nodes, nearest_triangles
-from ppca_tfp.topographic.surface import Design
+from ppca_tfp.topographic.start import principal_layout
+from ppca_tfp.topographic.surface import Design, Surface
 from ppca_tfp.typing import Array, Indices, TableLike
 
 PROJECTIONS = ("mean", "mode", "node", "triangle")
@@ -50,9 +52,18 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
     def _basis(self) -> Basis:
         return Basis(self.basis_centres_, self.basis_width_)
 
+    @property
+    def _shape(self) -> Shape:
+        """The grid's sides. A sphere's three are alike."""
+        return getattr(self, "grid_", (1, 1, 1))
+
     def transform(self, X: TableLike) -> Array:
         """Return each row's place on the map, (N, Q), by the model's `projection`."""
         return self.project(X, self.projection)
+
+    def predict(self, X: TableLike) -> Indices:
+        """Return each row's most responsible node, (N,)."""
+        return self._modes(self._new_rows(X))
 
     def project(self, X: TableLike, projection: str) -> Array:
         """Return each row's place on the map, (N, Q), given its observed cells.
@@ -96,13 +107,9 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
         data = self._new_rows(X)
         if len(data) == 0:
             raise ValueError("node_density needs at least one row.")
-        centre = self.density_.mean
-        kernel = Kernel(self.density_.shifted(-centre))
-
-        def of_rows(rows: slice) -> Array:
-            return kernel.condition(centred_block(data[rows], centre)).responsibilities.sum(axis=1)
-
-        return sum_items(of_rows, row_slices(0, len(data), kernel.width)) / len(data)
+        width, weigh = self._weigher()
+        slices = row_slices(0, len(data), width)
+        return sum_items(lambda rows: weigh(data[rows]).sum(axis=1), slices) / len(data)
 
     def magnification(self) -> Array:
         """Return √|JᵀJ| at each node, (K,): the area in the data that a unit of the map covers."""
@@ -115,10 +122,10 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
         regularisation = check_between("regularisation", self.regularisation, 0, include_low=True)
         self.nodes_, self.basis_centres_, spacing = self._lay_out(table)
         self.basis_width_ = spacing * check_between("width", self.width, 0)
-        slopes = self._slopes()
-        design = Design(self._basis(self.nodes_), slopes, self._alpha(table, slopes.shape[1]))
+        self._alpha_ = self._alpha(table, self._slopes().shape[1])
         with self._controls(1000, 1e-4) as controls:
-            start = em.flat_start(design, self.nodes_, table, rng)
+            layout = principal_layout(self.nodes_, self._shape, table, rng)
+            start = em.flat_start(self._design(), *layout, table)
             fit = em.fit_surface(table, start, regularisation, rng, controls)
         surface = fit.parameters
         self.density_ = surface.density().scaled(table.scale).shifted(table.mean)
@@ -133,15 +140,39 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
 
     def _expected(self, data: Array, values: Array) -> Array:
         """Average the nodes' values (K, J) over each row's posterior, giving (N, J)."""
-        shape = values.shape[1:]
-        return predict.collect(self.density_, data, shape, lambda c: c.responsibilities.T @ values)
+        return self._collect(data, values.shape[1:], lambda shares: shares.T @ values)
+
+    def _modes(self, data: Array) -> Indices:
+        return self._collect(data, (), lambda shares: shares.argmax(axis=0)).astype(np.intp)
+
+    def _collect(
+        self, data: Array, shape: tuple[int, ...], answer: Callable[[Array], Array]
+    ) -> Array:
+        """Stack `answer(responsibilities)`, of shape (n, *shape), over blocks of rows."""
+        answers, (width, weigh) = np.empty((len(data), *shape)), self._weigher()
+
+        def visit(rows: slice) -> None:
+            answers[rows] = answer(weigh(data[rows]))
+
+        map_items(visit, row_slices(0, len(data), width))
+        return answers
+
+    def _weigher(self) -> tuple[int, Callable[[Array], Array]]:
+        """Return a block's width, and a function from rows (n, D) to responsibilities (K, n)."""
+        centre = self.density_.mean
+        surface = Surface(self._design(), self.weights_ / self.scale_, self.noise_variance_)
+        nodes = Nodes(surface.shifted(-centre / self.scale_))
+        return nodes.width, lambda x: nodes.responsibilities(centred_block(x, centre, self.scale_))
+
+    def _design(self) -> Design:
+        return Design(self._basis(self.nodes_), self._slopes(), self._alpha_)
 
     def _blend(self, data: Array, projection: str) -> Blend:
         check_choice("projection", projection, PROJECTIONS)
         if projection == "triangle":
             return nearest_triangles(data, self.prototypes_, self.scale_, self._triangles())
         if projection == "mode":
-            nodes = predict.most_responsible(self.density_, data)[:, None]
+            nodes = self._modes(data)[:, None]
         else:
             nodes = nearest_nodes(data, self.prototypes_, self.scale_)
         return Blend(nodes, np.ones(nodes.shape))

@@ -50,7 +50,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         *,
         topology: str = "rectangular",
         method: str = "batch",
-        radius: float = 0.8,
+        radius: float = 0.75,
         n_epochs: int = 30,
         scale: bool = False,
         random_state: Seed = None,
@@ -134,9 +134,9 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         check_size("This map", (8, prod(grid), widest), "Use fewer nodes.")
         self.grid_, self.scale_ = grid, table.scale
         self.nodes_ = lattice.grid_positions(grid, self.topology == "hexagonal")
-        radii = np.geomspace(last_radius, max(max(grid) / 4, last_radius), self.n_iter_)[::-1]
+        radii = kohonen.shrinking_radii(max(grid) / 4, last_radius, self.n_iter_)
         train = kohonen.train_batch if self.method == "batch" else kohonen.train_online
-        start = principal_layout(self.nodes_, table, rng)[0]
+        start = principal_layout(self.nodes_, grid, table, rng)[0]
         history: list[float] = []
         with progress_bar(type(self).__name__, self.progress) as show:
 

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from scipy.cluster import hierarchy
+from sklearn.cluster import AgglomerativeClustering, KMeans
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import adjusted_rand_score
+
+import ppca_tfp as pt
+from ppca_tfp.topographic.merging import Cluster, merge_cost, negentropy
+from tests.topographic.groups import separated_groups
+
+
+def test_negentropy_is_near_the_true_value_for_a_mild_mixture():
+    x = np.linspace(-9, 9, 4001)
+    gaussian = stats.norm.pdf(x)
+    assert negentropy(3 * x + 7, gaussian / gaussian.sum()) == pytest.approx(0, abs=1e-12)
+    mixture = 0.6 * stats.norm.pdf(x, -0.8) + 0.4 * stats.norm.pdf(x, 1.2)
+    variance = 1 + 0.6 * 0.8**2 + 0.4 * 1.2**2
+    true = np.log(2 * np.pi * np.e * variance) / 2 + np.trapezoid(mixture * np.log(mixture), x)
+    assert negentropy(x, mixture / mixture.sum()) == pytest.approx(true, rel=0.2)
+
+
+def test_the_fisher_direction_parts_parallel_cigars(rng):
+    first, second = rng.normal(0, [10, 0.3], (2, 3000, 2))
+    pair = Cluster.of(first, rng), Cluster.of(second + np.array([8, 3]), rng)
+    assert merge_cost(*pair, np.eye(2)) > 0.2
+    union, rows = pair[0] | pair[1], np.vstack([first, second + np.array([8, 3])])
+    assert_allclose(union.scatter / 6000, np.cov(rows.T, bias=True))
+
+
+@pytest.mark.parametrize("n_groups", range(2, 9))
+@pytest.mark.parametrize("n_columns", [2, 6])
+def test_separated_groups_are_recovered(n_groups, n_columns):
+    data, truth = separated_groups(n_groups, n_columns, seed=100 + n_groups, n_rows=1200)
+    model = pt.NegentropyClustering(random_state=0).fit(data)
+    assert model.n_clusters_ == n_groups
+    assert adjusted_rand_score(truth, model.labels_) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "hidden"),
+    [(40, 10, 0), (500, 1, 0), (3000, 2, 0), (300, 50, 0), (1000, 6, 0.3)],
+)
+def test_one_gaussian_is_left_whole(n_rows, n_columns, hidden):
+    data = pt.hide_at_random(separated_groups(1, n_columns, 5, n_rows)[0], hidden, random_state=0)
+    assert pt.NegentropyClustering(random_state=0).fit(data).n_clusters_ == 1
+
+
+@pytest.mark.parametrize(
+    "base", [None, pt.GTM((12, 12)), pt.SphericalPPS(120), KMeans(40), AgglomerativeClustering(40)]
+)
+def test_any_over_clustering_will_do(base):
+    data, truth = separated_groups(4, 8, seed=7, n_rows=1200)
+    if not isinstance(base, KMeans | AgglomerativeClustering):
+        data = pt.hide_at_random(data, 0.15, random_state=0)
+    model = pt.NegentropyClustering(base, random_state=0).fit(data[:800])
+    assert adjusted_rand_score(truth, np.append(model.labels_, model.predict(data[800:]))) > 0.95
+    assert not hasattr(base, "n_features_in_")
+
+
+def test_cuts_agree_with_scipy_and_a_frozen_base_is_not_refitted(tmp_path):
+    data, _ = separated_groups(3, 3, seed=1, n_rows=500)
+    som = pt.SOM(random_state=0).fit(data[:200])
+    prototypes = som.prototypes_.copy()
+    model = pt.NegentropyClustering(FrozenEstimator(som), random_state=0).fit(data)
+    assert_array_equal(model.base_.prototypes_, prototypes)
+    assert hierarchy.is_valid_linkage(model.linkage_)
+    assert hierarchy.is_monotonic(model.linkage_)
+    leaves = np.searchsorted(model.leaves_, som.predict(data))
+    for threshold in 0.005, 0.02, model.threshold_, 5:
+        wanted = hierarchy.fcluster(model.linkage_, threshold, "distance")[leaves]
+        assert adjusted_rand_score(wanted, model.cut(threshold)) == 1
+    assert_array_equal(model.cut(model.threshold_), model.labels_)
+    assert (np.diff(np.bincount(model.labels_)) <= 0).all()
+    model.save(tmp_path / "model.ppca")
+    assert_array_equal(pt.load(tmp_path / "model.ppca").predict(data), model.labels_)
+    for count in 1, 2, 7:
+        assert len(set(model.set_params(n_clusters=count).fit_predict(data))) == count
+
+
+def test_identical_rows_are_one_cluster():
+    assert pt.NegentropyClustering().fit(np.ones((20, 3))).n_clusters_ == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"threshold": 0.1, "n_clusters": 2}, "not both"),
+        ({"threshold": -1}, "threshold"),
+        ({"base": "som"}, "a map or a clusterer"),
+        ({"base": pt.PCA(2)}, "no label for each row"),
+    ],
+)
+def test_bad_arguments_are_named(rng, arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        pt.NegentropyClustering(**arguments).fit(rng.normal(size=(30, 3)))
