@@ -24,7 +24,15 @@ from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.typing import Array, Seed, TableLike
 
-_ROW_BY_ROW = ("transform", "impute", "impute_std", "score_samples", "predict", "predict_proba")
+_ROW_BY_ROW = (
+    "transform",
+    "impute",
+    "impute_std",
+    "score_samples",
+    "predict",
+    "predict_proba",
+    "anomaly_score",
+)
 
 
 def _lazy_for_dask(name: str, method: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,10 +16,14 @@ from ppca_tfp.plots.maps import (
     u_matrix,
 )
 from ppca_tfp.plots.merging import cluster_counts, dendrogram
+from ppca_tfp.plots.mixtures import bic_curve, cluster_scatter
 from ppca_tfp.plots.projections import projection, scatter_matrix
+from ppca_tfp.plots.report import imputer_report
 
 __all__ = [
+    "bic_curve",
     "cluster_counts",
+    "cluster_scatter",
     "component_images",
     "component_plane",
     "dendrogram",
@@ -28,6 +32,7 @@ __all__ = [
     "hinton",
     "hits",
     "imputed_against_true",
+    "imputer_report",
     "latent_scatter",
     "magnification",
     "mean_map",

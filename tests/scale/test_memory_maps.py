@@ -18,7 +18,7 @@ BY_BLOCKS = [
 ]
 
 
-ARGUMENTS = {"BayesianPCA": {"max_components": 3}, "GaussianMixture": {"covariance": "diagonal"}}
+ARGUMENTS = {"BayesianPCA": {"max_components": 3}, "GaussianMixture": {"covariance_type": "diag"}}
 
 
 def mapped(data, folder):
