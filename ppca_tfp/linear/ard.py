@@ -78,7 +78,9 @@ def fit_ard(
         first = cautious_start(table, rank, rng, priors.spread)
         fit = fit_from(first)
         # If the noise has come down from above, it may have smothered columns that are real.
-        is_in_doubt = not table.complete and np.mean(first.noise / fit.parameters.noise) > 0.5
+        is_in_doubt: bool = (
+            not table.complete and float(np.mean(first.noise / fit.parameters.noise)) > 0.5
+        )
         while is_in_doubt and fit.parameters.rank < rank:
             again = fit_from(completed_start(table, fit.parameters, rank, rng))
             is_in_doubt = again.parameters.rank > fit.parameters.rank

@@ -99,7 +99,7 @@ def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls
         return float((per_cell - table.log_scale) * table.n_observed - penalty)
 
     scores = (
-        {rank: score(rank) for rank in range(most + 1)} if table.complete else _climb(score, most)
+        {rank: score(rank) for rank in range(most + 1)} if table.complete else climb(score, most)
     )
     return Verdict(best_rank(scores), scores)
 
@@ -139,7 +139,7 @@ def by_cross_validation(
         shortfall = cells[best_rank(scores)] - cells[rank]
         return bool(shortfall.mean() <= shortfall.std() / np.sqrt(len(shortfall)))
 
-    scores = _climb(score, min(most, min(data.shape) - 1))
+    scores = climb(score, min(most, min(data.shape) - 1))
     return Verdict(min(filter(is_as_good, scores)), scores)
 
 
@@ -197,7 +197,7 @@ def _hidden_cells(data: Array, rng: np.random.Generator) -> list[Mask]:
     return [hidden for hidden in folds if hidden.any()]
 
 
-def _climb(score: Callable[[int], float], most: int) -> Scores:
+def climb(score: Callable[[int], float], most: int) -> Scores:
     """Score ever larger ranks until two in a row are worse, then close in on the best."""
     scores: Scores = {}
     rank = 0

@@ -8,31 +8,44 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear import em
-from ppca_tfp.linear.dimension import MOST_COMPONENTS, _climb, best_rank
+from ppca_tfp.linear.dimension import MOST_COMPONENTS, climb, best_rank
 from ppca_tfp.linear.factor_profile import fit_profile
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.typing import Array
 
 # Past this size a step of the profile method, an eigendecomposition, costs too many steps of EM.
 _LARGEST_PROFILED = 128
+_START = Controls(max_iter=40, tol=1e-5)
+_LEAST_FIRST_NOISE = 0.02
 _TRIAL_STEPS = 30
 # A trial fit may stop this many nats a column short, which is little beside a factor's penalty.
-_TRIAL_SHORTFALL = 0.05
+_TRIAL_SHORTFALL = 0.005
+_START = Controls(max_iter=40, tol=1e-5)
+_LEAST_FIRST_NOISE = 0.02
 _TRIAL_STEPS = 30
 # A trial fit may stop this many nats a column short, which is little beside a factor's penalty.
-_TRIAL_SHORTFALL = 0.05
+_TRIAL_SHORTFALL = 0.005
 
 
 def default_method(table: Table) -> str:
     """Name the quicker of "profile" and "em"."""
-    is_small = min(table.n_rows, table.n_columns) <= _LARGEST_PROFILED
-    return "profile" if table.complete and is_small else "em"
+    return "profile" if table.complete and _is_small(table) else "em"
 
 
 def fit_em(table: Table, rank: int, rng: np.random.Generator, controls: Controls) -> Fit[Density]:
-    """Run EM from the principal axes."""
+    """Run EM from the principal axes or, if a small table has few gaps, from the profile method."""
     table = table.condensed()
-    return continue_em(table, em.spectral_start(table, rank, rng), controls)
+    if table.complete or not _is_small(table) or table.counts.min() < table.n_rows / 2:
+        return continue_em(table, em.spectral_start(table, rank, rng), controls)
+    start = fit_profile(table, rank, rng, _START).parameters
+    noise = table.variance - np.square(start.loadings).sum(axis=-1)
+    # EM is slow to revive a noise variance that starts near zero.
+    start = replace(start, noise=np.maximum(noise, _LEAST_FIRST_NOISE * table.variance))
+    return continue_em(table, start, controls)
+
+
+def _is_small(table: Table) -> bool:
+    return min(table.n_rows, table.n_columns) <= _LARGEST_PROFILED
 
 
 def continue_em(table: Table, start: Density, controls: Controls) -> Fit[Density]:
@@ -79,4 +92,4 @@ def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls)
         log_likelihood = solve(table, rank, rng, trial).history[-1] * table.n_observed
         return float(log_likelihood - n_loadings / 2 * np.log(table.n_rows))
 
-    return best_rank(_climb(score, most - 1)) + 1
+    return best_rank(climb(score, most - 1)) + 1
