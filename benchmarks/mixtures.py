@@ -16,7 +16,7 @@ from benchmarks import harness
 SEEDS = (0, 1, 2)
 # ppca-rs has reached our likelihood once it is this close, in nats per observed cell.
 SAME_LIKELIHOOD = 1e-3
-PEER_SECONDS = 12.0
+PEER_SECONDS = 15.0
 
 
 def clustered(n_rows, n_columns, n_clusters, rank, separation):
@@ -95,7 +95,10 @@ def ppca_rs_until(data, n_clusters, rank, target):
         started = time.perf_counter()
         model = model.iterate(dataset)
         seconds += time.perf_counter() - started
-        reached = model.llk(dataset)
+        if np.isnan(latest := model.llk(dataset)):
+            print("ppca-rs diverged to NaN; its last finite likelihood is reported.")
+            break
+        reached = latest
     return seconds, reached
 
 

@@ -38,6 +38,7 @@ class DensityClassifier(ClassifierMixin, DensityModel):
     ----------
     classes_ : (C,) the labels, sorted.
     priors_ : (C,).
+    n_iter_ : the most steps that any class took.
     models_ : the fitted copies, each on the columns that its class observed. Under `scale=True`
         they are models of standardised rows.
     """
@@ -72,6 +73,7 @@ class DensityClassifier(ClassifierMixin, DensityModel):
                 density = _with_unseen_columns(fitted.density_, seen, table)
                 self.models_.append(fitted)
                 self._densities_.append(density)
+            self.n_iter_ = max(getattr(fitted, "n_iter_", 1) for fitted in self.models_)
             self.density_ = _union(self._densities_, self.priors_)
         return self
 

@@ -47,6 +47,10 @@ class Family(Protocol):
     def rank(self) -> int:
         """M, the rank of the covariance beyond its diagonal."""
 
+    @property
+    def seeks_subspaces(self) -> bool:
+        """Whether clusters lie near subspaces, which EM finds slowly and k-means poorly."""
+
     def n_parameters(self, n_columns: int) -> int:
         """Count the free parameters of one cluster's covariance."""
 

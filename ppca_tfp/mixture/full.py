@@ -26,6 +26,7 @@ class Full:
     """Any covariance (D, D). In a `Density` it is a diagonal plus a term of rank D - 1."""
 
     n_columns: int
+    seeks_subspaces = False
 
     @property
     def rank(self) -> int:
@@ -84,7 +85,7 @@ def stepwise(density: Density, n_rows: float, batch: Table) -> tuple[float, Dens
 def _maximise(products: Array, means: Array, prior: Prior, floor: Array) -> Gaussians:
     """The M-step, from `Moments.products`. An empty cluster keeps its row of `means`."""
     imagined, real, sums = max(prior.n_rows, FEWEST_ROWS), products[:, :1, 0], products[:, 1:, 0]
-    means = np.divide(sums, real, out=means.copy(), where=real > 0)
+    means = np.divide(sums, real, out=means.copy(), where=real > FEWEST_ROWS)
     scatter = products[:, 1:, 1:] - sums[:, :, None] * means[:, None]
     sizes = real + imagined
     # Rounding grows with a cluster's distance from the origin, and must not leave a variance at 0.

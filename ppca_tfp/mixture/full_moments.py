@@ -58,7 +58,7 @@ class Whitener:
         condition = np.max(np.einsum("kdd->kd", self.precisions) @ table.variance)
         is_narrow = n_columns <= min(4 * n_clusters, _MOST_COLUMNS_EXPANDED)
         if table.complete and is_narrow and condition < _WORST_CONDITION_EXPANDED:
-            sums = table.total(self._by_expansion, 2 * (n_clusters + small.packed_size(n_columns)))
+            sums = table.total(self._by_expansion, n_clusters + small.packed_size(n_columns + 1))
         else:
             held = min(n_columns, _PANEL_COLUMNS) if table.complete else n_columns
             sums = table.total(self._of_block, n_clusters * held + n_columns)
@@ -70,6 +70,14 @@ class Whitener:
         ends = range(_PANEL_COLUMNS, self._means.shape[1] + _PANEL_COLUMNS, _PANEL_COLUMNS)
         return [np.concatenate(self._affine[:, e - _PANEL_COLUMNS : e, : e + 1]) for e in ends]
 
+    @cached_property
+    def _quadratic(self) -> Array:
+        """log π N(x | μ, C), but for a constant, as weights (K, T) on the products of (1, x)."""
+        weights = small.pack(self._affine.swapaxes(1, 2) @ self._affine).T
+        weights *= small.trace_weights(self._affine.shape[2]) / -2
+        weights[:, :1] += self._log_peaks
+        return weights
+
     def _by_expansion(self, block: Block) -> Moments:
         """Both steps are linear in the products of (1, x), which all the clusters can share.
 
@@ -78,10 +86,7 @@ class Whitener:
         rows = np.ones((block.values.shape[1] + 1, len(block.values)))
         rows[1:] = block.values.T
         products = small.packed_outer(rows)
-        quadratic = small.pack(self._affine.swapaxes(1, 2) @ self._affine).T
-        quadratic *= small.trace_weights(len(rows)) / -2
-        quadratic[:, :1] += self._log_peaks
-        log_density, responsibilities = normalise(quadratic @ products)
+        log_density, responsibilities = normalise(self._quadratic @ products)
         return Moments(log_density.sum(), small.unpack(products @ responsibilities.T))
 
     def _of_block(self, block: Block) -> Moments:

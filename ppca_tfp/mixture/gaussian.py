@@ -28,7 +28,7 @@ class GaussianMixture(model.LikelihoodMixture):
     ----------
     n_clusters : K, from 1 to N. "auto" chooses up to 64 by BIC.
     covariance_type : "full", "diagonal" (or scikit-learn's "diag") or "spherical".
-    n_init : how many k-means starts to race. "auto" takes up to 10, or 4 on a large table.
+    n_init : how many starts to race. "auto" takes up to 8, or 4 on a large table.
     init : "k-means++", or centres (K, D). EM then starts from the moments of the rows nearest
         to each, and the clusters keep their order.
     prior_rows : imaginary rows of typical spread that keep each cluster from collapsing. "auto"

@@ -43,6 +43,11 @@ class LowRank:
     rank: int
     is_isotropic: bool
 
+    @property
+    def seeks_subspaces(self) -> bool:
+        """True unless the rank is 0."""
+        return self.rank > 0
+
     def n_parameters(self, n_columns: int) -> int:
         """Count the entries of W, less its rotations, and the noise variances."""
         loadings = n_columns * self.rank - self.rank * (self.rank - 1) // 2

@@ -23,7 +23,7 @@ from ppca_tfp.mixture.family import Family
 from ppca_tfp.mixture.restarts import Plan, fit_mixture
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
-_TRIAL_STEPS, _TRIAL_TOLERANCE = 30, 1e-3
+_TRIAL_STARTS, _TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 30, 1e-3
 
 
 def is_auto(value: object) -> bool:
@@ -163,7 +163,9 @@ class LikelihoodMixture(ClusterModel):
 
         @cache
         def bic(family: Family, n_clusters: int) -> float:
-            fit = fit_mixture(table, self._plan(table, family, n_clusters), rng, controls)
+            plan = self._plan(table, family, n_clusters)
+            plan = replace(plan, n_starts=plan.n_starts or _TRIAL_STARTS)
+            fit = fit_mixture(table, plan, rng, controls)
             score = selection.information_criterion(
                 selection.log_likelihood(fit.parameters, table),
                 count_parameters(family, n_clusters, table.n_columns),

@@ -188,7 +188,7 @@ class MixturePPCA(model.LikelihoodMixture):
     ) -> Fit[Any]:
         from ppca_tfp.mixture.ppca_vi import fit_collapsed
 
-        start = race(table, plan, rng, controls).start
+        start = race(table, plan, rng, controls).reached
         fit = fit_collapsed(table, start, self.noise, rng, controls)
         density, log_noise_std, concentration = fit.parameters
         order = self._adopt(density, table)

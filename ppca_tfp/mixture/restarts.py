@@ -1,7 +1,7 @@
-"""Fit a mixture from several k-means starts, which race for a few steps on a sample of rows."""
+"""Fit a mixture from several starts, which race for a few steps on a sample of rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,9 @@ from ppca_tfp.mixture.family import PLAIN_STEPS, Family, Groups, Prior
 from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, nearest_centres, partition, sample_rows
 from ppca_tfp.typing import Array, Indices
 
-_STARTS_ON_TABLE, _STARTS_ON_SAMPLE = 10, 4
+_STARTS_ON_TABLE, _STARTS_ON_SAMPLE = 8, 4
+_SUBSPACE_HEAT_STEPS = 15
+_PIECES_PER_CLUSTER = 4
 _LLOYD_STEPS = 6
 _FIELD_RATIO = 3
 _HEAT_TOLERANCE = 1e-3
@@ -42,9 +44,8 @@ class Plan:
 
 
 class Winner(NamedTuple):
-    """The best start, where EM has taken it so far, and the prior under which it won."""
+    """Where EM has taken the best start so far, and the prior under which it won."""
 
-    start: Density
     reached: Density
     prior: Prior
 
@@ -61,16 +62,15 @@ def race(table: Table, plan: Plan, rng: np.random.Generator, controls: Controls)
     """Give every start a few steps, then the best third three times as many, until one is left."""
     family, (rows, starts) = plan.family, _starts(table, plan, rng)
     prior = Prior(plan.prior_rows, family.typical_spread(starts[0]))
-    runners = [Winner(start, start, prior) for start in starts]
-    heat = replace(controls, max_iter=PLAIN_STEPS, tol=_HEAT_TOLERANCE)
+    n_steps, runners = _SUBSPACE_HEAT_STEPS if family.seeks_subspaces else PLAIN_STEPS, starts
     while len(runners) > 1:
-        heat = replace(heat, max_iter=min(heat.max_iter, controls.max_iter))
-        fits = [family.run(rows, runner.reached, prior, heat) for runner in runners]
-        order = np.argsort([-fit.history[-1] for fit in fits], kind="stable")
-        order = order[: max(len(fits) // _FIELD_RATIO, 1)]
-        runners = [runners[index]._replace(reached=fits[index].parameters) for index in order]
-        heat = replace(heat, max_iter=_FIELD_RATIO * heat.max_iter)
-    return runners[0]
+        heat = Controls(min(n_steps, controls.max_iter), _HEAT_TOLERANCE, controls.report)
+        fits = [family.run(rows, runner, prior, heat) for runner in runners]
+        # Rounded, so that the earlier of two starts with one destination wins on any machine.
+        fits.sort(key=lambda fit: -round(fit.history[-1], 6))
+        runners = [fit.parameters for fit in fits[: max(round(len(fits) / _FIELD_RATIO), 1)]]
+        n_steps *= _FIELD_RATIO
+    return Winner(runners[0], prior)
 
 
 def _starts(table: Table, plan: Plan, rng: np.random.Generator) -> tuple[Table, list[Density]]:
@@ -94,22 +94,33 @@ def _starts(table: Table, plan: Plan, rng: np.random.Generator) -> tuple[Table, 
 def _partitions(
     table: Table, plan: Plan, n_starts: int, rng: np.random.Generator
 ) -> Iterator[Indices]:
-    """Yield the different partitions among several of k-means.
+    """Yield the different partitions among `n_starts`.
 
-    Every second one is of the standardised columns, since the widest may not hold the clusters.
+    Every second one by k-means is of the standardised columns, since the widest may not hold the
+    clusters. Subspaces that cross are cut by any k-means, so half of their starts are scattered.
     """
-    if plan.n_clusters == 1:
+    n_clusters = plan.n_clusters
+    if n_clusters == 1:
         yield np.zeros(table.n_rows, np.intp)
         return
+    n_scattered = n_starts // 2 if plan.family.seeks_subspaces else 0
     views = [table, table if table.standardised else Table(table.data, standardise=True)]
     seen: list[Indices] = []
-    for number in range(n_starts):
-        labels = partition(views[number % 2], plan.n_clusters, rng, _LLOYD_STEPS).labels
-        if not any(_is_same(labels, earlier, plan.n_clusters) for earlier in seen):
+    for number in range(n_starts - n_scattered):
+        labels = partition(views[number % 2], n_clusters, rng, _LLOYD_STEPS).labels
+        if not any(_is_same(labels, earlier, n_clusters) for earlier in seen):
             seen.append(labels)
             yield labels
         elif plan.n_starts is None and len(seen) == 1:
-            return
+            n_scattered = min(n_scattered, 1)
+            break
+    for number in range(n_scattered):
+        # Deal single rows among the clusters, or else small neighbourhoods.
+        n_pieces = _PIECES_PER_CLUSTER * n_clusters
+        pieces = (
+            partition(table, n_pieces, rng, 2).labels if number % 2 else np.arange(table.n_rows)
+        )
+        yield rng.permutation(pieces.max() + 1)[pieces] % n_clusters
 
 
 def _is_same(labels: Indices, others: Indices, n_clusters: int) -> bool:

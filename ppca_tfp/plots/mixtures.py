@@ -32,7 +32,7 @@ def cluster_scatter(
     points, has_gap = filled[:, shown], np.isnan(frames.as_array(X)[:, shown]).any(axis=1)
     ax = axes_or_new(ax, (6.0, 4.4))
     colours = scatter(ax, points, labels)
-    ax.scatter(points[has_gap, 0], points[has_gap, 1], 30, "none", edgecolors="0.3", linewidths=0.5)
+    ax.scatter(points[has_gap, 0], points[has_gap, 1], 50, "none", edgecolors="0.1", linewidths=0.6)
     density = model.density_
     noise = np.broadcast_to(density.noise, density.means.shape)[:, shown]
     for k in range(density.n_clusters):

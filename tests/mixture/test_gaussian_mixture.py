@@ -159,3 +159,15 @@ def test_bad_arguments_are_named(bad):
 def test_full_covariances_of_a_very_wide_table_are_refused():
     with pytest.raises(ValueError, match="limit"):
         pt.GaussianMixture(2).fit(np.eye(4, 40_000))
+
+
+@pytest.mark.parametrize("kind", ["full", "diagonal", "spherical"])
+def test_streaming_and_resuming_keep_the_clusters_numbers(kind):
+    data = table(separation=6)
+    model = pt.GaussianMixture(3, covariance_type=kind, random_state=0).fit(data)
+    labels = model.predict(data)
+    mostly_last = np.vstack([data, *[data[labels == 2]] * 8])
+    for carry_on in model.partial_fit, model.set_params(warm_start=True).fit:
+        carry_on(mostly_last)
+        assert model.weights_.argmax() == 2
+        assert np.mean(model.predict(data) == labels) > 0.95

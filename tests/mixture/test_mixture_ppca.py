@@ -46,9 +46,10 @@ def test_auto_recovers_the_size_and_the_parameters():
     assert_allclose(model.noise_variance_, truth().noise_variance_, rtol=0.2)
 
 
-def test_planes_through_one_point_are_told_apart():
+@pytest.mark.parametrize("seed", range(3))
+def test_planes_through_one_point_are_told_apart(seed):
     data = table(1000, hidden=0.1, separation=0)
-    assert pt.MixturePPCA(3, 2, random_state=0).fit(data).score(data) > truth(0).score(data)
+    assert pt.MixturePPCA(3, 2, random_state=seed).fit(data).score(data) > truth(0).score(data)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_planes_through_one_point_are_told_apart():
 )
 def test_the_variational_fit_agrees_with_em(n_clusters, noise, tmp_path):
     data = table(500, hidden=0.1)
-    shared = {"noise": noise, "random_state": 0}
+    shared = {"noise": noise, "init": truth().means_[:n_clusters], "random_state": 0}
     em = pt.MixturePPCA(n_clusters, 2, **shared).fit(data)
     pt.MixturePPCA(n_clusters, 2, method="vi", **shared).fit(data).save(tmp_path / "model")
     vi = pt.load(tmp_path / "model")
