@@ -8,6 +8,7 @@ from math import gamma
 from typing import Any
 
 import numpy as np
+from scipy.special import digamma, polygamma
 
 from ppca_tfp.inference.tensorflow import tf, tfb, tfd, tfp
 from ppca_tfp.joints.masked import masked_normal
@@ -71,11 +72,15 @@ def _source(family: str) -> Any:
     if family == "bimodal":
         modes = tfd.Normal(np.array([-half, half]), half)
         return tfd.MixtureSameFamily(tfd.Categorical(np.zeros(2)), modes)
-    return tfd.Normal(zero, 1)
+    if family == "gaussian":
+        return tfd.Normal(zero, 1)
+    shapes = np.array([0.8, 0.2] if family == "right_skewed" else [0.2, 0.8])
+    mean, std = digamma(shapes[0]) - digamma(shapes[1]), np.sqrt(polygamma(1, shapes).sum())
+    return tfb.Scale(1 / std)(tfb.Shift(-mean))(tfd.SigmoidBeta(*shapes))
 
 
 class Sources(tfd.Distribution):
-    """A batch of M scalar sources, each "peaked", "flat", "bimodal" or "gaussian"."""
+    """A batch of M scalar sources, each "gaussian" or of one of ICA's named densities."""
 
     def __init__(self, families: Sequence[str], name: str = "Sources") -> None:
         self._families = tuple(families)

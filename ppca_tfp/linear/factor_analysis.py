@@ -5,13 +5,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base.arguments import check_choice, check_size
+from ppca_tfp.base.arguments import check_choice
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
+from ppca_tfp.limits import check_size
 from ppca_tfp.linear import factor_fit
 from ppca_tfp.linear.model import axis_signs, check_rank
 from ppca_tfp.linear.rotation import promax, varimax
@@ -194,4 +195,4 @@ def _column_variances(density: Density) -> Array:
 
 def _explained(pattern: Array, shear: Array) -> Array:
     """The diagonal of Φ Wᵀ W, (M,), which shares out the common variance among the factors."""
-    return np.linalg.solve(shear.T @ shear, pattern.T @ pattern).diagonal().copy()
+    return np.einsum("ij,ji->i", np.linalg.inv(shear.T @ shear), pattern.T @ pattern)

@@ -5,7 +5,6 @@ Unlike EM, this does not slow down as a noise variance nears zero.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +26,7 @@ _RIVAL_SHARE = 0.3
 _MANY_COLUMNS = 48
 # Below this noise variance, a difference of sums of squares keeps too few digits.
 _SMALL_NOISE = 1e-4
+_HEYWOOD_FLOOR = 1e-6
 
 
 class _Split(NamedTuple):
@@ -48,7 +48,7 @@ class _Profile:
 
     rows: Array
     variance: Array
-    floor: float
+    floor: Array | float
     rank: int
 
     def noise(self, log_excess: Array) -> Array:
@@ -89,27 +89,43 @@ class _Profile:
 def fit_profile(
     table: Table, rank: int, rng: np.random.Generator, controls: Controls
 ) -> Fit[Density]:
-    """Climb from ψ = ½, and from further starts if that maximum may be a local one."""
-    profile = _Profile(_covariance_root(table), table.variance, table.noise_floor, rank)
-    ascend = partial(run_quasi_newton, profile.slope, np.add, longest_step=_LONGEST_LOG_STEP)
+    """Climb from ψ = ½, and from further starts if that maximum may be a local one.
+
+    With gaps the result is only a start for EM. If column d is observed in a share p_d of the
+    rows, filling with the mean and dividing by p_d leaves the covariances unbiased, and the excess
+    in the variances goes to ψ.
+    """
+    share = table.counts / table.n_rows
+    rows = _covariance_root(table) / share
+    profile = _Profile(rows, table.variance / share, table.noise_floor, rank)
     trial = replace(controls, tol=max(controls.tol, _TRIAL_TOLERANCE))
     varies, at_floor = table.variance > 0, 2 * np.log(profile.floor)
-    fits = [ascend(np.where(varies, np.log(0.5), at_floor), trial)]
+    fits = [_ascend(profile, np.where(varies, np.log(0.5), at_floor), trial)]
     if _may_be_local(profile, profile.noise(fits[0].parameters), table.n_rows):
         # The same starts every time, so that the answer needs no seed.
         starts = np.random.default_rng(0).uniform(-4, 0, (_RANDOM_STARTS, table.n_columns))
-        fits += [ascend(np.where(varies, start, at_floor), trial) for start in starts]
+        fits += [_ascend(profile, np.where(varies, start, at_floor), trial) for start in starts]
     # Starts that reach the same maximum tie, so that rounding cannot choose between them.
     level = max(fit.history[-1] for fit in fits) - trial.tol
     rough = next(fit for fit in fits if fit.history[-1] >= level)
     steps_left = controls.max_iter - len(rough.history) + 1
-    fit = ascend(rough.parameters, replace(controls, max_iter=steps_left))
+    # A variance that is still above this floor has nothing worth gaining below it, where the log
+    # densities of rows would lose digits.
+    noise = profile.noise(rough.parameters)
+    is_raised = noise > 2 * _HEYWOOD_FLOOR
+    profile = replace(profile, floor=np.where(is_raised, _HEYWOOD_FLOOR, profile.floor))
+    start = np.log(noise - profile.floor, out=rough.parameters.copy(), where=is_raised)
+    fit = _ascend(profile, start, replace(controls, max_iter=steps_left))
 
     noise, loadings = profile.noise(fit.parameters), np.zeros((table.n_columns, rank))
     strengths, projections, _ = profile.split(noise, rank)
     loadings[:, : len(strengths)] = projections.T * np.sqrt(np.outer(noise, 1 - 1 / strengths))
     density = Density.gaussian(np.zeros(table.n_columns), loadings, noise)
     return Fit(density, np.append(rough.history[:-1], fit.history), fit.converged)
+
+
+def _ascend(profile: _Profile, start: Array, controls: Controls) -> Fit[Array]:
+    return run_quasi_newton(profile.slope, np.add, start, controls, _LONGEST_LOG_STEP)
 
 
 def _may_be_local(profile: _Profile, noise: Array, n_rows: int) -> bool:

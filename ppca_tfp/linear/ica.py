@@ -8,15 +8,16 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base.arguments import check_choice, check_count, check_size
+from ppca_tfp.base.arguments import check_choice, check_count
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.limits import check_size
 from ppca_tfp.linear import ica_fit
 from ppca_tfp.linear.dimension import MOST_COMPONENTS, choose_rank
 from ppca_tfp.linear.ica_fit import Mixing
 from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
 from ppca_tfp.linear.source_model import SourceModel
-from ppca_tfp.linear.sources import FAMILIES
+from ppca_tfp.linear.sources import FAMILIES, MIRRORED
 from ppca_tfp.typing import Array, Seed
 
 
@@ -42,7 +43,8 @@ class ICA(SourceModel):
     ----------
     mixing_ : A, (D, M), also called `loadings_`. Each column's largest entry is positive.
     components_ : (M, D) the unmixing matrix, a left inverse of A.
-    source_densities_ : "peaked" (1/cosh), "flat" or "bimodal", for each source.
+    source_densities_ : for each source, "peaked" (1/cosh), "flat", "bimodal", "right_skewed" or
+        "left_skewed".
     explained_variance_ : (M,) what each source adds to the columns' variances, in decreasing order.
     history_ : the log-likelihood ("ep": an approximation; "vi": a noisy estimate of the ELBO) per
         observed cell, by step, before the sources are rescaled to unit variance.
@@ -156,12 +158,17 @@ class ICA(SourceModel):
         """Take a fit in working units, with the strongest source first and fixed signs."""
         matrix = mixing.density.loadings[0]
         order = np.argsort(-np.square(matrix).sum(axis=0), kind="stable")
-        arrangement = np.diag(axis_signs(matrix))[:, order]
+        signs = axis_signs(matrix)
+        arrangement = np.diag(signs)[:, order]
+        families = [
+            name if sign > 0 else MIRRORED.get(name, name)
+            for name, sign in zip(mixing.families, signs, strict=True)
+        ]
         self.scale_ = table.scale
         density = mixing.density.with_latent_map(arrangement)
         self.density_ = density.scaled(table.scale).shifted(table.mean)
         unmixing = None if mixing.unmixing is None else arrangement.T @ mixing.unmixing
-        self._describe_sources([mixing.families[index] for index in order], unmixing)
+        self._describe_sources([families[index] for index in order], unmixing)
 
     def _describe_sources(self, families: list[str], unmixing: Array | None) -> None:
         """`unmixing` is that of a noiseless model, in working units."""

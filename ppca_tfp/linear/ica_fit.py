@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian import small_systems as small
@@ -54,7 +55,8 @@ def fit_noiseless(
     n_left_out = n_columns - rank
     noise: Array | float = RELATIVE_NOISE_FLOOR * table.variance
     log_likelihood = (
-        rank * fit.history - np.log(np.abs(np.linalg.qr(colouring, "r").diagonal())).sum()
+        rank * fit.history
+        - np.log(np.abs(linalg.qr(colouring, mode="economic")[1].diagonal())).sum()
     )
     if n_left_out:
         noise = max(unexplained / n_left_out, RELATIVE_NOISE_FLOOR * table.typical_variance)
@@ -151,7 +153,7 @@ def fit_noisy(table: Table, start: Mixing, controls: Controls) -> Fit[Mixing]:
             part = (mixing @ (mixing.T @ part) + noise * part) * table.n_columns
             return np.append(part, direction[-1] / noise_curvature)
 
-        return Slope(log_likelihood, gradient, precondition)
+        return Slope(float(log_likelihood), gradient, precondition)
 
     first = np.append(
         start.density.coefficients / unit, np.log(start.density.noise[0, 0] / unit**2)

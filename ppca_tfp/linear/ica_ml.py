@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import map_items, row_slices, sum_items
+from ppca_tfp.gaussian.threads import fieldwise, map_items, row_slices, sum_items
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
 from ppca_tfp.linear import sources
@@ -18,7 +18,7 @@ from ppca_tfp.typing import Array
 _ARRAYS_A_BLOCK = 4
 _MOST_START_STEPS = 30
 _START_TOLERANCE = 1e-3
-_MOST_CHOICES = 4
+_MOST_CHOICES = 6
 _LEAST_CURVATURE = 0.01
 _ROUNDING = 1e-6
 
@@ -62,14 +62,14 @@ def separate(blocks: Whitened, rng: np.random.Generator, controls: Controls) -> 
     """
     n_rows = sum(block.shape[1] for block in blocks)
     centred = [block[:-1] for block in blocks]
-    unmixing = _fixed_point_start(centred, rng)
-    shapes, history = _shapes(centred, n_rows, unmixing), np.empty(0)
+    (unmixing, shapes), history = _start(centred, n_rows, rng), np.empty(0)
     for _ in range(_MOST_CHOICES):
-        chosen = sources.choose_families(*shapes)
+        chosen = sources.choose_families(shapes, n_rows)
         families = sorted(chosen)
         stds = np.array([sources.FAMILIES[name].std for name in families])
         start = np.eye(len(unmixing) + 1)
         start[:-1, :-1] = unmixing[np.argsort(chosen, kind="stable")] * stds[:, None]
+        start[:-1, -1] = [sources.FAMILIES[name].mean for name in families]
         fit = run_quasi_newton(
             partial(_slope, blocks, n_rows, families),
             lambda matrix, step: matrix + np.vstack([step @ matrix, np.zeros(len(matrix))]),
@@ -81,30 +81,52 @@ def separate(blocks: Whitened, rng: np.random.Generator, controls: Controls) -> 
         unmixing = fit.parameters[:-1, :-1]
         unmixing = unmixing / np.linalg.norm(unmixing, axis=1, keepdims=True)
         shapes = _shapes(centred, n_rows, unmixing)
-        if sources.choose_families(*shapes) == families or len(history) >= controls.max_iter:
+        if sources.choose_families(shapes, n_rows) == families or len(history) >= controls.max_iter:
             break
-    separation = Separation(unmixing, families, sources.count_gaussian(shapes[0], n_rows))
+    separation = Separation(unmixing, families, sources.count_gaussian(shapes, n_rows))
     return Fit(separation, history, fit.converged)
 
 
 def _shapes(blocks: list[Array], n_rows: int, unmixing: Array) -> Array:
-    """Each source's peakedness and kurtosis, (2, M)."""
+    """Each source's peakedness, lean and kurtosis, (3, M)."""
     matrix = unmixing.astype(np.float32)
     return sum_items(lambda block: sources.shape_sums(matrix @ block), blocks) / n_rows
 
 
-def _fixed_point_start(blocks: list[Array], rng: np.random.Generator) -> Array:
-    """Take a random rotation most of the way by FastICA's steps (Hyvärinen, 1999).
+def _start(blocks: list[Array], n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return a rotation that is near the answer, and the shapes of its sources."""
+    rank = len(blocks[0])
+    rotation = _fixed_point(blocks, orthonormal(rng.standard_normal((rank, rank))), [])
+    shapes = _shapes(blocks, n_rows, rotation)
+    if _skewed(shapes, n_rows):
+        # The difference of two skewed sources can pass for a symmetric one, so all are searched.
+        rotation = _fixed_point(blocks, rotation, list(range(rank)))
+        shapes = _shapes(blocks, n_rows, rotation)
+        if len(skewed := _skewed(shapes, n_rows)) < rank:
+            rotation = _fixed_point(blocks, rotation, skewed)
+            shapes = _shapes(blocks, n_rows, rotation)
+    return rotation, shapes
 
-    They need no choice of densities, and far from the answer they are longer than Newton's.
+
+def _skewed(shapes: Array, n_rows: int) -> list[int]:
+    families = sources.choose_families(shapes, n_rows)
+    return [index for index, name in enumerate(families) if name in sources.MIRRORED]
+
+
+def _fixed_point(blocks: list[Array], rotation: Array, skewed: list[int]) -> Array:
+    """Take FastICA's steps (Hyvärinen, 1999), which far from the answer outrun Newton's.
+
+    The contrast is log cosh, which is blind to skewness, or for the `skewed` sources y³.
     """
 
     def sums(matrix: Array, block: Array) -> tuple[Array, Array]:
-        slope = matrix @ block
-        np.tanh(slope, out=slope)
-        return slope @ block.T, block.shape[1] - np.vecdot(slope, slope)
+        y = matrix @ block
+        slope = np.tanh(y)
+        curvature = block.shape[1] - np.vecdot(slope, slope)
+        if skewed:
+            slope[skewed], curvature[skewed] = y[skewed] ** 2, 0
+        return slope @ block.T, curvature
 
-    rotation = orthonormal(rng.standard_normal((len(blocks[0]),) * 2))
     for _ in range(_MOST_START_STEPS):
         cross, curvature = sum_items(partial(sums, rotation.astype(np.float32)), blocks)
         left, _, right = np.linalg.svd(cross - curvature[:, None] * rotation)
@@ -137,7 +159,7 @@ def _slope(blocks: Whitened, n_rows: int, families: list[str], unmixing: Array) 
             cross[rows], curvature[rows] = slope @ y.T, second @ squares.T
         return potential, cross, curvature
 
-    potential, cross, curvature = (total / n_rows for total in sum_items(sums, blocks))
+    potential, cross, curvature = fieldwise(lambda total: total / n_rows, sum_items(sums, blocks))
     diagonal, of_centres = curvature.diagonal() + 1, curvature[:, -1] + _LEAST_CURVATURE
     curvature = curvature[:, :-1]
     smaller = (curvature + curvature.T - np.hypot(curvature - curvature.T, 2)) / 2

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Mask
 
 _MOST_SWEEPS = 500
 _SMALLEST_ANGLE = 1e-9
@@ -22,7 +22,7 @@ def varimax(loadings: Array) -> Array:
     n_loaded, rank = int(is_loaded.sum()), loadings.shape[1]
     # The identity is turned along with the loadings, and so becomes T.
     factors = np.vstack([loadings[is_loaded] / lengths[is_loaded, None], np.eye(rank)]).T.copy()
-    rounds = _disjoint_pairs(np.flatnonzero(is_present(loadings)).tolist())
+    rounds = _disjoint_pairs(np.flatnonzero(_is_present(loadings)).tolist())
     for _ in range(_MOST_SWEEPS):
         largest = 0.0
         for first, second in rounds:
@@ -44,7 +44,7 @@ def promax(loadings: Array) -> Array:
     T regresses the loadings' signed fourth powers on the loadings. The new factors T⁻¹ z have
     unit variance and correlations (Tᵀ T)⁻¹.
     """
-    matrix, present = np.eye(loadings.shape[1]), is_present(loadings)
+    matrix, present = np.eye(loadings.shape[1]), _is_present(loadings)
     if present.sum() > 1:
         kept = loadings[:, present]
         target = kept / np.abs(kept).max(axis=0)
@@ -54,7 +54,7 @@ def promax(loadings: Array) -> Array:
     return matrix
 
 
-def is_present(loadings: Array) -> Array:
+def _is_present(loadings: Array) -> Mask:
     """Tell which factors (M,) have any loadings at all."""
     strengths = np.linalg.norm(loadings, axis=0)
     return strengths > _NEGLIGIBLE * strengths.max()

@@ -10,11 +10,12 @@ from scipy.special import ndtri
 from sklearn.utils.metaestimators import available_if
 
 from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_count, check_size
+from ppca_tfp.base.arguments import check_between, check_count
 from ppca_tfp.base.sources import check_cells
 from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.kernel import Conditional
 from ppca_tfp.gaussian.predict import Posterior, Predictive
+from ppca_tfp.limits import check_size
 from ppca_tfp.linear import source_posterior, sources
 from ppca_tfp.linear.variational_model import VariationalLinearModel
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
@@ -76,7 +77,8 @@ class SourceModel(VariationalLinearModel):
         """Return `(low, high)`, each (N, D): the central `level` of each gap's Gaussian."""
         reach = ndtri((1 + check_between("level", level, 0, 1)) / 2) * self.impute_std(X)
         centre = self.impute(X)
-        return centre - reach, centre + reach
+        # Subtracting a zero, unlike adding one, keeps the sign of an observed -0.
+        return centre - reach, centre - (0 - reach)
 
     def predict_cells(
         self, X: TableLike, rows: ArrayLike, columns: ArrayLike

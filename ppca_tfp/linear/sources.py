@@ -2,9 +2,11 @@
 
 Each is p(y) ∝ exp(-V(y)), in the units in which V is simplest:
 
-    "peaked"    V = log cosh y            super-Gaussian: speech, spikes
-    "flat"      V = y⁴ / 4                sub-Gaussian: tones, uniform noise
-    "bimodal"   V = y² / 2 - log cosh y   sub-Gaussian but for a few outliers
+    "peaked"        V = log cosh y            super-Gaussian: speech, spikes
+    "flat"          V = y⁴ / 4                sub-Gaussian: tones, uniform noise
+    "bimodal"       V = y² / 2 - log cosh y   sub-Gaussian but for a few outliers
+    "right_skewed"  V = log cosh y - 0.6 y    lopsided: counts, concentrations
+    "left_skewed"   V = log cosh y + 0.6 y
 """
 
 from collections.abc import Callable, Sequence
@@ -22,8 +24,10 @@ _FACTORS_A_LOGARITHM = 64
 _N_GAUSSIANS = 5
 # Below this kurtosis a source has no outliers that would throw the quartic density.
 _FLAT_KURTOSIS = 2.6
-# The standard deviation of sech² y - y tanh y for a standardised Gaussian sample.
-_GAUSSIAN_PEAKEDNESS_STD = 0.35
+_TILT = 0.6
+# What √N times the peakedness and the lean of a standardised Gaussian sample vary by.
+_GAUSSIAN_STDS = np.array([[0.35], [0.166]])
+_SIGNIFICANT_LEAN = 4
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Family:
     potential : V, elementwise.
     terms : takes y (m, n) to the sum of V(y), and V'(y) and V''(y), each (m, n).
     log_normaliser : log ∫ exp(-V).
-    std : of y. A source of unit variance is y / std.
+    std, mean : of y. The source itself is (y - mean) / std.
     draw : takes a generator and a count to draws of y.
     gaussians : means and standard deviations of normals that can mix to a unit-variance source.
     """
@@ -46,10 +50,12 @@ class Family:
     std: float
     draw: Callable[[np.random.Generator, int], Array]
     gaussians: tuple[Array, Array]
+    mean: float = 0.0
 
     def log_density(self, sources: Array) -> Array:
         """Return log p(s) for sources of unit variance."""
-        return np.log(self.std) - self.log_normaliser - self.potential(self.std * sources)
+        y = self.std * sources + self.mean
+        return np.log(self.std) - self.log_normaliser - self.potential(y)
 
 
 def _log_cosh(y: Array) -> Array:
@@ -80,7 +86,30 @@ def _bimodal_terms(y: Array) -> tuple[float, Array, Array]:
     return np.square(y).sum() / 2 - total, y - slope, 1 - curvature
 
 
+def _skewed(tilt: float) -> Family:
+    """Half the logit of a beta variable, which is also N(tilt v, v) mixed over v."""
+
+    def terms(y: Array) -> tuple[float, Array, Array]:
+        total, slope, curvature = _peaked_terms(y)
+        return total - tilt * y.sum(), slope - tilt, curvature
+
+    def draw(rng: np.random.Generator, n: int) -> Array:
+        return np.log(rng.gamma((1 + tilt) / 2, size=n) / rng.gamma((1 - tilt) / 2, size=n)) / 2
+
+    std = np.pi / 2 / np.cos(np.pi * tilt / 2)
+    mean, variances = std * np.sin(np.pi * tilt / 2), np.geomspace(0.8, 30, _N_GAUSSIANS)
+    gaussians = (tilt * variances - mean) / std, np.sqrt(variances) / std
+    return Family(
+        lambda y: _log_cosh(y) - tilt * y, terms, np.log(2 * std), std, draw, gaussians, mean
+    )
+
+
+#: The density of minus a source, where that differs.
+MIRRORED = {"right_skewed": "left_skewed", "left_skewed": "right_skewed"}
+
 FAMILIES = {
+    "right_skewed": _skewed(_TILT),
+    "left_skewed": _skewed(-_TILT),
     "peaked": Family(
         potential=_log_cosh,
         terms=_peaked_terms,
@@ -109,25 +138,35 @@ FAMILIES = {
 
 
 def shape_sums(sources: Array) -> Array:
-    """Sum what `choose_families` needs over standardised sources (M, n), giving (2, M).
+    """Sum what `choose_families` needs over standardised sources (M, n), giving (3, M).
 
     The first row is the peakedness, sech² s - s tanh s. Its mean is 0 for a Gaussian, and it has
     the sign that decides whether 1/cosh is a stable choice (Lee, Girolami and Sejnowski, 1999).
+    The second is the lean, -tanh s, a skewness that outliers cannot sway. The third is s⁴.
     """
     slope, squares = np.tanh(sources), np.square(sources)
     peakedness = sources.shape[1] - np.vecdot(slope, slope) - np.vecdot(slope, sources)
-    return np.array([peakedness, np.vecdot(squares, squares)], np.float64)
+    return np.array([peakedness, -slope.sum(axis=1), np.vecdot(squares, squares)], np.float64)
 
 
-def choose_families(peakedness: Array, kurtosis: Array) -> list[str]:
+def choose_families(shapes: Array, n_rows: int) -> list[str]:
     """Name a density for each source, under which separating it is a maximum of the likelihood."""
-    sub_gaussian = np.where(kurtosis < _FLAT_KURTOSIS, "flat", "bimodal")
-    return np.where(peakedness > 0, "peaked", sub_gaussian).tolist()
+    peakedness, lean = _scores(shapes, n_rows)
+    sub_gaussian = np.where(shapes[2] < _FLAT_KURTOSIS, "flat", "bimodal")
+    symmetric = np.where(peakedness > 0, "peaked", sub_gaussian)
+    is_skewed = np.abs(lean) > np.maximum(np.abs(peakedness), _SIGNIFICANT_LEAN)
+    skewed = np.where(lean > 0, "right_skewed", "left_skewed")
+    return np.where(is_skewed, skewed, symmetric).tolist()
 
 
-def count_gaussian(peakedness: Array, n_rows: int) -> int:
+def _scores(shapes: Array, n_rows: int) -> Array:
+    """Peakedness and lean (2, M), in standard errors of a Gaussian sample."""
+    return shapes[:2] * np.sqrt(n_rows) / _GAUSSIAN_STDS
+
+
+def count_gaussian(shapes: Array, n_rows: int) -> int:
     """Count the sources that are no further from Gaussian than a search of noise would find."""
-    scores = np.abs(peakedness) * np.sqrt(n_rows) / _GAUSSIAN_PEAKEDNESS_STD
+    scores = np.abs(_scores(shapes, n_rows)).max(axis=0)
     n_doubtful = len(scores)
     # The search has more room to flatter noise, the more directions the noise has to itself.
     while n_doubtful > (fewer := int((scores < 2.5 + np.sqrt(n_doubtful)).sum())):
@@ -143,7 +182,8 @@ def log_density(families: Sequence[str], sources: Array) -> Array:
 
 def sample(families: Sequence[str], n_rows: int, rng: np.random.Generator) -> Array:
     """Draw independent sources (N, M) of unit variance."""
-    return np.column_stack([FAMILIES[f].draw(rng, n_rows) / FAMILIES[f].std for f in families])
+    chosen = [FAMILIES[name] for name in families]
+    return np.column_stack([(each.draw(rng, n_rows) - each.mean) / each.std for each in chosen])
 
 
 @cache
@@ -156,5 +196,6 @@ def as_mixture(name: str) -> Array:
     emphasis = 1 / np.sqrt(density + 1e-9)
     weights = nnls(normals * emphasis[:, None], density * emphasis)[0]
     weights = np.maximum(weights / weights.sum(), 1e-30)
+    means = means - weights @ means
     variance = weights @ (means**2 + stds**2)
     return np.array([weights, means / np.sqrt(variance), stds**2 / variance])

@@ -87,6 +87,16 @@ def test_the_amari_index_is_below_fasticas(kind, rng):
     assert amari(ours @ mixing) < amari(peer @ mixing)
 
 
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_skewed_sources_with_a_gaussians_kurtosis_are_separated(gaps, rng):
+    hidden, mixing = rng.beta(1, 3, (3000, 4)), rng.normal(size=(4, 4))
+    data = pt.hide_at_random(hidden / hidden.std(axis=0) @ mixing.T, gaps, random_state=0)
+    model = pt.ICA(random_state=0).fit(data)
+    assert amari(model.components_ @ mixing) < 0.03
+    leans_right = stats.skew(model.transform(data)) > 0
+    assert model.source_densities_ == np.where(leans_right, "right_skewed", "left_skewed").tolist()
+
+
 def test_a_tone_with_a_few_spikes_is_separated(rng):
     tone = np.sin(np.arange(5000) / 3)
     tone[::1000] = 6
@@ -216,8 +226,8 @@ def test_the_tfp_distribution_is_the_noiseless_density(n_columns, rng):
 def test_the_joints_state_the_model_and_a_tight_lower_bound(rng):
     from ppca_tfp.joints.ica import collapsed_ica, ica
 
-    mixing, families = rng.normal(size=(5, 3)), list(sources.FAMILIES)
-    model = pt.ICA.from_parameters(np.zeros(5), mixing, 0.2, families)
+    mixing, families = rng.normal(size=(8, 5)), list(sources.FAMILIES)
+    model = pt.ICA.from_parameters(np.zeros(8), mixing, 0.2, families)
     assert not hasattr(model, "distribution")
     joint = model.joint_distribution(50)
     latent, rows = map(np.asarray, joint.sample(seed=[0, 1]))
@@ -225,10 +235,10 @@ def test_the_joints_state_the_model_and_a_tight_lower_bound(rng):
     prior = sources.log_density(families, latent).sum()
     assert_allclose(joint.log_prob(latent, rows), prior + cells.sum())
     mask = rng.random(rows.shape) < 0.8
-    given = {"loadings": mixing, "mean": np.zeros(5), "noise_variance": np.float64(0.2), "x": rows}
-    parts = ica(50, 5, families, mask).log_prob_parts(latent=latent, **given)
+    given = {"loadings": mixing, "mean": np.zeros(8), "noise_variance": np.float64(0.2), "x": rows}
+    parts = ica(50, 8, families, mask).log_prob_parts(latent=latent, **given)
     assert_allclose([parts.latent, parts.x], [prior, cells[mask].sum()])
-    bound = collapsed_ica(50, 5, families, mask).log_prob_parts(**given).x
+    bound = collapsed_ica(50, 8, families, mask).log_prob_parts(**given).x
     assert 0 < model.score_samples(np.where(mask, rows, np.nan)).sum() - bound < 50 * 0.05
 
 
