@@ -2,6 +2,7 @@
 
     python -m benchmarks.imputer accuracy [TABLE ...]   errors and intervals; nothing is timed
     python -m benchmarks.imputer peers [TABLE ...]      only fill the cache of the peers' scores
+    python -m benchmarks.imputer pooling                coverage of pooled regression intervals
     python -m benchmarks.imputer speed [TABLE ...]      against missForest; needs an idle machine
 
 The peers' scores are kept in output/imputer_peers.jsonl. Delete it to compute them afresh.
@@ -24,6 +25,7 @@ import ppca_tfp as pt
 from benchmarks import harness
 from benchmarks import imputer_peers as peers
 from benchmarks import imputer_tables as tables
+from benchmarks.imputer_pooling import pooling
 
 CACHE = Path(__file__).parents[1] / "output" / "imputer_peers.jsonl"
 LEVEL = 0.9
@@ -150,7 +152,12 @@ def speed(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"accuracy": accuracy, "peers": fill_cache, "speed": speed}
+    parts = {
+        "accuracy": accuracy,
+        "peers": fill_cache,
+        "speed": speed,
+        "pooling": lambda _: pooling(),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts, nargs="?", default="speed")
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(tables.ALL))

@@ -132,6 +132,16 @@ def test_gross_outliers_harm_neither_their_rows_nor_the_rest():
     )
 
 
+def test_gaps_that_come_together_get_intervals_that_hold(rng):
+    """Twin sensors fail together, so a cell hidden at random would be far easier than a gap."""
+    truth = rng.normal(rng.normal(size=(1500, 3)).repeat(2, axis=1), 0.05)
+    data = np.where((rng.random((1500, 3)) < 0.2).repeat(2, axis=1), np.nan, truth)
+    model = quick(data)
+    low, high = model.impute_interval(data)
+    assert ((low <= truth) & (truth <= high))[np.isnan(data)].mean() == pytest.approx(0.9, abs=0.04)
+    assert_allclose(model.report_["relative_rmse"], 1, atol=0.25)
+
+
 def test_a_duplicate_column_is_copied():
     truth = low_rank(300, 6, 2, noise=1).data
     truth[:, 1] = truth[:, 0]
@@ -186,7 +196,7 @@ def test_the_smallest_tables_get_finite_answers(rows):
 
 
 def test_pooled_errors_include_the_uncertainty_of_the_model(rng):
-    """With half of y missing, draws from one fixed model would give a standard error 25% too low."""
+    """With half of y missing, draws from one fixed model would understate the error."""
     x = rng.normal(size=600)
     y = np.where(rng.random(600) < expit(1.5 * x), np.nan, 2 * x + rng.normal(size=600))
     data = np.column_stack([x, y])

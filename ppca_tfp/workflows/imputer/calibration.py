@@ -48,7 +48,18 @@ def calibrate(errors: Array, std: Array, columns: Indices, n_columns: int) -> Ca
     for column in np.flatnonzero(counts > _GAUSSIAN_CELLS):
         own = _quantiles(by_column[column])
         quantiles[:, column] = _blend(own, quantiles[:, column], counts[column], _SHAPE_CELLS)
-    return Calibration(scale, quantiles)
+    return Calibration(scale, _levelled(quantiles, by_column))
+
+
+def _levelled(quantiles: Array, by_column: list[Array]) -> Array:
+    """Shift all columns' levels together, until the table as a whole is covered as stated.
+
+    Averaging the quantiles of unlike shapes, as shrinking does, would leave it covered too often.
+    """
+    pairs = zip(by_column, quantiles.T, strict=True)
+    probits = np.concatenate([np.interp(scores, own, _PROBITS) for scores, own in pairs])
+    wanted = _blend(_quantiles(probits), _PROBITS, len(probits), _SHAPE_CELLS)
+    return np.transpose([np.interp(wanted, _PROBITS, own) for own in quantiles.T])
 
 
 def _quantiles(scores: Array) -> Array:

@@ -17,12 +17,14 @@ class Domain(NamedTuple):
     """The valid values of each column.
 
     low, high : (D,) limits, such as 0 for amounts or the ends of a rating scale; else infinite.
+    is_open : (D,) whether `low` is a floor that values stay above, not one that they pile up on.
     is_whole : (D,) whether every value is an integer.
     levels : the sorted values of each column that has only a few, by column number.
     """
 
     low: Array
     high: Array
+    is_open: Mask
     is_whole: Mask
     levels: dict[int, Array]
 
@@ -37,6 +39,11 @@ class Domain(NamedTuple):
         score points to, with the chance that keeps the mean.
         """
         draws = mean + std * scores
+        # Draws below such a floor are folded back between it and the mean.
+        rows, cells = np.nonzero(self.is_open[columns] & (draws < self.low[columns]))
+        floor = self.low[columns[cells]]
+        depth, room = floor - draws[rows, cells], (mean[cells] - floor).clip(0)
+        draws[rows, cells] = floor + room * (depth / (depth + room))
         valid = self.clip(np.where(self.is_whole[columns], np.round(draws), draws), columns)
         order = np.argsort(columns)
         edges = np.searchsorted(columns[order], np.arange(len(self.low) + 1))
@@ -70,6 +77,7 @@ def fit_domain(data: Array) -> Domain:
     return Domain(
         low=np.where(is_limit(smallest), smallest, np.where(smallest >= 0, floor, -np.inf)),
         high=np.where(is_limit(largest), largest, np.inf),
+        is_open=~is_limit(smallest),
         is_whole=is_whole,
         levels={
             int(column): np.unique(ordered[: counts[column], column])

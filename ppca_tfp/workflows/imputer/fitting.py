@@ -30,9 +30,9 @@ def fit_ensemble(
     warps = fit_warps(sample)
     hidden = hide_cells(sample, warps, domain, rng)
     allowed = Effort.of(sample, len(hidden.masks), effort)
-    groups, (mean, variance) = Search(sample, warps, hidden, allowed, rng, report).run()
+    groups, (mean, errors, std) = Search(sample, warps, hidden, allowed, rng, report).run()
 
-    errors, std, n_columns = -hidden.errors(mean), np.sqrt(variance) / hidden.unit, data.shape[1]
+    n_columns = data.shape[1]
     calibration = calibrate(errors, std, hidden.columns, n_columns)
     counts = np.bincount(hidden.columns, minlength=n_columns)
 

@@ -16,6 +16,9 @@ from ppca_tfp.workflows.imputer.warps import Warp
 EXPECTED_MEMBERS = 20
 # The share by which simplifying may raise the squared error: always, and if it may be chance.
 _TOLERATED_RISE = (0.003, 0.02)
+# Members that vary much between starts gain more from seeing the hidden cells than their own
+# variances admit. This share of that variation was found on the benchmark's development tables.
+_GAIN_FROM_FINISHING = 0.6
 
 
 class Record(NamedTuple):
@@ -30,6 +33,18 @@ class Record(NamedTuple):
     moments: Moments
     errors: Array
     unrest: Array
+
+
+class Forecast(NamedTuple):
+    """What to expect of the finished average, for each hidden cell (C,).
+
+    mean : as predicted, in the data's units.
+    errors, std : truth less prediction, and its stated spread, in standard deviations.
+    """
+
+    mean: Array
+    errors: Array
+    std: Array
 
 
 Records = dict[Kind, Record]
@@ -68,8 +83,24 @@ def losses(records: Records) -> Array:
     return (shares @ errors) ** 2 - shares**2 @ passing
 
 
+def forecast(records: Records, column_weights: Array, hidden: HiddenCells) -> Forecast:
+    """Average the kinds by weights (J, D), allowing for the members that other folds will add.
+
+    Those lower the errors, and show more of the disagreement between members.
+    """
+    shares, passing = column_weights[:, hidden.columns], evidence(records, 0)[1]
+    mean, variance = mixed([record.moments for record in records.values()], shares)
+    errors = -hidden.errors(mean)
+    variance = variance / hidden.unit**2 + (shares * passing).sum(axis=0)
+    # The members' noise is largest where they disagree, so it is taken out cell by cell.
+    noise_share = (shares**2 * passing).sum(axis=0) / variance
+    unrest = (shares * np.array([record.unrest for record in records.values()])).sum()
+    noise_share += _GAIN_FROM_FINISHING * min(unrest / (errors @ errors or 1), 0.5)
+    return Forecast(mean, errors / np.sqrt(1 + noise_share), np.sqrt(variance))
+
+
 def simplified(records: Records) -> Records:
-    """Keep only the bootstrapped Gaussian, or only the mixtures, if they predict about as well.
+    """Keep only single bootstrapped Gaussians, or only the mixtures, if they predict about as well.
 
     Variational members prune weak correlations and understate their own uncertainty, and needless
     clusters flatten trends. That costs a single imputation nothing, but it biases an analysis of
@@ -78,7 +109,7 @@ def simplified(records: Records) -> Records:
     best = losses(records)
     limits = np.multiply(_TOLERATED_RISE, abs(best.sum()))
     for fewer in (
-        {kind: record for kind, record in records.items() if kind == Kind(FIRM, 0, 1)},
+        {kind: record for kind, record in records.items() if kind == Kind(FIRM, kind.view, 1)},
         {kind: record for kind, record in records.items() if kind.n_clusters > 0},
     ):
         if fewer:

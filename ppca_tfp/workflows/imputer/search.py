@@ -9,7 +9,7 @@ from ppca_tfp.gaussian.threads import map_items
 from ppca_tfp.typing import Array
 from ppca_tfp.workflows.imputer import kinds, scores, stacking
 from ppca_tfp.workflows.imputer.effort import Effort
-from ppca_tfp.workflows.imputer.ensemble import Group, Moments, mixed
+from ppca_tfp.workflows.imputer.ensemble import Group
 from ppca_tfp.workflows.imputer.folds import HiddenCells
 from ppca_tfp.workflows.imputer.kinds import Kind
 from ppca_tfp.workflows.imputer.members import Fold, Parent, Trial
@@ -21,6 +21,8 @@ _SMALLEST_WEIGHT, _POOR_VIEW = 0.03, 0.25
 _EXPLORING = 0.7
 # A start must be expected to remove this share of the squared error.
 _SMALLEST_GAIN = 3e-4
+# With fewer rows for each column than this, shrinkage is needed, and so never simplified away.
+_ROWS_PER_COLUMN = 5
 _MOST_MEMBERS = 40
 _STARTS_AT_ONCE = 4
 
@@ -48,15 +50,16 @@ class Search:
         self._records: scores.Records = {}
         self._spent = 0.0
 
-    def run(self) -> tuple[list[Group], Moments]:
-        """Return the fitted groups, and their average's moments (C,) for the hidden cells."""
+    def run(self) -> tuple[list[Group], scores.Forecast]:
+        """Return the fitted groups, and how their average did on the hidden cells."""
         self._try(kinds.linear_kinds(len(self._warps), self._effort.n_columns))
         for view, folds in enumerate(self._folds):
             own = [record for kind, record in self._records.items() if kind.view == view]
             best = min(own, key=lambda record: record.errors @ record.errors)
             self._parents.append(list(map(Parent.of, folds, best.starts[0])))
         self._explore()
-        self._records = scores.simplified(self._records)
+        if self._effort.n_rows >= _ROWS_PER_COLUMN * self._effort.n_columns:
+            self._records = scores.simplified(self._records)
         while chosen := self._best_buys():
             self._try(chosen)
         return self._finish()
@@ -154,7 +157,7 @@ class Search:
             return self._effort.local_cost(kind.n_clusters)
         return self._effort.full_cost(kind.n_clusters)
 
-    def _finish(self) -> tuple[list[Group], Moments]:
+    def _finish(self) -> tuple[list[Group], scores.Forecast]:
         """Drop the kinds that earned no weight, and show the others the hidden cells too."""
         cells = self._hidden.columns, self._effort.n_columns
         shares = stacking.column_weights(*scores.evidence(self._records, 0), *cells).mean(axis=1)
@@ -180,5 +183,4 @@ class Search:
             )
             for kind, own_weights in zip(kept, weights, strict=True)
         ]
-        moments = [record.moments for record in kept.values()]
-        return groups, mixed(moments, weights[:, self._hidden.columns])
+        return groups, scores.forecast(kept, weights, self._hidden)
