@@ -15,7 +15,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit, Parameters
-from ppca_tfp.linear.starts import cautious_start, completed_start
+from ppca_tfp.linear.starts import cautious_start, completed_start, is_worth_completing
 from ppca_tfp.linear.vb_priors import Priors, expected_squares
 from ppca_tfp.typing import Array, Mask
 
@@ -78,9 +78,8 @@ def fit_ard(
         first = cautious_start(table, rank, rng, priors.spread)
         fit = fit_from(first)
         # If the noise has come down from above, it may have smothered columns that are real.
-        is_in_doubt: bool = (
-            not table.complete and float(np.mean(first.noise / fit.parameters.noise)) > 0.5
-        )
+        has_fallen = bool(np.mean(first.noise / fit.parameters.noise) > 0.5)
+        is_in_doubt = has_fallen and is_worth_completing(table)
         while is_in_doubt and fit.parameters.rank < rank:
             again = fit_from(completed_start(table, fit.parameters, rank, rng))
             is_in_doubt = again.parameters.rank > fit.parameters.rank
@@ -110,10 +109,15 @@ def stands_out(density: Density, table: Table) -> Mask:
     in units of σ², lies √(N D) (g + 1/g - 2) above (√N + √D)². The largest that noise gives lies
     more than one Tracy-Widom unit above that once in twenty times (Johnstone, 2001).
     """
-    root_rows, root_columns = np.sqrt([table.n_rows, table.n_columns])
-    unit = (root_rows + root_columns) * np.cbrt(1 / root_rows + 1 / root_columns)
     strength = np.maximum(strengths(density, table), 1)
-    return root_rows * root_columns * (strength + 1 / strength - 2) >= unit
+    excess = np.sqrt(table.n_rows * table.n_columns) * (strength + 1 / strength - 2)
+    return excess >= tracy_widom_unit(table.n_rows, table.n_columns)
+
+
+def tracy_widom_unit(n_rows: float, n_columns: int) -> float:
+    """Return the scale on which the largest squared singular value of unit noise varies."""
+    roots = np.sqrt([n_rows, n_columns])
+    return float(roots.sum() * np.cbrt(np.sum(1 / roots)))
 
 
 class _State(NamedTuple):

@@ -3,9 +3,15 @@
 import numpy as np
 from scipy.special import polygamma
 
-from ppca_tfp.base.arguments import check_choice, check_size
+from ppca_tfp.base.arguments import check_choice
+from ppca_tfp.base.continuing import StreamingModel
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.stepwise import Memory, blended_statistics
+from ppca_tfp.limits import check_size
+from ppca_tfp.linear.ard_stream import supported_posterior, with_spare_columns
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
 from ppca_tfp.linear.evidence import fit_evidence
 from ppca_tfp.linear.model import check_rank, largest_rank
@@ -18,7 +24,7 @@ _MOST_SAMPLED_LOADINGS = 1000
 _MOST_SAMPLED_CELLS = 20_000
 
 
-class BayesianPCA(VariationalLinearModel):
+class BayesianPCA(VariationalLinearModel, StreamingModel):
     """PPCA with a prior w_m ~ N(0, I / α_m) on each column of W, which can switch it off.
 
     Predictions include the uncertainty in W and μ.
@@ -32,6 +38,7 @@ class BayesianPCA(VariationalLinearModel):
     max_iter : the most steps. By default 1,000; 10,000 for "vi"; 2,000 draws a chain for "hmc".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-4,
         or 1e-8 for "vb" and "em" without gaps. For "hmc", how far R-hat may exceed 1: 0.02.
+    warm_start : let "vb" or "em" carry on from the present fit, with the columns that it has.
 
     Attributes
     ----------
@@ -46,6 +53,8 @@ class BayesianPCA(VariationalLinearModel):
         units. These loadings have all `max_components` columns, in no fixed rotation.
     """
 
+    _fits_sparse_blocks = True
+
     def __init__(
         self,
         max_components: int | None = None,
@@ -54,6 +63,7 @@ class BayesianPCA(VariationalLinearModel):
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
         random_state: Seed = None,
         progress: bool | None = None,
     ) -> None:
@@ -62,6 +72,7 @@ class BayesianPCA(VariationalLinearModel):
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.random_state = random_state
         self.progress = progress
 
@@ -105,6 +116,11 @@ class BayesianPCA(VariationalLinearModel):
             rank = min(largest_rank(table), MOST_COMPONENTS)
         else:
             rank = check_rank("max_components", self.max_components, table)
+        if self._earlier is not None and self._earlier.rank > rank:
+            raise ValueError(
+                f"warm_start needs room for the {self._earlier.rank} components of the present "
+                f"fit, but max_components and this table allow {rank}."
+            )
         shape = table.n_columns, rank + 1, rank + 1
         check_size("The uncertainty in W", shape, "Lower max_components.")
         return rank
@@ -112,14 +128,14 @@ class BayesianPCA(VariationalLinearModel):
     def _fit_em(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
-        fit = fit_evidence(table, rank, rng, controls)
+        fit = fit_evidence(table, rank, rng, controls, self._warm_density(table))
         self._adopt(fit.parameters, table)
         self._record(fit, -table.log_scale)
 
     def _fit_vb(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
-        fit = fit_vb(table, rank, rng, controls)
+        fit = fit_vb(table, rank, rng, controls, start=self._warm_density(table))
         # The log-normal that matches q(1 / σ²), a gamma distribution of shape n / 2.
         log_noise_std = np.asarray(np.sqrt(polygamma(1, table.n_observed / 2)))
         posterior = LinearPosterior(fit.parameters, log_noise_std)
@@ -148,6 +164,23 @@ class BayesianPCA(VariationalLinearModel):
             "noise_variance": noise[..., None] * table.scale**2 if self.scale else noise,
         }
         self._record(fit, -table.log_scale)
+
+    def _streamed_density(self) -> Density:
+        carried = getattr(self, "_carried_", self.density_.point_estimate())
+        most = min(self.max_components or MOST_COMPONENTS, self.n_features_in_ - 1)
+        rng = self._generator(None, f"spare columns beyond {carried.rank}")
+        return with_spare_columns(carried, self.n_components_, most, rng)
+
+    def _step(self, density: Density, memory: Memory, batch: Table) -> float:
+        statistics = blended_statistics(density, memory, batch)
+        updated = maximise(statistics, True, batch.noise_floor)
+        self._carried_ = updated.scaled(batch.scale).shifted(batch.mean)
+        self._adopt(
+            supported_posterior(updated, memory.after(batch), batch.typical_variance), batch
+        )
+        for sampled in "draws_", "diagnostics_":
+            vars(self).pop(sampled, None)
+        return statistics.log_likelihood
 
 
 def _check_small_enough_to_sample(table: Table, rank: int) -> None:

@@ -7,15 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.sparse import ObservedCells
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear import em
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.spectrum import decompose, exact_route
-from ppca_tfp.linear.starts import completed_start
-from ppca_tfp.typing import Array, Mask
+from ppca_tfp.linear.starts import completed_start, is_worth_completing, some_rows
+from ppca_tfp.typing import Array, Indices, Mask
 
 Scores = dict[int, float]
 
@@ -27,7 +28,8 @@ _ENOUGH_HIDDEN_CELLS = 2000
 _MOST_FOLDS = 5
 _ENOUGH_OBSERVED_CELLS = 2_000_000
 _FEWEST_TRIAL_STEPS, _MOST_TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 12, 1e-3
-_MOST_MISSING_TO_COMPLETE = 0.5
+_FEWEST_ROWS, _MOST_DENSE_CELLS = 200, 2**23
+_SPARSE_SHARE = 0.12
 _LADDER_RATIO = 1.5
 
 
@@ -83,7 +85,7 @@ def by_minka(table: Table, most: int, rng: np.random.Generator, controls: Contro
 
 def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Verdict:
     """The maximum log-likelihood, less ½ log N for each free parameter (-BIC / 2)."""
-    n_columns = table.n_columns
+    table, n_columns = table.condensed(), table.n_columns
     eigenvalues = _all_eigenvalues(table, rng, controls) if table.complete else None
 
     def score(rank: int) -> float:
@@ -113,21 +115,20 @@ def by_cross_validation(
     just above the true one score nearly as well, so the choice is the smallest rank within one
     standard error of the best, cell for cell.
     """
-    n_rows = max(table.n_rows * _ENOUGH_OBSERVED_CELLS // table.n_observed, 1000)
-    rows = rng.choice(table.n_rows, n_rows, replace=False) if n_rows < table.n_rows else slice(None)
-    data = table.working_rows(rows)
-    data = data[:, ~np.isnan(data).all(axis=0)]
+    sample = _sample(table, rng)
+    rows, columns = sample.cells.tocoo().coords
     folds = [
-        (gaps, _Trials(Table(np.where(gaps, np.nan, data)), rng, controls))
-        for gaps in _hidden_cells(data, rng)
+        (hidden, _Trials(_training_table(sample, hidden), rng, controls))
+        for hidden in _hidden_cells(columns, rng)
     ]
     if not folds:
         return Verdict(0, {0: 0.0})
 
     def log_predictive(rank: int, hidden: Mask, fits: _Trials) -> Array:
         density = fits.at(rank).shifted(fits.table.mean)
-        mean, variance = predict.gap_moments(density, fits.table.data, hidden)
-        return -(np.log(2 * np.pi * variance) + (data[hidden] - mean) ** 2 / variance) / 2
+        mean, variance = cell_moments(density, fits.table.data, rows[hidden], columns[hidden])
+        misses = sample.cells.data[hidden] - mean
+        return -(np.log(2 * np.pi * variance) + misses**2 / variance) / 2
 
     cells: dict[int, Array] = {}
 
@@ -139,7 +140,7 @@ def by_cross_validation(
         shortfall = cells[best_rank(scores)] - cells[rank]
         return bool(shortfall.mean() <= shortfall.std() / np.sqrt(len(shortfall)))
 
-    scores = climb(score, min(most, min(data.shape) - 1))
+    scores = climb(score, min(most, min(sample.shape) - 1))
     return Verdict(min(filter(is_as_good, scores)), scores)
 
 
@@ -168,7 +169,7 @@ class _Trials:
 
     def _start(self, rank: int) -> Density:
         below = max((tried for tried in self._fitted if tried < rank), default=0)
-        if below == 0 or self._missing > _MOST_MISSING_TO_COMPLETE:
+        if below == 0 or not is_worth_completing(self.table):
             return em.spectral_start(self.table, rank, self._rng)
         guide = self._fitted[below]
         start = completed_start(self.table, guide, rank, self._rng)
@@ -187,13 +188,32 @@ def _n_angles(n_columns: int, rank: int) -> float:
     return n_columns * rank - rank * (rank + 1) / 2
 
 
-def _hidden_cells(data: Array, rng: np.random.Generator) -> list[Mask]:
-    """Disjoint sets of observed cells, enough for a steady score. Each column keeps two cells."""
-    observed = ~np.isnan(data)
-    n_folds = np.ceil(_ENOUGH_HIDDEN_CELLS / (_HIDDEN_SHARE * observed.sum()))
-    labels = rng.integers(round(1 / _HIDDEN_SHARE), size=data.shape, dtype=np.int8)
-    folds = [observed & (labels == fold) for fold in range(int(min(n_folds, _MOST_FOLDS)))]
-    folds = [hidden & ((observed & ~hidden).sum(axis=0) >= 2) for hidden in folds]
+def _sample(table: Table, rng: np.random.Generator) -> ObservedCells:
+    """Enough of the table's rows to choose by, in working units, less any empty columns."""
+    n_rows = max(table.n_rows * _ENOUGH_OBSERVED_CELLS // table.n_observed, _FEWEST_ROWS)
+    stored = table.data
+    if not isinstance(stored, ObservedCells):
+        n_rows = min(n_rows, max(_MOST_DENSE_CELLS // table.n_columns, _FEWEST_ROWS))
+    rows = some_rows(table, n_rows, rng)
+    if isinstance(stored, ObservedCells):
+        cells = stored.cells[rows]
+    else:
+        cells = ObservedCells.from_dense(stored[rows]).cells
+    working = ObservedCells(cells).block(slice(0, cells.shape[0]), table.mean, table.scale).values
+    return ObservedCells(working[:, np.unique(cells.indices)])
+
+
+def _training_table(sample: ObservedCells, hidden: Mask) -> Table:
+    kept = sample.keeping(~hidden)
+    return Table(kept if kept.cells.nnz < _SPARSE_SHARE * np.prod(kept.shape) else kept[:])
+
+
+def _hidden_cells(columns: Indices, rng: np.random.Generator) -> list[Mask]:
+    """Disjoint sets of the cells in these columns, enough for a steady score. Each keeps two."""
+    n_folds = min(int(np.ceil(_ENOUGH_HIDDEN_CELLS / (_HIDDEN_SHARE * len(columns)))), _MOST_FOLDS)
+    labels = rng.integers(round(1 / _HIDDEN_SHARE), size=len(columns), dtype=np.int8)
+    folds = [labels == fold for fold in range(n_folds)]
+    folds = [hidden & (np.bincount(columns, ~hidden) >= 2)[columns] for hidden in folds]
     return [hidden for hidden in folds if hidden.any()]
 
 

@@ -17,7 +17,11 @@ _MOST_CELLS_SPENT = 0.5
 
 
 def fit_evidence(
-    table: Table, max_rank: int, rng: np.random.Generator, controls: Controls
+    table: Table,
+    max_rank: int,
+    rng: np.random.Generator,
+    controls: Controls,
+    start: Density | None = None,
 ) -> Fit[Density]:
     """Find a mode of the posterior over W, μ and α, and a Gaussian around it.
 
@@ -51,7 +55,15 @@ def fit_evidence(
         occam = n_determined(density) * np.log(table.typical_variance / density.noise[0, 0])
         return (table.n_columns * (of_loadings + variances[-1]) + occam) / 2
 
-    fit = fit_ard(table, max_rank, rng, controls, priors, Rule(update, penalty))
+    fit = fit_ard(
+        table,
+        max_rank,
+        rng,
+        controls,
+        priors,
+        Rule(update, penalty),
+        start and start.point_estimate(),
+    )
     mode = fit.parameters
     covariance = priors.regress(mode, expected_statistics(mode, table)).covariance
     return replace(fit, parameters=replace(mode, uncertainty=covariance))

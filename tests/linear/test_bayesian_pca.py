@@ -106,6 +106,18 @@ def test_a_wide_table_is_not_fitted_exactly_by_all_its_rows():
     assert model.noise_variance_ == pytest.approx(0.25, rel=0.15)
 
 
+@pytest.mark.parametrize("hidden", [0, 0.2])
+def test_a_stream_finds_directions_that_its_first_batch_could_not(hidden, rng):
+    data = rng.normal(size=(6000, 10)) * np.repeat([1.0, 0.5], [3, 7])
+    data = pt.hide_at_random(data, hidden, 0)
+    model = pt.BayesianPCA(random_state=0).partial_fit(data[:10])
+    assert model.n_components_ < 3
+    for batch in np.array_split(data[10:], 40):
+        model.partial_fit(batch)
+    assert model.n_components_ == 3
+    assert model.noise_variance_ == pytest.approx(0.25, rel=0.08)
+
+
 def test_the_evidence_fit_is_a_fixed_point_of_bishops_equations():
     data = three_strong_directions(0)
     model = fit(data, "em", tol=1e-14)
