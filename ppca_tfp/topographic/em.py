@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy import linalg
 
+from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.topographic.expectation import NodeSums, node_sums
@@ -18,6 +19,7 @@ _OVERSHOOT, _MOST_MOMENTUM = 1.4, 0.9
 _PATIENCE = 5
 
 _FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_PER_BASIS, _SAMPLE_GROWTH = 1000, 40, 4
+_MOST_SAMPLED_CELLS = 2**19
 
 
 def fit_surface(
@@ -27,8 +29,8 @@ def fit_surface(
     rng: np.random.Generator,
     controls: Controls,
 ) -> Fit[Surface]:
-    """Climb from `start`. A long table's first steps are taken on a quarter of it, and so on."""
-    n_sampled = table.n_rows // _SAMPLE_GROWTH
+    """Climb from `start`. A long table's first steps are taken on ever larger samples of it."""
+    n_sampled = min(table.n_rows // _SAMPLE_GROWTH, _MOST_SAMPLED_CELLS // table.n_columns)
     if n_sampled >= max(_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_PER_BASIS * len(start.weights)):
         sample = Table(table.working_rows(np.sort(rng.choice(table.n_rows, n_sampled, False))))
         if sample.counts.all() and sample.variance.any():
@@ -42,6 +44,13 @@ def flat_start(design: Design, places: Array, left_out: float, table: Table) -> 
     gram = design.values.T @ design.values
     weights = _solve(gram, np.full(len(gram), 1e-3), design.values.T @ places)
     return Surface(design, weights, max(left_out, _RELATIVE_NOISE_FLOOR * table.typical_variance))
+
+
+def resumed(design: Design, density: Density) -> Surface:
+    """Return the surface through a density's means, with its noise averaged over directions."""
+    oriented = density.sign * np.square(density.loadings).sum(axis=2).mean()
+    weights = linalg.lstsq(design.values, density.means)[0]
+    return Surface(design, weights, density.noise.mean() + oriented)
 
 
 def climb(table: Table, start: Surface, regularisation: float, controls: Controls) -> Fit[Surface]:
@@ -100,10 +109,10 @@ def maximise(design: Design, sums: NodeSums, ridge: Array, table: Table) -> Surf
     means = design.values @ weights
     residual = table.counts @ table.variance + np.vdot(means, sums.counts * means - 2 * sums.cells)
     floor = _RELATIVE_NOISE_FLOOR * table.typical_variance
-    return Surface(design, weights, max(residual / table.n_observed, floor))
+    return Surface(design, weights, max(float(residual) / table.n_observed, floor))
 
 
 def _solve(gram: Array, ridge: Array, right: Array) -> Array:
     """Solve (gram + diag(ridge)) w = right, with enough ridge to outweigh rounding in `gram`."""
     gram.flat[:: len(gram) + 1] += ridge + 1e-13 * gram[-1, -1]
-    return lapack.dposv(gram.T, right, overwrite_a=True)[1]
+    return linalg.lapack.dposv(gram.T, right, overwrite_a=True)[1]

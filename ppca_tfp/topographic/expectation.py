@@ -65,14 +65,17 @@ class Nodes:
     """
 
     def __init__(self, surface: Surface, complete: bool = False) -> None:
-        self._surface = surface
+        self._stretch, self._variance = surface.stretch, surface.normal_variance
         means, tangents = surface.means, surface.tangents.transpose(2, 0, 1)
-        self.rank = len(tangents)
+        self.rank, self._n_nodes = tangents.shape[:2]
         on_values = np.concatenate([means[None] / surface.normal_variance, tangents])
         on_mask = on_values * -means
         on_mask[0] /= 2
         self._complete_table = np.dstack([on_values, on_mask.sum(axis=2)])
         if complete:
+            return
+        if self.rank > 2:
+            self._kernel = Kernel(surface.density())
             return
         self._table = np.dstack([on_values, on_mask])
         if self.rank == 1:  # A second tangent of zero changes nothing.
@@ -83,7 +86,7 @@ class Nodes:
     @property
     def width(self) -> int:
         """Four times the numbers held for a row, as smaller blocks stay in the faster cache."""
-        return 4 * len(self._surface.means) * (1 + self.rank)
+        return 4 * self._n_nodes * (1 + self.rank)
 
     def sums(self, block: Block) -> NodeSums:
         """Return a block's sums, less the terms of the likelihood that the nodes share."""
@@ -110,8 +113,8 @@ class Nodes:
         return features, *self._by_general_kernel(values, mask)
 
     def _complete_rows(self, features: Array) -> tuple[Array, Array]:
-        stretch, terms = self._surface.stretch, sum_over_columns(self._complete_table, features)
-        gain = stretch / (1 + stretch) / (2 * self._surface.normal_variance)
+        stretch, terms = self._stretch, sum_over_columns(self._complete_table, features)
+        gain = stretch / (1 + stretch) / (2 * self._variance)
         for along in terms[1:]:
             _add_squares(terms[0], along, gain)
         return _exponentiate(terms[0]) - self.rank * np.log1p(stretch) / 2, terms[0]
@@ -120,8 +123,8 @@ class Nodes:
         if self.rank == 0:
             (logs,) = sum_over_columns(self._table, features)
             return _exponentiate(logs), logs
-        gain = self._surface.stretch / (2 * self._surface.normal_variance)
-        logs, factors = np.empty((2, self._table.shape[1], len(mask)))
+        gain = self._stretch / (2 * self._variance)
+        logs, factors = np.empty((2, self._n_nodes, len(mask)))
         for first in range(0, len(logs), _NODES_AT_ONCE):
             nodes = slice(first, first + _NODES_AT_ONCE)
             terms = sum_over_columns(self._table[:, nodes], features).reshape(3, -1)
@@ -132,11 +135,10 @@ class Nodes:
         return peak, logs
 
     def _by_general_kernel(self, values: Array, mask: Array) -> tuple[Array, Array]:
-        given = Kernel(self._surface.density()).condition(Block(values, mask))
-        variance = self._surface.normal_variance
-        shared = (mask * np.log(2 * np.pi * variance) + values**2 / variance).sum(axis=1)
-        n_nodes = len(given.responsibilities)
-        return given.log_density + shared / 2 + np.log(n_nodes), given.responsibilities
+        given = self._kernel.condition(Block(values, mask))
+        cells = mask * np.log(2 * np.pi * self._variance) + values**2 / self._variance
+        shared = cells.sum(axis=1)
+        return given.log_density + shared / 2 + np.log(self._n_nodes), given.responsibilities
 
 
 @_compiled

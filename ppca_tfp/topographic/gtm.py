@@ -26,6 +26,7 @@ class GTM(SurfaceModel):
         column.
     projection : what `transform` gives: "mean", "mode", "node" or "triangle"; see `project`.
     scale : standardise the columns inside the model.
+    warm_start : carry on from the present surface, which must have as many nodes.
     max_iter : the most steps; by default 1,000.
     tol : stop once five steps gain less than this each, in nats per observed cell; by default 1e-4.
 
@@ -43,6 +44,7 @@ class GTM(SurfaceModel):
         regularisation: float = 0.1,
         projection: str = "mean",
         scale: bool = False,
+        warm_start: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
         random_state: Seed = None,
@@ -54,6 +56,7 @@ class GTM(SurfaceModel):
         self.regularisation = regularisation
         self.projection = projection
         self.scale = scale
+        self.warm_start = warm_start
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
@@ -63,11 +66,11 @@ class GTM(SurfaceModel):
         basis = None if self.basis is None else lattice.check_shape("basis", self.basis, 3)
         if self.grid is None:
             rank = 2 if basis is None else len(basis)
-            grid = (round(np.clip(table.n_rows, 25, 900) ** (1 / rank)),) * rank
+            grid = (round(np.clip(self._sized_for_, 25, 900) ** (1 / rank)),) * rank
         else:
             grid = lattice.check_shape("grid", self.grid, 3)
         if basis is None:
-            side = min(round((table.n_rows / ROWS_PER_BASIS) ** (1 / len(grid))), 10)
+            side = min(round((self._sized_for_ / ROWS_PER_BASIS) ** (1 / len(grid))), 10)
             basis = tuple(max(min(side, nodes // 2), 2) for nodes in grid)
         if len(basis) != len(grid):
             raise ValueError(f"basis {basis} must have as many sides as grid {grid}.")

@@ -58,7 +58,7 @@ def train_batch(
     n_nodes, n_columns = prototypes.shape
     for radius in radii:
         explained, cells, counts = table.total(partial(_winnings, prototypes), n_nodes)
-        report((explained - table.counts @ table.variance) / table.n_observed)
+        report(float(explained - table.counts @ table.variance) / table.n_observed)
         smoothed = neighbourhood.smooth(np.hstack([cells, counts]), radius)
         cells, counts = np.hsplit(smoothed, [n_columns])
         prototypes = np.divide(cells, counts, out=prototypes.copy(), where=counts > _LEAST_WEIGHT)

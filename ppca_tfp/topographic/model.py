@@ -1,16 +1,20 @@
 """What GTM and the principal surfaces share: a surface's fit, and projection onto it."""
 
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ppca_tfp.base.arguments import check_between, check_choice, check_size
+from ppca_tfp.base.arguments import check_between, check_choice
+from ppca_tfp.base.continuing import WarmModel
 from ppca_tfp.base.mixture_model import MixtureModel
 from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.predict import Posterior
-from ppca_tfp.gaussian.table import Table, centred_block
+from ppca_tfp.gaussian.rows import Rows, centred_block
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import map_items, row_slices, sum_items
+from ppca_tfp.limits import check_size
 from ppca_tfp.topographic import em
 from ppca_tfp.topographic.expectation import Nodes
 from ppca_tfp.topographic.lattice import Basis, Shape
@@ -22,7 +26,7 @@ from ppca_tfp.typing import Array, Indices, TableLike
 PROJECTIONS = ("mean", "mode", "node", "triangle")
 
 
-class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureModel):
+class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel, MixtureModel):
     """A mixture of K equally likely Gaussians, centred on a smooth surface y(z) = Wᵀ φ(z).
 
     Attributes
@@ -57,13 +61,21 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
         """The grid's sides. A sphere's three are alike."""
         return getattr(self, "grid_", (1, 1, 1))
 
+    def fit(self, X: TableLike, y: object = None) -> Self:
+        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
+        self._earlier_rows = getattr(self, "_sized_for_", 0)
+        try:
+            return super().fit(X)
+        finally:
+            del self._earlier_rows
+
     def transform(self, X: TableLike) -> Array:
         """Return each row's place on the map, (N, Q), by the model's `projection`."""
         return self.project(X, self.projection)
 
     def predict(self, X: TableLike) -> Indices:
         """Return each row's most responsible node, (N,)."""
-        return self._modes(self._new_rows(X))
+        return self._modes(self._new_source(X))
 
     def project(self, X: TableLike, projection: str) -> Array:
         """Return each row's place on the map, (N, Q), given its observed cells.
@@ -71,10 +83,9 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
         "mean" and "mode" are those of the posterior over nodes. "node" is the nearest node, and
         "triangle" the nearest point on the flat triangles between nodes.
         """
-        data = self._new_rows(X)
         if projection == "mean":
-            return self._on_manifold(self._expected(data, self.nodes_))
-        return self._on_manifold(self._blend(data, projection).of(self.nodes_))
+            return self._on_manifold(self._expected(self._new_source(X), self.nodes_))
+        return self._on_manifold(self._blend(self._new_rows(X), projection).of(self.nodes_))
 
     def inverse_transform(self, Z: TableLike) -> Array:
         """Return y(z), (N, D), for latent points (N, Q)."""
@@ -120,13 +131,18 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         check_choice("projection", self.projection, PROJECTIONS)
         regularisation = check_between("regularisation", self.regularisation, 0, include_low=True)
+        # Default sizes follow the table that the surface was first fitted to.
+        self._sized_for_ = self._earlier_rows if self._earlier else table.n_rows
         self.nodes_, self.basis_centres_, spacing = self._lay_out(table)
         self.basis_width_ = spacing * check_between("width", self.width, 0)
         self._alpha_ = self._alpha(table, self._slopes().shape[1])
         with self._controls(1000, 1e-4) as controls:
-            layout = principal_layout(self.nodes_, self._shape, table, rng)
-            start = em.flat_start(self._design(), *layout, table)
-            fit = em.fit_surface(table, start, regularisation, rng, controls)
+            if earlier := self._warm_density(table, nodes=len(self.nodes_)):
+                fit = em.climb(table, em.resumed(self._design(), earlier), regularisation, controls)
+            else:
+                layout = principal_layout(self.nodes_, self._shape, table, rng)
+                start = em.flat_start(self._design(), *layout, table)
+                fit = em.fit_surface(table, start, regularisation, rng, controls)
         surface = fit.parameters
         self.density_ = surface.density().scaled(table.scale).shifted(table.mean)
         self.weights_ = surface.weights * table.scale
@@ -138,15 +154,15 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MixtureMod
         widest = max(n_basis, table.n_columns)
         check_size("This map", (16, max(n_nodes, n_basis), widest), "Use fewer nodes or bases.")
 
-    def _expected(self, data: Array, values: Array) -> Array:
+    def _expected(self, data: Array | Rows, values: Array) -> Array:
         """Average the nodes' values (K, J) over each row's posterior, giving (N, J)."""
         return self._collect(data, values.shape[1:], lambda shares: shares.T @ values)
 
-    def _modes(self, data: Array) -> Indices:
+    def _modes(self, data: Array | Rows) -> Indices:
         return self._collect(data, (), lambda shares: shares.argmax(axis=0)).astype(np.intp)
 
     def _collect(
-        self, data: Array, shape: tuple[int, ...], answer: Callable[[Array], Array]
+        self, data: Array | Rows, shape: tuple[int, ...], answer: Callable[[Array], Array]
     ) -> Array:
         """Stack `answer(responsibilities)`, of shape (n, *shape), over blocks of rows."""
         answers, (width, weigh) = np.empty((len(data), *shape)), self._weigher()

@@ -6,9 +6,10 @@ import numpy as np
 from sklearn.base import ClusterMixin, clone
 from sklearn.frozen import FrozenEstimator
 
-from ppca_tfp.base.arguments import check_between, check_count, check_size, generator
+from ppca_tfp.base.arguments import check_between, check_count, generator
 from ppca_tfp.base.model import Model
 from ppca_tfp.base.progress import progress_bar
+from ppca_tfp.limits import check_size
 from ppca_tfp.topographic.merging import agglomerate
 from ppca_tfp.topographic.nearest import nearest_nodes
 from ppca_tfp.topographic.pieces import neighbouring_pairs, summarise

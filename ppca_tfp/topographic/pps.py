@@ -46,6 +46,7 @@ class PPS(_Oriented, GTM):
         regularisation: float = 0.1,
         projection: str = "mean",
         scale: bool = False,
+        warm_start: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
         random_state: Seed = None,
@@ -58,6 +59,7 @@ class PPS(_Oriented, GTM):
         self.regularisation = regularisation
         self.projection = projection
         self.scale = scale
+        self.warm_start = warm_start
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
@@ -90,6 +92,7 @@ class SphericalPPS(_Oriented):
         regularisation: float = 0.1,
         projection: str = "mean",
         scale: bool = False,
+        warm_start: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
         random_state: Seed = None,
@@ -102,16 +105,17 @@ class SphericalPPS(_Oriented):
         self.regularisation = regularisation
         self.projection = projection
         self.scale = scale
+        self.warm_start = warm_start
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
         self.progress = progress
 
     def _lay_out(self, table: Table) -> tuple[Array, Array, Array]:
-        n_nodes = min(max(table.n_rows, 30), 900)
+        n_nodes = min(max(self._sized_for_, 30), 900)
         if self.n_nodes is not None:
             n_nodes = check_count("n_nodes", self.n_nodes, 4)
-        n_basis = max(min(table.n_rows // ROWS_PER_BASIS, n_nodes // 4, 100), 4)
+        n_basis = max(min(self._sized_for_ // ROWS_PER_BASIS, n_nodes // 4, 100), 4)
         if self.n_basis is not None:
             n_basis = check_count("n_basis", self.n_basis, 4)
         self._check_sizes(n_nodes, n_basis, table)

@@ -7,10 +7,11 @@ from scipy.spatial import KDTree
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_choice, check_count, check_size
+from ppca_tfp.base.arguments import check_between, check_choice, check_count
 from ppca_tfp.base.model import Model
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.limits import check_size
 from ppca_tfp.topographic import kohonen, lattice
 from ppca_tfp.topographic.nearest import nearest_nodes
 from ppca_tfp.topographic.start import principal_layout

@@ -42,7 +42,7 @@ def test_surface_plots_show_the_model(grid):
     modes = np.sort(maps.mode_map(gtm, FRAME).collections[0].get_offsets()[:, 0])
     assert_allclose(modes, np.sort(gtm.project(FRAME, "mode")[:, 0]), atol=1 / (grid[-1] - 1))
     shares = maps.responsibilities(gtm, FRAME.iloc[3]).collections[0].get_array()
-    assert_allclose(shares, gtm.predict_proba(FRAME)[3])
+    assert_allclose(shares, gtm.predict_proba(FRAME)[3], atol=1e-15)
     assert_allclose(maps.magnification(gtm).collections[0].get_array(), gtm.magnification())
 
 

@@ -100,6 +100,17 @@ def test_pps_keeps_the_best_likelihood_seen(rng, monkeypatch):
     assert model.history_[-1] == pytest.approx(max(seen) / data.size)
 
 
+@pytest.mark.parametrize("kind", [pt.GTM, pt.PPS, pt.SphericalPPS])
+def test_a_warm_start_begins_where_the_last_fit_ended(rng, kind):
+    data = pt.hide_at_random(sheet(rng, 100), 0.2, random_state=0) * [9, 1, 1, 1, 1]
+    model = kind(scale=True, warm_start=True, random_state=0).fit(data)
+    ended = model.history_[-1]
+    assert model.fit(data).history_[0] == pytest.approx(ended, abs=1e-8)
+    assert len(model.fit(data[:40]).nodes_) == 100
+    with pytest.raises(ValueError, match="warm_start needs nodes to stay at 100"):
+        model.set_params(**{"n_nodes" if kind is pt.SphericalPPS else "grid": 50}).fit(data)
+
+
 def test_a_start_on_a_sample_loses_nothing(rng, monkeypatch):
     data = pt.hide_at_random(sheet(rng, 4400), 0.1, random_state=0) + 50
     staged = pt.GTM((8, 8), basis=(3, 3), random_state=0).fit(data)
