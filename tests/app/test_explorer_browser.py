@@ -171,6 +171,14 @@ def test_lasso_on_a_plane_and_on_a_turned_sphere(tab, table):
         tab.lasso(corners.min(axis=0) - 4, corners.max(axis=0) + 4)
         tab.sees_selected(600)
         tab.first_cell().to_have_text("600")  # The list is as long as before, yet is redrawn.
+        tab.page.keyboard.down("Shift")
+        corners = tab.pixels(explorer.coordinates[["z1", "z2"]][:600])
+        tab.lasso(corners.min(axis=0) - 4, corners.max(axis=0) + 4)
+        tab.page.keyboard.up("Shift")
+        tab.sees_selected(1200)
+        tab.page.mouse.click(*corners[corners[:, 1].argmax()])
+        tab.sees(re.compile(r"^[1-9] of "))
+        assert corners[:, 1].argmax() in explorer.selection.index
         tab.page.get_by_label("Up", exact=True).select_option("z3")
         tab.page.wait_for_function(f"({MODEL})('map').left[0].axis_label == 'z3'")
 
@@ -181,6 +189,11 @@ def test_lasso_on_a_plane_and_on_a_turned_sphere(tab, table):
         moves = tab.places("nodes") - before
         assert np.nanmin(moves[:, 0]) > 0
         assert np.nanmax(np.abs(moves[:, 1])) < 0.01
+        turned = tab.places("points")
+        tab.page.get_by_label("Colour by").select_option(label="nothing")
+        tab.sees("all rows (1,200)")
+        tab.page.wait_for_function(f"new Set(({MODEL})('points').data.colour).size == 1")
+        np.testing.assert_allclose(tab.places("points"), turned, atol=1)
 
         tab.page.locator(".bk-tool-icon-lasso-select").first.click()
         tab.lasso(*tab.pixels([(-1.02, 1.02), (1.02, -1.02)]))

@@ -15,6 +15,7 @@ pytest.importorskip("bokeh")
 from ppca_tfp.app.explorer import catalogue, colours, downloads, maps
 from ppca_tfp.app.explorer.catalogue import Source, from_table
 from ppca_tfp.app.explorer.jobs import Job
+from ppca_tfp.app.explorer.selection_view import Profiles, Rows
 from ppca_tfp.app.explorer.session import Session
 from ppca_tfp.app.explorer.sphere import facing
 from ppca_tfp.app.sheet import ReadOptions
@@ -235,3 +236,14 @@ def test_a_stopped_job_abandons_its_fit(table):
 
     assert run(stop_and_fit) == run(lambda: model.fit(table[BANDS]), Job.stop) == []
     assert not hasattr(model, "density_")
+
+
+def test_a_wide_table_shows_its_labels_and_a_sample_of_its_profile(rng):
+    wide = pd.DataFrame(rng.normal(size=(8, 450))).assign(kind=list("abcdefgh"))
+    session = fitted(wide, "PCA")
+    session.select([3])
+    rows = Rows(session)
+    rows.refresh()
+    assert rows.layout.select_one({"name": "rows"}).data["c60"] == ["d"]
+    band = Profiles(session, 500).plot.select_one({"name": "profile"})
+    np.testing.assert_allclose(band.data["median"], stats.zscore(wide.iloc[:, :450:3].values)[3])

@@ -32,6 +32,7 @@ class Threshold:
         squared = CustomJSTickFormatter(code="return `${+(tick * tick).toPrecision(3)}`")
         plot.xaxis.formatter = squared
         plot.yaxis.formatter = CustomJSTickFormatter(code="return `${+tick.toPrecision(3)}`")
+        plot.axis.minor_tick_line_color = None
         counts = np.append(np.arange(len(heights) + 1, 0, -1), 1)
         plot.step([0, *np.sqrt(heights), end], counts, mode="after", color="#1f77b4", line_width=2)
         place = float(np.sqrt(session.threshold))

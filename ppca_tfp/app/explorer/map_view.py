@@ -80,14 +80,14 @@ class MapView:
     def _draw_points(self) -> Any:
         n_rows = len(self._row_of_point)
         places = self._map.spread_coordinates()[self._row_of_point]
-        columns = self._columns(places, self._row_of_point + 1.0)
+        columns = self._columns(places, self._row_of_point.astype(np.float64))
         self._points = ColumnDataSource(
             columns | {"colour": np.zeros(n_rows, np.uint32)}, name="points"
         )
         self._points.selected.on_change("indices", self._points_picked)
         across, up = (self._map.axis_names[axis] for axis in self._axes)
         self._plot.xaxis.axis_label = across
-        self._plot.yaxis.axis_label = up if up != across else "row"
+        self._plot.yaxis.axis_label = up if up != across else "place in the table"
         self._plot.grid.visible = False
         return self._plot.scatter(
             "across",
@@ -98,7 +98,7 @@ class MapView:
             line_color=None,
             fill_alpha=float(np.clip(110 / np.sqrt(n_rows), 0.35, 0.85)),
             selection_fill_alpha=0.95,
-            nonselection_fill_alpha=float(np.clip(18 / np.sqrt(n_rows), 0.06, 0.25)),
+            nonselection_fill_alpha=float(np.clip(28 / np.sqrt(n_rows), 0.06, 0.25)),
         )
 
     def _draw_nodes(self) -> Any:

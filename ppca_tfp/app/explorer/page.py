@@ -63,7 +63,7 @@ class Page:
             self._end_job("Open a table: CSV or other text, xlsx, Parquet or npy.")
         document.add_root(row(side, body, spacing=10, sizing_mode="stretch_width"))
         document.add_root(self._download.outbox)
-        document.on_session_destroyed(lambda context: self._job and self._job.stop())
+        document.on_session_destroyed(lambda context: self._drop_job())
 
     def _opening(self) -> list[Any]:
         self._options = TextInput(
@@ -97,7 +97,8 @@ class Page:
     def _show_session(self) -> None:
         """Draw afresh, after a new table or a new fit."""
         colour = self._results.colour.value if self._results else ""
-        self._results = self._session.map and Results(self._session, colour, self._show_selection)
+        session = self._session
+        self._results = Results(session, colour, self._show_selection) if session.map else None
         self._results_slot.children = [self._results.layout if self._results else Spacer()]
         self._show_selection()
 
@@ -173,11 +174,14 @@ class Page:
         job.start()
 
     def _end_job(self, message: str, is_fault: bool = False) -> None:
+        self._drop_job()
+        self._say(message, is_fault)
+        self._enable_buttons()
+
+    def _drop_job(self) -> None:
         if self._job:
             self._job.stop()
         self._job = None
-        self._say(message, is_fault)
-        self._enable_buttons()
 
     def _say(self, message: str, is_fault: bool = False) -> None:
         colour, background = ("#8f1d14", "#fdecea") if is_fault else ("#22262b", "#eef2f7")

@@ -1,5 +1,6 @@
 """The selected rows in the page: their column profiles, and the rows themselves."""
 
+import math
 from html import escape
 from typing import Any
 
@@ -26,6 +27,7 @@ MOST_ROWS_LISTED = 500
 MOST_COLUMNS_LISTED = 60
 
 _MOST_ROWS_TRACED = 25
+_MOST_COLUMNS_PROFILED = 200
 _MOST_TICKS = 30
 _LONGEST_CELL = 300
 _ALL, _SELECTED = "#8a919c", "#d9480f"
@@ -36,7 +38,9 @@ class Profiles:
 
     def __init__(self, session: Session, width: int) -> None:
         self._session = session
-        names = session.require_map().data.columns
+        modelled = session.require_map().data.columns
+        self._shown = slice(None, None, math.ceil(len(modelled) / _MOST_COLUMNS_PROFILED))
+        names = modelled[self._shown]
         self.plot = figure(
             title="Column profiles: median and 10–90% band, in standard deviations",
             width=width,
@@ -44,12 +48,14 @@ class Profiles:
             toolbar_location=None,
             tools=[],
         )
-        ticks = range(0, len(names), -(-len(names) // _MOST_TICKS))
+        ticks = range(0, len(names), math.ceil(len(names) / _MOST_TICKS))
         self.plot.xaxis.ticker = FixedTicker(ticks=list(ticks))
         self.plot.xaxis.major_label_overrides = {
             tick: PlainText(shortened(names[tick], 16)) for tick in ticks
         }
         self.plot.xaxis.major_label_orientation = 1.0
+        if len(names) < len(modelled):
+            self.plot.xaxis.axis_label = f"one column in {self._shown.step}"
         self.plot.xgrid.visible = False
         self._traces = ColumnDataSource({"columns": [], "values": []})
         self._band = ColumnDataSource(name="profile")
@@ -65,12 +71,12 @@ class Profiles:
         rows = self._session.selected
         self._band.data = self._quantiles(rows)
         few = rows if len(rows) <= _MOST_ROWS_TRACED else rows[:0]
-        traced = self._session.require_map().standardised[few]
+        traced = self._session.require_map().standardised[few, self._shown]
         columns = [np.arange(traced.shape[1])] * len(traced)
         self._traces.data = {"columns": columns, "values": list(traced)}
 
     def _quantiles(self, rows: Any) -> dict[str, Any]:
-        low, median, high = self._session.profile(rows)
+        low, median, high = self._session.profile(rows, self._shown)
         return {"column": np.arange(len(median)), "low": low, "median": median, "high": high}
 
     def _draw_band(self, source: ColumnDataSource, colour: str, label: str) -> None:
@@ -79,7 +85,9 @@ class Profiles:
             "column", 0.7, "high", "low", source=source, fill_color=colour, fill_alpha=0.22,
             line_color=None,
         )  # fmt: skip
-        self.plot.line("column", "median", source=source, color=colour, width=2, legend_label=label)
+        self.plot.line(
+            "column", "median", source=source, color=colour, line_width=2, legend_label=label
+        )
         self.plot.scatter("column", "median", source=source, color=colour, size=4)
 
 
@@ -107,7 +115,11 @@ class Rows:
 
     def show_table(self) -> None:
         """Set out the columns of the session's table, after one for its index."""
-        table = self._session.table.iloc[:, :MOST_COLUMNS_LISTED]
+        table, measurements = self._session.table, self._session.catalogue.measurements
+        # If there is no room for all, IDs and labels are the last to go.
+        by_need = np.argsort(table.columns.isin(measurements), kind="stable")
+        self._listed = np.sort(by_need[:MOST_COLUMNS_LISTED])
+        table = table.iloc[:, self._listed]
         self.layout.visible = not table.empty
         kinds = [(str(table.index.name or "row"), table.index.dtype), *table.dtypes.items()]
         # Fields are numbered, so that no name in a user's file can mean anything to Bokeh. It
@@ -121,10 +133,10 @@ class Rows:
         """List the current selection."""
         table, rows = self._session.table, self._session.selected
         wanted = rows if len(rows) else np.arange(len(table))
-        listed = table.iloc[wanted[:MOST_ROWS_LISTED], :MOST_COLUMNS_LISTED]
+        listed = table.iloc[wanted[:MOST_ROWS_LISTED], self._listed]
         caption = f"{len(rows):,} of {len(table):,} rows selected."
         if listed.shape != (len(wanted), table.shape[1]):
-            caption += f" Showing the first {len(listed):,} rows and {listed.shape[1]} columns."
+            caption += f" Showing {len(listed):,} rows of {listed.shape[1]} columns."
         series = [pd.Series(listed.index.to_flat_index()), *(cells for _, cells in listed.items())]
         self._source.data = {f"c{at}": _cells(values) for at, values in enumerate(series)}
         self._caption.text = caption

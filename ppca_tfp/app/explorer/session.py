@@ -101,9 +101,9 @@ class Session:
         labels = self.clusters() if key == CLUSTER else fitted.cell_of_row
         return colours.classes_of(pd.Series(labels))
 
-    def profile(self, rows: Indices | slice) -> Array:
+    def profile(self, rows: Indices | slice, columns: slice = slice(None)) -> Array:
         """Return the 10%, 50% and 90% points (3, D) of these rows' observed cells, standardised."""
-        cells = self.require_map().standardised[rows]
+        cells = self.require_map().standardised[rows, columns]
         quantiles = np.full((3, cells.shape[1]), np.nan)
         is_seen = ~np.isnan(cells).all(axis=0)
         if is_seen.any():
