@@ -76,6 +76,7 @@ def compare(name, source, jobs):
     whole = pd.concat([frame[["name"]], filled], axis=1)
     ours = timed(partial(write_sheet, output, sheet, filled), 0.5)[0]
     row["write"] = timed(partial(pandas_write, whole, output), 0.5)[0] / ours
+    run("fit", source, output)  # The first command pays for the imports.
     for job in jobs:
         ours = timed(partial(run, job, source, output), 0.3)[0]
         row[job] = timed(partial(script, job, source, output), 0.3)[0] / ours

@@ -13,7 +13,7 @@ from ppca_tfp.app import jobs, streaming
 from ppca_tfp.app.cli import main
 from ppca_tfp.app.config import read_config
 from ppca_tfp.app.models import can
-from ppca_tfp.base.registry import MODELS
+from ppca_tfp.base.registry import MODELS, model_class
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 NAMES = list("abcde")
@@ -207,6 +207,14 @@ def test_streaming_gives_the_loaded_result(table, rng, small_parts, name):
             (read if is_text else pd.read_parquet)(f"{w}.{name}") for w in ("whole", "parts")
         )
         pd.testing.assert_frame_equal(parts, whole, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if model_class(name)._fits_by_blocks])
+def test_a_model_that_reads_by_blocks_is_fitted_to_every_row(name, small_parts, monkeypatch):
+    monkeypatch.setattr(streaming, "MOST_SAMPLE_ROWS", 60)
+    run(f"impute in.csv -o whole.csv -m {name}")
+    run(f"impute in.csv -o parts.csv -m {name} --stream")
+    pd.testing.assert_frame_equal(read("parts.csv"), read("whole.csv"), rtol=1e-4, atol=1e-4)
 
 
 def test_a_large_table_is_streamed_and_the_imputer_fits_a_sample(table, small_parts, monkeypatch):
