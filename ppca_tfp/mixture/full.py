@@ -91,13 +91,15 @@ def _maximise(products: Array, means: Array, prior: Prior, floor: Array) -> Gaus
     # Rounding grows with a cluster's distance from the origin, and must not leave a variance at 0.
     rounding = 1e-14 * len(floor) * _diagonals(products)[:, 1:]
     _diagonals(scatter)[:] += imagined * prior.variance + sizes * floor + rounding
-    return Gaussians(
-        sizes[:, 0] / sizes.sum(), means, np.linalg.cholesky(scatter / sizes[..., None])
-    )
+    return Gaussians(sizes[:, 0] / sizes.sum(), means, _cholesky(scatter / sizes[..., None]))
+
+
+def _cholesky(matrices: Array) -> Array:
+    return np.linalg.cholesky(matrices).astype(np.float64, copy=False)
 
 
 def _factorised(density: Density) -> Gaussians:
-    return Gaussians(density.weights, density.means, np.linalg.cholesky(covariances(density)))
+    return Gaussians(density.weights, density.means, _cholesky(covariances(density)))
 
 
 def _as_density(gaussians: Gaussians) -> Density:

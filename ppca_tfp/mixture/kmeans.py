@@ -151,7 +151,8 @@ class KMeans(ClusterMixin, model.ClusterModel):
         inertia, updated = kmeans_fit.stepwise(density, memory, batch)
         self._adopt_step(updated, batch)
         self.inertia_ = inertia
-        vars(self).pop("labels_", None)
+        if hasattr(self, "labels_"):
+            del self.labels_
         # `partial_fit` restates this per cell in the data's units, which leaves minus the share.
         share = inertia / (float(batch.counts @ batch.variance) or 1.0)
         return (batch.log_scale - share) * batch.n_observed

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -87,7 +87,11 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingM
         self._require_fit()
         chosen = np.array([check_count("cluster", cluster, 0, self.n_clusters_ - 1)])
         alone = MixtureModel()
-        vars(alone).update(vars(self), density_=select_clusters(self.density_, chosen))
+        alone.density_, alone.random_state = (
+            select_clusters(self.density_, chosen),
+            self.random_state,
+        )
+        alone.n_features_in_ = self.n_features_in_
         return alone.sample(n, random_state)
 
     def _given_clusters(self, table: Table) -> tuple[int | None, Array | None]:
@@ -161,7 +165,6 @@ class LikelihoodMixture(ClusterModel):
         controls = replace(controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_TOLERANCE)
         self.bic_scores_: dict[Any, float] = {}
 
-        @cache
         def bic(family: Family, n_clusters: int) -> float:
             plan = self._plan(table, family, n_clusters)
             plan = replace(plan, n_starts=plan.n_starts or _TRIAL_STARTS)
@@ -174,7 +177,7 @@ class LikelihoodMixture(ClusterModel):
             self.bic_scores_[self._size(family, n_clusters)] = score
             return score
 
-        return bic
+        return cast(Callable[[Family, int], float], cache(bic))
 
     def _size(self, family: Family, n_clusters: int) -> Any:
         """Name a size of mixture in `bic_scores_`."""
