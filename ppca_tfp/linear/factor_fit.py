@@ -8,7 +8,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear import em
-from ppca_tfp.linear.dimension import MOST_COMPONENTS, climb, best_rank
+from ppca_tfp.linear.dimension import MOST_COMPONENTS, best_rank, climb
 from ppca_tfp.linear.factor_profile import fit_profile
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.typing import Array
@@ -40,8 +40,13 @@ def fit_em(table: Table, rank: int, rng: np.random.Generator, controls: Controls
     start = fit_profile(table, rank, rng, _START).parameters
     noise = table.variance - np.square(start.loadings).sum(axis=-1)
     # EM is slow to revive a noise variance that starts near zero.
-    start = replace(start, noise=np.maximum(noise, _LEAST_FIRST_NOISE * table.variance))
-    return continue_em(table, start, controls)
+    least = _LEAST_FIRST_NOISE * table.variance
+    fit = continue_em(table, replace(start, noise=np.maximum(noise, least)), controls)
+    if (fit.parameters.noise >= least).all():
+        return fit
+    # A column that is almost free of noise is the sign of a maximum that has rivals.
+    rival = continue_em(table, em.spectral_start(table, rank, rng), controls)
+    return rival if rival.history[-1] > fit.history[-1] + _START.tol else fit
 
 
 def _is_small(table: Table) -> bool:

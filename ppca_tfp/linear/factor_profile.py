@@ -18,7 +18,7 @@ from ppca_tfp.typing import Array
 
 _LONGEST_LOG_STEP = 3.0
 _TRIAL_TOLERANCE = 1e-5
-_RANDOM_STARTS = 4
+_RANDOM_STARTS = 6
 # A column with less of its variance as noise may have captured a factor for itself.
 _SUSPECT_UNIQUENESS = 0.005
 # An axis that is left out is a rival if it has this share of the weakest factor's eigenvalue.

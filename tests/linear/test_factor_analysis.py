@@ -142,6 +142,16 @@ def test_auto_finds_the_number_of_factors(n_rows, n_columns, gaps, rng):
     assert pt.FactorAnalysis(random_state=0).fit(data).n_components_ == 4
 
 
+@pytest.mark.parametrize("gaps", [0, 0.2])
+def test_too_few_factors_still_reach_the_best_of_several_maxima(gaps):
+    data = pt.make_low_rank(6000, 5, 2, noise_variance=0.1, random_state=3).data
+    data += 4 * (np.arange(6000) % 2)[:, None]
+    peer = decomposition.FactorAnalysis(2, tol=1).fit(data)
+    peer = pt.FactorAnalysis.from_parameters(peer.mean_, peer.components_.T, peer.noise_variance_)
+    data = pt.hide_at_random(data, gaps, random_state=0)
+    assert pt.FactorAnalysis(2, random_state=0).fit(data).score(data) >= peer.score(data)
+
+
 def test_a_scarce_column_does_not_claim_to_be_known(rng):
     data = simulate(rng)
     data[3:, 0] = np.nan
