@@ -114,7 +114,7 @@ def mixture_ppca_row(name, data, n_clusters, rank):
         "K": n_clusters,
         "M": rank,
         "seconds": seconds,
-        "times quicker": f"{'' if reached >= target else '> '}{peer_seconds / seconds:.0f}",
+        "times quicker": f"{'' if reached >= target else '> '}{peer_seconds / seconds:.1f}",
         "nats a cell gained": (ours - reached) / n_cells,
     }
 
