@@ -87,11 +87,11 @@ def peer_scores(case: Case) -> dict[str, dict[str, float]]:
 def _run_peer(name: str, case: Case) -> dict[str, float] | None:
     if name in _CHAINED and case.data.shape[1] > _MOST_CHAINED_COLUMNS:
         return None
-    reach = ndtri((1 + LEVEL) / 2)
+    reach, scale = ndtri((1 + LEVEL) / 2), tables.error_unit(case.name, case.data)
     with threadpool_limits(1):
         scores = [
             case.score(mean, None if std is None else (mean - reach * std, mean + reach * std))
-            for mean, std in peers.attempts(peers.PEERS[name], case.data, PEER_SECONDS)
+            for mean, std in peers.attempts(peers.PEERS[name], case.data, scale, PEER_SECONDS)
             if np.isfinite(mean).all()
         ]
     return min(scores, key=lambda each: each["rmse"], default=None)

@@ -68,11 +68,11 @@ def pyppca(data: np.ndarray) -> Attempts:
 PEERS = {peer.__name__: peer for peer in (mean, knn, iterative, forest, mice, vbpca, pyppca)}
 
 
-def attempts(peer: Callable[[np.ndarray], Attempts], data: np.ndarray, seconds: float) -> Attempts:
+def attempts(
+    peer: Callable[[np.ndarray], Attempts], data: np.ndarray, scale: np.ndarray, seconds: float
+) -> Attempts:
     """Yield, in the data's own units, what a peer finishes within `seconds` of processor time."""
-    centre, scale = np.nanmean(data, axis=0), np.nanstd(data, axis=0)
-    scale[scale == 0] = 1
-    finished = []
+    centre, finished = np.nanmean(data, axis=0), []
     with suppress(OutOfTime), _processor_limit(seconds), warnings.catch_warnings(action="ignore"):
         for attempt in peer((data - centre) / scale):
             finished.append(attempt)

@@ -47,10 +47,9 @@ class ShrunkMixture(NamedTuple):
 
 def split(parent: Density, n_clusters: int) -> ShrunkMixture:
     """Start every cluster as a copy of a single Gaussian."""
-    copies = Density(
-        np.full(n_clusters, 1 / n_clusters),
-        *(part.repeat(n_clusters, 0) for part in (parent.means, parent.loadings, parent.noise)),
-    )
+    parts = parent.means, parent.loadings, parent.noise
+    means, loadings, noise = (part.repeat(n_clusters, axis=0) for part in parts)
+    copies = Density(np.full(n_clusters, 1 / n_clusters), means, loadings, noise)
     return ShrunkMixture(copies, copies)
 
 
@@ -74,7 +73,7 @@ def hard_step(mixture: ShrunkMixture, table: Table, labels: Indices) -> ShrunkMi
         *map(of_cluster, range(density.n_clusters)), strict=True
     )
     statistics = Statistics(
-        sum(likelihood), *map(np.hstack, (latent, gram, cross)), np.vstack(squares)
+        sum(likelihood), np.hstack(latent), np.hstack(gram), np.hstack(cross), np.vstack(squares)
     )
     return _maximise(mixture, statistics, table)
 

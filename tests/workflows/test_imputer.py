@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 import ppca_tfp as pt
-from ppca_tfp.plots.report import imputer_report
 from ppca_tfp.workflows.imputer import fitting
 
 
@@ -88,7 +87,7 @@ def test_values_are_plausible(survey):
 
 def test_the_plot_shows_the_report(survey):
     model = survey[1]
-    ax = imputer_report(model, n_columns=7)
+    ax = pt.plots.imputer_report(model, n_columns=7)
     ax.figure.canvas.draw()
     wanted = model.report_["relative_rmse"].drop("serial").sort_values()
     assert_allclose([bar.get_width() for bar in ax.patches], wanted)

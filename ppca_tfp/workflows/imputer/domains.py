@@ -66,7 +66,7 @@ def fit_domain(data: Array) -> Domain:
     n_values = 1 + (np.diff(ordered, axis=0) > 0).sum(axis=0)
     has_levels = (n_values == 1) | (n_values <= np.minimum(_MOST_LEVELS, counts / _CELLS_PER_LEVEL))
     has_levels |= (n_values == 2) & (smallest == 0) & (largest == 1)
-    is_whole = ~(np.abs(ordered - np.round(ordered)) > 0).any(axis=0)
+    is_whole = np.nansum(np.abs(ordered - np.round(ordered)), axis=0) == 0
 
     def is_limit(end: Array) -> Mask:
         pile = (ordered == end).sum(axis=0)

@@ -38,7 +38,7 @@ class Effort(NamedTuple):
         """Allow work that grows with the table (N, D), up to a cap, times `factor`."""
         n_rows, n_columns = data.shape
         gaps = 0.9 * np.isnan(data).sum(axis=1) + 0.1 * n_columns
-        wanted = n_columns * (0.017 + n_rows * (1.4e-5 + 7e-7 * n_columns))
+        wanted = n_columns * (0.017 + n_rows * (0.9e-5 + 7e-7 * n_columns))
         floor = min(_SMALLEST_BUDGET, data.size / 2000)
         budget = factor * min(max(wanted, floor), _LARGEST_BUDGET)
         return cls(n_rows, n_columns, n_folds, float(np.cbrt(np.mean(gaps**3))), budget)

@@ -128,7 +128,8 @@ class Ensemble(NamedTuple):
         chances = [group.weights.mean() / len(group.members) for group, _ in pairs]
         picks = rng.choice(len(pairs), size, p=chances)
         for pick in np.unique(picks):
-            yield *pairs[pick], np.flatnonzero(picks == pick)
+            group, member = pairs[pick]
+            yield group, member, np.flatnonzero(picks == pick)
 
 
 def mixed(moments: Sequence[Moments | Array] | Array, weights: Array | None = None) -> Moments:

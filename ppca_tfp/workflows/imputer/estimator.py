@@ -35,6 +35,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         standard deviations, and `coverage` the share inside 90% intervals. `outliers` counts the
         cells ignored as gross errors.
     members_ : a DataFrame of the kinds of model in the average: how many fits, and their weight.
+    n_iter_ : the number of fits in the average.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
                 table.data[:, self._is_modelled_], effort, rng, report
             )
         self._ensemble_ = ensemble
+        self.n_iter_ = sum(len(group.members) for group in ensemble.groups)
         index = pd.RangeIndex(table.n_columns, name="column")
         self.report_ = pd.DataFrame(findings, index[self._is_modelled_]).reindex(
             index, fill_value=0
@@ -160,4 +162,4 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         gaps = np.isnan(data)
         cells = np.where(gaps, self._constants_, data)
         cells[gaps & self._is_modelled_] = values
-        return passthrough.merged(X, self._is_numeric_, cells, gaps.any(axis=0))
+        return passthrough.merged(X, self._is_numeric_, cells, gaps.sum(axis=0) > 0)

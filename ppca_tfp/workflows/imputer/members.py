@@ -96,7 +96,7 @@ class Fold:
         strength = _ALONE if n_clusters == 1 else _FIRM if is_firm else _LOOSE
         prior = bayesian_full.Prior(loadings @ loadings.T + np.diag(noise), *strength)
         n_rows = self.table.n_rows
-        row_weights = rng.exponential(size=n_rows) if is_firm else np.ones(n_rows)
+        row_weights = rng.standard_exponential(n_rows) if is_firm else np.ones(n_rows)
 
         def fit(mixture: FullMixture, table: Table, n_steps: int) -> FullMixture:
             for _ in range(n_steps):

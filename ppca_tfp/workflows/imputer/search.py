@@ -125,7 +125,7 @@ class Search:
     def _try(self, chosen: list[Kind]) -> None:
         """Add a start for each entry, and score the kinds again."""
         n_folds = self._effort.n_folds
-        jobs = [(kind, fold, *self._rng.spawn(1)) for kind in chosen for fold in range(n_folds)]
+        jobs = [(kind, fold, self._rng.spawn(1)[0]) for kind in chosen for fold in range(n_folds)]
         trials = map_items(lambda job: self._trial(*job), jobs)
         for kind in dict.fromkeys(chosen):
             new = [trials[i * n_folds :][:n_folds] for i, each in enumerate(chosen) if each == kind]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Indices
 
 # Shapes are judged between these quantiles, so that outliers have no say in them.
 _LEVELS = np.linspace(0.04, 0.96, 24)
@@ -66,7 +66,7 @@ class Warp(NamedTuple):
         spread = excess / 2 * ((1 + excess) * (1 + 2 * sinh**2) + 1)
         return self.centre + self.width * sinh * np.sqrt(1 + excess), self.width**2 * spread
 
-    def of_columns(self, columns: Array) -> "Warp":
+    def of_columns(self, columns: Indices) -> "Warp":
         """Return the warp of the chosen columns, which may repeat."""
         return Warp(*(field[columns] for field in self))
 
