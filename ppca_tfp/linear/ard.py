@@ -21,6 +21,7 @@ from ppca_tfp.typing import Array, Mask
 
 _LARGEST_FIRST_RANK = 24
 _CROWDED_SHARE = 0.75
+_DOUBTFUL_FALL = 2.0
 # While a sweep cuts the noise by more than this, a weak column may yet stand out from it.
 _SETTLED_NOISE_RATIO = 0.9
 
@@ -78,7 +79,7 @@ def fit_ard(
         first = cautious_start(table, rank, rng, priors.spread)
         fit = fit_from(first)
         # If the noise has come down from above, it may have smothered columns that are real.
-        has_fallen = bool(np.mean(first.noise / fit.parameters.noise) > 0.5)
+        has_fallen = bool(np.mean(first.noise / fit.parameters.noise) > _DOUBTFUL_FALL)
         is_in_doubt = has_fallen and is_worth_completing(table)
         while is_in_doubt and fit.parameters.rank < rank:
             again = fit_from(completed_start(table, fit.parameters, rank, rng))

@@ -179,7 +179,7 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
             supported_posterior(updated, memory.after(batch), batch.typical_variance), batch
         )
         for sampled in "draws_", "diagnostics_":
-            vars(self).pop(sampled, None)
+            self.__dict__.pop(sampled, None)
         return statistics.log_likelihood
 
 
