@@ -17,3 +17,6 @@ Indices: TypeAlias = NDArray[np.intp]
 TableLike: TypeAlias = Any
 
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+
+#: A factor of a posterior as plain data: the name of a TFP distribution and its arguments.
+Factor: TypeAlias = tuple[str, dict[str, Any]]

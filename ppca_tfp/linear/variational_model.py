@@ -1,7 +1,6 @@
 """Linear models that can hold a posterior over their parameters."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -9,10 +8,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Fit
 from ppca_tfp.linear.model import LinearModel
-from ppca_tfp.typing import Array
-
-#: A factor of a posterior as plain data: the name of a TFP distribution and its arguments.
-Factor = tuple[str, dict[str, Any]]
+from ppca_tfp.typing import Array, Factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,21 +31,6 @@ class LinearPosterior:
 
 class VariationalLinearModel(LinearModel):
     """A linear model with a `method="vi"`."""
-
-    _factors_: dict[str, Factor]
-
-    @property
-    def surrogate_posterior_(self) -> Any:
-        """The variational posterior, as a TFP `JointDistributionNamed` in the data's units.
-
-        It has "loadings" (D, M) and "mean" (D,); "noise_variance" if that was learned; and
-        "latent" (N, M) after a mean-field fit. Its axes are those of `loadings_`.
-        """
-        if not hasattr(self, "_factors_"):
-            raise AttributeError("Only a variational fit has a surrogate_posterior_.")
-        from ppca_tfp.joints import fitted
-
-        return fitted.surrogate(self.density_, self._factors_)
 
     @staticmethod
     def _default_stopping(method: str, table: Table) -> tuple[int, float]:

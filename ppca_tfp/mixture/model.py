@@ -165,14 +165,17 @@ class LikelihoodMixture(ClusterModel):
         controls = replace(controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_TOLERANCE)
         self.bic_scores_: dict[Any, float] = {}
 
+        trial_table = cache(lambda: selection.dequantised(table, rng))
+
         def bic(family: Family, n_clusters: int) -> float:
-            plan = self._plan(table, family, n_clusters)
+            rows = trial_table()
+            plan = self._plan(rows, family, n_clusters)
             plan = replace(plan, n_starts=plan.n_starts or _TRIAL_STARTS)
-            fit = fit_mixture(table, plan, rng, controls)
+            fit = fit_mixture(rows, plan, rng, controls)
             score = selection.information_criterion(
-                selection.log_likelihood(fit.parameters, table),
+                selection.log_likelihood(fit.parameters, rows),
                 count_parameters(family, n_clusters, table.n_columns),
-                table.n_rows,
+                rows.n_rows,
             )
             self.bic_scores_[self._size(family, n_clusters)] = score
             return score

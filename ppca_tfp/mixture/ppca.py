@@ -113,15 +113,6 @@ class MixturePPCA(model.LikelihoodMixture):
         return noise[:, 0] if self.noise == "isotropic" and not self.scale else noise
 
     @property
-    def surrogate_posterior_(self) -> Any:
-        """The variational posterior, as a TFP `JointDistributionNamed` in the data's units."""
-        if not hasattr(self, "_factors_"):
-            raise AttributeError("Only a variational fit has a surrogate_posterior_.")
-        from ppca_tfp.joints import fitted
-
-        return fitted.surrogate(self.density_, self._factors_)
-
-    @property
     def _n_features_out(self) -> int:
         return self.n_components_
 

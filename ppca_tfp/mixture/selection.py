@@ -8,12 +8,15 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS
+from ppca_tfp.typing import Array
 
 #: The most clusters, or latent dimensions, that "auto" tries.
 MOST_TRIED = 64
 
 _LADDER_RATIO = 1.4
 _PATIENCE = 2
+_ROWS_SEARCHED = 2000
 
 
 def information_criterion(log_likelihood: float, n_parameters: int, n_rows: int) -> float:
@@ -26,6 +29,30 @@ def log_likelihood(density: Density, table: Table) -> float:
     kernel = Kernel(density)
     total = table.total(lambda block: kernel.condition(block).log_density.sum(), kernel.width)
     return float(total) - table.n_observed * table.log_scale
+
+
+def dequantised(table: Table, rng: np.random.Generator) -> Table:
+    """Spread the values of rounded columns evenly over their steps, in a bounded sample of rows.
+
+    Otherwise a narrow cluster on each tied value has so high a density that BIC keeps them all.
+    A table with no such column comes back as it is.
+    """
+    n_rows = min(table.n_rows, max(MOST_SAMPLED_CELLS // table.n_columns, _ROWS_SEARCHED))
+    rows = np.linspace(0, table.n_rows - 1, n_rows).astype(np.intp)
+    steps = np.array(
+        [_step(column) for column in table.data[rows[:: -(-n_rows // _ROWS_SEARCHED)]].T]
+    )
+    if not steps.any():
+        return table
+    spread = table.data[rows] + steps * rng.uniform(-0.5, 0.5, (n_rows, table.n_columns))
+    return Table(spread).in_units(table.mean, table.scale, table.variance)
+
+
+def _step(column: Array) -> float:
+    """Return the usual distance between neighbouring values if most cells tie, or else 0."""
+    cells = column[~np.isnan(column)]
+    values = np.unique(cells)
+    return float(np.median(np.diff(values))) if 1 < len(values) <= len(cells) / 2 else 0.0
 
 
 def lowest(cost: Callable[[int], float], most: int) -> int:

@@ -171,3 +171,12 @@ def test_streaming_and_resuming_keep_the_clusters_numbers(kind):
         carry_on(mostly_last)
         assert model.weights_.argmax() == 2
         assert np.mean(model.predict(data) == labels) > 0.95
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "diagonal"])
+def test_auto_does_not_put_a_cluster_on_each_tied_value(covariance_type, rng):
+    data = np.column_stack([rng.normal(size=500), rng.binomial(4, 0.5, 500)])
+    model = pt.GaussianMixture(covariance_type=covariance_type, random_state=0)
+    assert model.fit(data).n_clusters_ == 1
+    data[:200, 0] += 8
+    assert model.fit(data).n_clusters_ == 2
