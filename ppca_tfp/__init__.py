@@ -11,8 +11,13 @@ from ppca_tfp.base.registry import MODELS
 __version__ = "0.1.0"
 
 _HOMES = MODELS | {
+    "observed": "base.sources",
     "load": "base.saving",
     "cross_check": "workflows.cross_check",
+    "select_n_components": "workflows.selection",
+    "pool": "workflows.pooling",
+    "read_table": "app.tables",
+    "explore": "app.explorer",
     "make_low_rank": "workflows.synthetic",
     "hide_at_random": "workflows.synthetic",
     "hide_blocks": "workflows.synthetic",

@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -26,3 +27,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_api_reference_matches_the_docstrings():
+    built = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["page"]()
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == built, "run docs/build_api.py"

@@ -9,6 +9,24 @@ from typing import Any
 MODELS = {
     "PCA": "linear.pca",
     "PPCA": "linear.ppca",
+    "BayesianPCA": "linear.bayesian_pca",
+    "FactorAnalysis": "linear.factor_analysis",
+    "ICA": "linear.ica",
+    "KMeans": "mixture.kmeans",
+    "GaussianMixture": "mixture.gaussian",
+    "MixturePPCA": "mixture.ppca",
+    "DensityClassifier": "mixture.classifier",
+    "GTM": "topographic.gtm",
+    "PPS": "topographic.pps",
+    "SphericalPPS": "topographic.pps",
+    "SOM": "topographic.som",
+    "NegentropyClustering": "topographic.negentropy",
+    "KernelPCA": "nonlinear.kernel_pca",
+    "MDS": "nonlinear.mds",
+    "Isomap": "nonlinear.isomap",
+    "LLE": "nonlinear.lle",
+    "Autoencoder": "nonlinear.autoencoder",
+    "Imputer": "workflows.imputer",
 }
 
 

@@ -121,7 +121,7 @@ def test_samples_are_seeded_and_not_grouped(name):
     assert_array_equal(samples, model.sample(1000, random_state=0))
     assert not np.array_equal(samples, model.sample(1000, random_state=1))
     for half in samples[:500], samples[500:]:
-        assert_allclose(half.mean(axis=0), complete_table().mean(axis=0), atol=0.6)
+        assert_allclose(half.mean(axis=0), model.impute(np.full((1, 5), np.nan))[0], atol=0.35)
     with pytest.raises(ValueError, match="limit"):
         model.sample(10**12)
 
