@@ -41,12 +41,18 @@ def fit_em(table: Table, rank: int, rng: np.random.Generator, controls: Controls
     noise = table.variance - np.square(start.loadings).sum(axis=-1)
     # EM is slow to revive a noise variance that starts near zero.
     least = _LEAST_FIRST_NOISE * table.variance
-    fit = continue_em(table, replace(start, noise=np.maximum(noise, least)), controls)
-    if (fit.parameters.noise >= least).all():
+    start = replace(start, noise=np.maximum(noise, least))
+    fit = continue_em(table, start, controls)
+    # A fit that is cut short must choose the same maximum as a full one, for a warm start's sake.
+    is_ample = fit.converged or controls.max_iter >= _TRIAL_STEPS
+    own = fit if is_ample else continue_em(table, start, Controls())
+    if (own.parameters.noise >= least).all():
         return fit
     # A column that is almost free of noise is the sign of a maximum that has rivals.
-    rival = continue_em(table, em.spectral_start(table, rank, rng), controls)
-    return rival if rival.history[-1] > fit.history[-1] + _START.tol else fit
+    start = em.spectral_start(table, rank, rng)
+    other = continue_em(table, start, controls)
+    rival = other if is_ample else continue_em(table, start, Controls())
+    return other if rival.history[-1] > own.history[-1] + _START.tol else fit
 
 
 def _is_small(table: Table) -> bool:
