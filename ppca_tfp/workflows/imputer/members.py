@@ -96,7 +96,9 @@ class Fold:
         strength = _ALONE if n_clusters == 1 else _FIRM if is_firm else _LOOSE
         prior = bayesian_full.Prior(loadings @ loadings.T + np.diag(noise), *strength)
         n_rows = self.table.n_rows
-        row_weights = rng.standard_exponential(n_rows) if is_firm else np.ones(n_rows)
+        row_weights = np.ones(n_rows)
+        if is_firm:
+            rng.standard_exponential(out=row_weights)
 
         def fit(mixture: FullMixture, table: Table, n_steps: int) -> FullMixture:
             for _ in range(n_steps):
