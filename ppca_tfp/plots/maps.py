@@ -152,5 +152,8 @@ def _frame(model: Any, ax: Axes) -> Axes:
     nodes, margin = _planar(model.nodes_), 0.7 * _steps(model)
     (left, bottom), (right, top) = nodes.min(axis=0) - margin, nodes.max(axis=0) + margin
     ax.set(xlim=(left, right), ylim=(bottom, top), xlabel="$z_1$", aspect="equal")
-    ax.set(**{"ylabel": "$z_2$"} if len(model.grid_) == 2 else {"yticks": []})
+    if len(model.grid_) == 2:
+        ax.set_ylabel("$z_2$")
+    else:
+        ax.set_yticks([])
     return ax
