@@ -1,5 +1,7 @@
 """Bayesian principal component analysis (Bishop, 1998 and 1999), which finds its own dimension."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import polygamma
 
@@ -16,6 +18,7 @@ from ppca_tfp.linear.dimension import MOST_COMPONENTS
 from ppca_tfp.linear.evidence import fit_evidence
 from ppca_tfp.linear.model import check_rank, largest_rank
 from ppca_tfp.linear.variational_model import LinearPosterior, VariationalLinearModel
+from ppca_tfp.linear.varying import VaryingColumns
 from ppca_tfp.linear.vb import fit_vb
 from ppca_tfp.linear.vb_priors import expected_squares
 from ppca_tfp.typing import Array, Seed, TableLike
@@ -104,12 +107,13 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         check_choice("method", self.method, ("auto", "em", "vb", "vi", "hmc"))
         self.method_ = "vb" if self.method == "auto" else self.method
-        rank = self._max_rank(table)
+        columns = VaryingColumns(table)
+        rank = min(self._max_rank(table), largest_rank(columns.table))
         exact = 1000, 1e-8 if table.complete else 1e-4
         stopping = {"vi": self._default_stopping("vi", table), "hmc": (2000, 0.02)}
         solve = {"em": self._fit_em, "vb": self._fit_vb, "vi": self._fit_vi, "hmc": self._fit_hmc}
         with self._controls(*stopping.get(self.method_, exact)) as controls:
-            solve[self.method_](table, rank, rng, controls)
+            solve[self.method_](columns, rank, rng, controls)
 
     def _max_rank(self, table: Table) -> int:
         if self.max_components is None:
@@ -126,44 +130,53 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         return rank
 
     def _fit_em(
-        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+        self, columns: VaryingColumns, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
-        fit = fit_evidence(table, rank, rng, controls, self._warm_density(table))
-        self._adopt(fit.parameters, table)
-        self._record(fit, -table.log_scale)
+        fit = fit_evidence(columns.table, rank, rng, controls, self._start(columns))
+        self._adopt(columns.restore(fit.parameters), columns.whole)
+        self._record(fit, -columns.table.log_scale)
 
     def _fit_vb(
-        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+        self, columns: VaryingColumns, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
-        fit = fit_vb(table, rank, rng, controls, start=self._warm_density(table))
+        fit = fit_vb(columns.table, rank, rng, controls, start=self._start(columns))
         # The log-normal that matches q(1 / σ²), a gamma distribution of shape n / 2.
-        log_noise_std = np.asarray(np.sqrt(polygamma(1, table.n_observed / 2)))
+        log_noise_std = np.asarray(np.sqrt(polygamma(1, columns.table.n_observed / 2)))
         posterior = LinearPosterior(fit.parameters, log_noise_std)
-        self._adopt_surrogate(Fit(posterior, fit.history, fit.converged), table)
+        self._adopt_posterior(Fit(posterior, fit.history, fit.converged), columns)
 
     def _fit_vi(
-        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+        self, columns: VaryingColumns, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
         from ppca_tfp.linear.bayesian_pca_vi import fit_vi
 
-        self._adopt_surrogate(fit_vi(table, rank, rng, controls), table)
+        self._adopt_posterior(fit_vi(columns.table, rank, rng, controls), columns)
 
     def _fit_hmc(
-        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+        self, columns: VaryingColumns, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
-        _check_small_enough_to_sample(table, rank)
+        _check_small_enough_to_sample(columns.table, rank)
         from ppca_tfp.linear.bayesian_pca_hmc import fit_hmc
 
-        fit = fit_hmc(table, rank, rng, controls)
+        fit, table = fit_hmc(columns.table, rank, rng, controls), columns.whole
         draws, noise = fit.parameters.draws, fit.parameters.draws["noise_variance"]
-        self._adopt(fit.parameters.density, table)
+        self._adopt(columns.restore(fit.parameters.density), table)
         self.diagnostics_ = fit.parameters.diagnostics
         self.draws_ = {
-            "loadings": draws["loadings"] * table.scale[:, None],
-            "mean": draws["mean"] * table.scale + table.mean,
+            "loadings": columns.widen(draws["loadings"], axis=2) * table.scale[:, None],
+            "mean": columns.widen(draws["mean"], axis=2) * table.scale + table.mean,
             "noise_variance": noise[..., None] * table.scale**2 if self.scale else noise,
         }
-        self._record(fit, -table.log_scale)
+        self._record(fit, -columns.table.log_scale)
+
+    def _start(self, columns: VaryingColumns) -> Density | None:
+        earlier = self._warm_density(columns.whole)
+        return None if earlier is None else columns.restrict(earlier)
+
+    def _adopt_posterior(self, fit: Fit[LinearPosterior], columns: VaryingColumns) -> None:
+        posterior = replace(fit.parameters, density=columns.restore(fit.parameters.density))
+        self._adopt_surrogate(replace(fit, parameters=posterior), columns.whole)
+        self.history_ = fit.history - columns.table.log_scale
 
     def _streamed_density(self) -> Density:
         carried = getattr(self, "_carried_", self.density_.point_estimate())

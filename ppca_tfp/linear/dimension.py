@@ -16,6 +16,7 @@ from ppca_tfp.linear import em
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.spectrum import decompose, exact_route
 from ppca_tfp.linear.starts import completed_start, is_worth_completing, some_rows
+from ppca_tfp.linear.varying import VaryingColumns
 from ppca_tfp.typing import Array, Indices, Mask
 
 Scores = dict[int, float]
@@ -42,6 +43,7 @@ class Verdict(NamedTuple):
 
 def choose_rank(table: Table, rng: np.random.Generator, controls: Controls) -> int:
     """Return the best rank of at least 1, by the criterion that suits the table."""
+    table = VaryingColumns(table).table
     most = min(largest_rank(table), MOST_COMPONENTS)
     if most == 1:
         return 1

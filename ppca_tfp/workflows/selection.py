@@ -11,6 +11,7 @@ from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear.dimension import CRITERIA, MOST_COMPONENTS, default_criterion
 from ppca_tfp.linear.model import check_rank, largest_rank
 from ppca_tfp.linear.ppca import PPCA
+from ppca_tfp.linear.varying import VaryingColumns
 from ppca_tfp.typing import Seed, TableLike
 
 
@@ -45,14 +46,16 @@ def select_n_components(
 
     `criterion` is "minka" (Laplace's approximation of the evidence; no gaps), "bic", or "cv"
     (the predictive density of hidden cells). "auto" takes "minka" for a complete table with more
-    rows than columns and "cv" otherwise, as `PPCA(n_components="auto")` does.
+    rows than columns and "cv" otherwise, as `PPCA(n_components="auto")` does. Constant columns
+    are left out.
     """
     check_choice("criterion", criterion, ("auto", *CRITERIA))
     table = PPCA(scale=scale)._training_table(X)
-    if max_components is None:
-        most = min(largest_rank(table), MOST_COMPONENTS)
-    else:
+    most = MOST_COMPONENTS
+    if max_components is not None:
         most = check_rank("max_components", max_components, table)
+    table = VaryingColumns(table).table
+    most = min(most, largest_rank(table))
     if criterion == "auto":
         criterion = default_criterion(table)
     # PPCA's own stream, so that one seed gives both the same answer.

@@ -118,6 +118,42 @@ def test_a_stream_finds_directions_that_its_first_batch_could_not(hidden, rng):
     assert model.noise_variance_ == pytest.approx(0.25, rel=0.08)
 
 
+@exact_methods
+@pytest.mark.parametrize("hidden", [0, 0.2])
+def test_a_constant_column_changes_nothing_else(method, hidden, tmp_path):
+    data = pt.hide_at_random(pt.make_low_rank(200, 8, 2, random_state=0).data, hidden, 0)
+    plain, wider = fit(data, method), np.insert(data, 3, 7.0, axis=1)
+    np.save(tmp_path / "table.npy", wider)
+    rows, columns = np.nonzero(~np.isnan(wider))
+    cells = pt.observed(rows, columns, wider[rows, columns], shape=wider.shape)
+    for table in wider, np.load(tmp_path / "table.npy", mmap_mode="r"), cells:
+        model = fit(table, method)
+        assert model.n_components_ == 2
+        assert model.mean_[3] == pytest.approx(7)
+        assert_allclose(model.loadings_, np.insert(plain.loadings_, 3, 0, axis=0), atol=1e-6)
+        assert model.history_[-1] == pytest.approx(plain.history_[-1])
+        assert model.set_params(warm_start=True).fit(table).n_components_ == 2
+        assert pt.select_n_components(table, random_state=0).n_components == 2
+        assert pt.PPCA(random_state=0).fit(table).n_components_ == 2
+
+
+def test_the_collapsed_joint_is_the_full_one_with_z_integrated_out(rng):
+    """Bayes' rule: p(θ, x) = p(θ, z, x) / p(z | θ, x), at any z."""
+    from ppca_tfp.joints.bayesian_pca import bayesian_pca, collapsed_bayesian_pca
+
+    mask = rng.random((6, 4)) < 0.7
+    x, latent = rng.normal(size=(6, 4)), rng.normal(size=(6, 2))
+    loadings, mean = rng.normal(size=(4, 2)), rng.normal(size=4)
+    given = {"loadings": loadings, "mean": mean, "noise_variance": np.float64(0.3), "x": x}
+    given["precision"] = np.array([0.5, 4.0])
+    model = pt.PPCA.from_parameters(mean, loadings, 0.3)
+    rows = zip(latent, *model.posterior(np.where(mask, x, np.nan)), strict=True)
+    of_latent = sum(stats.multivariate_normal.logpdf(*row) for row in rows)
+    full = float(bayesian_pca(6, 4, 2, mask).log_prob(**given, latent=latent))
+    collapsed = float(collapsed_bayesian_pca(6, 4, 2, mask).log_prob(**given))
+    assert collapsed == pytest.approx(full - of_latent, rel=1e-10)
+
+
 def test_the_evidence_fit_is_a_fixed_point_of_bishops_equations():
     data = three_strong_directions(0)
     model = fit(data, "em", tol=1e-14)
