@@ -126,7 +126,9 @@ class Ensemble(NamedTuple):
         """Share out the numbers below `size` among the members, by their weights."""
         pairs = [(group, member) for group in self.groups for member in group.members]
         chances = [group.weights.mean() / len(group.members) for group, _ in pairs]
-        picks = rng.choice(len(pairs), size, p=chances)
+        # Evenly spaced picks repeat no member needlessly, which would narrow the draws' spread.
+        places = (rng.permutation(size) + rng.random()) / max(size, 1)
+        picks = np.searchsorted(np.cumsum(chances)[:-1], places)
         for pick in np.unique(picks):
             group, member = pairs[pick]
             yield group, member, np.flatnonzero(picks == pick)

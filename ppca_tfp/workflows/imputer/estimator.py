@@ -7,10 +7,11 @@ import pandas as pd
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_count, check_size, generator
+from ppca_tfp.base.arguments import check_between, check_count, generator
 from ppca_tfp.base.model import Model
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Seed, TableLike
 from ppca_tfp.workflows.imputer import passthrough
 from ppca_tfp.workflows.imputer.ensemble import Ensemble
