@@ -6,7 +6,6 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from ppca_tfp.limits import MOST_NUMBERS, check_size  # noqa: F401
 from ppca_tfp.typing import Seed
 
 

@@ -67,10 +67,14 @@ class StreamingModel(WarmModel):
         if len(data) == 0 or (batch := Table(data)).n_observed == 0:
             return self
         density = self._streamed_density()
-        batch = batch.in_units(density.mean, self._units_, density.variance / self._units_**2)
+        # A column that has been constant so far has no unit yet, and takes the first that it shows.
+        units = np.where(self._units_ > 0, self._units_, np.sqrt(batch.variance))
+        scale = np.where(units > 0, units, 1)
+        batch = batch.in_units(density.mean, scale, density.variance / scale**2)
         density = density.shifted(-batch.mean).scaled(1 / batch.scale)
         memory = Memory(*self._memory_).faded(batch.n_rows)
         with self._undoing_failure(), serial_blas():
+            self._units_ = units
             self._memory_ = tuple(memory.after(batch))  # type: ignore[assignment]
             objective = self._step(density, memory, batch) / batch.n_observed - batch.log_scale
             self.history_ = np.append(self.history_, objective)
@@ -80,7 +84,8 @@ class StreamingModel(WarmModel):
 
     def _training_table(self, X: TableLike) -> Table:
         table = super()._training_table(X)
-        self._memory_, self._units_ = (table.n_rows, table.n_rows, table.counts), table.scale
+        self._memory_ = table.n_rows, table.n_rows, table.counts
+        self._units_ = table.scale * ((table.variance > 0) | (not table.standardised))
         return table
 
     def _streamed_density(self) -> Density:

@@ -7,12 +7,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ppca_tfp.base import frames, sources
-from ppca_tfp.base.arguments import check_between, check_count, check_size, generator
+from ppca_tfp.base.arguments import check_between, check_count, generator
 from ppca_tfp.base.model import Model
 from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.rows import as_rows
+from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Factor, Seed, TableLike
 
 

@@ -90,6 +90,8 @@ def _from_frame(frame: pd.DataFrame) -> Array:
 
 
 def _from_array(X: TableLike) -> Array:
+    if isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X)):
+        X = np.ma.stack(X)
     cells = np.asarray(X)
     if cells.ndim != 2:
         raise ValueError(

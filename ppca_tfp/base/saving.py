@@ -19,6 +19,7 @@ FORMAT = "ppca_tfp model"
 FORMAT_VERSION = 1
 
 _DOCUMENT = "model.json"
+_OUTPUT_SETTING = "_sklearn_output_config"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 
 
@@ -101,6 +102,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if name not in MODELS or type(value) is not model_class(name):
         raise TypeError(f"A {name} cannot be saved: model files hold only ppca_tfp's own models.")
     arguments, state = each(value.get_params(deep=False)), each(fitted_state(value))
+    if _OUTPUT_SETTING in vars(value):
+        state |= each({_OUTPUT_SETTING: vars(value)[_OUTPUT_SETTING]})
     return {"model": {"name": name, "arguments": arguments, "state": state}}
 
 

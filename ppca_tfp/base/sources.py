@@ -28,18 +28,23 @@ def observed(
     cells' `rows`, `columns` and `values`, with the table's `shape`. A NaN value is a gap.
     """
     if sparse.issparse(rows) and rows.ndim == 2 and columns is values is shape is None:
+        if rows.format in ("dia", "bsr"):
+            raise TypeError(
+                f"A {rows.format} matrix pads itself with zeros, so its stored cells need not be the "
+                "known ones. Pass a COO, CSR or CSC matrix."
+            )
         stored = rows.tocoo()
         rows, columns, values, shape = stored.row, stored.col, stored.data, stored.shape
     if columns is None or values is None or shape is None or len(shape) != 2:
         raise TypeError("Pass one sparse matrix, or rows, columns, values and shape=(N, D).")
     shape = check_count("shape[0]", shape[0], 0), check_count("shape[1]", shape[1], 1)
     rows, columns = check_cells(rows, columns, shape)
-    values = np.asarray(values)
+    values = np.ma.asarray(values)
     if values.shape != rows.shape or values.dtype.kind not in "fiub":
         raise ValueError(
             f"values must be {len(rows):,} numbers; got {values.shape} {values.dtype}."
         )
-    values = values.astype(np.float64, copy=False)
+    values = np.ma.filled(values.astype(np.float64, copy=False), np.nan)
     if (is_huge := np.abs(values) > frames.LARGEST_VALUE).any():
         first = is_huge.argmax()
         raise frames.beyond_limit(None, rows[first], columns[first], values[first])

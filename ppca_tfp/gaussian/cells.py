@@ -20,7 +20,7 @@ def cell_moments(
     order = np.argsort(rows, kind="stable")
     sorted_rows = rows[order]
     mean, variance = np.empty((2, len(rows)))
-    coefficients = np.ascontiguousarray(density.coefficients.transpose(2, 0, 1))
+    coefficients = density.stacked_coefficients
     width = density.n_clusters * (density.rank + 1) ** 2
 
     def visit(block: slice, conditional: Conditional) -> None:

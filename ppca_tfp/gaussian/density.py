@@ -75,6 +75,16 @@ class Density:
         """[W, μ], (K, D, M + 1), which takes (z, 1) to the mean of x."""
         return np.concatenate([self.loadings, self.means[..., None]], axis=-1)
 
+    @property
+    def stacked_coefficients(self) -> Array:
+        """The same with the latent axis first, (M + 1, K, D), as the kernel lays them out."""
+        return np.ascontiguousarray(self.coefficients.transpose(2, 0, 1))
+
+    @property
+    def column_noise(self) -> Array:
+        """ψ as (K, D), whether or not the components share it."""
+        return np.broadcast_to(self.noise, self.means.shape)
+
     def point_estimate(self) -> "Density":
         """Drop the uncertainty in the coefficients."""
         return replace(self, uncertainty=None)

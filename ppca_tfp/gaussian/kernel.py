@@ -67,7 +67,7 @@ class Kernel:
         self.density = density
         self._precision = 1 / density.noise
         self._log_normaliser = np.log(2 * np.pi * density.noise)
-        self._coefficients = np.ascontiguousarray(density.coefficients.transpose(2, 0, 1))
+        self._coefficients = density.stacked_coefficients
         self._linear_table = self._coefficients * self._precision
         with np.errstate(divide="ignore"):
             self._log_weights = np.log(density.weights)[:, None]

@@ -10,7 +10,7 @@ from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional, Kernel
 from ppca_tfp.gaussian.quantiles import CellMixtures
-from ppca_tfp.gaussian.rows import Rows, as_rows, zero_gaps
+from ppca_tfp.gaussian.rows import Block, Rows, as_rows, centred_block, zero_gaps
 from ppca_tfp.gaussian.threads import map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
 
@@ -105,20 +105,21 @@ def impute(density: Density, data: Array) -> Array:
     return filled
 
 
-def expected_projection(density: Density, data: Array, directions: Array) -> Array:
+def expected_projection(density: Density, data: Array | Rows, directions: Array) -> Array:
     """Return E[(x - E x)ᵀ V | observed cells], (N, M'), for directions V (D, M')."""
-    centre = density.mean
+    centre, predictive = density.mean, Predictive(density)
+    kernel = Kernel(density.shifted(-centre))
     projected = np.empty((len(data), directions.shape[1]))
 
     def project(rows: slice) -> None:
-        np.matmul(data[rows] - centre, directions, out=projected[rows])
+        values, mask = centred_block(data[rows], centre)
+        if mask is not None:
+            for part in row_slices(0, len(values), kernel.width):
+                given = kernel.condition(Block(values[part], mask[part]))
+                values[part] += (1 - mask[part]) * predictive.offset(given)
+        np.matmul(values, directions, out=projected[rows])
 
     map_items(project, row_slices(0, *data.shape))
-    has_gaps = np.isnan(projected).any(axis=1)
-    if has_gaps.any():
-        filled = impute(density, data if has_gaps.all() else data[has_gaps])
-        filled -= centre
-        projected[has_gaps] = filled @ directions
     return projected
 
 
@@ -191,15 +192,19 @@ class Predictive:
         self._density = density
         self._centre = density.mean
         centred = density.shifted(-self._centre)
-        self._coefficients = np.ascontiguousarray(centred.coefficients.transpose(2, 0, 1))
-        self._noise = np.broadcast_to(density.noise, density.means.shape)
+        self._coefficients = centred.stacked_coefficients
+        self._noise = density.column_noise
         self._tables: tuple[Array, Array | None] | None = None
 
     def mean(self, conditional: Conditional) -> Array:
         """Return the predictive means, (n, D)."""
-        mean = contract(conditional.weighted(conditional.latent), self._coefficients)
+        mean = self.offset(conditional)
         mean += self._centre
         return mean
+
+    def offset(self, conditional: Conditional) -> Array:
+        """Return the predictive means less the density's own, (n, D)."""
+        return contract(conditional.weighted(conditional.latent), self._coefficients)
 
     def variance(self, conditional: Conditional) -> Array:
         """Return the predictive variances, (n, D): within components, plus between them."""
@@ -211,8 +216,7 @@ class Predictive:
             variance += contract(conditional.weighted(conditional.second_moments()), uncertainty)
         if self._density.n_clusters > 1:
             outer = conditional.weighted(small.packed_outer(conditional.latent))
-            mean = contract(conditional.weighted(conditional.latent), self._coefficients)
-            variance += np.maximum(contract(outer, products) - mean**2, 0)
+            variance += np.maximum(contract(outer, products) - self.offset(conditional) ** 2, 0)
         # With a negative low-rank term, the formula can fall below zero for an observed cell.
         return np.maximum(variance, 0, out=variance)
 

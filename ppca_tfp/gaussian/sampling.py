@@ -16,8 +16,8 @@ def sample(density: Density, n_rows: int, rng: np.random.Generator) -> Array:
         return sample_gaps(density, np.full((n_rows, density.n_columns), np.nan), 1, rng)[0]
     seed = rng.integers(2**63)
     samples = np.empty((n_rows, density.n_columns))
-    coefficients = np.ascontiguousarray(density.coefficients.transpose(2, 0, 1))
-    std = np.sqrt(np.broadcast_to(density.noise, density.means.shape))
+    coefficients = density.stacked_coefficients
+    std = np.sqrt(density.column_noise)
     uncertainty = density.uncertainty
     if uncertainty is not None:
         uncertainty = small.pack(uncertainty) * small.trace_weights(density.rank + 1)[:, None, None]
@@ -48,7 +48,7 @@ def sample_gaps(density: Density, data: Array, n_draws: int, rng: np.random.Gene
     seed = rng.integers(2**63)
     draws = np.empty((n_draws, *data.shape))
     coefficients = _draw_coefficients(density, n_draws, rng)
-    std = np.sqrt(np.broadcast_to(density.noise, density.means.shape))
+    std = np.sqrt(density.column_noise)
 
     def visit(rows: slice, conditional: Conditional) -> None:
         block_rng = np.random.default_rng([seed, rows.start])
@@ -77,7 +77,7 @@ def sample_gaps(density: Density, data: Array, n_draws: int, rng: np.random.Gene
 
 def _draw_coefficients(density: Density, n_draws: int, rng: np.random.Generator) -> Array:
     """Draw (w, μ) for every column and component: (n_draws, M + 1, K, D)."""
-    mean = np.ascontiguousarray(density.coefficients.transpose(2, 0, 1))
+    mean = density.stacked_coefficients
     if density.uncertainty is None:
         return np.broadcast_to(mean, (n_draws, *mean.shape))
     # Not Cholesky: a coefficient that is known exactly makes the covariance singular.
@@ -108,7 +108,7 @@ def _cancelling_shock(
     Here A = W Rᵀ over a row's gaps. With B = Aᵀ Ψ⁻¹ A, the answer is
     v = -(I + (I - B)^½)⁻¹ Aᵀ Ψ⁻¹ e, as multiplying out shows.
     """
-    precision = gaps / np.broadcast_to(density.noise, density.means.shape)[labels]
+    precision = gaps / density.column_noise[labels]
     factor = density.loadings[labels] @ root.T
     weighted = (factor * precision[..., None]).swapaxes(1, 2)
     shares, axes = np.linalg.eigh(weighted @ factor)

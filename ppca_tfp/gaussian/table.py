@@ -17,6 +17,7 @@ from ppca_tfp.typing import Array, Indices, Mask
 RELATIVE_NOISE_FLOOR = 1e-12
 
 _ROWS_SEARCHED_FOR_ORIGIN = 8
+_SMALL_CELLS = 2**22
 _SPARSE_SHARE = 0.12
 _FEWEST_SPARSE_CELLS = 100_000
 
@@ -54,6 +55,11 @@ class Table:
     def noise_floor(self) -> float:
         """The smallest noise variance that arithmetic on this table can resolve."""
         return RELATIVE_NOISE_FLOOR * self.typical_variance
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether a copy of the whole table is affordable: it is an array already, or small."""
+        return isinstance(self.data, np.ndarray) or self.n_rows * self.n_columns <= _SMALL_CELLS
 
     @property
     def log_scale(self) -> float:

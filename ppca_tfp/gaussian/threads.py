@@ -21,7 +21,8 @@ Result = TypeVar("Result")
 Sums = TypeVar("Sums", bound=tuple[Any, ...] | np.ndarray)
 
 _BLOCK_CELLS = 2**18
-_FEWEST_BLOCK_ROWS = 128
+# Each block makes sums for every column, so wide rows get larger blocks, up to a point.
+_FEWEST_BLOCK_ROWS, _WIDE_BLOCK_CELLS = 128, 2**22
 
 _lock = threading.Lock()
 _this_thread = threading.local()
@@ -59,7 +60,9 @@ def serial_blas() -> Iterator[int]:
 
 def row_slices(start: int, stop: int, width: int, fewest: int = 0) -> list[slice]:
     """Cut rows into equal blocks that fit the cache, when a row needs `width` numbers."""
-    most_rows = max(_BLOCK_CELLS // max(width, 1), _FEWEST_BLOCK_ROWS, fewest)
+    width = max(width, 1)
+    wide_rows = min(_FEWEST_BLOCK_ROWS, _WIDE_BLOCK_CELLS // width)
+    most_rows = max(_BLOCK_CELLS // width, wide_rows, fewest, 1)
     n_blocks = -(-(stop - start) // most_rows)
     edges = [start + (stop - start) * index // n_blocks for index in range(1, n_blocks + 1)]
     return [slice(low, high) for low, high in zip([start, *edges], edges, strict=False)]

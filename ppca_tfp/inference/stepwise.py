@@ -49,7 +49,7 @@ def blended_statistics(density: Density, memory: Memory, batch: Table) -> Statis
     counts = memory.counts[:1] if np.ptp(memory.counts) == 0 else memory.counts
     cells = np.maximum(np.outer(density.weights, counts), _FEWEST_CELLS)
     identity = small.pack(np.eye(density.rank + 1))[:, None]
-    coefficients = density.coefficients.transpose(2, 0, 1)
+    coefficients = density.stacked_coefficients
     implied = Statistics(
         log_likelihood=0.0,
         latent=identity * np.maximum(density.weights * memory.n_rows, _FEWEST_CELLS),

@@ -36,7 +36,7 @@ def generative(density: Density, n_rows: int) -> Any:
             signal = tf.linalg.matvec(tf.gather(density.loadings, cluster), latent)
         else:
             signal = latent @ density.loadings[0].T
-        std = np.sqrt(np.broadcast_to(density.noise, density.means.shape))
+        std = np.sqrt(density.column_noise)
         yield tfd.Normal(
             signal + tf.gather(density.means, cluster), tf.gather(std, cluster), name="x"
         )
@@ -70,7 +70,7 @@ def _components(density: Density, which: Any, name: str = "x") -> Any:
     def pick(parameter: Any) -> Any:
         return tf.gather(parameter, which) if tf.is_tensor(which) else parameter[which]
 
-    means, noise = density.means, np.broadcast_to(density.noise, density.means.shape)
+    means, noise = density.means, density.column_noise
     if density.rank == 0:
         return tfd.MultivariateNormalDiag(pick(means), pick(np.sqrt(noise)), name=name)
     if density.sign > 0:

@@ -11,13 +11,13 @@ def ppca_from_spectrum(
 ) -> Density:
     """Return the centred density with W = U (Λ - σ² I)^½, for the spectrum's M axes U.
 
-    Unless it is given, σ² is the mean of the other D - M eigenvalues, zeros included.
+    Unless it is given, σ² is the mean of the other D - M eigenvalues, zeros included. For M = D
+    it is the last eigenvalue, which gives the same covariance as no noise and is better conditioned.
     """
     n_columns, rank = spectrum.axes.shape
     if noise_variance is None:
-        noise_variance = max(
-            float(spectrum.distortion[rank]) / max(n_columns - rank, 1), noise_floor
-        )
+        kept = min(rank, n_columns - 1)
+        noise_variance = max(float(spectrum.distortion[kept]) / (n_columns - kept), noise_floor)
     signal = np.maximum(spectrum.variances[:rank] - noise_variance, 0)
     return Density.gaussian(np.zeros(n_columns), spectrum.axes * np.sqrt(signal), noise_variance)
 

@@ -1,6 +1,8 @@
 """EM for x = W z + μ + noise, exact for missing cells. Densities are in working units."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +22,8 @@ from ppca_tfp.typing import Array
 NoiseUpdate = Callable[[Array, Array], Array | float]
 
 _START_STEPS = 4
+# The length of a column of W, in standard deviations of the noise.
+_FAINT_STRENGTH = 0.1
 
 
 def fit_ppca(
@@ -54,7 +58,30 @@ def fit_linear(
         objective = statistics.log_likelihood / table.n_observed
         return objective, absorb_latent_moments(updated, statistics)
 
-    return run_em(step, start, controls, coordinates(table, noise_floor))
+    run = partial(run_em, step, coordinates=coordinates(table, noise_floor))
+    fit = run(start, controls)
+    while len(fit.history) < controls.max_iter and (revived := _revived(fit.parameters)):
+        again = run(revived, replace(controls, max_iter=controls.max_iter - len(fit.history)))
+        if again.history[-1] <= fit.history[-1] + controls.tol:
+            break
+        fit = replace(
+            again, history=np.append(fit.history, again.history[again.history > fit.history[-1]])
+        )
+    return fit
+
+
+def _revived(density: Density) -> Density | None:
+    """Give new strength to any axis of W that has all but vanished; None if none has.
+
+    Early noise can shrink a real but weak axis so far that its regrowth looks like convergence.
+    """
+    std = np.sqrt(density.noise.T)
+    whitened = density.loadings[0] / std
+    if np.linalg.eigvalsh(whitened.T @ whitened).min(initial=1) > _FAINT_STRENGTH**2:
+        return None
+    axes, strengths, _ = np.linalg.svd(whitened, full_matrices=False)
+    strengths[strengths <= _FAINT_STRENGTH] = 1
+    return replace(density, loadings=(std * axes * strengths)[None])
 
 
 def spectral_start(table: Table, rank: int, rng: np.random.Generator) -> Density:
@@ -64,7 +91,7 @@ def spectral_start(table: Table, rank: int, rng: np.random.Generator) -> Density
     p_d, which is undone here.
     """
     with serial_blas():
-        if table.n_rows <= min(table.n_columns, 20 * rank):
+        if table.n_rows <= min(table.n_columns, 20 * rank) and table.is_at_hand:
             spectrum = gram_spectrum(table, rank)
         else:
             spectrum = power_iteration(table, rank, rng, Controls(_START_STEPS)).parameters

@@ -123,7 +123,7 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         check_choice("rotation", self.rotation, (None, "varimax", "promax"))
         if not table.standardised:
             table = Table(table.data, standardise=True)
-            self._units_ = table.scale
+            self._units_ = table.scale * (table.variance > 0)
         earlier = self._warm_density(table, n_components=self.n_components)
         preferred = "em" if earlier else factor_fit.default_method(table)
         self.method_ = preferred if self.method == "auto" else self.method

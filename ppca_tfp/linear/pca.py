@@ -5,14 +5,15 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from ppca_tfp.base.arguments import check_between, check_choice, check_size
+from ppca_tfp.base.arguments import check_between, check_choice
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.linear import em, zero_noise
+from ppca_tfp.limits import check_size
+from ppca_tfp.linear import zero_noise
 from ppca_tfp.linear.closed_form import ppca_from_spectrum
 from ppca_tfp.linear.dimension import MOST_COMPONENTS, choose_rank
 from ppca_tfp.linear.model import LinearModel, axis_signs, check_rank, largest_rank
@@ -33,7 +34,7 @@ class PCA(LinearModel, StreamingModel):
     solver : "covariance" (D x D), "gram" (N x N), "power" (block power iteration), "em"
         (zero-noise EM, the one that takes gaps), or "auto" to choose by shape.
     scale : standardise the columns inside the model.
-    max_iter, tol : for "power" and "em"; `tol` is a share of the variance.
+    max_iter, tol : for "power" and "em"; `tol` is a relative change.
     warm_start : let "em" carry on from the present fit.
 
     Attributes
@@ -72,7 +73,7 @@ class PCA(LinearModel, StreamingModel):
 
     def transform(self, X: TableLike) -> Array:
         """Project rows on the axes, (N, M). A row with gaps gets its expected projection."""
-        data = self._new_rows(X)
+        data = self._new_source(X)
         return predict.expected_projection(self.density_, data, self._projection())
 
     def inverse_transform(self, Z: TableLike) -> Array:
@@ -103,7 +104,7 @@ class PCA(LinearModel, StreamingModel):
         check_choice("solver", self.solver, ("auto", "covariance", "gram", "power", "em"))
         if not table.complete and self.solver not in ("auto", "em"):
             raise ValueError(f"solver={self.solver!r} needs a table without gaps. Use 'em'.")
-        with self._controls(max_iter=1000, tol=1e-10 if table.complete else 1e-6) as controls:
+        with self._controls(max_iter=1000, tol=1e-10 if table.complete else 1e-5) as controls:
             fit, offset = self._solve_for_count(table, rng, controls)
         self._record(fit)
         self._adopt_spectrum(fit.parameters, offset, table)
@@ -163,7 +164,7 @@ class PCA(LinearModel, StreamingModel):
         if self.solver_ != "em":
             return decompose(table, rank, self.solver_, rng, controls), np.zeros(table.n_columns)
         table = table.condensed()
-        start = self._warm_density(table) or em.spectral_start(table, rank, rng)
+        start = self._warm_density(table) or zero_noise.starting_subspace(table, rank, rng)
         fit = zero_noise.fit_subspace(table, start, controls)
         spectrum = zero_noise.spectrum_of(fit.parameters)
         return Fit(spectrum, fit.history, fit.converged), fit.parameters.means[0]

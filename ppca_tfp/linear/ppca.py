@@ -100,6 +100,8 @@ class PPCA(VariationalLinearModel, StreamingModel):
         check_choice("method", self.method, ("auto", "closed_form", "em", "vi"))
         check_choice("surrogate", self.surrogate, ("collapsed", "mean_field"))
         check_choice("init", self.init, ("spectral", "random"))
+        if self.warm_start and self.method == "vi":
+            raise ValueError("method='vi' always starts at random. Use 'em' with warm_start.")
         if self.noise_variance is not None:
             check_between("noise_variance", self.noise_variance, 0)
         if self.method == "closed_form" and not table.complete:

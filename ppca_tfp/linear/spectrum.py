@@ -12,6 +12,7 @@ from ppca_tfp.typing import Array
 
 _SPARE_DIRECTIONS = 6
 _MOST_BLOCKS_KEPT = 12
+_ROUNDING = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,8 @@ class Spectrum:
 
 def choose_route(table: Table, rank: int) -> str:
     """Decompose the smaller of XᵀX and X Xᵀ, unless even that dwarfs the subspace sought."""
-    if min(table.n_rows, table.n_columns) > 50 * (rank + _SPARE_DIRECTIONS):
+    is_large = min(table.n_rows, table.n_columns) > 50 * (rank + _SPARE_DIRECTIONS)
+    if is_large or (table.n_rows < table.n_columns and not table.is_at_hand):
         return "power"
     return exact_route(table)
 
@@ -94,6 +96,7 @@ def power_iteration(
     size = min(rank + _SPARE_DIRECTIONS, n_columns)
     basis = images = np.empty((n_columns, 0))
     history: list[float] = []
+    earlier = np.full(rank, -np.inf)
     with serial_blas():
         block = orthonormal(rng.standard_normal((n_columns, size)))
         while True:
@@ -103,8 +106,11 @@ def power_iteration(
             variances, rotation = np.maximum(variances[::-1][:rank], 0), rotation[:, ::-1][:, :size]
             history.append(variances.sum() / total if total else 1.0)
             controls.report(history[-1])
-            gain = history[-1] - history[-2] if len(history) > 1 else np.inf
-            converged = bool(gain <= controls.tol * history[-1]) or basis.shape[1] == n_columns
+            # Each by itself, since one huge eigenvalue would hide the others' progress in a sum.
+            has_settled = (
+                variances - earlier <= controls.tol * variances + _ROUNDING * variances[:1]
+            )
+            converged, earlier = bool(has_settled.all()) or basis.shape[1] == n_columns, variances
             if converged or len(history) >= controls.max_iter:
                 spectrum = Spectrum(variances, basis @ rotation[:, :rank], total)
                 return Fit(spectrum, np.array(history), converged)

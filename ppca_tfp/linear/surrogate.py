@@ -33,7 +33,7 @@ class LinearSurrogate:
         self._start, self._noise = start, noise
         self._counts = counts[:, None] / start.n_clusters
         coefficients = start.coefficients
-        log_noise = np.log(np.broadcast_to(start.noise, start.means.shape))
+        log_noise = np.log(start.column_noise)
         log_noise = log_noise if noise == "diagonal" else log_noise[:, :1]
         self._anchor = tf.Variable(coefficients, trainable=False)
         self._noise_root = tf.Variable(np.ones_like(coefficients[..., :1]), trainable=False)

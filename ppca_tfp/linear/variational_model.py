@@ -1,6 +1,6 @@
 """Linear models that can hold a posterior over their parameters."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -42,7 +42,12 @@ class VariationalLinearModel(LinearModel):
     def _adopt_surrogate(self, fit: Fit[LinearPosterior], table: Table) -> None:
         """Take a variational fit, turned onto its principal axes."""
         posterior = fit.parameters
-        rotation = self._adopt(posterior.density, table)
+        # By symmetry a constant column's coefficients have mean 0, which Adam only hovers near.
+        density, varies = posterior.density, table.variance > 0
+        density = replace(
+            density, means=density.means * varies, loadings=density.loadings * varies[:, None]
+        )
+        rotation = self._adopt(density, table)
         self._factors_ = dict(posterior.others)
         if posterior.log_noise_std is not None:
             log_noise = np.log(np.asarray(self.noise_variance_))

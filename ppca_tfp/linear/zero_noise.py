@@ -10,18 +10,29 @@ from ppca_tfp.gaussian.statistics import absorb_latent_moments, expected_statist
 from ppca_tfp.gaussian.table import Block, Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.linear.em import coordinates
+from ppca_tfp.linear.em import coordinates, fit_ppca, spectral_start
 from ppca_tfp.linear.spectrum import Spectrum
 from ppca_tfp.typing import Array
 
 # In place of zero, so that a row with fewer cells than components has one (shortest) solution.
 _VANISHING_NOISE = 1e-9
+_START_TOLERANCE = 1e-4
+
+
+def starting_subspace(table: Table, rank: int, rng: np.random.Generator) -> Density:
+    """Start from PPCA if there are gaps, or least squares can run off to wild coordinates."""
+    start = spectral_start(table, rank, rng)
+    return (
+        start
+        if table.complete
+        else fit_ppca(table, start, Controls(tol=_START_TOLERANCE)).parameters
+    )
 
 
 def fit_subspace(table: Table, start: Density, controls: Controls) -> Fit[Density]:
     """Alternate least squares for z and for (W, μ), over the observed cells.
 
-    The history is the share of their variance that the subspace explains. The result has the
+    The history is minus the log of the share of their variance left over. The result has the
     noise that the residuals imply, and the most likely variances within the subspace.
     """
     table = table.condensed()
@@ -32,7 +43,8 @@ def fit_subspace(table: Table, start: Density, controls: Controls) -> Fit[Densit
         statistics = expected_statistics(density, table)
         (coefficients,), residual = regress_columns(statistics)
         updated = Density.gaussian(coefficients[:, -1], coefficients[:, :-1], vanishing)
-        return 1 - residual.sum() / total, absorb_latent_moments(updated, statistics)
+        left_over = residual.sum() / total + _VANISHING_NOISE
+        return -np.log(left_over), absorb_latent_moments(updated, statistics)
 
     def rescale(density: Density) -> tuple[float, Density]:
         statistics = expected_statistics(density, table)
@@ -43,7 +55,10 @@ def fit_subspace(table: Table, start: Density, controls: Controls) -> Fit[Densit
     fit = run_em(least_squares, start, controls, coordinates(table, vanishing))
     # Projections of rows with few cells can be wild, so their spread is no estimate of variance.
     spent = table.total(partial(_fitted_coordinates, start.rank))
-    noise = max((1 - fit.history[-1]) * total / max(table.n_observed - spent, 1), table.noise_floor)
+    noise = max(
+        (np.exp(-fit.history[-1]) - _VANISHING_NOISE) * total / max(table.n_observed - spent, 1),
+        table.noise_floor,
+    )
     noisy = Density.gaussian(fit.parameters.means[0], fit.parameters.loadings[0], noise)
     return replace(fit, parameters=run_em(rescale, noisy, Controls(tol=controls.tol)).parameters)
 

@@ -203,7 +203,7 @@ def select_clusters(density: Density, chosen: Indices) -> Density:
         weights=density.weights[chosen] / density.weights[chosen].sum(),
         means=density.means[chosen],
         loadings=density.loadings[chosen],
-        noise=np.broadcast_to(density.noise, density.means.shape)[chosen],
+        noise=density.column_noise[chosen],
         uncertainty=None if density.uncertainty is None else density.uncertainty[chosen],
     )
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_count, check_size, generator
+from ppca_tfp.base.arguments import check_between, check_count, generator
+from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
 
@@ -60,6 +61,8 @@ def hide_blocks(
     """
     data = _checked(X, fraction)
     n_rows, n_columns = data.shape
+    if block_shape is not None and np.shape(block_shape) != (2,):
+        raise ValueError(f"block_shape must be (rows, columns); got {block_shape!r}.")
     height, width = block_shape or (max(n_rows // 20, 1), max(n_columns // 5, 1))
     tile_row = np.arange(n_rows) // check_count("A block's height", height, 1)
     tile_column = np.arange(n_columns) // check_count("A block's width", width, 1)
@@ -73,6 +76,7 @@ def hide_below_limit(X: TableLike, fraction: float) -> TableLike:
     """Hide the lowest `fraction` of each column, as a detection limit does.
 
     Such gaps depend on the hidden values themselves, so imputations of them come out too high.
+    Cells that tie with the limit are kept, so a column of many ties loses less.
     """
     data = _checked(X, fraction)
     return _without(X, data, data < np.nanquantile(data, fraction, axis=0))

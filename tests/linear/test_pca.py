@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.linalg import subspace_angles
 from sklearn import decomposition
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.neighbors import NearestNeighbors
 
 import ppca_tfp as pt
@@ -103,3 +104,27 @@ def test_direct_solvers_refuse_gaps_and_huge_matrices():
         pt.PCA(1, solver="gram").fit([[1, 2], [3, np.nan], [0, 1]])
     with pytest.raises(ValueError, match="50,000 x 50,000"):
         pt.PCA(1, solver="gram").fit(np.ones((50_000, 2)))
+
+
+def test_gaps_in_columns_of_very_different_units():
+    X = load_breast_cancer().data
+    gappy = pt.hide_at_random(X, 0.3, random_state=0)
+    model = pt.PCA(8, random_state=0).fit(gappy)
+    assert np.sqrt(np.mean(((model.impute(gappy) - X) / X.std(axis=0))[np.isnan(gappy)] ** 2)) < 0.8
+    assert_allclose(model.explained_variance_[:2], pt.PCA(2).fit(X).explained_variance_, rtol=0.2)
+
+
+def test_power_iteration_looks_past_a_dominant_column(rng):
+    X = rng.normal(size=(600, 300)) * np.linspace(1.5, 0.5, 300)
+    X[:, 0] *= 1e5
+    power, exact = (pt.PCA(3, solver=s, random_state=0).fit(X) for s in ("power", "covariance"))
+    assert_allclose(power.explained_variance_, exact.explained_variance_, rtol=1e-4)
+
+
+def test_keeping_every_axis_gives_the_full_gaussian():
+    X = load_breast_cancer().data
+    row = pt.hide_at_random(X[:1], 0.3, random_state=0)
+    seen, std = ~np.isnan(row[0]), X.std(axis=0)
+    gaussian = stats.multivariate_normal((X.mean(axis=0) / std)[seen], np.corrcoef(X[:, seen].T))
+    expected = gaussian.logpdf((row[0] / std)[seen]) - np.log(std[seen]).sum()
+    assert pt.PCA().fit(X).score(row) == pytest.approx(expected, abs=1e-3)

@@ -56,11 +56,11 @@ def test_no_em_step_lowers_the_likelihood(digits, init, monkeypatch):
     """The loop discards a step that falls, so watch the steps themselves."""
     objectives = []
 
-    def thirty_plain_steps(step, start, *others):
+    def thirty_plain_steps(step, start, *others, **options):
         for _ in range(30):
             objective, start = step(start)
             objectives.append(objective)
-        return run_em(step, start, *others)
+        return run_em(step, start, *others, **options)
 
     monkeypatch.setattr("ppca_tfp.linear.em.run_em", thirty_plain_steps)
     X = pt.hide_at_random(digits[:400], 0.4, random_state=0)
@@ -197,3 +197,19 @@ def test_the_exact_route_loads_no_heavy_library():
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("[]\n", "")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_em_revives_axes_that_early_noise_smothered(seed):
+    X = load_wine().data
+    em = pt.PPCA(5, method="em", init="random", random_state=seed).fit(X)
+    assert per_cell(em, X) == pytest.approx(per_cell(pt.PPCA(5).fit(X), X), abs=1e-6)
+    assert np.diff(em.history_).min() >= 0
+
+
+def test_masks_count_in_a_list_of_rows_and_set_output_is_saved(tmp_path):
+    rows = list(np.ma.masked_equal([[1, 2], [3, -9], [4, 7]], -9))
+    pt.PPCA(1).set_output(transform="pandas").fit(rows).save(tmp_path / "model")
+    model = pt.load(tmp_path / "model")
+    assert 2 < model.impute(rows)[1, 1] < 7
+    assert isinstance(model.transform(rows), pd.DataFrame)

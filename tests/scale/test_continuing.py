@@ -53,7 +53,9 @@ def test_a_saved_fit_carries_on_with_warm_start(name, tmp_path):
     model.set_params(warm_start=True, max_iter=None, tol=None, random_state=7).fit(data)
     assert model.converged_
     assert model.history_[0] >= stopped_at[-1] - 1e-3 * abs(stopped_at[-1])
-    assert model.history_[-1] == pytest.approx(fit(name, data).history_[-1], abs=0.02)
+    lead = model.history_[-1] - fit(name, data).history_[-1]
+    # PCA's least squares has many optima when rows have so few cells, and may find a better one.
+    assert -0.02 < lead < (np.inf if name == "PCA" else 0.02)
     finished = model.history_
     assert_allclose(model.fit(data).history_[0], finished[-1], atol=1e-3)
 
@@ -69,3 +71,12 @@ def test_warm_start_refuses_other_columns_or_sizes(name):
     for size in {"n_components", "n_clusters"} & model.get_params().keys():
         with pytest.raises(ValueError, match="warm_start needs"):
             model.set_params(**{size: 3}).fit(frame)
+
+
+def test_a_column_that_starts_constant_gets_its_unit_later():
+    data = complete_table(3000) * [1, 1, 1, 1, 1e4]
+    data[:50, 4] = 0
+    model = fit("PPCA", data[:50], scale=True)
+    for batch in np.array_split(data[50:], 20):
+        model.partial_fit(batch)
+    assert per_cell(model, data[50:]) > per_cell(fit("PPCA", data, scale=True), data[50:]) - 0.03

@@ -96,3 +96,10 @@ def test_a_mostly_missing_array_takes_the_sparse_path_to_the_same_fit(monkeypatc
     by_cells = fit("PPCA", data)
     monkeypatch.setattr("ppca_tfp.gaussian.table._SPARSE_SHARE", 0)
     assert_allclose(by_cells.loadings_, fit("PPCA", data).loadings_, atol=1e-8)
+
+
+def test_masked_values_are_gaps_and_padded_formats_are_refused():
+    cells = pt.observed([0, 1], [0, 0], np.ma.masked_equal([1, -999], -999), shape=(2, 1))
+    assert_array_equal(cells[:], [[1], [np.nan]])
+    with pytest.raises(TypeError, match="pads itself"):
+        pt.observed(sparse.dia_array(np.eye(2)))
