@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from ppca_tfp.app.numerals import looks_like_number
 from ppca_tfp.app.parsing import Parsed
+from ppca_tfp.app.readings import are_measurements
 from ppca_tfp.app.sheet import Grid, ReadOptions, is_text
 from ppca_tfp.base.frames import listing
 from ppca_tfp.typing import Array, Mask
@@ -20,6 +21,7 @@ _ROWS_PROBED = 100
 _THINGS = "subject|participant|patient|respondent|sample|specimen|record|row|case|serial|user"
 _ID_NAME = re.compile(
     r"(.* )?(id|ids|uid|uuid|identifier|key|code|zip|zipcode|postcode|barcode|phone)|id .*"
+    r"|accession( no| number)?|pid|eid|seqn|mrn|fips|geoid"
     rf"|({_THINGS}|customer|station|site|plot|order|account) ?(id|no|nr|num|number)?"
     r"|index|idx|rownames|index level \d+|unnamed 0"
 )
@@ -77,8 +79,8 @@ def kind_of_label(name: str, values: Array, is_padded: bool, is_first: bool) -> 
         return None
     low, high = ordered[0], ordered[-1]
     is_dense = high - low < (1.2 if len(values) > 50 else 1) * len(values)
-    has_fixed_length = low >= 1e4 and len(f"{low:.0f}") == len(f"{high:.0f}")
-    is_leading_key = is_first and (has_fixed_length or np.array_equal(ordered, values))
+    # Row numbers stay mostly consecutive when some rows have been taken out.
+    is_leading_key = is_first and np.mean(np.diff(values) == 1) >= 0.75
     return "ID" if is_dense or is_leading_key or low >= 2**53 else None
 
 
@@ -88,15 +90,21 @@ def _kind_of_text(name: str, column: pa.ChunkedArray, values: Array, is_word: Ma
         return "date" if pa.types.is_temporal(column.type) else "text"
     if kind := _kind_by_name(name):
         return kind
-    words = pc.unique(column.filter(is_word))
-    sample, numbers = words[:20].to_pylist(), values[~np.isnan(values)]
+    words = column.filter(is_word)
+    sample, numbers = pc.unique(words[:10_000])[:20].to_pylist(), values[~np.isnan(values)]
     if all(_DATE.fullmatch(word.strip()) for word in sample) and not len(numbers):
         return "date"
     if all(_AMOUNT.fullmatch(word.strip()) for word in sample) and not len(numbers):
         return "numbers with a % or currency sign"
-    is_mostly_numbers = len(numbers) >= is_word.sum() or len(np.unique(numbers)) >= len(words)
+    is_mostly_numbers = len(numbers) >= len(words) or (
+        len(numbers) > 0 and len(np.unique(numbers)) >= len(pc.unique(words))
+    )
     has_fractions = 10 * np.count_nonzero(np.floor(numbers) < numbers) > len(values)
-    return None if is_mostly_numbers or has_fractions or _are_numbers(sample) else "text"
+    if is_mostly_numbers or has_fractions or _are_numbers(sample):
+        return None
+    filled = np.flatnonzero(is_word | ~np.isnan(values))
+    probed = filled[:: max(len(filled) // _ROWS_PROBED, 1)]
+    return None if are_measurements(column.take(probed).to_pylist()) else "text"
 
 
 def _are_numbers(words: list[str]) -> bool:
@@ -112,7 +120,7 @@ def _stray(grid: Grid, name: str, is_stray: Mask) -> ValueError:
     if looks_like_number(cell) and re.search("[.,]", cell):
         advice = "Name the decimal mark with --decimal '.' or --decimal ','"
     else:
-        advice = f"If it marks a gap, add --na={cell!r}"
+        advice = f"Mend it or, if it marks a gap, add --na={cell!r}"
     if line and row == 0 and grid.header is None:
         advice += f"; if the line holds the column names, add --header {line}"
     elif line and count == 1 and row in (0, len(is_stray) - 1):

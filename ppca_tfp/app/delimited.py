@@ -31,7 +31,11 @@ def read_delimited(path: Path, options: ReadOptions, part_size: int | None) -> I
     separator = _SPELLED_OUT.get(options.sep or "", options.sep) or _find_separator(data)
     if len(separator.encode()) != 1:
         raise ValueError(f"--sep must be one character, 'tab' or 'space'; got {options.sep!r}.")
-    layout = find_layout(opening(_records(data, separator)), options)
+    head = opening(_records(data, separator))
+    if separator == "," and not options.sep and _is_one_column(head, options):
+        separator = ";"
+        head = opening(_records(data, separator))
+    layout = find_layout(head, options)
     newline = "\r\n" if data[: data.find(b"\n")].endswith(b"\r") else "\n"
     style = Style(separator, newline=newline, encoding=options.encoding or "utf-8")
     for data, lines_before in chain([first], parts):
@@ -149,6 +153,24 @@ def _find_separator(data: bytes) -> str:
         if is_doubtful and any(map(looks_like_number, words)) and sample(" "):
             return " "
     return best
+
+
+def _is_one_column(head: list[Record], options: ReadOptions) -> bool:
+    """Say whether the commas are decimal marks; ask if they may be, and no option settles it."""
+    rows = [record for record in head if not record.is_comment]
+    is_number = [looks_like_number(",".join(row.fields)) for row in rows]
+    first = is_number.index(True) if any(is_number) else len(rows)
+    split = [row for row in rows[first:] if len(row.fields) > 1]
+    if not split or not all(looks_like_number(",".join(row.fields)) for row in split):
+        return False
+    # "a,b" names two columns, but "Weight, kg" may name one.
+    is_named = any(cell[:1] != " " for row in rows[:first][-1:] for cell in row.fields[1:])
+    if not is_named and options.decimal is None:
+        raise ValueError(
+            f"{','.join(split[0].fields)!r} in line {split[0].line} could be one number or two. "
+            "Add --decimal ',' for one column with decimal commas, or --sep ',' to split it."
+        )
+    return not is_named and options.decimal == ","
 
 
 def _data_rows(records: Iterable[Record], layout: Layout) -> Iterator[Record]:

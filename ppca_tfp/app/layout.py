@@ -1,5 +1,6 @@
 """Where the table lies among a file's first lines: titles, comments, the header and the data."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -7,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.app.numerals import Notation, looks_like_number
-from ppca_tfp.app.numeric_names import names_or_data, numbers_are_names
+from ppca_tfp.app.numeric_names import numbers_are_names
+from ppca_tfp.app.readings import is_result
 from ppca_tfp.app.sheet import ReadOptions
 
 _MOST_LINES_EXAMINED = 200
@@ -15,6 +17,7 @@ _MOST_CELLS_EXAMINED = 5_000
 _FEWEST_LINES_EXAMINED = 12
 _MOST_COLUMNS_EXAMINED = 60
 _GAP, _NUMBER, _WORD = range(3)
+_DIGITS = re.compile(r"\d+")
 
 
 class Record(NamedTuple):
@@ -148,13 +151,14 @@ def _find_header(head: list[Record], rows: list[Record], gap_words: set[str]) ->
     is_late_word = is_word & (is_number.cumsum(axis=0) > 0)
     is_numeric = is_number.sum(axis=0) >= np.maximum(is_late_word.sum(axis=0), 1)
     if not is_numeric.any():
-        return max(rows[:_FEWEST_LINES_EXAMINED], key=lambda row: len(set(row.fields) - {""}))
+        filled = [sum(map(bool, row.fields[1:])) for row in rows[:_FEWEST_LINES_EXAMINED]]
+        return next(row for row, n in zip(rows, filled, strict=False) if 2 * n >= max(filled))
     numbers, words = is_number[:, is_numeric].sum(axis=1), is_word[:, is_numeric].sum(axis=1)
     is_data = (numbers > words) & (numbers >= min(2, is_numeric.sum()))
     first = int(np.argmax(is_data if is_data.any() else numbers > 0))
     above = [record for record in head if record.line < examined[first].line]
     above = [record for record in above if not record.is_blank]
-
+    columns = np.flatnonzero(is_numeric).tolist()
     cells_below = {cell for row in examined[first:] for cell in row.fields[: len(is_numeric)]}
 
     def merit(record: Record) -> tuple[int, int]:
@@ -163,6 +167,8 @@ def _find_header(head: list[Record], rows: list[Record], gap_words: set[str]) ->
             return 0, 0
         is_name = np.array(kinds_of(names)) == _WORD
         distinct = {names[column] for column in np.flatnonzero(is_name & is_numeric)}
+        if all(map(is_result, distinct)):
+            return 0, 0
         # One word over most columns may name replicates, unless the data use it too, as with ND.
         is_apt = len(distinct) > 1 or (
             is_name[is_numeric].mean() > 0.5 and not distinct & cells_below
@@ -171,21 +177,49 @@ def _find_header(head: list[Record], rows: list[Record], gap_words: set[str]) ->
 
     best = max(above, key=merit, default=None)
     if best is not None and merit(best)[0]:
-        _check_is_header(best, [record for record in above if record.line < best.line])
+        earlier = [record for record in above if record.line < best.line]
+        for rival in earlier:
+            if merit(rival)[0]:
+                _check_is_title(rival, best, rows, columns)
+        _check_no_rows_above(best, earlier)
+        _check_is_not_row(best, examined[first:], columns)
         return best
     if above and _is_misfit_header(above[-1], len(rows[0].fields)):
         raise ragged(above[-1], len(rows[0].fields))
-    columns = np.flatnonzero(is_numeric)
     cells = [[row.fields[column] for column in columns] for row in examined[first:]]
     is_header = numbers_are_names(cells, examined[first].line, bool(words[first]))
     return examined[first] if is_header else None
 
 
-def _check_is_header(names: Record, above: list[Record]) -> None:
-    """Ask, if the names may be a row with stray words, or if rows of numbers lie above them."""
-    has_limit = any(cell[:1] in ("<", ">") for cell in names.fields[:_MOST_COLUMNS_EXAMINED])
-    if has_limit and any(map(looks_like_number, names.fields)):
-        raise names_or_data(names.line)
+def _check_is_not_row(names: Record, rows: list[Record], numeric: list[int]) -> None:
+    """Ask, if the names hold a number where the `rows` do, or a label like theirs: s0, s1, s2."""
+    for column, cell in enumerate((_fitted(names, rows) or [])[:_MOST_COLUMNS_EXAMINED]):
+        if column in numeric:
+            is_alike = looks_like_number(cell)
+        else:
+            forms = {_DIGITS.sub("0", row.fields[column]) for row in rows}
+            is_alike = bool(_DIGITS.search(cell)) and forms == {_DIGITS.sub("0", cell)}
+        if is_alike:
+            raise ValueError(
+                f"Line {names.line} could be column names or data, since it holds {cell!r}. Give "
+                "the line of the names with --header LINE, or --header 0 if there are none."
+            )
+
+
+def _check_is_title(line: Record, names: Record, rows: list[Record], numeric: list[int]) -> None:
+    """Ask, before leaving out a `line` that has a name for every column of numbers."""
+    cells = [cell.strip() for cell in _fitted(line, rows) or []]
+    headings = [cells[column] for column in numeric]
+    # Names for groups of columns repeat, and leave the labels' column blank.
+    are_groups = not cells[0] and len(set(headings)) < len(headings)
+    if all(headings) and not are_groups:
+        raise ValueError(
+            f"Lines {line.line} and {names.line} could each hold the column names. Say which, "
+            f"with --header {line.line} or --header {names.line}."
+        )
+
+
+def _check_no_rows_above(names: Record, above: list[Record]) -> None:
     numeric = [r.line for r in above if all(map(looks_like_number, filter(None, r.fields)))]
     if len(numeric) > 1:
         raise ValueError(

@@ -17,7 +17,8 @@ GAP_WORDS = ("", "NA", "N/A", "NaN", "-nan", "null", "?", "#N/A", "<NA>", ".", "
 _SIGNIFICANT_DIGITS = 7
 _EXACT_POWERS_OF_TEN = 22
 _NUMBER_LIKE = re.compile(
-    r"[-+−]?(?=[.,]?\d)(\d*|\d{1,3}([.,'’ \xa0\u202f]\d{3})+)([.,]\d*)?([eE][-+]?\d+)?"
+    r"[-+−]?(?=[.,]?\d)(\d*|\d{1,3}([.,'’ \xa0\u202f]\d{3})+)([.,]\d*)?"
+    r"([eE][-+]?\d+|[dD][-+]\d\d)?"
 )
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -49,8 +50,8 @@ class Notation:
     @cached_property
     def gap_codes(self) -> list[float]:
         """The codes that are numbers, so that -200 also matches -200.0."""
-        codes = [str(code).strip().replace(",", ".") for code in self.na]
-        return [float(code) for code in codes if re.fullmatch(_pattern(".", ""), code, re.I)]
+        codes = [str(code).strip().lower().replace(",", ".").replace("d", "e") for code in self.na]
+        return [float(code) for code in codes if re.fullmatch(_pattern(".", ""), code)]
 
     def parse_plain(self, cells: pa.Array) -> Array:
         """Return cells (n,) as numbers; raise ArrowInvalid unless all are tidy numbers or gaps."""
@@ -73,6 +74,7 @@ class Notation:
         is_number = pc.and_not(_matches(text, _pattern(self.decimal, marks)), is_gap)
         digits = pc.replace_substring_regex(text.filter(is_number), f"[{marks}]", "")
         values = np.full(len(text), np.nan)
+        digits = pc.replace_substring(digits, "d", "e")  # Fortran writes 1.0D+03.
         numbers = pc.replace_substring(digits, ",", ".").cast(pa.float64())
         values[_as_array(is_number)] = _as_array(numbers)
         positions = _as_array(coded.indices)
@@ -129,7 +131,7 @@ def as_text(column: pa.Array, decimal: str) -> pa.Array:
 
 def _pattern(decimal: str, marks: str) -> str:
     grouped = rf"|[1-9]\d{{0,2}}([{marks}]\d{{3}})+" if marks else ""
-    unsigned = rf"((\d+{grouped})([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?"
+    unsigned = rf"((\d+{grouped})([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+|d[-+]\d\d)?"
     return rf"^[-+]?({unsigned}|inf|infinity)$"
 
 

@@ -7,13 +7,6 @@ _LONG_RUN = 8
 _YEARS = range(1800, 2101)
 
 
-def names_or_data(line: int) -> ValueError:
-    """Ask the user what a line is."""
-    return ValueError(
-        f"Line {line} could be column names or data. Say which, with --header {line} or --header 0."
-    )
-
-
 def numbers_are_names(rows: list[list[str]], line: int, has_word: bool) -> bool:
     """Judge the first of `rows`, which is on `line`, by the cells of the numeric columns."""
     values = np.array([list(map(_rough_value, row)) for row in rows])
@@ -38,7 +31,10 @@ def numbers_are_names(rows: list[list[str]], line: int, has_word: bool) -> bool:
     if are_years or (is_axis and is_telling):
         return True
     if is_axis or is_apart or (has_word and is_ordered[0]):
-        raise names_or_data(line)
+        raise ValueError(
+            f"Line {line} could be column names or data. Say which, with --header {line} or "
+            "--header 0."
+        )
     return False
 
 

@@ -59,11 +59,22 @@ def without_rows(grid: Grid, is_dropped: Mask) -> Grid:
     return replace(grid, cells=grid.cells.take(rows), line_of=moved)
 
 
+def _has_blank_row(cells: pa.Table) -> bool:
+    """Look for one; a few columns usually show that there is none."""
+    is_blank = np.ones(len(cells), bool)
+    for position in range(cells.num_columns):
+        is_blank &= ~_is_filled(cells[position])
+        if not is_blank.any():
+            return False
+    return True
+
+
 def without_blank_rows(grid: Grid) -> Grid:
     """Drop the empty rows if they are padding or only trail the table, and note what was done."""
-    is_blank, is_padding = blank_rows(grid)
-    if not (n_blank := int(is_blank.sum())):
+    if not grid.line_of or not _has_blank_row(grid.cells):
         return grid
+    is_blank, is_padding = blank_rows(grid)
+    n_blank = int(is_blank.sum())
     if is_padding or is_blank[-n_blank:].all():
         grid, note = without_rows(grid, is_blank), f"Left out {n_blank:,} empty row(s)."
     else:
@@ -87,5 +98,5 @@ def refuse_totals(grid: Grid, values: Array) -> None:
 
 def _is_filled(column: pa.ChunkedArray) -> Mask:
     if is_text(column.type):
-        column = pc.if_else(pc.utf8_is_space(column), None, column)
+        return ~pc.utf8_is_space(column).fill_null(True).to_numpy()
     return column.is_valid().to_numpy()

@@ -104,7 +104,12 @@ def _is_whole(values: Array) -> Mask:
 
 
 def _is_padded(flat: pa.Array, values: Array) -> Mask:
-    is_suspect = pc.and_(pc.less(flat, "1"), pc.greater(pc.binary_length(flat), 1)).fill_null(False)
-    is_padded = pc.match_substring_regex(flat.filter(is_suspect), _ZERO_PADDED)
-    cells = pc.indices_nonzero(is_suspect).filter(is_padded).to_numpy()
-    return np.bincount(cells.astype(np.intp) // values.shape[1], minlength=len(values)) > 0
+    # Such a cell is longer than a character, and starts with 0 or a blank, which sorts before it.
+    _, offsets, data = flat.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(flat) + 1, 4 * flat.offset)
+    long = np.flatnonzero(np.diff(edges) > 1)
+    first = np.frombuffer(data or b"", np.uint8)[edges[long]]
+    suspects = long[(first <= ord("0")) & (first != ord("-"))]
+    is_padded = pc.match_substring_regex(flat.take(suspects), _ZERO_PADDED).fill_null(False)
+    cells = suspects[is_padded.to_numpy(zero_copy_only=False)]
+    return np.bincount(cells // values.shape[1], minlength=len(values)) > 0

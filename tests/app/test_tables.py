@@ -44,6 +44,7 @@ SAME_TABLE = {
     "thousands points": EUROPEAN.replace("1234", "1.234"),
     "thousands spaces": EUROPEAN.replace("1234", "1\u202f234"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "Fortran exponents": CLEAN.replace("1234.5", "1.2345D+03").replace("0.25", "2.5d-01"),
     "typographic minus": CLEAN.replace("-", "−"),
     "spaces after commas": CLEAN.replace(",", ", ").replace("Oslo", '"Oslo, N"'),
     "aligned": CLEAN.replace(",,", ",NA,").replace(",\n", ",NA\n").replace(",", "   "),
@@ -139,7 +140,7 @@ def test_numbers_as_column_names(read, rng, names):
         ('a,b\n"1,234",5.5\n"2,500",7\n', "'1,234'.*--decimal", {"decimal": "."}),
         ("a;b\n1.234;5,5\n2.500;7,5\n", "'1.234'.*--decimal", {"decimal": ","}),
         ("1,2,3\n5,1,4\n2,2,5\n3,1,1\n", "Line 1 could be.*--header", {"header": 0}),
-        ("ND,<1,1\n1,2,7\n3.5,1,1\n", "Line 1 could be", {"header": 0, "na": ["ND", "<1"]}),
+        ("ND,<1,1\n1,2,7\n3.5,1,1\n", "'ND' in line 1.*--na.*--header 1", {"na": ["ND", "<1"]}),
         ("a,b\n1,5,2,5\n3,5,4,25\n", "Line 1 has 2 field", {"skip": [1]}),
         ("c,a,b\n#f00,1.5,2\n#0f0,3\nred,4,4\n", "Line 3 has 2 field", {"skip": [3]}),
         ("a,b\n1,2.5\n3,4\n\nx,y,z\n" + "1,2.5,3\n" * 9, "--header 5", {"header": 5}),
@@ -150,6 +151,84 @@ def test_what_is_unclear_names_the_option_that_settles_it(read, text, message, o
     with pytest.raises(ValueError, match=message):
         read(text)
     assert read(text, **options).measurements.size
+
+
+ROWS = "s1,4.5,5.5,4\ns2,4.25,,4.5\ns3,2.5,4.75,3\n"
+
+
+@pytest.mark.parametrize("header", [",Pb,Cd,Hg\n", "id,x,x,y\n", "id,x,,y\n", ",x,x,y\n", ""])
+@pytest.mark.parametrize(
+    "row", ["s0,<0.1,<0.5,<0.2", "Oslo,bdl,nd,ND", "s0,lost,spilt,dry", "Oslo,1.50,lost,lost"]
+)
+def test_a_first_row_of_stray_words_is_not_taken_for_the_header(read, header, row):
+    text = f"{header}{row}\n{ROWS}"
+    with pytest.raises(ValueError, match=r"--na|--header"):
+        read(text)
+    sheet = read(text, na=[cell for cell in row.split(",")[1:] if cell != "1.50"])
+    assert sheet.header == (header.strip().split(",") if header else None)
+    assert sheet.measurements.shape == (4, 3)
+
+
+@pytest.mark.parametrize("header", [",a,b,c", "id,x,x,y"])
+def test_two_lines_that_could_be_the_header(read, header):
+    with pytest.raises(ValueError, match="--header 1 or --header 2"):
+        read(f"{header}\nOslo,lost,spilt,dry\n{ROWS}")
+
+
+@pytest.mark.parametrize("header", ["id,<18,18-65,>65", "id,Nd,Nd,Nd", "s,1 h,2 h,4 h", ",x,x,y"])
+def test_names_that_resemble_results(read, header):
+    assert read(f"{header}\n{ROWS}").header == header.split(",")
+
+
+def test_a_table_of_words_keeps_its_first_row(read):
+    assert read(",x,x\nOslo,red,tall\nBern,blue,low\n").frame().shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["26", "<0.55", "<0.31", "", "<0.29"],
+        ["1.5 kg", "2.5 kg", "", "3 kg", "4.25 kg"],
+        ["12mg", "15mg", "7mg", "", "9mg"],
+        ["3", "ND", "BDL", "<LOD", "n.d."],
+        ["5%", "7%", "ND", "8%", "9%"],
+        ["1.5 ± 0.2", "2 ± 1", "", "3.5 ± 0.1", "4 ± 2"],
+    ],
+)
+def test_measurements_are_not_passed_through_as_text(read, rng, cells):
+    text = columns(a=rng.normal(size=5), b=cells)
+    with pytest.raises(ValueError, match=r"Column 'b' holds.*--keep"):
+        read(text)
+    assert read(text, keep="b").labels().b[0] == cells[0]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["1st", "2nd", "3rd"], ["1a", "2b", "2c"], ["<18", "18-65", ">65"], ["+", "-", "-"]],
+)
+def test_labels_with_digits_or_signs_are_text(read, rng, cells):
+    assert read(columns(a=rng.normal(size=3), b=cells)).passed == {"b": "text"}
+
+
+@pytest.mark.parametrize(
+    ("first", "passed"),
+    [
+        ([0, 5, 10, 20, 40, 80, 160, 320, 640], {}),
+        ([79362, 54923, 79788, 30597, 51902, 34717, 41000, 66120, 28450], {}),
+        ([1, 2, 3, 4, 17, 18, 19, 20, 21], {"x": "ID"}),
+    ],
+)
+def test_a_first_column_is_an_id_only_if_it_counts(read, rng, first, passed):
+    assert read(columns(x=first, y=rng.normal(size=9))).passed == passed
+
+
+@pytest.mark.parametrize("header", ["", "weight\n", "Weight, kg\n"])
+def test_one_column_with_decimal_commas(read, header):
+    text = header + "1,5\n-2,25\n3,75\n"
+    with pytest.raises(ValueError, match=r"'1,5' in line.*--decimal ','.*--sep ','"):
+        read(text)
+    np.testing.assert_array_equal(read(text, decimal=",").frame(), [[1.5], [-2.25], [3.75]])
+    np.testing.assert_array_equal(read(text, sep=",").frame(), [[1, 5], [-2, 25], [3, 75]])
 
 
 def test_the_named_decimal_mark_decides(read):
