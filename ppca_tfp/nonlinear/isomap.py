@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from ppca_tfp.base.arguments import check_size
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.limits import check_size
 from ppca_tfp.nonlinear import neighbours
 from ppca_tfp.nonlinear.spectral_model import SpectralModel
 from ppca_tfp.typing import Array, Indices, Seed
@@ -61,8 +61,15 @@ class Isomap(SpectralModel):
         check_size("The neighbour graph", (n_rows, self.n_neighbors_, 8), "Lower n_neighbors.")
 
     def _embed(self, points: Array, rank: int, rng: np.random.Generator) -> Array:
-        self.geodesics_ = path_lengths(connected_graph(points, self.n_neighbors_), self.landmarks_)
-        return super()._embed(points, rank, rng)
+        graph = connected_graph(points, self.n_neighbors_)
+        weights = self._redraw_landmarks(
+            points,
+            lambda chosen: _as_similarity(csgraph.dijkstra(graph, indices=chosen).T),
+            rank,
+            rng,
+        )
+        self.geodesics_ = path_lengths(graph, self.landmarks_)
+        return self._embed_similarities(points, weights, rank, rng)
 
     def _landmark_matrix(self, points: Array) -> Array:
         return _as_similarity(self.geodesics_[self.landmarks_])

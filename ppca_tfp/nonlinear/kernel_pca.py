@@ -124,6 +124,11 @@ class KernelPCA(PairwiseModel):
         to_probes = self._to_training_rows(points, probes)
         return spectral.eigen_error(to_probes, probes, coordinates, self.eigenvalues_)
 
+    def _self_similarities(self, points: Array) -> Array:
+        if self._is_precomputed:
+            return points.diagonal()
+        return spectral.self_similarities(self._similarity, points)
+
     def _origin(self, table: Table) -> Array:
         keeps_origin = self.kernel in _NEED_AN_ORIGIN and not self.scale
         return np.zeros(table.n_columns) if keeps_origin else table.mean

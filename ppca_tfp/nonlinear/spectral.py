@@ -20,7 +20,8 @@ from ppca_tfp.typing import Array, Indices
 #: Takes points (n, D + 2) and partners (L, D + 2) to their similarities (n, L).
 Similarity = Callable[[Array, Array], Array]
 
-_SPARE_AXES = 30
+_SPARE_AXES, _LANDMARKS_A_SPARE_AXIS = 30, 8
+_DIAGONAL_BLOCK = 64
 _ROUNDING = 1e-13
 
 
@@ -49,25 +50,41 @@ def similarity_matrix(similarity: Similarity, points: Array) -> Array:
     return matrix
 
 
-def embed_exactly(matrix: Array, rank: int, rng: np.random.Generator) -> Embedding:
+def self_similarities(similarity: Similarity, points: Array) -> Array:
+    """Return each point's similarity to itself, (N,)."""
+    blocks = np.split(points, range(_DIAGONAL_BLOCK, len(points), _DIAGONAL_BLOCK))
+    return np.concatenate([similarity(block, block).diagonal().copy() for block in blocks])
+
+
+def embed_exactly(
+    matrix: Array, rank: int, rng: np.random.Generator, weights: Array | None = None
+) -> Embedding:
     """Embed the rows of a symmetric matrix (L, L), which is overwritten.
 
-    An axis whose eigenvalue is negative, or only rounding error, is set to 0.
+    Rows count in proportion to `weights` (L,), if given. An axis whose eigenvalue is negative, or
+    only rounding error, is set to 0.
     """
-    size, centre = len(matrix), matrix.mean(axis=0)
+    size = len(matrix)
+    shares = np.full(size, 1 / size) if weights is None else weights / weights.sum()
+    centre, roots = shares @ matrix, np.sqrt(size * shares)[:, None]
     magnitude = max(matrix.max(), -matrix.min())
     matrix -= centre
-    matrix -= (centre - centre.mean())[:, None]
+    matrix -= (centre - shares @ centre)[:, None]
+    if weights is not None:
+        matrix *= roots
+        matrix *= roots.T
     values, vectors = _leading_eigenpairs(matrix, rank, rng)
     is_real = values > _ROUNDING * size * magnitude
     values = np.where(is_real, values, 0)
-    vectors = (vectors - vectors.mean(axis=0)) * axis_signs(vectors)
-    projection = vectors / np.sqrt(np.where(is_real, values, np.inf))
+    vectors = vectors / roots
+    vectors = (vectors - shares @ vectors) * axis_signs(vectors)
+    projection = vectors * roots**2 / np.sqrt(np.where(is_real, values, np.inf))
     return Embedding(vectors * np.sqrt(values), values, projection, centre @ projection)
 
 
 def embed_by_landmarks(
     matrix: Array,
+    weights: Array,
     to_landmarks: Callable[[slice], Array],
     n_rows: int,
     rank: int,
@@ -75,10 +92,13 @@ def embed_by_landmarks(
 ) -> Embedding:
     """Embed all rows, given the landmarks' matrix (L, L) and any rows' similarities to them.
 
-    The landmarks' own axes carry the sampling error of L rows. So they only propose a subspace,
-    with axes to spare, within which the principal axes of all N rows are found.
+    Each landmark stands for `weights` (L,) rows. Their own axes carry the sampling error of L rows.
+    So they only propose a subspace, with axes to spare, within which the principal axes of all N
+    rows are found.
     """
-    proposed = embed_exactly(matrix, min(2 * rank + _SPARE_AXES, len(matrix) - 1), rng)
+    # Path lengths have negative eigenvalues, and an axis near that crossing inflates other rows.
+    n_spare = min(rank + _SPARE_AXES, (len(matrix) - rank) // _LANDMARKS_A_SPARE_AXIS)
+    proposed = embed_exactly(matrix, rank + n_spare, rng, weights)
     features = project(to_landmarks, n_rows, proposed.projection)
     mean = features.mean(axis=0)
     features -= mean

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.nonlinear import spectral
+from ppca_tfp.nonlinear import landmarks, spectral
 from ppca_tfp.nonlinear.model import EmbeddingModel
 from ppca_tfp.nonlinear.points import partners
 from ppca_tfp.typing import Array, Indices
@@ -34,13 +34,35 @@ class SpectralModel(EmbeddingModel):
     def _training_rows_to_landmarks(self, points: Array) -> Callable[[slice], Array]:
         return self._to_landmarks(points)
 
-    def _embed(self, points: Array, rank: int, rng: np.random.Generator) -> Array:
-        matrix = self._landmark_matrix(points)
+    def _self_similarities(self, points: Array) -> Array:
+        """Return each training row's similarity to itself, (N,): 0 for one made from distances."""
+        return np.zeros(len(points))
+
+    def _redraw_landmarks(
+        self,
+        points: Array,
+        to_rows: Callable[[Indices], Array],
+        rank: int,
+        rng: np.random.Generator,
+    ) -> Array | None:
+        """Replace the landmarks by as many drawn by importance. Return their weights, if any."""
         if self.solver_ == "exact":
+            return None
+        importances = landmarks.importance(to_rows, self._self_similarities(points), rank, rng)
+        self.landmarks_, weights = landmarks.draw(importances, len(self.landmarks_), rng)
+        return weights
+
+    def _embed_similarities(
+        self, points: Array, weights: Array | None, rank: int, rng: np.random.Generator
+    ) -> Array:
+        matrix = self._landmark_matrix(points)
+        if weights is None:
             found = spectral.embed_exactly(matrix, rank, rng)
         else:
             to_landmarks = self._training_rows_to_landmarks(points)
-            found = spectral.embed_by_landmarks(matrix, to_landmarks, len(points), rank, rng)
+            found = spectral.embed_by_landmarks(
+                matrix, weights, to_landmarks, len(points), rank, rng
+            )
         coordinates, self.eigenvalues_, self._projection_, self._shift_ = found
         return coordinates
 
@@ -64,6 +86,14 @@ class PairwiseModel(SpectralModel):
         """Turn some of the user's entries into similarities."""
         return entries
 
+    def _embed(self, points: Array, rank: int, rng: np.random.Generator) -> Array:
+        def to_rows(chosen: Indices) -> Array:
+            to_chosen = self._to_training_rows(points, chosen)
+            return spectral.by_blocks(to_chosen, len(points), len(chosen), len(chosen))
+
+        weights = self._redraw_landmarks(points, to_rows, rank, rng)
+        return self._embed_similarities(points, weights, rank, rng)
+
     def _landmark_matrix(self, points: Array) -> Array:
         if self._is_precomputed:
             return self._from_precomputed(points[np.ix_(self.landmarks_, self.landmarks_)])
@@ -74,8 +104,8 @@ class PairwiseModel(SpectralModel):
 
     def _to_training_rows(self, points: Array, chosen: Indices) -> Callable[[slice], Array]:
         if self._is_precomputed:
-            return lambda rows: self._from_precomputed(points[rows][:, chosen])
-        is_all = len(chosen) == len(self._points_)
+            return lambda rows: self._from_precomputed(points[rows, chosen])
+        is_all = self.solver_ == "exact"
         others = partners(self._points_ if is_all else self._points_[chosen])
         return lambda rows: self._similarity(points[rows], others)
 
