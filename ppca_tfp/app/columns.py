@@ -27,7 +27,10 @@ _ID_NAME = re.compile(
 )
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|yyyymmdd)|date .*")
 _AMOUNT = re.compile(r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]")
-_DATE = re.compile(r"\d{1,4}([-/.:])\d{1,2}\1\d{1,4}\b.*|\d{1,2}:\d\d|\d{1,2}[- ]\w{3}[- ]\d{2,4}")
+_DATE = re.compile(
+    r"\d{1,4}([-/.:])\d{1,2}\1\d{1,4}\b.*|\d{1,2}:\d\d|\d{1,2}[- ]\w{3}[- ]\d{2,4}"
+    r"|\d{4}[- ]([QHWM]\d\d?|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*)"
+)
 
 
 def choose_columns(grid: Grid, parsed: Parsed, options: ReadOptions) -> dict[str, str]:
