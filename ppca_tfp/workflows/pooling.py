@@ -45,7 +45,9 @@ def pool(
     df = (n_draws - 1) / share**2
     if complete_df is not None:
         check_between("complete_df", complete_df, 0)
-        df = 1 / (1 / df + (complete_df + 3) / ((complete_df + 1) * complete_df * (1 - share)))
+        observed_df = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - share)
+        # Variances of 0 were not estimated, and so cost no degrees of freedom.
+        df = 1 / (1 / df + 1 / observed_df.where(share < 1, np.inf))
     error = total**0.5
     reach = stats.t.isf(tail, df) * error
     return pd.DataFrame(

@@ -82,7 +82,9 @@ def test_values_are_plausible(survey):
         for name in "rating", "rare", "dose":
             assert set(table[name]) == set(frame[name].dropna())
         assert table["rare"].mean() == pytest.approx(frame["rare"].mean(), rel=0.3)
-        assert table["rare"].corr(table["rain"]) > 0.3
+        assert table["rare"].corr(table["rain"]) == pytest.approx(
+            frame["rare"].corr(frame["rain"]), abs=0.1
+        )
 
 
 def test_the_plot_shows_the_report(survey):
@@ -122,7 +124,8 @@ def test_gross_outliers_harm_neither_their_rows_nor_the_rest():
     spoilt, cells = data.copy(), (np.arange(8) * 9, np.arange(8))
     spoilt[cells] = [1e9, -999, 9999, 500, -1e4, 300, 1e5, 999]
     model = quick(spoilt)
-    filled = model.impute(spoilt)
+    with pytest.warns(UserWarning, match="taken for errors"):
+        filled = model.impute(spoilt)
     assert_array_equal(filled[cells], spoilt[cells])
     assert model.report_["outliers"].tolist() == [1] * 8
     data[cells] = 0
@@ -139,6 +142,53 @@ def test_gaps_that_come_together_get_intervals_that_hold(rng):
     low, high = model.impute_interval(data)
     assert ((low <= truth) & (truth <= high))[np.isnan(data)].mean() == pytest.approx(0.9, abs=0.04)
     assert_allclose(model.report_["relative_rmse"], 1, atol=0.25)
+
+
+def test_a_distant_minority_is_not_taken_for_errors(rng):
+    data = rng.normal(size=(500, 20))
+    data[:15, :3] += 30
+    data[:5, 0] = np.nan
+    model = quick(data)
+    assert_allclose(model.impute(data)[:5, 0], 30, atol=3)
+    assert (model.sample(4000)[:, 1] > 10).mean() == pytest.approx(0.03, abs=0.015)
+
+
+def test_gaps_can_lie_beyond_the_observed_range(rng):
+    x = rng.uniform(1, 100, 600)
+    truth = np.column_stack([x, rng.normal(x), np.round(rng.normal(x / 3, 2))])
+    data = truth.copy()
+    data[x < 40, 1], data[x > 35, 2] = np.nan, np.nan
+    model = quick(data, 1)
+    assert np.mean(model.impute(data)[x < 15, 1]) == pytest.approx(truth[x < 15, 1].mean(), abs=2)
+    drawn = model.sample_imputations(data)[:, x > 80, 2]
+    assert np.all(drawn % 1 == 0)
+    assert drawn.mean() > np.nanmax(data[:, 2]) + 5
+
+
+def test_draws_keep_a_columns_share_of_zeros(rng):
+    truth = rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 4)) / 2
+    truth[:, 0] = (truth[:, 0] - 0.7).clip(0)
+    data = hidden(truth, 0.3)
+    model, gaps = quick(data), np.isnan(data[:, 0])
+    for drawn in model.sample_imputations(data, 20)[:, gaps, 0], model.sample(4000)[:, 0]:
+        assert np.mean(drawn == 0) == pytest.approx(np.mean(truth[:, 0] == 0), abs=0.08)
+        assert drawn.mean() == pytest.approx(truth[:, 0].mean(), rel=0.3)
+
+
+def test_an_ignored_cell_widens_its_rows_intervals(rng):
+    x = rng.normal(size=500)
+    model = quick(np.column_stack([x, rng.normal(x + 4, 0.3)]))
+    with pytest.warns(UserWarning, match=r"1 cell.* column 0 .*taken for errors"):
+        _, high = model.impute_interval([[16, np.nan]])
+    assert high[0, 1] > 20
+
+
+def test_nothing_is_claimed_for_a_column_observed_once(rng):
+    frame = pd.DataFrame(rng.normal(size=(50, 2)), columns=["a", "b"]).assign(once=np.nan)
+    frame.loc[3, "once"] = 2.0
+    with pytest.warns(UserWarning, match="'once' is observed only once"):
+        report = quick(frame).report_
+    assert report.loc["once", ["rmse", "coverage"]].isna().all()
 
 
 def test_a_duplicate_column_is_copied():
@@ -187,6 +237,7 @@ def test_a_long_table_is_sampled_without_losing_a_scarce_column(rng, monkeypatch
 @pytest.mark.parametrize(
     "rows", [[[1.0], [np.nan], [3.0]], [[1.0, np.nan], [np.nan, 2.0]], [[5.0, 1.0], [np.nan, 2.0]]]
 )
+@pytest.mark.filterwarnings("ignore:Column .* is observed only once")
 def test_the_smallest_tables_get_finite_answers(rows):
     model = quick(rows)
     for answer in model.impute(rows), model.impute_interval(rows), model.sample_imputations(rows):

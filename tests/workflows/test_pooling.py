@@ -25,6 +25,11 @@ def test_identical_analyses_give_the_normal_interval():
     assert row.missing_information == 0
 
 
+def test_exact_analyses_leave_only_the_spread_between_them():
+    (row,) = pt.pool([1.0, 2, 3], [0, 0, 0], complete_df=10).itertuples()
+    assert (row.low, row.high) == pytest.approx(stats.t.interval(0.95, 2, 2, np.sqrt(4 / 3)))
+
+
 def test_parameters_are_matched_by_name_and_covariances_are_accepted(rng):
     estimates = pd.DataFrame(rng.normal(size=(5, 2)), columns=["a", "b"])
     variances = pd.DataFrame(rng.random((5, 2)), columns=["a", "b"])

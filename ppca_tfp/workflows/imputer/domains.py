@@ -9,6 +9,9 @@ from ppca_tfp.typing import Array, Indices, Mask
 
 _MOST_LEVELS = 20
 _CELLS_PER_LEVEL = 5
+# With no more values than this, a column is a rating scale, even if an end of it is seldom used.
+_MOST_RATINGS = 7
+_FLOOR_SHARE = 1e-3
 # An extreme value is a limit of the scale if it recurs in this share of the cells, and this often.
 _PILE_SHARE, _PILE_CELLS = 0.03, 4
 
@@ -17,6 +20,7 @@ class Domain(NamedTuple):
     """The valid values of each column.
 
     low, high : (D,) limits, such as 0 for amounts or the ends of a rating scale; else infinite.
+    cut : (D,) draws below this join the pile at `low`, such as a column's zeros.
     is_open : (D,) whether `low` is a floor that values stay above, not one that they pile up on.
     is_whole : (D,) whether every value is an integer.
     levels : the sorted values of each column that has only a few, by column number.
@@ -24,6 +28,7 @@ class Domain(NamedTuple):
 
     low: Array
     high: Array
+    cut: Array
     is_open: Mask
     is_whole: Mask
     levels: dict[int, Array]
@@ -44,6 +49,10 @@ class Domain(NamedTuple):
         floor = self.low[columns[cells]]
         depth, room = floor - draws[rows, cells], (mean[cells] - floor).clip(0)
         draws[rows, cells] = floor + room * (depth / (depth + room))
+        # Draws just above the cut are spread down to the pile, to leave no hole.
+        cells = np.flatnonzero(self.cut[columns] > self.low[columns])
+        low, cut, own = self.low[columns[cells]], self.cut[columns[cells]], draws[:, cells]
+        draws[:, cells] = np.minimum(own, low + 2 * (own - cut))
         valid = self.clip(np.where(self.is_whole[columns], np.round(draws), draws), columns)
         order = np.argsort(columns)
         edges = np.searchsorted(columns[order], np.arange(len(self.low) + 1))
@@ -55,7 +64,11 @@ class Domain(NamedTuple):
             else:
                 chosen = np.searchsorted((levels[1:] + levels[:-1]) / 2, draws[:, cells])
             valid[:, cells] = levels[chosen]
-        return valid
+            if len(levels) > _MOST_RATINGS:
+                # The values may go on, in the same steps, beyond those that were seen.
+                step, own = np.diff(levels).min(), draws[:, cells]
+                valid[:, cells] += step * np.round((own - own.clip(levels[0], levels[-1])) / step)
+        return self.clip(valid, columns)
 
 
 def fit_domain(data: Array) -> Domain:
@@ -70,13 +83,16 @@ def fit_domain(data: Array) -> Domain:
 
     def is_limit(end: Array) -> Mask:
         pile = (ordered == end).sum(axis=0)
-        return has_levels | (pile >= np.maximum(_PILE_SHARE * counts, _PILE_CELLS))
+        return (has_levels & (n_values <= _MOST_RATINGS)) | (
+            pile >= np.maximum(_PILE_SHARE * counts, _PILE_CELLS)
+        )
 
-    # Half the smallest amount, not 0, so that the logarithm of a positive column stays finite.
-    floor = np.where(is_whole, np.ceil(smallest / 2), smallest / 2)
+    # Just above 0, so that the logarithm of a positive column stays finite.
+    floor = np.where(is_whole, np.sign(smallest), _FLOOR_SHARE * smallest)
     return Domain(
         low=np.where(is_limit(smallest), smallest, np.where(smallest >= 0, floor, -np.inf)),
         high=np.where(is_limit(largest), largest, np.inf),
+        cut=np.full(len(counts), -np.inf),
         is_open=~is_limit(smallest),
         is_whole=is_whole,
         levels={

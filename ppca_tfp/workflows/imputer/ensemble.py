@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppca_tfp.gaussian.threads import map_items, serial_blas
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 from ppca_tfp.workflows.imputer.calibration import Calibration
 from ppca_tfp.workflows.imputer.domains import Domain
 from ppca_tfp.workflows.imputer.members import Member, gap_moments, restored, sample, sample_gaps
@@ -23,12 +23,14 @@ class Group(NamedTuple):
 
     warp : the units that the members are in.
     weights : (D,) the group's share in the prediction of each column.
+    form : the name of the members' class.
     """
 
     name: str
     warp: Warp
     members: list[Member]
     weights: Array
+    form: str
 
     def moments(self, data: Array) -> Moments:
         """Return the mean and variance (C,) of the gaps, by rows, in the data's own units."""
@@ -48,13 +50,8 @@ class Ensemble(NamedTuple):
     def from_tuples(cls, groups: Any, domain: Any, calibration: Any) -> "Ensemble":
         """Restore the field names, which a model file does not keep."""
         named = [
-            Group(
-                name,
-                Warp(*warp),
-                list(map(restored, members)),
-                weights,
-            )
-            for name, warp, members, weights in groups
+            Group(name, Warp(*warp), [restored(form, each) for each in members], weights, form)
+            for name, warp, members, weights, form in groups
         ]
         return cls(named, Domain(*domain), Calibration(*calibration))
 
@@ -64,12 +61,12 @@ class Ensemble(NamedTuple):
 
     def std(self, data: Array) -> Array:
         """Return the standard deviation of each gap, (C,)."""
-        _, std, columns = self._predictive(data)
+        _, std, columns = self._doubtful(data)
         return std * (self.calibration.scale * (self.domain.high > self.domain.low))[columns]
 
     def quantiles(self, data: Array, levels: list[float]) -> Array:
         """Return quantiles of each gap, (L, C)."""
-        mean, std, columns = self._predictive(data)
+        mean, std, columns = self._doubtful(data)
         scores = np.array([self.calibration.quantile(level)[columns] for level in levels])
         return self.domain.clip(mean + scores * std, columns)
 
@@ -99,6 +96,26 @@ class Ensemble(NamedTuple):
             drawn = group.warp.inverse(sample(member, len(chosen), rng))
             scores[chosen] = (drawn - mean) / std
         return self.domain.valid(mean, std, scores, np.arange(n_columns))
+
+    def ignored(self, data: Array) -> Mask:
+        """Mark the cells (N, D) that every member takes for gross errors, in rows with gaps."""
+        gaps = np.isnan(data)
+        ignored = ~gaps & gaps.any(axis=1, keepdims=True)
+        for group in self.groups:
+            rows = ignored.any(axis=1)
+            ignored[rows] &= np.isnan(group.warp.forward(data[rows]))
+        return ignored
+
+    def _doubtful(self, data: Array) -> tuple[Array, Array, Indices]:
+        """Widen `_predictive` by how far an ignored cell would move it, were it at the fence."""
+        mean, std, columns = self._predictive(data)
+        if (rows := self.ignored(data).any(axis=1)).any():
+            believed = data[rows]
+            for warp in (group.warp for group in self.groups):
+                believed = believed.clip(*warp.inverse(0.999 * np.array([warp.low, warp.high])))
+            cells = rows[np.nonzero(np.isnan(data))[0]]
+            std[cells] = np.hypot(std[cells], self.mean(believed) - mean[cells])
+        return mean, std, columns
 
     def _predictive(
         self, data: Array, moments: Array | None = None

@@ -1,5 +1,6 @@
 """The Imputer's public face: tables in, and tables of the same form out."""
 
+import warnings
 from typing import Self
 
 import numpy as np
@@ -77,10 +78,16 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         self._ensemble_ = ensemble
         self.n_iter_ = sum(len(group.members) for group in ensemble.groups)
         index = pd.RangeIndex(table.n_columns, name="column")
-        self.report_ = pd.DataFrame(findings, index[self._is_modelled_]).reindex(
-            index, fill_value=0
-        )
-        self.report_.loc[~self._is_modelled_, "coverage"] = 1.0
+        self.report_ = pd.DataFrame(findings, index[self._is_modelled_]).reindex(index)
+        counted = ["hidden", "outliers"]
+        self.report_[counted] = self.report_[counted].fillna(0).astype(int)
+        if lone := np.flatnonzero(table.counts == 1).tolist():
+            names = [(self._columns_ or range(table.n_columns))[column] for column in lone]
+            warnings.warn(
+                f"Column {frames.listing(names)} is observed only once. Its gaps take that value, "
+                "and its error bars mean nothing.",
+                stacklevel=3,
+            )
         self.report_.insert(0, "missing", 1 - table.counts / table.n_rows)
         self.members_ = pd.DataFrame(
             [(g.name, len(g.members), g.weights.mean()) for g in ensemble.groups],
@@ -156,7 +163,17 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         return frames.as_array(X.iloc[:, self._is_numeric_])
 
     def _modelled(self, data: Array) -> Array:
-        return data.compress(self._is_modelled_, axis=1)
+        """Return the columns that the ensemble knows, warning of any cell that it will ignore."""
+        modelled = data.compress(self._is_modelled_, axis=1)
+        if (counts := self._ensemble.ignored(modelled).sum(axis=0)).any():
+            names = self.report_.index[self._is_modelled_][counts > 0].tolist()
+            warnings.warn(
+                f"{counts.sum()} cell(s) in column {frames.listing(names)} lie so far outside the "
+                "fitted data that they are taken for errors. The gaps in their rows are imputed "
+                "without them, and have wider intervals.",
+                stacklevel=3,
+            )
+        return modelled
 
     def _filled(self, X: TableLike, data: Array, values: Array) -> TableLike:
         """Put values (C,) in the gaps of the modelled columns, and constants in the other gaps."""

@@ -19,6 +19,7 @@ REPORTED_LEVEL = 0.9
 # A table with more cells and more rows than these is learned from a sample of its rows.
 _MOST_CELLS, _MOST_ROWS = 2_000_000, 5000
 _SCARCE_CELLS = 200
+_TRIAL_CELLS, _TRIAL_DRAWS, _TRIAL_SHARE = 100_000, 8, 0.2
 
 
 def fit_ensemble(
@@ -40,14 +41,35 @@ def fit_ensemble(
         return np.bincount(hidden.columns, values, n_columns) / np.where(counts, counts, np.nan)
 
     rmse = np.sqrt(column_means((hidden.truth - domain.clip(mean, hidden.columns)) ** 2))
-    is_gross = np.isnan(warps[-1].forward(data)) & ~np.isnan(data)
-    return Ensemble(groups, domain, calibration), {
+    is_gross = np.isnan(warps[-1].forward(data, keep_corroborated=False)) & ~np.isnan(data)
+    return _with_cuts(Ensemble(groups, domain, calibration), sample, rng), {
         "hidden": counts,
         "rmse": rmse,
         "relative_rmse": rmse / Table(np.where(is_gross, np.nan, data), standardise=True).scale,
         "coverage": column_means(_is_covered(errors, std, hidden, n_columns, rng)),
         "outliers": is_gross.sum(axis=0),
     }
+
+
+def _with_cuts(ensemble: Ensemble, data: Array, rng: np.random.Generator) -> Ensemble:
+    """Find below what value a draw must count as 0, or another piled-up limit, to keep its share.
+
+    Gaussians can only crowd around such a value. So cells known to be there or not are redrawn.
+    """
+    domain = ensemble.domain
+    has_pile = ~domain.is_open & ~np.isin(np.arange(data.shape[1]), list(domain.levels))
+    if not has_pile.any():
+        return ensemble
+    rows = rng.choice(data, min(max(_TRIAL_CELLS // data.shape[1], 50), 1000))
+    redrawn = ~np.isnan(rows) & has_pile & (rng.random(rows.shape) < _TRIAL_SHARE)
+    shares = (data == domain.low).sum(axis=0) / np.isfinite(data).sum(axis=0)
+    rows[redrawn] = np.nan
+    draws = np.full((_TRIAL_DRAWS, *rows.shape), np.nan)
+    draws[:, np.isnan(rows)] = ensemble.draw_gaps(rows, _TRIAL_DRAWS, rng)
+    cut = domain.cut.copy()
+    for column in np.flatnonzero(redrawn.any(axis=0)):
+        cut[column] = np.quantile(draws[:, redrawn[:, column], column], shares[column])
+    return ensemble._replace(domain=domain._replace(cut=cut))
 
 
 def _sampled_rows(data: Array, rng: np.random.Generator) -> Array:

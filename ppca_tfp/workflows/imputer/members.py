@@ -156,12 +156,10 @@ def _centres(rows: Array, labels: Indices, n_clusters: int) -> Array:
     return belongs @ rows / belongs.sum(axis=1)[:, None].clip(1)
 
 
-def restored(member: Any) -> Member:
-    """Give a member read from a model file its class again."""
-    if isinstance(member, Density):
-        return member
-    has_centres = member[1].ndim == 2
-    return LocalGaussians(*member) if has_centres else FullMixture(*member)
+def restored(form: str, member: Any) -> Member:
+    """Give a member read from a model file its class, named `form`, again."""
+    classes = {each.__name__: each for each in (FullMixture, LocalGaussians)}
+    return member if form == Density.__name__ else classes[form](*member)
 
 
 def full_steps(n_clusters: int) -> tuple[int, int]:

@@ -180,6 +180,7 @@ class Search:
                 self._warps[kind.view],
                 [member for job, member in zip(jobs, fitted, strict=True) if job[0] == kind],
                 own_weights,
+                type(kept[kind].starts[0][0].member).__name__,
             )
             for kind, own_weights in zip(kept, weights, strict=True)
         ]

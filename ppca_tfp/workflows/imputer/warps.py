@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtri
 
 from ppca_tfp.gaussian.table import Table
@@ -18,6 +19,8 @@ _STRAIGHT = 1e6
 _SMALLEST_GAIN = 0.01
 # In the same units. For a Gaussian column, 14 standard deviations from the mean.
 _FENCE = 3.5
+# Extremes are real if two columns share them in this many rows, and this share of the time.
+_RECURRING_ROWS, _RECURRING_SHARE, _RECURRING_MARGIN = 3, 0.3, 1.5
 _GAUSSIAN_BULK = 3.5
 _LARGEST_EXPONENT = 30.0
 
@@ -122,11 +125,35 @@ def _misfit(quantiles: Array) -> Array:
     return 1 - (gaussian @ centred) ** 2 / np.where(squares > 0, squares, 1)
 
 
+def _recurring_extremes(warped: Array, fences: Array) -> Array:
+    """Return the rows with cells beyond the fences, NaN but for those of a real minority group.
+
+    Errors strike cells one at a time, but a group is extreme in the same columns row after row.
+    """
+    is_gross = (warped < fences[0]) | (warped > fences[1])
+    rows = is_gross.any(axis=1)
+    gross = sparse.csr_array(is_gross[rows], dtype=np.float64)
+    counts, pairs = gross.sum(axis=0), (gross.T @ gross).tocoo()
+    needed = _RECURRING_SHARE * np.minimum(counts[pairs.row], counts[pairs.col])
+    pairs.data = 1.0 * ((pairs.row != pairs.col) & (pairs.data >= needed.clip(_RECURRING_ROWS)))
+    return np.where(is_gross[rows] & ((gross @ pairs).toarray() > 0), warped[rows], np.nan)
+
+
 def _standardised(data: Array, centre: Array, width: Array, bulk: Array) -> Warp:
     low, high = np.arcsinh((bulk - centre) / width)
     fences = np.array([low - _FENCE * (high - low), high + _FENCE * (high - low)])
     raw = Warp(centre, width, np.zeros_like(low), np.ones_like(low), *fences)
-    table = Table(raw.forward(data, keep_corroborated=False), standardise=True)
+    recurring = _recurring_extremes(np.arcsinh((data - centre) / width), fences) - low
+    fences[0] = np.minimum(
+        fences[0], low + _RECURRING_MARGIN * np.fmin.reduce(recurring, initial=0)
+    )
+    fences[1] = np.maximum(
+        fences[1], low + _RECURRING_MARGIN * np.fmax.reduce(recurring, initial=0)
+    )
+    table = Table(
+        raw._replace(low=fences[0], high=fences[1]).forward(data, keep_corroborated=False),
+        standardise=True,
+    )
     # By its standard deviation alone, a column that is nearly always 0 would drown the others.
     scale = np.maximum(table.scale, (high - low) / _GAUSSIAN_BULK)
     return Warp(centre, width, table.mean, scale, *(fences - table.mean) / scale)
