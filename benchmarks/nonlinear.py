@@ -12,8 +12,9 @@ from benchmarks import harness
 
 METHODS = ("KernelPCA", "MDS", "Isomap", "LLE")
 SMALL, LARGE, HUGE = (100, 1000), 10_000, 100_000
-BOUNDING_ROWS = 2500
-JUDGED_ROWS = 1500
+BOUNDING_ROWS, JUDGED_ROWS, GAPPY_ROWS, MNIST_TRAINING_ROWS = 2000, 1500, 600, 4000
+# A capped peer's process also has to start and to receive the table.
+PEER_SECONDS, START_SECONDS = 40, 10
 
 
 def roll(n_rows):
@@ -35,6 +36,7 @@ def theirs(method, data):
 
 
 def time_theirs(method, data):
+    theirs(method, data[: SMALL[0]])  # A new process has modules to import.
     return harness.timed(lambda: theirs(method, data), 0.01)
 
 
@@ -45,6 +47,9 @@ def trust(data, embedding):
 
 
 def small_tables():
+    for method in METHODS:  # First calls import modules, which takes longer than these fits.
+        ours(method, roll(SMALL[0]))
+        theirs(method, roll(SMALL[0]))
     for n_rows in SMALL:
         for name, data in ("swiss roll", roll(n_rows)), ("digits", datasets.load_digits().data):
             for method in METHODS:
@@ -67,14 +72,18 @@ def large_table():
     for method in METHODS:
         seconds, got = harness.timed(lambda m=method: ours(m, data), 0.5)
         row = {"method": method, "seconds": seconds, "trustworthiness": trust(data, got)}
-        if method != "MDS":
-            peer_seconds, wanted = time_theirs(method, data)
-            yield row | {"times quicker": peer_seconds / seconds, "exact": trust(data, wanted)}
-            continue
-        # ClassicalMDS finds all N eigenvectors, which takes minutes. On fewer rows it gives a
-        # bound on the time, and its answer for a table is that table's PCA.
-        bound = f"over {time_theirs(method, data[:BOUNDING_ROWS])[0] / seconds:.0f}"
-        yield row | {"times quicker": bound, "exact": trust(data, pt.PCA(2).fit_transform(data))}
+        if method == "MDS":
+            # ClassicalMDS finds all N eigenvectors, which takes minutes. On fewer rows it gives a
+            # bound on the time, and its answer for a table is that table's PCA.
+            ratio = f"over {time_theirs(method, data[:BOUNDING_ROWS])[0] / seconds:.0f}"
+            exact = trust(data, pt.PCA(2).fit_transform(data))
+        elif peer := harness.capped(
+            time_theirs, method, data, seconds=PEER_SECONDS + START_SECONDS
+        ):
+            ratio, exact = peer[0] / seconds, trust(data, peer[1])
+        else:
+            ratio, exact = f"over {PEER_SECONDS / seconds:.0f}", "peer timed out"
+        yield row | {"times quicker": ratio, "exact": exact}
 
 
 def huge_table(method, n_rows):
@@ -90,7 +99,7 @@ def gaps():
     for name in "oil_flow", "splus", "metabolite_complete":
         if (data := harness.real_table(name)) is None:
             continue
-        data = np.random.default_rng(1).permutation(data)[:800]
+        data = np.random.default_rng(1).permutation(data)[:GAPPY_ROWS]
         gappy = harness.hide(data, 0.2)
         filled = np.where(np.isnan(gappy), np.nanmean(gappy, axis=0), gappy)
         for method in METHODS:
@@ -106,7 +115,7 @@ def gaps():
 def autoencoder():
     if (data := harness.real_table("mnist_5k")) is None:
         return
-    old, new = np.split(np.random.default_rng(0).permutation(data) / 255, [4000])
+    old, new = np.split(np.random.default_rng(0).permutation(data) / 255, [MNIST_TRAINING_ROWS])
     for rank in 2, 8:
         models = pt.Autoencoder(rank, random_state=0).fit(old), decomposition.PCA(rank).fit(old)
         deep, linear = (np.mean((m.inverse_transform(m.transform(new)) - new) ** 2) for m in models)
@@ -121,8 +130,12 @@ def autoencoder():
 def main():
     warnings.filterwarnings("ignore", ".*(neighbour graph|connected components)")
     # First, since a new process inherits the peak memory of the one that starts it.
-    huge = [harness.capped(huge_table, method, HUGE, seconds=300) for method in METHODS]
-    harness.show(f"Embedding a swiss roll of {HUGE:,} rows", [row for row in huge if row])
+    huge = [
+        harness.capped(huge_table, method, HUGE, seconds=90)
+        or {"method": method, "seconds": "timed out"}
+        for method in METHODS
+    ]
+    harness.show(f"Embedding a swiss roll of {HUGE:,} rows", huge)
     harness.show("Embedding small tables, against scikit-learn", list(small_tables()))
     harness.show(f"Embedding {LARGE:,} rows, against scikit-learn", list(large_table()))
     harness.show("Trustworthiness with 20% of the cells hidden", list(gaps()))
