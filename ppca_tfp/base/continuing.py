@@ -79,7 +79,7 @@ class StreamingModel(WarmModel):
             objective = self._step(density, memory, batch) / batch.n_observed - batch.log_scale
             self.history_ = np.append(self.history_, objective)
             self.n_iter_ = len(self.history_)
-            vars(self).pop("_factors_", None)  # Any variational posterior is now out of date.
+            self.__dict__.pop("_factors_", None)  # Any variational posterior is now out of date.
         return self
 
     def _training_table(self, X: TableLike) -> Table:

@@ -30,8 +30,8 @@ def observed(
     if sparse.issparse(rows) and rows.ndim == 2 and columns is values is shape is None:
         if rows.format in ("dia", "bsr"):
             raise TypeError(
-                f"A {rows.format} matrix pads itself with zeros, so its stored cells need not be the "
-                "known ones. Pass a COO, CSR or CSC matrix."
+                f"A {rows.format} matrix pads itself with zeros, so its stored cells need not "
+                "be the known ones. Pass a COO, CSR or CSC matrix."
             )
         stored = rows.tocoo()
         rows, columns, values, shape = stored.row, stored.col, stored.data, stored.shape

@@ -24,7 +24,8 @@ def cell_moments(
     width = density.n_clusters * (density.rank + 1) ** 2
 
     def visit(block: slice, conditional: Conditional) -> None:
-        for part in row_slices(*np.searchsorted(sorted_rows, [block.start, block.stop]), width):
+        first, last = np.searchsorted(sorted_rows, [block.start, block.stop])
+        for part in row_slices(first, last, width):
             cells = order[part]
             mean[cells], variance[cells] = _moments(
                 density, coefficients, conditional, rows[cells] - block.start, columns[cells]

@@ -21,6 +21,7 @@ import numpy as np
 from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.rows import Block
+from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array
 
 # exp is slow where it underflows, and so are products of the subnormal numbers that it leaves.
@@ -116,6 +117,8 @@ class Kernel:
     @cached_property
     def _quadratic_table(self) -> Array:
         """E[(w, μ) (w, μ)ᵀ] / ψ, packed (T', K, D), with log 2πψ added to the last entry."""
+        shape = (small.packed_size(self.density.rank + 1), *self.density.means.shape)
+        check_size("Conditioning on gaps", shape, "Use a model with fewer latent dimensions.")
         table = small.packed_outer(self._coefficients)
         if self.density.uncertainty is not None:
             table += small.pack(self.density.uncertainty)

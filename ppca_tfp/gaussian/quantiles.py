@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 from ppca_tfp.typing import Array, Indices
 
 _MOST_STEPS = 100
-_TOLERANCE = 1e-11
+_TOLERANCE, _NEWTON_TOLERANCE = 1e-11, 1e-6
 
 
 class CellMixtures(NamedTuple):
@@ -47,11 +47,13 @@ class CellMixtures(NamedTuple):
                 slope = np.bincount(cells, weights / stds * np.exp(-0.5 * scores**2))
                 newton = guess - (probit - target) * np.exp(-0.5 * probit**2) / slope
             step = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
-            is_open = (np.abs(probit - target) > _TOLERANCE) & (low < step) & (step < high)
+            # A Newton step squares the error, so one from this near needs no checking.
+            allowed = np.where(step == newton, _NEWTON_TOLERANCE, _TOLERANCE)
+            is_open = (np.abs(probit - target) > allowed) & (low < step) & (step < high)
+            answer[unsolved] = np.where(is_open | (step == newton), step, guess)
             if not is_open.any():
                 break
             unsolved, low, high = unsolved[is_open], low[is_open], high[is_open]
-            answer[unsolved] = step[is_open]
             kept = is_open[cells]
             cells = (np.cumsum(is_open) - 1)[cells[kept]]
             weights, means, stds = weights[kept], means[kept], stds[kept]

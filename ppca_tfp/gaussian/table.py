@@ -103,7 +103,7 @@ class Table:
 
     def covariance(self) -> Array:
         """Return S = XᵀX / N, (D, D), in working units, with gaps at their column's mean."""
-        products = self.total(lambda block: block.values.T @ block.values, once=True)
+        products: Any = self.total(lambda block: block.values.T @ block.values, once=True)
         return (products.toarray() if sparse.issparse(products) else products) / self.n_rows
 
     def condensed(self) -> "Table":

@@ -12,7 +12,7 @@ def ppca_from_spectrum(
     """Return the centred density with W = U (Λ - σ² I)^½, for the spectrum's M axes U.
 
     Unless it is given, σ² is the mean of the other D - M eigenvalues, zeros included. For M = D
-    it is the last eigenvalue, which gives the same covariance as no noise and is better conditioned.
+    it is the last eigenvalue, which gives the same covariance as no noise, better conditioned.
     """
     n_columns, rank = spectrum.axes.shape
     if noise_variance is None:

@@ -180,3 +180,8 @@ def test_auto_does_not_put_a_cluster_on_each_tied_value(covariance_type, rng):
     assert model.fit(data).n_clusters_ == 1
     data[:200, 0] += 8
     assert model.fit(data).n_clusters_ == 2
+
+
+def test_full_covariances_of_a_wide_table_with_gaps_are_refused(rng):
+    with pytest.raises(ValueError, match="rank 255 at most"):
+        pt.GaussianMixture(2).fit(pt.hide_at_random(rng.normal(size=(20, 300)), 0.1, 0))
