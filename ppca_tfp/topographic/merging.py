@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
 #: A cluster's shape is judged on this many of its rows at most, which bounds the cost of a merge.
 MOST_SAMPLED_ROWS = 2000
@@ -43,20 +43,25 @@ class Cluster:
     size : rows.
     mean : (D,).
     scatter : Σ (x - mean) (x - mean)ᵀ, (D, D).
+    is_seen : (D,), false where few rows have the column, so that its values are mostly guesses.
     sample : (n, D), the rows with the lowest `keys` (n,), which are drawn at random for all rows.
     """
 
     size: int
     mean: Array
     scatter: Array
+    is_seen: Mask
     sample: Array
     keys: Array
 
     @classmethod
-    def of(cls, rows: Array, rng: np.random.Generator) -> "Cluster":
+    def of(cls, rows: Array, rng: np.random.Generator, is_seen: Mask | bool = True) -> "Cluster":
         """Summarise rows (n, D)."""
         centred = rows - (mean := rows.mean(axis=0))
-        return cls(len(rows), mean, centred.T @ centred, *_thinned(rows, rng.random(len(rows))))
+        is_seen = np.full(len(mean), is_seen)
+        return cls(
+            len(rows), mean, centred.T @ centred, is_seen, *_thinned(rows, rng.random(len(rows)))
+        )
 
     def __or__(self, other: "Cluster") -> "Cluster":
         size, step = self.size + other.size, other.mean - self.mean
@@ -65,38 +70,57 @@ class Cluster:
             size,
             self.mean + step * (other.size / size),
             self.scatter + other.scatter + between,
+            self.is_seen | other.is_seen,
             *_thinned(np.vstack([self.sample, other.sample]), np.append(self.keys, other.keys)),
         )
 
 
 def merge_cost(first: Cluster, second: Cluster, guard: Array) -> float:
-    """Return the negentropy of the union along the pair's Fisher direction.
+    """Return the negentropy of the union along the pair's Fisher direction, in columns both have.
 
     A few rows can be split perfectly by some direction, whatever their source. So the scatter
     within the pair is increased by `guard` (D, D), which matters only while the pair is small.
-    A small sample also looks far from Gaussian by chance, so n rows count n / (n + 25 + 2 D).
+    Chance alone puts two means D (1/n₁ + 1/n₂) apart in squared Mahalanobis distance, so the
+    clusters are moved that much closer. A small sample also looks far from Gaussian by chance,
+    so n rows count n / (n + 25 + 2 D).
     """
-    direction = lapack.dposv(first.scatter + second.scatter + guard, first.mean - second.mean)[1]
-    values = np.concatenate([first.sample @ direction, second.sample @ direction])
-    size = first.size + second.size
+    size, step, n_columns = first.size + second.size, first.mean - second.mean, len(guard)
+    covariance = first.scatter + second.scatter + guard
+    covariance /= size + _GUARD_ROWS_PER_COLUMN * n_columns
+    if not (is_shared := first.is_seen & second.is_seen).all() and is_shared.any():
+        step *= is_shared
+        covariance *= np.outer(is_shared, is_shared) | np.eye(n_columns, dtype=bool)
+    direction = lapack.dposv(covariance, step)[1]
+    chance = min(n_columns * (1 / first.size + 1 / second.size), direction @ step)
+    values = np.concatenate([first.sample @ direction - chance, second.sample @ direction])
     weights = np.empty(len(values))
     weights[: len(first.keys)] = first.size / size / len(first.keys)
     weights[len(first.keys) :] = second.size / size / len(second.keys)
-    return (
-        negentropy(values, weights)
-        * size
-        / (size + _DOUBTED_ROWS + _DOUBTED_ROWS_PER_COLUMN * len(guard))
-    )
+    doubted = _DOUBTED_ROWS + _DOUBTED_ROWS_PER_COLUMN * n_columns
+    return negentropy(values, weights) * size / (size + doubted)
 
 
-def agglomerate(clusters: list[Cluster], pairs: Indices, report: Callable[[float], None]) -> Array:
+def agglomerate(
+    clusters: list[Cluster], hosts: Indices, pairs: Indices, report: Callable[[float], None]
+) -> Array:
     """Merge clusters that `pairs` (E, 2) connect, and return a SciPy linkage (L - 1, 4).
 
     A merge's height is the highest cost so far: the threshold at which merging would pass it.
+    First, each cluster joins its one of `hosts` (L,) at no cost, and leaves that one's shape alone.
     """
-    guard = _guard(clusters)
-    live = dict(enumerate(clusters))
-    leaves = dict.fromkeys(live, 1)
+    guard = _guard([clusters[host] for host in np.unique(hosts)])
+    linkage: list[tuple[int, int, float, int]] = []
+    leaves = [1] * len(clusters)
+
+    def record(first: int, second: int, height: float) -> int:
+        leaves.append(leaves[first] + leaves[second])
+        linkage.append((first, second, height, leaves[-1]))
+        return len(leaves) - 1
+
+    names = np.arange(len(clusters))
+    for guest in np.flatnonzero(hosts != names):
+        names[hosts[guest]] = record(names[hosts[guest]], int(guest), 0.0)
+    live = {int(names[host]): clusters[host] for host in np.unique(hosts)}
     neighbours: dict[int, set[int]] = {index: set() for index in live}
     queue: list[tuple[float, int, int]] = []
 
@@ -105,21 +129,21 @@ def agglomerate(clusters: list[Cluster], pairs: Indices, report: Callable[[float
         neighbours[second].add(first)
         heapq.heappush(queue, (merge_cost(live[first], live[second], guard), first, second))
 
-    for first, second in pairs.tolist():
-        connect(first, second)
-    linkage, height = np.empty((len(clusters) - 1, 4)), 0.0
-    for merged, row in enumerate(linkage, len(clusters)):
+    for first, second in names[hosts[pairs]].tolist():
+        if first != second and second not in neighbours[first]:
+            connect(first, second)
+    height = 0.0
+    while len(live) > 1:
         cost, first, second = heapq.heappop(queue)
-        while first not in live or second not in live:
-            cost, first, second = heapq.heappop(queue)
+        if first not in live or second not in live:
+            continue
         height = max(height, cost)
-        live[merged] = live.pop(first) | live.pop(second)
-        leaves[merged], neighbours[merged] = leaves[first] + leaves[second], set()
-        row[:] = first, second, height, leaves[merged]
+        merged = record(first, second, height)
+        live[merged], neighbours[merged] = live.pop(first) | live.pop(second), set()
         for other in (neighbours.pop(first) | neighbours.pop(second)) & live.keys():
             connect(other, merged)
         report(-height)
-    return linkage
+    return np.array(linkage, np.float64).reshape(-1, 4)
 
 
 def _guard(clusters: list[Cluster]) -> Array:

@@ -1,5 +1,6 @@
 """Negentropy clustering: merge the pieces of an over-clustering while they look Gaussian."""
 
+from math import isqrt
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +14,13 @@ from ppca_tfp.limits import check_size
 from ppca_tfp.topographic.merging import agglomerate
 from ppca_tfp.topographic.nearest import nearest_nodes
 from ppca_tfp.topographic.pieces import neighbouring_pairs, summarise
-from ppca_tfp.topographic.som import SOM
+from ppca_tfp.topographic.som import SOM, default_side
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
 #: The search for a plateau ends here. Two equal Gaussians 6 standard deviations apart cost 0.18.
 PLAINLY_SEPARATE = 0.2
+
+_ROWS_PER_NODE = 5
 
 
 class NegentropyClustering(ClusterMixin, Model):
@@ -67,14 +70,14 @@ class NegentropyClustering(ClusterMixin, Model):
         with self._refitting():
             table, rng = self._training_table(X), generator(self.random_state, "fit")
             self._check_arguments()
-            self.base_, pieces = self._over_cluster(X, rng)
+            self.base_, pieces = self._over_cluster(X, table.n_rows, rng)
             self.leaves_, self._row_leaves_ = np.unique(pieces, return_inverse=True)
             n_leaves = len(self.leaves_)
             check_size("Comparing these pieces", (8, n_leaves, n_leaves), "Use a coarser base.")
-            centres, clusters = summarise(table, self._row_leaves_, rng)
+            centres, clusters, hosts = summarise(table, self._row_leaves_, rng)
             pairs = neighbouring_pairs(table, self._row_leaves_, centres)
             with progress_bar(type(self).__name__, self.progress) as report:
-                self.linkage_ = agglomerate(clusters, pairs, report)
+                self.linkage_ = agglomerate(clusters, hosts, pairs, report)
             self.leaf_centres_, self.scale_ = centres * table.scale + table.mean, table.scale
             self.leaf_sizes_, self.n_iter_ = np.bincount(self._row_leaves_), n_leaves
             self.threshold_, self.n_clusters_ = self._choose_cut()
@@ -111,16 +114,14 @@ class NegentropyClustering(ClusterMixin, Model):
         if self.base is not None and not hasattr(self.base, "fit"):
             raise TypeError(f"base must be a map or a clusterer, such as GTM(); got {self.base!r}.")
 
-    def _over_cluster(self, X: TableLike, rng: np.random.Generator) -> tuple[Any, Indices]:
+    def _over_cluster(
+        self, X: TableLike, n_rows: int, rng: np.random.Generator
+    ) -> tuple[Any, Indices]:
         """Return the fitted base, and its label for each row."""
         if isinstance(self.base, FrozenEstimator):
             base = self.base.estimator
         else:
-            base = (
-                SOM(scale=self.scale, progress=self.progress)
-                if self.base is None
-                else clone(self.base)
-            )
+            base = self._default_base(n_rows) if self.base is None else clone(self.base)
             if base.get_params().get("random_state", 0) is None:
                 base.set_params(random_state=int(rng.integers(2**31)))
             base.fit(X)
@@ -128,6 +129,11 @@ class NegentropyClustering(ClusterMixin, Model):
         if np.shape(pieces) != (len(X),):
             raise ValueError(f"The base, a {type(base).__name__}, gives no label for each row.")
         return base, np.asarray(pieces)
+
+    def _default_base(self, n_rows: int) -> SOM:
+        """Return a SOM with enough rows at a node to show a piece's shape."""
+        side = max(min(default_side(n_rows), isqrt(n_rows // _ROWS_PER_NODE)), 2)
+        return SOM((side, side), scale=self.scale, progress=self.progress)
 
     def _choose_cut(self) -> tuple[float, int]:
         heights, n_leaves = self.linkage_[:, 2], len(self.leaves_)

@@ -1,25 +1,38 @@
 """The pieces of an over-clustering: their centres, their rows, and which are neighbours."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import pdist, squareform
 
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.linear.em import spectral_start
 from ppca_tfp.topographic.merging import Cluster
 from ppca_tfp.topographic.nearest import nearest_nodes
+from ppca_tfp.topographic.patchy import find_hosts
 from ppca_tfp.typing import Array, Indices, Mask
 
-_MOST_DIMENSIONS = 32
+_MOST_DIMENSIONS, _ROWS_PER_DIMENSION = 32, 5
+
+#: A piece has a column if it observes it at least this often, relative to the whole table.
+_LEAST_SEEN = 0.5
 
 
-def summarise(
-    table: Table, pieces: Indices, rng: np.random.Generator
-) -> tuple[Array, list[Cluster]]:
-    """Return the centres (L, D), in working units, and clusters of the rows labelled 0 to L - 1.
+class Pieces(NamedTuple):
+    """Centres (L, D) in working units, clusters, and the piece (L,) that speaks for each."""
+
+    centres: Array
+    clusters: list[Cluster]
+    hosts: Indices
+
+
+def summarise(table: Table, pieces: Indices, rng: np.random.Generator) -> Pieces:
+    """Describe the rows labelled 0 to L - 1.
 
     Each gap is drawn from its piece's spread in that column, since filling it with a mean would
-    make a spike, which is far from Gaussian. A wide table is reduced to the centres' main axes.
+    make a spike, which is far from Gaussian. A wide table is reduced to its main axes.
     """
     members = np.split(np.argsort(pieces, kind="stable"), np.cumsum(np.bincount(pieces))[:-1])
     centres, residuals, counts = np.empty((3, len(members), table.n_columns))
@@ -32,16 +45,20 @@ def summarise(
     freedom = np.maximum(counts - 1, 0)
     pooled = residuals.sum(axis=0) / np.maximum(freedom.sum(axis=0), 1)
     spreads = np.sqrt((residuals + pooled) / (freedom + 1))
-    axes = None
-    if table.n_columns > _MOST_DIMENSIONS:
-        axes = np.linalg.svd(centres, full_matrices=False)[2][:_MOST_DIMENSIONS].T
+    axes = _main_axes(table, rng)
+    shares = counts / np.bincount(pieces)[:, None]
+    is_seen = shares > _LEAST_SEEN * table.counts / table.n_rows
     clusters = []
-    for centre, spread, rows in zip(centres, spreads, members, strict=True):
+    for centre, spread, seen, rows in zip(centres, spreads, is_seen, members, strict=True):
         values = table.working_rows(rows)
         row, column = np.nonzero(np.isnan(values))
         values[row, column] = rng.normal(centre[column], spread[column])
-        clusters.append(Cluster.of(values if axes is None else values @ axes, rng))
-    return centres, clusters
+        clusters.append(
+            Cluster.of(values, rng, seen) if axes is None else Cluster.of(values @ axes, rng)
+        )
+    gaps = 1 - shares.mean(axis=1)
+    spread = np.sqrt(np.maximum(pooled, table.noise_floor))
+    return Pieces(centres, clusters, find_hosts(table, pieces, members, centres, spread, gaps))
 
 
 def neighbouring_pairs(table: Table, pieces: Indices, centres: Array) -> Indices:
@@ -58,6 +75,17 @@ def neighbouring_pairs(table: Table, pieces: Indices, centres: Array) -> Indices
     # SciPy reads a distance of zero as no edge.
     graph += minimum_spanning_tree(squareform(1 + distances / (distances.max() or 1)))
     return np.column_stack(sparse.triu(graph + graph.T, 1).nonzero())
+
+
+def _main_axes(table: Table, rng: np.random.Generator) -> Array | None:
+    """Return as many principal axes (D, Q) as the rows can support, or None if that is all D.
+
+    They are the rows' axes. The centres' own would be those along which pieces differ by chance.
+    """
+    rank = min(max(table.n_rows // _ROWS_PER_DIMENSION, 2), _MOST_DIMENSIONS)
+    if rank >= table.n_columns:
+        return None
+    return np.linalg.qr(spectral_start(table, rank, rng).loadings[0])[0]
 
 
 def _borrow_unseen(centres: Array, is_seen: Mask) -> Array:

@@ -70,7 +70,8 @@ class SphericalPPS(_Oriented):
     """A principal surface whose latent space is the unit sphere, which has no edges.
 
     `nodes_` and `transform` are unit 3-vectors. `posterior` gives the mean before it is scaled
-    to the sphere, which is short for a row whose place is uncertain.
+    to the sphere, which is short for a row whose place is uncertain. A row with no observed
+    cell has a mean near zero, so `transform` gives it an arbitrary direction.
 
     Parameters
     ----------

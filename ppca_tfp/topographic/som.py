@@ -129,7 +129,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         check_choice("method", self.method, ("batch", "online"))
         last_radius = check_between("radius", self.radius, 1e-3)
         self.n_iter_ = check_count("n_epochs", self.n_epochs, 1)
-        side = min(round((5 * table.n_rows**0.5) ** 0.5), 30)
+        side = default_side(table.n_rows)
         grid = (side, side) if self.grid is None else lattice.check_shape("grid", self.grid, 2)
         widest = max(table.n_columns, *grid)
         check_size("This map", (8, prod(grid), widest), "Use fewer nodes.")
@@ -148,3 +148,8 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             prototypes = train(table, start, kohonen.Neighbourhood(self.nodes_), radii, rng, report)
         self.prototypes_ = prototypes * table.scale + table.mean
         self.history_ = np.array(history)
+
+
+def default_side(n_rows: int) -> int:
+    """Return the side of a square grid with about 5 √N nodes, up to 30."""
+    return min(round((5 * n_rows**0.5) ** 0.5), 30)

@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import ppca_tfp as pt
 from ppca_tfp.topographic.merging import Cluster, merge_cost, negentropy
-from tests.topographic.groups import separated_groups
+from tests.topographic.groups import censored_catalogue, round_groups, separated_groups
 
 
 def test_negentropy_is_near_the_true_value_for_a_mild_mixture():
@@ -78,6 +78,52 @@ def test_cuts_agree_with_scipy_and_a_frozen_base_is_not_refitted(tmp_path):
     assert_array_equal(pt.load(tmp_path / "model.ppca").predict(data), model.labels_)
     for count in 1, 2, 7:
         assert len(set(model.set_params(n_clusters=count).fit_predict(data))) == count
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("sizes", "n_columns"),
+    [
+        ([25, 25], 10),
+        ([25, 25], 40),
+        ([100, 100], 100),
+        ([30, 30], 500),
+        ([33, 33, 34], 20),
+        ([100], 40),
+        ([60], 300),
+    ],
+)
+def test_short_and_wide_tables(sizes, n_columns, seed):
+    data, truth = round_groups(sizes, n_columns, 20, seed)
+    labels = pt.NegentropyClustering(random_state=seed).fit_predict(data)
+    assert adjusted_rand_score(truth, labels) == 1
+
+
+def test_one_row_of_a_gaussian_is_cheap_to_merge_and_a_far_one_is_not(rng):
+    rows = rng.normal(size=(41, 30))
+    rest, guard = Cluster.of(rows[1:], rng), 150 * np.eye(30)
+    assert merge_cost(Cluster.of(rows[:1], rng), rest, guard) < 0.02
+    assert merge_cost(Cluster.of(rows[:1] + 10, rng), rest, guard) > 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_lack_most_bands_form_no_cluster_of_their_own(seed):
+    data, truth = censored_catalogue(seed)
+    model = pt.NegentropyClustering(random_state=seed).fit(data)
+    gaps = np.isnan(data).mean(axis=1)
+    assert (np.bincount(model.labels_, gaps) / np.bincount(model.labels_)).max() < 0.3
+    assert adjusted_rand_score(truth[gaps < 0.3], model.labels_[gaps < 0.3]) > 0.95
+    assert hierarchy.is_valid_linkage(model.linkage_)
+    assert model.linkage_[-1, 3] == len(model.leaves_)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_group_that_lacks_whole_columns_is_kept_and_not_split(seed):
+    data, truth = round_groups([600, 600, 150], 8, 14, seed)
+    data[truth == 2, :3] = np.nan
+    model = pt.NegentropyClustering(random_state=seed).fit(data)
+    assert model.n_clusters_ == 3
+    assert adjusted_rand_score(truth, model.labels_) > 0.95
 
 
 def test_identical_rows_are_one_cluster():
