@@ -28,6 +28,8 @@ SIZES = {
     "n_components": 3,
     "max_components": 6,
     "n_clusters": 4,
+    "grid": (10, 10),
+    "n_nodes": 100,
     "random_state": 0,
     "progress": False,
 }

@@ -23,9 +23,9 @@ from ppca_tfp.mixture.family import Family
 from ppca_tfp.mixture.restarts import Plan, fit_mixture
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
-(_TRIAL_STARTS,)  # A row with gaps costs rank² D operations in each cluster.
+# A row with gaps costs rank² D operations in each cluster.
 _TOO_HIGH_A_RANK_FOR_GAPS = 256
-_TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 30, 1e-3
+_TRIAL_STARTS, _TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 30, 1e-3
 
 
 def is_auto(value: object) -> bool:
@@ -147,8 +147,8 @@ class LikelihoodMixture(ClusterModel):
         check_size("This mixture", held, "Use fewer clusters, or a MixturePPCA of lower rank.")
         if not table.complete and family.rank >= _TOO_HIGH_A_RANK_FOR_GAPS:
             raise ValueError(
-                f"With gaps, a cluster's covariance may have rank {_TOO_HIGH_A_RANK_FOR_GAPS - 1} at most, and "
-                f"this has {family.rank}. Use a MixturePPCA of lower rank, or diagonal covariances."
+                f"With gaps, a covariance may have rank {_TOO_HIGH_A_RANK_FOR_GAPS - 1} at most; "
+                f"got {family.rank}. Use a MixturePPCA of lower rank, or diagonal covariances."
             )
         if is_auto(self.prior_rows):
             prior_rows = self._usual_prior_rows(table, family, n_clusters)

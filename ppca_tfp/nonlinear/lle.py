@@ -5,9 +5,10 @@ from scipy import linalg, sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
-from ppca_tfp.base.arguments import check_between, check_size
+from ppca_tfp.base.arguments import check_between
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.limits import check_size
 from ppca_tfp.linear.model import axis_signs
 from ppca_tfp.nonlinear import neighbours
 from ppca_tfp.nonlinear.model import EmbeddingModel

@@ -3,10 +3,11 @@
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ppca_tfp.base.arguments import check_count, check_size
+from ppca_tfp.base.arguments import check_count
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.model import Model
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.limits import check_size
 from ppca_tfp.nonlinear import gaps
 from ppca_tfp.nonlinear.points import as_points, expected_points, means
 from ppca_tfp.typing import Array, Indices, TableLike
