@@ -155,7 +155,7 @@ def test_a_distant_minority_is_not_taken_for_errors(rng):
 
 def test_gaps_can_lie_beyond_the_observed_range(rng):
     x = rng.uniform(1, 100, 600)
-    truth = np.column_stack([x, rng.normal(x), np.round(rng.normal(x / 3, 2))])
+    truth = np.column_stack([x, rng.normal(x), np.round(rng.normal(x / 3, 0.5))])
     data = truth.copy()
     data[x < 40, 1], data[x > 35, 2] = np.nan, np.nan
     model = quick(data, 1)

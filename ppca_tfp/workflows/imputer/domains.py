@@ -12,8 +12,9 @@ _CELLS_PER_LEVEL = 5
 # With no more values than this, a column is a rating scale, even if an end of it is seldom used.
 _MOST_RATINGS = 7
 _FLOOR_SHARE = 1e-3
-# An extreme value is a limit of the scale if it recurs in this share of the cells, and this often.
-_PILE_SHARE, _PILE_CELLS = 0.03, 4
+# An extreme value is a limit of the scale if it recurs in this share of the cells, this often, and
+# this many times as often as the value beside it.
+_PILE_SHARE, _PILE_CELLS, _PILE_RATIO = 0.03, 4, 1.5
 
 
 class Domain(NamedTuple):
@@ -82,10 +83,11 @@ def fit_domain(data: Array) -> Domain:
     is_whole = np.nansum(np.abs(ordered - np.round(ordered)), axis=0) == 0
 
     def is_limit(end: Array) -> Mask:
-        pile = (ordered == end).sum(axis=0)
-        return (has_levels & (n_values <= _MOST_RATINGS)) | (
-            pile >= np.maximum(_PILE_SHARE * counts, _PILE_CELLS)
-        )
+        distance = np.abs(ordered - end)
+        step = np.fmin.reduce(np.where(distance > 0, distance, np.inf))
+        pile, beside = (distance == 0).sum(axis=0), (distance == step).sum(axis=0)
+        needed = np.maximum(np.maximum(_PILE_SHARE * counts, _PILE_RATIO * beside), _PILE_CELLS)
+        return (has_levels & (n_values <= _MOST_RATINGS)) | (pile >= needed)
 
     # Just above 0, so that the logarithm of a positive column stays finite.
     floor = np.where(is_whole, np.sign(smallest), _FLOOR_SHARE * smallest)

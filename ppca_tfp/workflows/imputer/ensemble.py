@@ -109,7 +109,7 @@ class Ensemble(NamedTuple):
     def _doubtful(self, data: Array) -> tuple[Array, Array, Indices]:
         """Widen `_predictive` by how far an ignored cell would move it, were it at the fence."""
         mean, std, columns = self._predictive(data)
-        if (rows := self.ignored(data).any(axis=1)).any():
+        if (rows := self.ignored(data).sum(axis=1) > 0).any():
             believed = data[rows]
             for warp in (group.warp for group in self.groups):
                 believed = believed.clip(*warp.inverse(0.999 * np.array([warp.low, warp.high])))
