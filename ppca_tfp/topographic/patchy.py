@@ -15,8 +15,10 @@ _PATCHY = 0.15
 #: Pieces with about as many gaps cannot vouch for each other, or a whole group could follow one.
 _FULLER = 0.05
 #: A row with n cells fits a piece within a squared Mahalanobis distance of 3.5 n. So that many
-#: cells cannot hide a group that stands apart in a few, the limit is also 1.5 n + 32.
-_LOOSE_PER_CELL, _TIGHT_PER_CELL, _TIGHT_MARGIN = 3.5, 1.5, 32
+#: cells cannot hide a group that stands apart in a few, the limit is also n + 32.
+_FIT_PER_CELL, _FIT_MARGIN = 3.5, 32
+#: A piece with fewer rows is often itself a blend, lying between groups.
+_FEWEST_ROWS = 5
 _SAMPLED_ROWS, _SHARED_AXES = 500, 3
 
 
@@ -38,8 +40,11 @@ def find_hosts(
         return hosts
     sample = np.arange(0, len(pieces), len(pieces) // _SAMPLED_ROWS + 1)
     loadings = _shared_loadings((table.working_rows(sample) - centres[pieces[sample]]) / spread)
+    can_vouch = np.bincount(pieces) >= _FEWEST_ROWS
     for piece in order[is_patchy[order]]:
-        fuller = np.flatnonzero(gaps < gaps[piece] - _FULLER)
+        fuller = np.flatnonzero(can_vouch & (gaps < gaps[piece] - _FULLER))
+        if len(fuller) == 0:
+            continue
         values = table.working_rows(members[piece])
         nearest = fuller[nearest_nodes(values, centres[fuller], spread)[:, 0]]
         misfit = _misfit((values - centres[nearest]) / spread, loadings)
@@ -64,5 +69,5 @@ def _misfit(offsets: Array, loadings: Array) -> Array:
     inner = np.einsum("nd,di,dj->nij", is_seen, loadings, loadings) + np.eye(loadings.shape[1])
     explained = (along * np.linalg.solve(inner, along[..., None])[..., 0]).sum(axis=1)
     n_seen = is_seen.sum(axis=1)
-    allowance = np.minimum(_LOOSE_PER_CELL * n_seen, _TIGHT_PER_CELL * n_seen + _TIGHT_MARGIN)
+    allowance = np.minimum(_FIT_PER_CELL * n_seen, n_seen + _FIT_MARGIN)
     return np.square(filled).sum(axis=1) - explained - allowance
