@@ -63,6 +63,7 @@ class Model(BaseEstimator):
     # Whether `_fit` can take a table that is read by blocks, and one of sparse blocks.
     _fits_by_blocks: ClassVar[bool] = False
     _fits_sparse_blocks: ClassVar[bool] = False
+    _uses_covariance: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Make every call that answers row by row return a lazy collection for a Dask one."""
@@ -114,7 +115,7 @@ class Model(BaseEstimator):
                 f"n_samples = {len(data)}."
             )
         self._remember_columns(X, data.shape[1])
-        table = Table(data, standardise=self.scale)
+        table = Table(data, self.scale, self._uses_covariance)
         if not table.counts.all():
             labels = self._columns_ or range(table.n_columns)
             empty = [labels[column] for column in np.flatnonzero(table.counts == 0)]

@@ -17,6 +17,8 @@ from ppca_tfp.typing import Array, Indices, Mask
 RELATIVE_NOISE_FLOOR = 1e-12
 
 _ROWS_SEARCHED_FOR_ORIGIN = 8
+_ROWS_SEARCHED_FOR_GAPS = 128
+_NARROW_COLUMNS = 350
 _SMALL_CELLS = 2**22
 _SPARSE_SHARE = 0.12
 _FEWEST_SPARSE_CELLS = 100_000
@@ -24,6 +26,9 @@ _FEWEST_SPARSE_CELLS = 100_000
 
 class Table:
     """Rows (N, D) with NaN in the gaps, served in *working units*: (x - mean) / scale.
+
+    `covariance_next` says that `covariance` will be wanted if there are no gaps, so that one pass
+    can find it with the means.
 
     Attributes
     ----------
@@ -34,11 +39,19 @@ class Table:
     variance : (D,) of the observed cells, in working units.
     """
 
-    def __init__(self, data: Array | Rows, standardise: bool = False) -> None:
+    def __init__(
+        self, data: Array | Rows, standardise: bool = False, covariance_next: bool = False
+    ) -> None:
         self.data: Any = data
         self.n_rows, self.n_columns = data.shape
         self.standardised = standardise
-        self.counts, self.mean, variance = _column_moments(data)
+        self._covariance = None
+        if covariance_next and (moments := _complete_moments(data)):
+            self.mean, self._covariance = moments
+            self.counts = np.full(self.n_columns, float(self.n_rows))
+            variance = np.maximum(self._covariance.diagonal(), 0)
+        else:
+            self.counts, self.mean, variance = _column_moments(data)
         self.scale = np.ones(self.n_columns)
         if standardise:
             np.sqrt(variance, out=self.scale, where=variance > 0)
@@ -70,6 +83,7 @@ class Table:
         """Return these rows in the working units, and with the variances, of a larger table."""
         table = copy.copy(self)
         vars(table).pop("_sorted_rows", None)
+        table._covariance = None
         table.mean, table.scale, table.variance = mean, scale, variance
         table.standardised = bool((scale != 1).any())
         return table
@@ -103,6 +117,8 @@ class Table:
 
     def covariance(self) -> Array:
         """Return S = XᵀX / N, (D, D), in working units, with gaps at their column's mean."""
+        if self._covariance is not None:
+            return self._covariance / np.outer(self.scale, self.scale)
         products: Any = self.total(lambda block: block.values.T @ block.values, once=True)
         return (products.toarray() if sparse.issparse(products) else products) / self.n_rows
 
@@ -168,6 +184,24 @@ class CondensedTable(Table):
 
 def _is_sparse(n_observed: int, n_cells: int) -> bool:
     return n_cells >= _FEWEST_SPARSE_CELLS and n_observed <= _SPARSE_SHARE * n_cells
+
+
+def _complete_moments(data: Array | Rows) -> tuple[Array, Array] | None:
+    """Return the mean and covariance of a narrow array, in one pass; None if it has gaps."""
+    if isinstance(data, Rows) or data.shape[1] > min(len(data), _NARROW_COLUMNS):
+        return None
+    if np.isnan(data[:_ROWS_SEARCHED_FOR_GAPS]).any():
+        return None
+
+    def sums_about_first_row(rows: slice) -> tuple[Array, Array]:
+        values = data[rows] - data[0]
+        return np.ones(len(values)) @ values, values.T @ values
+
+    sums, products = sum_items(sums_about_first_row, row_slices(0, *data.shape))
+    offset = sums / len(data)
+    if np.isnan(offset).any():
+        return None
+    return data[0] + offset, products / len(data) - np.outer(offset, offset)
 
 
 def _column_moments(data: Array | Rows) -> tuple[Array, Array, Array]:

@@ -122,7 +122,7 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         check_choice("method", self.method, ("auto", "profile", "em", "vi"))
         check_choice("rotation", self.rotation, (None, "varimax", "promax"))
         if not table.standardised:
-            table = Table(table.data, standardise=True)
+            table = Table(table.data, standardise=True, covariance_next=True)
             self._units_ = table.scale * (table.variance > 0)
         earlier = self._warm_density(table, n_components=self.n_components)
         preferred = "em" if earlier else factor_fit.default_method(table)

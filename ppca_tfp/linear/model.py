@@ -1,5 +1,6 @@
 """What the linear models share: one Gaussian component, stated along its principal axes."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
+from ppca_tfp.linear.spectrum import Spectrum
 from ppca_tfp.typing import Array, TableLike
 
 
@@ -30,6 +32,8 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
     scale_ : (D,) what `scale=True` divided each column by, or ones. The axes and their variances
         are those of the columns so divided.
     """
+
+    _uses_covariance = True
 
     @property
     def mean_(self) -> Array:
@@ -125,6 +129,11 @@ def axis_signs(axes: Array) -> Array:
     size = np.abs(axes)
     deciding = np.argmax(size >= 0.999 * size.max(axis=0), axis=0)
     return np.where(axes[deciding, np.arange(axes.shape[1])] < 0, -1.0, 1.0)
+
+
+def signed(spectrum: Spectrum) -> Spectrum:
+    """Give a spectrum's axes the signs of `axis_signs`."""
+    return replace(spectrum, axes=spectrum.axes * axis_signs(spectrum.axes))
 
 
 def largest_rank(table: Table) -> int:

@@ -16,7 +16,7 @@ from ppca_tfp.limits import check_size
 from ppca_tfp.linear import zero_noise
 from ppca_tfp.linear.closed_form import ppca_from_spectrum
 from ppca_tfp.linear.dimension import MOST_COMPONENTS, choose_rank
-from ppca_tfp.linear.model import LinearModel, axis_signs, check_rank, largest_rank
+from ppca_tfp.linear.model import LinearModel, check_rank, largest_rank, signed
 from ppca_tfp.linear.spectrum import Spectrum, choose_route, decompose
 from ppca_tfp.typing import Array, Seed, TableLike
 
@@ -113,7 +113,7 @@ class PCA(LinearModel, StreamingModel):
         self._adopt_spectrum(zero_noise.spectrum_of(density), density.means[0], batch)
 
     def _adopt_spectrum(self, spectrum: Spectrum, offset: Array, table: Table) -> None:
-        spectrum = replace(spectrum, axes=spectrum.axes * axis_signs(spectrum.axes))
+        spectrum = signed(spectrum)
         density = ppca_from_spectrum(spectrum, table.noise_floor).shifted(offset)
         self._adopt_as_is(density, spectrum.axes, table)
         variances = spectrum.variances[: density.rank]

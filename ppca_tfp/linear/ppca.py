@@ -13,7 +13,7 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import log_likelihood_per_cell, ppca_from_spectrum
 from ppca_tfp.linear.dimension import choose_rank
-from ppca_tfp.linear.model import check_rank
+from ppca_tfp.linear.model import check_rank, signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.variational_model import VariationalLinearModel
 from ppca_tfp.typing import Seed
@@ -92,7 +92,6 @@ class PPCA(VariationalLinearModel, StreamingModel):
                 return self._fit_variational(table, rank, rng, controls)
             solve = self._fit_em if self.method_ == "em" else self._fit_closed_form
             fit = solve(table, rank, rng, controls)
-        self._adopt(fit.parameters, table)
         self._record(fit, -table.log_scale)
 
     def _check_arguments(self, table: Table) -> str:
@@ -114,8 +113,10 @@ class PPCA(VariationalLinearModel, StreamingModel):
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
     ) -> Fit[Density]:
         fit = decompose(table, rank, choose_route(table, rank), rng, controls)
-        density = ppca_from_spectrum(fit.parameters, table.noise_floor, self.noise_variance)
-        history = np.array([log_likelihood_per_cell(fit.parameters, density.noise[0, 0])])
+        spectrum = signed(fit.parameters)
+        density = ppca_from_spectrum(spectrum, table.noise_floor, self.noise_variance)
+        self._adopt_as_is(density, spectrum.axes, table)
+        history = np.array([log_likelihood_per_cell(spectrum, density.noise[0, 0])])
         return Fit(density, history, fit.converged)
 
     def _fit_em(
@@ -124,7 +125,9 @@ class PPCA(VariationalLinearModel, StreamingModel):
         table = table.condensed()
         afresh = em.spectral_start if self.init == "spectral" else em.random_start
         start = self._warm_density(table) or afresh(table, rank, rng)
-        return em.fit_ppca(table, start, controls, self.noise_variance)
+        fit = em.fit_ppca(table, start, controls, self.noise_variance)
+        self._adopt(fit.parameters, table)
+        return fit
 
     def _adopt_step(self, density: Density, batch: Table) -> None:
         if self.noise_variance is not None:

@@ -44,16 +44,8 @@ def models(*methods, taking=None, without=()):
         has_argument = taking is None or taking in model.get_params()
         return has_argument and all(hasattr(model, method) for method in methods)
 
-    names = [name for name in MODELS if name not in without and _exists(name) and applies(name)]
+    names = [name for name in MODELS if name not in without and applies(name)]
     return pytest.mark.parametrize("name", names)
-
-
-def _exists(name):
-    try:
-        make(name)
-    except Exception:
-        return False
-    return True
 
 
 def complete_table(n_rows=120):
