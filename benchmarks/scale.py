@@ -39,9 +39,9 @@ def fit_sparse(name, shape):
     if name == "vbpca-py":
         from vbpca_py import VBPCA
 
-        model = VBPCA(RANK, random_state=0).fit(matrix.T.tocsr())
+        model = VBPCA(RANK, random_state=0).fit(sparse.csr_matrix(matrix))
         seconds = time.perf_counter() - started
-        mean = np.einsum("cm,mc->c", model.components_[columns], model.scores_[:, rows])
+        mean = np.einsum("mc,cm->c", model.components_[:, columns], model.scores_[rows])
         mean += np.ravel(model.mean_)[columns]
     else:
         cells = pt.observed(matrix)
@@ -54,12 +54,10 @@ def fit_sparse(name, shape):
 
 def mostly_missing():
     rows = []
-    for shape, names in [
-        ((10_000, 5000), [*LINEAR, "vbpca-py"]),
-        ((100_000, 10_000), [*LINEAR, "vbpca-py"]),
-    ]:
+    # vbpca-py refuses tables of more than about 83 million cells, observed or not.
+    for shape, names in [((16_000, 5000), [*LINEAR, "vbpca-py"]), ((100_000, 10_000), [*LINEAR])]:
         for name in names:
-            result = capped(fit_sparse, name, shape, seconds=100) or {"seconds": ">90"}
+            result = capped(fit_sparse, name, shape, seconds=55) or {"seconds": "over 50"}
             rows.append({"table": "{:,} x {:,}".format(*shape), "model": name} | result)
     show("1% of the cells observed, M = 10, noise 0.5", rows)
 

@@ -1,7 +1,11 @@
 """Dask arrays and frames: fits by map and reduce, and answers that stay lazy."""
 
 import copy
+import ctypes
+import os
+import platform
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import dask
@@ -16,6 +20,7 @@ from ppca_tfp.typing import Array, Indices, TableLike
 
 # How many partitions' statistics one task adds, so that the client receives only their sum.
 _FAN_IN = 16
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class DaskRows(Rows):
@@ -73,6 +78,7 @@ class DaskRows(Rows):
         """Send the statistic, with the parameters that it holds, to the rows; add the answers."""
 
         def of_partition(cells: Array) -> Sums:
+            _reuse_freed_memory()
             return Rows(cells).total(statistic, centre, scale, width)
 
         task = dask.delayed(of_partition, traverse=False)
@@ -101,7 +107,21 @@ def map_rows(model: Any, method: str, X: Any) -> Any:
 
 
 def _answer(part: TableLike, answer: Callable[[TableLike], Any]) -> Any:
+    _reuse_freed_memory()
     return answer(part)
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Let a worker keep 64 MB of freed memory, as glibc does when left alone.
+
+    Dask starts workers with a setting that maps every block's temporaries afresh, which makes a
+    pass three times slower.
+    """
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
 
 
 def _is_array(X: Any) -> bool:

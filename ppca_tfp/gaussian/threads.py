@@ -24,6 +24,10 @@ _BLOCK_CELLS = 2**18
 # Each block makes sums for every column, so wide rows get larger blocks, up to a point.
 _FEWEST_BLOCK_ROWS, _WIDE_BLOCK_CELLS = 128, 2**22
 
+# glibc hands freed memory back to the system until it has seen one large array freed. Without
+# this, every block pays to have its temporaries mapped again, which can triple a pass.
+np.empty(30 * 2**20, np.uint8)
+
 _lock = threading.Lock()
 _this_thread = threading.local()
 _holders = 0

@@ -41,10 +41,12 @@ class Verdict(NamedTuple):
     scores: Scores
 
 
-def choose_rank(table: Table, rng: np.random.Generator, controls: Controls) -> int:
+def choose_rank(
+    table: Table, rng: np.random.Generator, controls: Controls, most: int = MOST_COMPONENTS
+) -> int:
     """Return the best rank of at least 1, by the criterion that suits the table."""
     table = VaryingColumns(table).table
-    most = min(largest_rank(table), MOST_COMPONENTS)
+    most = min(largest_rank(table), most)
     if most == 1:
         return 1
     return max(CRITERIA[default_criterion(table)](table, most, rng, controls).rank, 1)

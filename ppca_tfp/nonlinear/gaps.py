@@ -4,6 +4,9 @@ import numpy as np
 from sklearn.base import clone
 
 from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls
+from ppca_tfp.linear.dimension import choose_rank
 from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.mixture.ppca import MixturePPCA
 from ppca_tfp.typing import Array
@@ -11,6 +14,8 @@ from ppca_tfp.typing import Array
 _FEWEST_ROWS_FOR_A_MIXTURE = 100
 _MOST_PATCHES, _ROWS_A_PATCH, _PATCH_RANK = 8, 20, 3
 _HIDDEN_SHARE = 0.1
+# Further dimensions barely move a distance, and each costs more than the last.
+_MOST_COMPONENTS = 20
 
 
 def check_density(density: object) -> None:
@@ -35,7 +40,9 @@ def fit_density(
     if data.shape[1] == 1:
         variance = float(np.nanvar(data)) or float(np.finfo(np.float32).tiny)
         return PPCA.from_parameters(np.nanmean(data, axis=0), [[0.0]], variance)
-    flat = PPCA(scale=scale, random_state=seed, progress=progress)
+    rng = np.random.default_rng(seed)
+    rank = choose_rank(Table(data, scale), rng, Controls(), _MOST_COMPONENTS)
+    flat = PPCA(rank, scale=scale, random_state=seed, progress=progress)
     if len(data) < _FEWEST_ROWS_FOR_A_MIXTURE:
         return flat.fit(data)
     curved = MixturePPCA(
@@ -47,7 +54,7 @@ def fit_density(
         random_state=seed,
         progress=progress,
     )
-    return _better_imputer(flat, curved, data, np.random.default_rng(seed)).fit(data)
+    return _better_imputer(flat, curved, data, rng).fit(data)
 
 
 def _better_imputer(
@@ -61,7 +68,7 @@ def _better_imputer(
     hidden = observed & (rng.random(data.shape, np.float32) < _HIDDEN_SHARE)
     hidden &= (observed & ~hidden).sum(axis=0) >= 2
     training = np.where(hidden, np.nan, data)
-    flat.set_params(n_components=flat.fit(training).n_components_)
+    flat.fit(training)
     curved.fit(training)
 
     def error(model: DensityModel) -> float:
