@@ -41,10 +41,9 @@ def fit_density(
         variance = float(np.nanvar(data)) or float(np.finfo(np.float32).tiny)
         return PPCA.from_parameters(np.nanmean(data, axis=0), [[0.0]], variance)
     rng = np.random.default_rng(seed)
-    rank = choose_rank(Table(data, scale), rng, Controls(), _MOST_COMPONENTS)
-    flat = PPCA(rank, scale=scale, random_state=seed, progress=progress)
+    flat = PPCA(scale=scale, random_state=seed, progress=progress)
     if len(data) < _FEWEST_ROWS_FOR_A_MIXTURE:
-        return flat.fit(data)
+        return _fit_flat(flat, data, rng)
     curved = MixturePPCA(
         min(_MOST_PATCHES, len(data) // _ROWS_A_PATCH),
         min(_PATCH_RANK, data.shape[1] - 1),
@@ -55,6 +54,11 @@ def fit_density(
         progress=progress,
     )
     return _better_imputer(flat, curved, data, rng).fit(data)
+
+
+def _fit_flat(flat: PPCA, data: Array, rng: np.random.Generator) -> PPCA:
+    rank = choose_rank(Table(data, flat.scale), rng, Controls(), _MOST_COMPONENTS)
+    return flat.set_params(n_components=rank).fit(data)
 
 
 def _better_imputer(
@@ -68,7 +72,7 @@ def _better_imputer(
     hidden = observed & (rng.random(data.shape, np.float32) < _HIDDEN_SHARE)
     hidden &= (observed & ~hidden).sum(axis=0) >= 2
     training = np.where(hidden, np.nan, data)
-    flat.fit(training)
+    _fit_flat(flat, training, rng)
     curved.fit(training)
 
     def error(model: DensityModel) -> float:

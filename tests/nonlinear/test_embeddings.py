@@ -90,10 +90,15 @@ def test_a_complete_fit_places_rows_with_gaps(model, tmp_path):
     assert_array_equal(pt.load(tmp_path / "model").transform(gappy), placed)
 
 
-def test_the_default_density_follows_the_shape_of_the_data():
-    flat = pt.make_low_rank(300, 20, 8, noise_variance=0.05, random_state=0).data
-    for data, wanted in (flat, pt.PPCA), (roll(400)[0], pt.MixturePPCA):
-        model = pt.MDS(random_state=0).fit(pt.hide_at_random(data, 0.1, random_state=0))
+@pytest.mark.parametrize("seed", range(5))
+def test_the_default_density_follows_the_shape_of_the_data(seed):
+    flat = pt.make_low_rank(300, 20, 8, noise_variance=0.05, random_state=seed).data
+    rng = np.random.default_rng(seed)
+    angle = rng.uniform(0, 2 * np.pi, (400, 1))
+    harmonics = np.hstack([wave(angle * [1, 2, 3]) for wave in (np.sin, np.cos)])
+    curve = rng.normal(harmonics, 0.05)
+    for data, wanted in (flat, pt.PPCA), (curve, pt.MixturePPCA):
+        model = pt.MDS(random_state=seed).fit(pt.hide_at_random(data, 0.1, random_state=seed))
         assert type(model.density_model_) is wanted
 
 
