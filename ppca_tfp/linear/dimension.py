@@ -1,6 +1,5 @@
 """How many latent dimensions a table supports. Each criterion scores ranks; higher is better."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,26 +11,24 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.sparse import ObservedCells
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
+from ppca_tfp.inference.holdout import N_FOLDS, hidden_folds
+from ppca_tfp.inference.ladder import Scores, best_size, climb
 from ppca_tfp.linear import em
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.spectrum import decompose, exact_route
 from ppca_tfp.linear.starts import completed_start, is_worth_completing, some_rows
 from ppca_tfp.linear.varying import VaryingColumns
-from ppca_tfp.typing import Array, Indices, Mask
-
-Scores = dict[int, float]
+from ppca_tfp.typing import Array, Mask
 
 #: The most dimensions tried unless more are asked for. A row with gaps costs D M² operations.
 MOST_COMPONENTS = 64
 
-_HIDDEN_SHARE = 0.1
 _ENOUGH_HIDDEN_CELLS = 2000
 _MOST_FOLDS = 5
 _ENOUGH_OBSERVED_CELLS = 2_000_000
 _FEWEST_TRIAL_STEPS, _MOST_TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 12, 1e-3
 _FEWEST_ROWS, _MOST_DENSE_CELLS = 200, 2**23
 _SPARSE_SHARE = 0.12
-_LADDER_RATIO = 1.5
 
 
 class Verdict(NamedTuple):
@@ -57,11 +54,6 @@ def default_criterion(table: Table) -> str:
     return "minka" if table.complete and table.n_rows > table.n_columns else "cv"
 
 
-def best_rank(scores: Scores) -> int:
-    """Return the rank with the highest score; the smallest, if several tie."""
-    return max(sorted(scores), key=scores.__getitem__)
-
-
 def by_minka(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Verdict:
     """Laplace's approximation of log p(table | rank) (Minka, 2000), up to a constant."""
     if not table.complete:
@@ -84,7 +76,7 @@ def by_minka(table: Table, most: int, rng: np.random.Generator, controls: Contro
             - np.log(np.maximum(np.triu(curvature, 1), 1)).sum() / 2
             - rank / 2 * np.log(n_rows)
         )
-    return Verdict(best_rank(scores), scores)
+    return Verdict(best_size(scores), scores)
 
 
 def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Verdict:
@@ -105,9 +97,9 @@ def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls
         return float((per_cell - table.log_scale) * table.n_observed - penalty)
 
     scores = (
-        {rank: score(rank) for rank in range(most + 1)} if table.complete else climb(score, most)
+        {rank: score(rank) for rank in range(most + 1)} if table.complete else climb(score, 0, most)
     )
-    return Verdict(best_rank(scores), scores)
+    return Verdict(best_size(scores), scores)
 
 
 def by_cross_validation(
@@ -121,9 +113,11 @@ def by_cross_validation(
     """
     sample = _sample(table, rng)
     rows, columns = sample.cells.tocoo().coords
+    n_folds = min(-(-_ENOUGH_HIDDEN_CELLS * N_FOLDS // len(columns)), _MOST_FOLDS)
     folds = [
         (hidden, _Trials(_training_table(sample, hidden), rng, controls))
-        for hidden in _hidden_cells(columns, rng)
+        for hidden in hidden_folds(columns, n_folds, rng)
+        if hidden.any()
     ]
     if not folds:
         return Verdict(0, {0: 0.0})
@@ -141,10 +135,10 @@ def by_cross_validation(
         return float(cells[rank].mean())
 
     def is_as_good(rank: int) -> bool:
-        shortfall = cells[best_rank(scores)] - cells[rank]
+        shortfall = cells[best_size(scores)] - cells[rank]
         return bool(shortfall.mean() <= shortfall.std() / np.sqrt(len(shortfall)))
 
-    scores = climb(score, min(most, min(sample.shape) - 1))
+    scores = climb(score, 0, min(most, min(sample.shape) - 1))
     return Verdict(min(filter(is_as_good, scores)), scores)
 
 
@@ -210,29 +204,3 @@ def _sample(table: Table, rng: np.random.Generator) -> ObservedCells:
 def _training_table(sample: ObservedCells, hidden: Mask) -> Table:
     kept = sample.keeping(~hidden)
     return Table(kept if kept.cells.nnz < _SPARSE_SHARE * np.prod(kept.shape) else kept[:])
-
-
-def _hidden_cells(columns: Indices, rng: np.random.Generator) -> list[Mask]:
-    """Disjoint sets of the cells in these columns, enough for a steady score. Each keeps two."""
-    n_folds = min(int(np.ceil(_ENOUGH_HIDDEN_CELLS / (_HIDDEN_SHARE * len(columns)))), _MOST_FOLDS)
-    labels = rng.integers(round(1 / _HIDDEN_SHARE), size=len(columns), dtype=np.int8)
-    folds = [labels == fold for fold in range(n_folds)]
-    folds = [hidden & (np.bincount(columns, ~hidden) >= 2)[columns] for hidden in folds]
-    return [hidden for hidden in folds if hidden.any()]
-
-
-def climb(score: Callable[[int], float], most: int) -> Scores:
-    """Score ever larger ranks until two in a row are worse, then close in on the best."""
-    scores: Scores = {}
-    rank = 0
-    while rank not in scores and sum(tried > best_rank(scores) for tried in scores) < 2:
-        scores[rank] = score(rank)
-        rank = min(max(rank + 1, round(rank * _LADDER_RATIO)), most)
-    while (best := best_rank(scores)) < most:
-        below = max((tried for tried in scores if tried < best), default=best)
-        above = min(tried for tried in scores if tried > best)
-        untried = {(below + best + 1) // 2, (best + above) // 2} - scores.keys()
-        if not untried:
-            break
-        scores |= {rank: score(rank) for rank in sorted(untried)}
-    return dict(sorted(scores.items()))

@@ -1,27 +1,18 @@
 """EM for x = W z + μ + noise, exact for missing cells. Densities are in working units."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.statistics import absorb_latent_moments, expected_statistics, regress_columns
+from ppca_tfp.gaussian.statistics import expected_statistics, maximise
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.linear.spectrum import (
-    gram_spectrum,
-    power_iteration,
-)
+from ppca_tfp.linear.starts import random_start, spectral_start  # noqa: F401
 from ppca_tfp.typing import Array
 
-#: Takes each column's residual sum of squares and count of cells (D,) to noise variances.
-NoiseUpdate = Callable[[Array, Array], Array | float]
-
-_START_STEPS = 4
 # The length of a column of W, in standard deviations of the noise.
 _FAINT_STRENGTH = 0.1
 
@@ -33,30 +24,30 @@ def fit_ppca(
     start = Density.gaussian(
         start.means[0], start.loadings[0], noise_variance or start.noise.mean()
     )
-    if noise_variance is not None:
-        return fit_linear(table, start, controls, lambda *_: noise_variance, noise_variance)
-    return fit_linear(
-        table, start, controls, lambda residual, n: residual.sum() / n.sum(), table.noise_floor
-    )
+    floor = noise_variance or table.noise_floor
+    return fit_linear(table, start, controls, True, floor, is_noise_known=bool(noise_variance))
 
 
 def fit_linear(
     table: Table,
     start: Density,
     controls: Controls,
-    update_noise: NoiseUpdate,
+    is_isotropic: bool,
     noise_floor: Array | float,
+    is_noise_known: bool = False,
 ) -> Fit[Density]:
-    """Run EM with any model of the noise. The history is the log-likelihood per observed cell."""
+    """Run EM, with one noise variance or one a column. Known noise stays as it is in `start`.
+
+    The history is the log-likelihood per observed cell.
+    """
     table = table.condensed()
 
     def step(density: Density) -> tuple[float, Density]:
         statistics = expected_statistics(density, table)
-        (coefficients,), (residual,) = regress_columns(statistics)
-        noise = np.maximum(update_noise(residual, statistics.counts[0]), noise_floor)
-        updated = Density.gaussian(coefficients[:, -1], coefficients[:, :-1], noise)
-        objective = statistics.log_likelihood / table.n_observed
-        return objective, absorb_latent_moments(updated, statistics)
+        updated = maximise(statistics, is_isotropic, noise_floor)
+        if is_noise_known:
+            updated = replace(updated, noise=start.noise)
+        return statistics.log_likelihood / table.n_observed, updated
 
     run = partial(run_em, step, coordinates=coordinates(table, noise_floor))
     fit = run(start, controls)
@@ -82,37 +73,6 @@ def _revived(density: Density) -> Density | None:
     axes, strengths, _ = np.linalg.svd(whitened, full_matrices=False)
     strengths[strengths <= _FAINT_STRENGTH] = 1
     return replace(density, loadings=(std * axes * strengths)[None])
-
-
-def spectral_start(table: Table, rank: int, rng: np.random.Generator) -> Density:
-    """Start from the principal axes of the table with its gaps at the column means.
-
-    If column d is observed in a share p_d of the rows, that filling shrinks its loadings by
-    p_d, which is undone here.
-    """
-    with serial_blas():
-        if table.n_rows <= min(table.n_columns, 20 * rank) and table.is_at_hand:
-            spectrum = gram_spectrum(table, rank)
-        else:
-            spectrum = power_iteration(table, rank, rng, Controls(_START_STEPS)).parameters
-    share = table.counts / table.n_rows
-    variances = spectrum.variances[:rank]
-    filled_noise = spectrum.distortion[rank] / max(table.n_columns - rank, 1)
-    # A column of W that starts at zero stays there.
-    signal = np.maximum(variances - filled_noise, 0.01 * variances)
-    loadings = spectrum.axes * np.sqrt(signal) / share[:, None]
-    unexplained = table.typical_variance - np.square(loadings).sum() / table.n_columns
-    # The fewer the cells, the rougher these axes, and EM recovers slowly from too little noise.
-    roughness = 0.1 * (1 - share.mean()) ** 2 * table.typical_variance
-    noise = max(unexplained, roughness, 0.1 * filled_noise, table.noise_floor)
-    return Density.gaussian(np.zeros(table.n_columns), loadings, noise)
-
-
-def random_start(table: Table, rank: int, rng: np.random.Generator) -> Density:
-    """Start from loadings that know nothing of the table but its scale."""
-    variance = table.typical_variance
-    loadings = rng.normal(0, np.sqrt(variance / max(rank, 1)), (table.n_columns, rank))
-    return Density.gaussian(np.zeros(table.n_columns), loadings, variance)
 
 
 def coordinates(table: Table, noise_floor: Array | float) -> Coordinates[Density]:

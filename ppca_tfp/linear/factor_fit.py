@@ -7,19 +7,15 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.ladder import best_size, climb
 from ppca_tfp.linear import em
-from ppca_tfp.linear.dimension import MOST_COMPONENTS, best_rank, climb
+from ppca_tfp.linear.dimension import MOST_COMPONENTS
 from ppca_tfp.linear.factor_profile import fit_profile
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.typing import Array
 
 # Past this size a step of the profile method, an eigendecomposition, costs too many steps of EM.
 _LARGEST_PROFILED = 128
-_START = Controls(max_iter=40, tol=1e-5)
-_LEAST_FIRST_NOISE = 0.02
-_TRIAL_STEPS = 30
-# A trial fit may stop this many nats a column short, which is little beside a factor's penalty.
-_TRIAL_SHORTFALL = 0.005
 _START = Controls(max_iter=40, tol=1e-5)
 _LEAST_FIRST_NOISE = 0.02
 _TRIAL_STEPS = 30
@@ -63,7 +59,7 @@ def continue_em(table: Table, start: Density, controls: Controls) -> Fit[Density
     """Run EM, with ψ_d set to column d's mean squared residual."""
     floor = noise_floors(table, start.rank)
     start = replace(start, noise=np.maximum(start.noise, floor))
-    return em.fit_linear(table, start, controls, np.divide, floor)
+    return em.fit_linear(table, start, controls, False, floor)
 
 
 def noise_floors(table: Table, rank: int) -> Array:
@@ -97,10 +93,9 @@ def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls)
         controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_SHORTFALL * n_columns / table.n_observed
     )
 
-    def score(extra: int) -> float:
-        rank = extra + 1
+    def score(rank: int) -> float:
         n_loadings = n_columns * rank - rank * (rank - 1) / 2
         log_likelihood = solve(table, rank, rng, trial).history[-1] * table.n_observed
         return float(log_likelihood - n_loadings / 2 * np.log(table.n_rows))
 
-    return best_rank(climb(score, most - 1)) + 1
+    return best_size(climb(score, 1, most))

@@ -9,7 +9,8 @@ from scipy import linalg
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.table import Block, Table
+from ppca_tfp.gaussian.rows import Block
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
 from ppca_tfp.linear import em, ica_ml

@@ -1,4 +1,4 @@
-"""Starting points for fits that may be given more columns of W than the table needs."""
+"""Where the iterative fits of x = W z + μ + noise begin. Densities are in working units."""
 
 from dataclasses import replace
 
@@ -7,13 +7,47 @@ import numpy as np
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.linear.em import spectral_start
+from ppca_tfp.gaussian.threads import serial_blas
+from ppca_tfp.inference.fit import Controls
+from ppca_tfp.linear.spectrum import gram_spectrum, power_iteration
 from ppca_tfp.typing import Array, Indices
 
+_START_STEPS = 4
 # Weak columns die if the noise starts high, and sweeps crawl through gaps if it starts near zero.
 _START_NOISE_SHARE = 0.02
 _MOST_COMPLETED_CELLS = 2**18
 _FEWEST_OBSERVED_TO_COMPLETE = 1 / 3
+
+
+def spectral_start(table: Table, rank: int, rng: np.random.Generator) -> Density:
+    """Start from the principal axes of the table with its gaps at the column means.
+
+    If column d is observed in a share p_d of the rows, that filling shrinks its loadings by
+    p_d, which is undone here.
+    """
+    with serial_blas():
+        if table.n_rows <= min(table.n_columns, 20 * rank) and table.is_at_hand:
+            spectrum = gram_spectrum(table, rank)
+        else:
+            spectrum = power_iteration(table, rank, rng, Controls(_START_STEPS)).parameters
+    share = table.counts / table.n_rows
+    variances = spectrum.variances[:rank]
+    filled_noise = spectrum.distortion[rank] / max(table.n_columns - rank, 1)
+    # A column of W that starts at zero stays there.
+    signal = np.maximum(variances - filled_noise, 0.01 * variances)
+    loadings = spectrum.axes * np.sqrt(signal) / share[:, None]
+    unexplained = table.typical_variance - np.square(loadings).sum() / table.n_columns
+    # The fewer the cells, the rougher these axes, and EM recovers slowly from too little noise.
+    roughness = 0.1 * (1 - share.mean()) ** 2 * table.typical_variance
+    noise = max(unexplained, roughness, 0.1 * filled_noise, table.noise_floor)
+    return Density.gaussian(np.zeros(table.n_columns), loadings, noise)
+
+
+def random_start(table: Table, rank: int, rng: np.random.Generator) -> Density:
+    """Start from loadings that know nothing of the table but its scale."""
+    variance = table.typical_variance
+    loadings = rng.normal(0, np.sqrt(variance / max(rank, 1)), (table.n_columns, rank))
+    return Density.gaussian(np.zeros(table.n_columns), loadings, variance)
 
 
 def cautious_start(table: Table, rank: int, rng: np.random.Generator, spread: Array) -> Density:

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.statistics import absorb_latent_moments, expected_statistics, regress_columns
-from ppca_tfp.gaussian.table import Block, Table
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear.em import coordinates, fit_ppca, spectral_start
