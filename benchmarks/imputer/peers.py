@@ -1,6 +1,7 @@
 """Other imputers. Each takes standardised columns, and yields (filled, predictive std or None)."""
 
 import signal
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -66,6 +67,15 @@ def pyppca(data: np.ndarray) -> Attempts:
 
 
 PEERS = {peer.__name__: peer for peer in (mean, knn, iterative, forest, mice, vbpca, pyppca)}
+
+
+def forest_seconds(data: np.ndarray) -> float:
+    """Time missForest on every core."""
+    standardised = (data - np.nanmean(data, axis=0)) / np.nanstd(data, axis=0)
+    started = time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        next(forest(standardised, n_jobs=-1))
+    return time.perf_counter() - started
 
 
 def attempts(

@@ -1,7 +1,7 @@
 """The Imputer against other imputers.
 
+    python -m benchmarks.imputer                        all three parts
     python -m benchmarks.imputer accuracy [TABLE ...]   errors and intervals; nothing is timed
-    python -m benchmarks.imputer peers [TABLE ...]      only fill the cache of the peers' scores
     python -m benchmarks.imputer pooling                coverage of pooled regression intervals
     python -m benchmarks.imputer speed [TABLE ...]      against missForest; needs an idle machine
 
@@ -10,8 +10,6 @@ The peers' scores are kept in output/imputer_peers.jsonl. Delete it to compute t
 
 import argparse
 import json
-import time
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,11 +21,10 @@ from threadpoolctl import threadpool_limits
 
 import ppca_tfp as pt
 from benchmarks import harness
-from benchmarks import imputer_peers as peers
-from benchmarks import imputer_tables as tables
-from benchmarks.imputer_pooling import pooling
+from benchmarks.imputer import peers, tables
+from benchmarks.imputer.pooling import pooling
 
-CACHE = Path(__file__).parents[1] / "output" / "imputer_peers.jsonl"
+CACHE = Path(__file__).parents[2] / "output" / "imputer_peers.jsonl"
 LEVEL = 0.9
 PEER_SECONDS = 100
 
@@ -122,29 +119,13 @@ def accuracy(names: list[str]) -> None:
             harness.show(f"Imputer: RMSE with {pattern} gaps (-: out of time)", [*rows, overall])
 
 
-def fill_cache(names: list[str]) -> None:
-    for name in names or tables.ALL:
-        for pattern in "random", "dependent", "blocks":
-            for case in cases([name], pattern):
-                peer_scores(case)
-
-
-def forest_seconds(data: np.ndarray) -> float:
-    """Time missForest on every core."""
-    standardised = (data - np.nanmean(data, axis=0)) / np.nanstd(data, axis=0)
-    started = time.perf_counter()
-    with warnings.catch_warnings(action="ignore"):
-        next(peers.forest(standardised, n_jobs=-1))
-    return time.perf_counter() - started
-
-
 def speed(names: list[str]) -> None:
     rows = []
     for case in cases(names or [*_SPEED_TABLES, "mnist_5k"], "random"):
         ours, _ = harness.timed(lambda X=case.data: pt.Imputer(random_state=0).fit_transform(X))
         row: dict[str, Any] = {"table": case.name, "Imputer (s)": ours}
         if case.data.shape[1] <= _MOST_CHAINED_COLUMNS:
-            theirs = harness.capped(forest_seconds, case.data, seconds=_FOREST_SECONDS + 3)
+            theirs = harness.capped(peers.forest_seconds, case.data, seconds=_FOREST_SECONDS + 3)
             row["missForest (s)"] = theirs or f"over {_FOREST_SECONDS}"
             row["speed-up"] = theirs / ours if theirs else f"over {_FOREST_SECONDS / ours:.1f}"
         rows.append(row)
@@ -152,14 +133,12 @@ def speed(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {
-        "accuracy": accuracy,
-        "peers": fill_cache,
-        "speed": speed,
-        "pooling": lambda _: pooling(),
-    }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts, nargs="?", default="speed")
+    parts = {"accuracy": accuracy, "pooling": lambda _: pooling(), "speed": speed}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("part", choices=parts, nargs="?")
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(tables.ALL))
     arguments = parser.parse_args()
-    parts[arguments.part](arguments.tables)
+    for name in [arguments.part] if arguments.part else parts:
+        parts[name](arguments.tables)

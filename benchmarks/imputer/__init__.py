@@ -1,0 +1,1 @@
+"""The Imputer against other imputers: `python -m benchmarks.imputer`."""
