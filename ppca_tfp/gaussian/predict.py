@@ -9,13 +9,9 @@ from scipy.special import ndtri
 from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional, Kernel
-from ppca_tfp.gaussian.quantiles import CellMixtures
 from ppca_tfp.gaussian.rows import Block, Rows, as_rows, centred_block, zero_gaps
 from ppca_tfp.gaussian.threads import map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
-
-# A component this unlikely cannot move a quantile that double precision can state.
-_NEGLIGIBLE_RESPONSIBILITY = 1e-12
 
 
 class Posterior(NamedTuple):
@@ -162,11 +158,12 @@ def impute_quantiles(density: Density, data: Array, levels: list[float]) -> list
             fill_gaps(data[rows], mean + ndtri(level) * std, out=table[rows])
 
     def visit_mixture(rows: slice, conditional: Conditional) -> None:
-        gaps = np.isnan(data[rows])
-        mixtures = predictive.cell_mixtures(conditional, gaps)
+        from ppca_tfp.gaussian.quantiles import fill_quantiles  # One Gaussian need not load Numba.
+
+        mixtures = conditional.responsibilities, *predictive.components(conditional)
         for level, table in zip(levels, tables, strict=True):
             table[rows] = data[rows]
-            table[rows][gaps] = mixtures.quantile(level)
+            fill_quantiles(*mixtures, np.isnan(data[rows]), level, out=table[rows])
 
     visit = visit_gaussian if density.n_clusters == 1 else visit_mixture
     for_each_block(density, data, visit, width=density.means.size)
@@ -220,24 +217,17 @@ class Predictive:
         # With a negative low-rank term, the formula can fall below zero for an observed cell.
         return np.maximum(variance, 0, out=variance)
 
-    def cell_mixtures(self, conditional: Conditional, gaps: Mask) -> CellMixtures:
-        """Return the mixture of Gaussians that predicts each gap (n, D), in row-major order."""
+    def components(self, conditional: Conditional) -> tuple[Array, Array]:
+        """Return the predictive means and variances under each component, (K, n, D)."""
         products, uncertainty = self._variance_tables()
         covariance = self._density.sign * conditional.covariance()
         means = _each_component(conditional.latent, self._coefficients)
-        variances = self._noise[:, None] + _each_component(covariance, products[: len(covariance)])
+        means += self._centre
+        variances = _each_component(covariance, products[: len(covariance)])
+        variances += self._noise[:, None]
         if uncertainty is not None:
             variances = variances + _each_component(conditional.second_moments(), uncertainty)
-        rows, columns = np.nonzero(gaps)
-        is_live = conditional.responsibilities.T > _NEGLIGIBLE_RESPONSIBILITY
-        cells, clusters = np.nonzero(is_live[rows])
-        term = clusters, rows[cells], columns[cells]
-        return CellMixtures(
-            cells=cells,
-            weights=conditional.responsibilities[term[:2]],
-            means=means[term] + self._centre[term[2]],
-            stds=np.sqrt(np.broadcast_to(variances, means.shape)[term]),
-        )
+        return means, np.broadcast_to(variances, means.shape)
 
     def _variance_tables(self) -> tuple[Array, Array | None]:
         """(w, μ) (w, μ)ᵀ and Σ, packed (T', K, D) and weighted so that contracting is a trace."""

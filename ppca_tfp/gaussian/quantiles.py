@@ -1,60 +1,101 @@
-"""Quantiles of many one-dimensional Gaussian mixtures at once."""
+"""Quantiles of the one-dimensional Gaussian mixtures that predict each gap."""
 
-from typing import NamedTuple
+import math
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from numba import njit
+from scipy.special import ndtri
 
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Mask
 
+# A component that holds less than this share of the tail cannot move its quantile visibly.
+_NEGLIGIBLE_SHARE = 1e-10
 _MOST_STEPS = 100
-_TOLERANCE, _NEWTON_TOLERANCE = 1e-11, 1e-6
+# Halley's step cubes the error, so one this short, in standard deviations, needs no checking.
+_LAST_STEP = 1e-3
+_LAST_LOG_RATIO = 1e-12
+# Beyond this many standard deviations above its mean, a component lies wholly below.
+_WHOLLY_BELOW = 7.5
+
+_compiled = njit(cache=True, nogil=True, error_model="numpy")
 
 
-class CellMixtures(NamedTuple):
-    """One mixture for each cell 0, 1, ..., as a flat list of terms sorted by cell.
+def fill_quantiles(
+    weights: Array, means: Array, variances: Array, gaps: Mask, level: float, out: Array
+) -> None:
+    """Set each gap of `out` (n, D) to the x at which Σ_k r_k Φ((x - m_k) / √v_k) = level.
 
-    Term t adds weights[t] N(means[t], stds[t]²) to cell cells[t]. A cell's weights sum to 1.
+    The weights r are (K, n), and the means m and variances v are (K, n, D).
     """
+    # An upper quantile is a lower one in the mirror, where its small tail keeps its precision.
+    side, tail = (1.0, level) if level <= 0.5 else (-1.0, 1 - level)
+    _fill(weights, means, variances, gaps, side, tail, ndtri(tail), out)
 
-    cells: Indices
-    weights: Array
-    means: Array
-    stds: Array
 
-    def quantile(self, level: float) -> Array:
-        """Solve F(x) = level for each cell by Newton's method, kept within a bracket.
+@_compiled
+def _fill(
+    weights: Array,
+    means: Array,
+    variances: Array,
+    gaps: Mask,
+    side: float,
+    tail: float,
+    score: float,
+    out: Array,
+) -> None:
+    for row in range(len(gaps)):
+        live = np.flatnonzero(weights[:, row] > _NEGLIGIBLE_SHARE * tail)
+        shares, centres, stds = weights[:, row][live], np.empty(len(live)), np.empty(len(live))
+        for column in np.flatnonzero(gaps[row]):
+            for term, k in enumerate(live):
+                centres[term] = side * means[k, row, column]
+                stds[term] = math.sqrt(variances[k, row, column])
+            out[row, column] = side * _lower_quantile(shares, centres, stds, tail, score)
 
-        The smallest and largest of the terms' own quantiles bracket the answer. Steps are taken
-        on the probit of F, which is straight for a Gaussian and nearly so in a mixture's tails.
-        """
-        cells, weights, means, stds = self
-        if len(cells) == 0:
-            return np.empty(0)
-        target = ndtri(level)
-        own = means + target * stds
-        starts = np.flatnonzero(np.diff(cells, prepend=-1))
-        low, high = np.minimum.reduceat(own, starts), np.maximum.reduceat(own, starts)
-        answer: Array = np.clip(np.bincount(cells, weights * own), low, high)
-        unsolved = np.arange(len(starts))
-        for _ in range(_MOST_STEPS):
-            guess = answer[unsolved]
-            scores = (guess[cells] - means) / stds
-            probit = ndtri(np.minimum(np.bincount(cells, weights * ndtr(scores)), 1))
-            low = np.where(probit < target, guess, low)
-            high = np.where(probit < target, high, guess)
-            with np.errstate(all="ignore"):
-                slope = np.bincount(cells, weights / stds * np.exp(-0.5 * scores**2))
-                newton = guess - (probit - target) * np.exp(-0.5 * probit**2) / slope
-            step = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
-            # A Newton step squares the error, so one from this near needs no checking.
-            allowed = np.where(step == newton, _NEWTON_TOLERANCE, _TOLERANCE)
-            is_open = (np.abs(probit - target) > allowed) & (low < step) & (step < high)
-            answer[unsolved] = np.where(is_open | (step == newton), step, guess)
-            if not is_open.any():
-                break
-            unsolved, low, high = unsolved[is_open], low[is_open], high[is_open]
-            kept = is_open[cells]
-            cells = (np.cumsum(is_open) - 1)[cells[kept]]
-            weights, means, stds = weights[kept], means[kept], stds[kept]
-        return answer
+
+@_compiled
+def _lower_quantile(weights: Array, means: Array, stds: Array, tail: float, score: float) -> float:
+    """Solve log F(x) = log tail by Halley's method, given score = Φ⁻¹(tail).
+
+    The terms' own quantiles bracket the answer, and a step that leaves the bracket is replaced by
+    bisection. The first guess is the quantile of a Gaussian with the mixture's moments.
+    """
+    low, high, narrowest, mean, square = np.inf, -np.inf, np.inf, 0.0, 0.0
+    for k in range(len(weights)):
+        own, offset = means[k] + score * stds[k], means[k] - means[0]
+        low, high, narrowest = min(low, own), max(high, own), min(narrowest, stds[k])
+        mean += weights[k] * offset
+        square += weights[k] * (offset**2 + stds[k] ** 2)
+    x = min(max(means[0] + mean + score * math.sqrt(max(square - mean**2, 0)), low), high)
+    for _ in range(_MOST_STEPS if low < high else 0):
+        mass, density, bend = _distribution(x, weights, means, stds)
+        excess, slope = math.log(mass / tail), density / mass
+        low, high = (x, high) if excess < 0 else (low, x)
+        step = -excess / slope
+        # Between distant modes, Halley's correction would shorten the step to a crawl.
+        correction = step * (bend / density - slope) / 2
+        if abs(correction) < 0.5:
+            step /= 1 + correction
+        if abs(step) < _LAST_STEP * narrowest:
+            return x + step
+        following = x + step if low < x + step < high else (low + high) / 2
+        if abs(excess) < _LAST_LOG_RATIO or not low < following < high:
+            break
+        x = following
+    return x
+
+
+@_compiled
+def _distribution(x: float, weights: Array, means: Array, stds: Array) -> tuple[float, ...]:
+    """Return F(x) and its first two derivatives."""
+    mass = density = bend = 0.0
+    for k in range(len(weights)):
+        z = (x - means[k]) / stds[k]
+        if z > _WHOLLY_BELOW:
+            mass += weights[k]
+        else:
+            height = weights[k] * math.exp(-z * z / 2) / (stds[k] * math.sqrt(2 * math.pi))
+            mass += weights[k] * math.erfc(-z / math.sqrt(2)) / 2
+            density += height
+            bend -= height * z / stds[k]
+    return mass, density, bend
