@@ -38,11 +38,17 @@ def test_an_empty_row_gets_the_prior(name):
     assert_allclose(model.impute(empty)[0], mean, atol=0.06)
 
 
-@models("posterior", "loadings_")
+@models("posterior")
 def test_the_posterior_of_an_empty_row_is_the_prior(name):
-    mean, covariance = fitted(name).posterior(np.full((1, 5), np.nan))
-    assert_allclose(mean, 0, atol=1e-12)
-    assert_allclose(covariance[0], np.eye(mean.shape[1]), atol=1e-12)
+    model = fitted(name)
+    (mean,), (covariance,) = model.posterior(np.full((1, 5), np.nan))
+    prior = np.zeros(len(mean)), np.eye(len(mean))
+    if hasattr(model, "nodes_"):
+        prior = model.nodes_.mean(axis=0), np.cov(model.nodes_.T, bias=True)
+    elif name == "GaussianMixture":  # Its latent variable is the cluster, as a one-hot vector.
+        prior = model.weights_, np.diag(model.weights_) - np.outer(model.weights_, model.weights_)
+    assert_allclose(mean, prior[0], atol=1e-12)
+    assert_allclose(covariance, prior[1], atol=1e-12)
 
 
 @models()

@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -70,11 +71,14 @@ def test_reordering_a_densitys_columns_reorders_its_imputations(name, order):
     assert_allclose(moved.impute(rows[:, order]), model.impute(rows)[:, order], atol=1e-9)
 
 
-@models("loadings_", without=["ICA"])
+# The others start from randomly chosen rows or cells, so a reordered table gives another start.
+@pytest.mark.parametrize(
+    "name", ["PCA", "PPCA", "BayesianPCA", "FactorAnalysis", "GTM", "PPS", "SOM"]
+)
 @settings(quick, max_examples=3)
 @given(rows=st.permutations(range(120)), columns=st.permutations(range(5)))
-def test_a_linear_fit_does_not_depend_on_the_tables_order(name, rows, columns):
-    data = table_with_gaps()
+def test_a_fit_does_not_depend_on_the_tables_order(name, rows, columns):
+    data, arguments = table_with_gaps(), {} if name == "SOM" else {"tol": 1e-9}
     shuffled = data[rows][:, columns]
-    wanted = fit(name, data, tol=1e-9).impute(data)[rows][:, columns]
-    assert_allclose(fit(name, shuffled, tol=1e-9).impute(shuffled), wanted, atol=0.01)
+    wanted = fit(name, data, **arguments).impute(data)[rows][:, columns]
+    assert_allclose(fit(name, shuffled, **arguments).impute(shuffled), wanted, atol=0.01)
