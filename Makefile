@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCH ?= $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
+BENCH ?= $(filter-out __% harness,$(basename $(notdir $(wildcard benchmarks/*))))
 
 .PHONY: demo test lint bench notebooks
 

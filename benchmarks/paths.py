@@ -3,13 +3,19 @@
 Name models as arguments to time only those, and to list every call rather than the worst.
 """
 
+import copy
 import sys
+import tempfile
 import time
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn import cluster, decomposition, manifold, mixture
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer, KNNImputer
 
 import ppca_tfp as pt
 from benchmarks.harness import hide, show
@@ -24,23 +30,32 @@ SHAPES = {
     "wide": (80, 600, 0.2),
     "90% gaps": (2000, 100, 0.9),
 }
-SIZES = {
-    "n_components": 3,
-    "max_components": 6,
-    "n_clusters": 4,
-    "grid": (10, 10),
-    "n_nodes": 100,
-    "random_state": 0,
-    "progress": False,
-}
+SIZES = {"n_components": 3, "max_components": 6, "n_clusters": 4, "grid": (10, 10), "n_nodes": 100}
+# The calls that take a table and nothing more.
 CALLS = (
-    "transform", "posterior", "predict", "predict_proba", "score_samples", "anomaly_score",
-    "impute", "impute_std", "impute_interval", "sample_imputations",
+    "transform", "posterior", "predict", "predict_proba", "predict_log_proba", "score_samples",
+    "anomaly_score", "bic", "local_coordinates", "impute", "impute_std", "impute_interval",
+    "project", "node_density", "reconstruction_error", "hits", "quantization_error",
+    "topographic_error",
 )  # fmt: skip
-MOST_LISTED = 12
+# These take no gaps, so both sides get the complete table.
+PEERS = {
+    "PCA": decomposition.PCA,
+    "PPCA": decomposition.PCA,
+    "FactorAnalysis": decomposition.FactorAnalysis,
+    "ICA": decomposition.FastICA,
+    "KMeans": cluster.KMeans,
+    "GaussianMixture": mixture.GaussianMixture,
+    "KernelPCA": partial(decomposition.KernelPCA, kernel="rbf"),
+    "Isomap": manifold.Isomap,
+    "LLE": manifold.LocallyLinearEmbedding,
+}
+# These peers need minutes for the tall table; `benchmarks.nonlinear` gives them 10,000 rows.
+QUADRATIC_PEERS = ("KernelPCA", "Isomap", "LLE")
+MOST_LISTED = 10
 
 
-def seconds(work, repeats=3):
+def seconds(work, repeats=5):
     """The least of a few runs, or one run if it is slow."""
     times = []
     while len(times) < repeats and sum(times) < 0.1:
@@ -57,57 +72,143 @@ def clustered(n_rows, n_columns, share):
     return hide(data + rng.normal(0, 2, (4, n_columns))[labels], share), labels
 
 
+def forms(X):
+    return {"array": X, "frame": pd.DataFrame(X).add_prefix("column ")}
+
+
+def build(name, n_columns, sizes=SIZES):
+    model = getattr(pt, name)()
+    arguments = sizes | {"random_state": 0, "progress": False}
+    if n_columns > 50:  # Full covariances do not suit many columns.
+        arguments["covariance_type"] = "diagonal"
+    return model.set_params(**{k: v for k, v in arguments.items() if k in model.get_params()})
+
+
+def calls_of(model, X):
+    """Return each call that the fitted model answers, ready to run on a table like `X`."""
+    works = {call: partial(getattr(model, call), X) for call in CALLS if hasattr(model, call)}
+    if hasattr(model, "sample"):
+        works["sample"] = partial(model.sample, len(X))
+    if hasattr(model, "sample_imputations"):
+        works["sample_imputations"] = partial(model.sample_imputations, X, 1)
+    if hasattr(model, "predict_cells"):
+        rows = np.arange(len(X))
+        works["predict_cells"] = partial(model.predict_cells, X, rows, rows % X.shape[1])
+    if hasattr(model, "inverse_transform"):
+        works["inverse_transform"] = partial(model.inverse_transform, model.transform(X))
+    return works
+
+
 def e_step(model, X):
     """One E-step of the model's own density, or of a PPCA of rank 3 if it has none."""
-    density = getattr(model, "density_", None)
-    if not hasattr(model, "score_samples") or density is None:
-        density = pt.PPCA(3, random_state=0).fit(X).density_
+    if not hasattr(model, "score_samples"):
+        model = pt.PPCA(3, random_state=0).fit(X)
     table = Table(X)
-    return seconds(partial(expected_statistics, density.shifted(-table.mean), table))
+    return seconds(partial(expected_statistics, model.density_.shifted(-table.mean), table))
 
 
-def time_model(name):
-    summary, calls = {"model": name}, []
-    model = getattr(pt, name)()
-    model.set_params(**{key: size for key, size in SIZES.items() if key in model.get_params()})
+def time_with_gaps(name, folder):
+    """Return a row of fitting times, and a row for each call on each table."""
+    fits, calls = {"model": name}, []
     for label, shape in SHAPES.items():
         X, labels = clustered(*shape)
-        frame = pd.DataFrame(X).add_prefix("column ")
-        if name == "GaussianMixture":  # Full covariances do not suit many columns.
-            model.set_params(covariance_type="full" if shape[1] < 50 else "diagonal")
-        summary[label] = seconds(partial(model.fit, frame, labels), 2)
-        unit = e_step(model, X)
-        works = {c: getattr(model, c) for c in CALLS if hasattr(model, c)}
-        if "sample_imputations" in works:
-            works["sample_imputations"] = partial(model.sample_imputations, n_draws=1)
-            works["sample"] = lambda rows: model.sample(len(rows))
-        for call, work in works.items():
-            array, framed = (seconds(partial(work, rows)) for rows in (X, frame))
-            row = {
-                "model": name,
-                "call": call,
-                "table": label,
-                "array (s)": array,
-                "frame (s)": framed,
-            }
-            calls.append(row | {"E-steps": max(array, framed) / unit})
+        model, frame = build(name, shape[1]), forms(X)["frame"]
+        as_array = seconds(partial(model.fit, X, labels), 2)
+        # A slow fit cannot be moved by reading a frame, so is not run again for each form.
+        sized = seconds(partial(model.fit, frame, labels), 2) if as_array < 1 else as_array
+        fits[label] = f"{sized:.2g}"
+        if "auto" in (getattr(pt, name)().get_params().get(size) for size in SIZES):
+            fits[label] += f" ({seconds(partial(build(name, shape[1], {}).fit, X), 1):.2g})"
+        unit, times = e_step(model, X), {}
+        for form, rows in forms(X).items():
+            works = calls_of(model, rows)
+            if hasattr(model, "partial_fit"):
+                works["partial_fit"] = partial(copy.deepcopy(model).partial_fit, rows)
+            works["save"] = partial(model.save, folder / name)
+            works["load"] = partial(pt.load, folder / name)
+            for call, work in works.items():
+                times.setdefault(call, {})[f"{form} (s)"] = seconds(work)
+        calls += [
+            {"model": name, "call": call, "table": label}
+            | each
+            | {"E-steps": max(each.values()) / unit}
+            for call, each in times.items()
+        ]
         if label == "tall":
-            call = works.get("impute") or next(iter(works.values()))
-            one_row = frame[frame.isna().any(axis=1)][:1]
-            latency = [
-                1e3 * seconds(partial(call, row), 9) for row in (one_row.to_numpy(), one_row)
-            ]
-    return summary | {"one row (ms)": latency[0], "as a frame (ms)": latency[1]}, calls
+            call = next(getattr(model, c) for c in ("impute", *CALLS) if hasattr(model, c))
+            latency = one_row_latency(call, X)
+    return fits | latency, calls
+
+
+def one_row_latency(call, X):
+    row = X[np.isnan(X).any(axis=1)][:1]
+    return {
+        f"one row, {form} (ms)": 1e3 * seconds(partial(call, rows), 20)
+        for form, rows in forms(row).items()
+    }
+
+
+def against_scikit_learn(name):
+    """Return a row of speed-ups for each complete table: the lesser of an array's and a frame's."""
+    results = []
+    for label, (n_rows, n_columns, _) in list(SHAPES.items())[:3]:
+        if label == "tall" and name in QUADRATIC_PEERS:
+            continue
+        X, ratios = clustered(n_rows, n_columns, 0)[0], {}
+        ours, peer = build(name, n_columns), PEERS[name](3)
+        if hasattr(ours, "n_clusters"):
+            peer = PEERS[name](4, random_state=0)
+        if getattr(ours, "covariance_type", "full") != "full":
+            peer.set_params(covariance_type="diag")
+        for rows in forms(X).values():
+            fits = [seconds(partial(model.fit, rows)) for model in (ours, peer)]
+            ratios.setdefault("fit", []).append(fits[1] / fits[0])
+            if hasattr(peer, "n_neighbors"):
+                peer.set_params(n_neighbors=ours.n_neighbors_).fit(rows)
+                ratios["fit"][-1] = seconds(partial(peer.fit, rows)) / fits[0]
+            works = [calls_of(model, rows) for model in (ours, peer)]
+            first = "predict" if "predict" in works[1] else "transform"
+            for model, each in zip((ours, peer), works, strict=True):
+                each["one row"] = partial(getattr(model, first), rows[:1])
+            for call in works[0].keys() & works[1].keys():
+                ratio = seconds(works[1][call]) / seconds(works[0][call])
+                ratios.setdefault(call, []).append(ratio)
+        least = {call: min(each) for call, each in sorted(ratios.items())}
+        results.append({"model": name, "table": label} | least)
+    return results
+
+
+def imputing_one_row():
+    """Return the latency of each imputer on a row that it has not seen."""
+    X, results = clustered(2001, 30, 0.2)[0], []
+    for imputer in pt.PPCA(3), pt.Imputer(progress=False), KNNImputer(), IterativeImputer():
+        imputer.fit(X[1:])
+        call = getattr(imputer, "impute", imputer.transform)
+        results.append({"imputer": type(imputer).__name__} | one_row_latency(call, X[:1]))
+    return results
+
+
+def main(names):
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names or MODELS:  # Load any compiled code before the clock starts.
+            time_once = build(name, 5).fit(*clustered(60, 5, 0.2))
+            for work in calls_of(time_once, clustered(60, 5, 0.2)[0]).values():
+                work()
+        results = [time_with_gaps(name, Path(folder)) for name in names or MODELS]
+    show("Seconds to fit, and to impute or place one new row", [fits for fits, _ in results])
+    calls = sorted((row for _, rows in results for row in rows), key=lambda row: -row["array (s)"])
+    show("The slowest calls", calls if names else calls[:MOST_LISTED])
+    ratios = np.percentile([row["E-steps"] for row in calls], [50, 90, 100])
+    spread = dict(zip(["median", "90%", "most"], ratios, strict=True))
+    show("All calls, in E-steps", [{"calls": len(calls)} | spread])
+    peered = [
+        row for name in names or MODELS if name in PEERS for row in against_scikit_learn(name)
+    ]
+    show("Complete tables: times quicker than scikit-learn", peered)
+    if not names:
+        show("One new row of 30 columns, after a fit to 2,000", imputing_one_row())
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    results = [time_model(name) for name in sys.argv[1:] or MODELS]
-    show("Seconds to fit, and to impute (or else place) one new row", [fits for fits, _ in results])
-    calls = sorted((row for _, rows in results for row in rows), key=lambda row: -row["array (s)"])
-    show("The slowest calls", calls if sys.argv[1:] else calls[:MOST_LISTED])
-    ratios = [row["E-steps"] for row in calls]
-    quartiles = dict(
-        zip(["median", "90%", "most"], np.percentile(ratios, [50, 90, 100]), strict=True)
-    )
-    show("All calls, in E-steps", [{"calls": len(calls)} | quartiles])
+    main(sys.argv[1:])
