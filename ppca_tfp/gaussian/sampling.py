@@ -1,6 +1,7 @@
 """Draws from a fitted density: whole synthetic rows, and the gaps of real ones."""
 
 import numpy as np
+from scipy import sparse
 
 from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
@@ -9,16 +10,18 @@ from ppca_tfp.gaussian.predict import contract, for_each_block
 from ppca_tfp.gaussian.threads import map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
 
+# Up to this many components, a dense product that is mostly zeros beats a sparse one.
+_FEW_CLUSTERS = 8
+
 
 def sample(density: Density, n_rows: int, rng: np.random.Generator) -> Array:
     """Draw independent rows (n_rows, D), each with its own draw of any uncertain coefficients."""
-    if density.sign < 0:
-        return sample_gaps(density, np.full((n_rows, density.n_columns), np.nan), 1, rng)[0]
     seed = rng.integers(2**63)
     samples = np.empty((n_rows, density.n_columns))
     coefficients = density.stacked_coefficients
     std = np.sqrt(density.column_noise)
     uncertainty = density.uncertainty
+    canceller = _canceller(density.loadings, 1 / density.noise) if density.sign < 0 else None
     if uncertainty is not None:
         uncertainty = small.pack(uncertainty) * small.trace_weights(density.rank + 1)[:, None, None]
 
@@ -32,9 +35,12 @@ def sample(density: Density, n_rows: int, rng: np.random.Generator) -> Array:
             spread = np.sqrt(spread**2 + np.maximum(extra, 0))
         block = block_rng.standard_normal(out=samples[rows])
         block *= spread
+        if canceller is not None:
+            latent[:-1] = np.einsum("nid,nd->in", canceller[labels], block)
         block += _in_components(latent, labels, coefficients)
 
-    width = max(density.n_columns, density.n_clusters * small.packed_size(density.rank + 1))
+    n_terms = density.rank + 1 if uncertainty is None else len(uncertainty)
+    width = max(density.n_columns, min(density.n_clusters, _FEW_CLUSTERS) * n_terms)
     map_items(draw, row_slices(0, n_rows, width))
     return samples
 
@@ -96,24 +102,33 @@ def _chosen(values: Array, labels: Indices) -> Array:
 
 def _in_components(per_row: Array, labels: Indices, per_column: Array) -> Array:
     """Contract (J, n) with the table (J, K, D) of each row's own component, giving (n, D)."""
-    is_member = labels == np.arange(per_column.shape[1])[:, None]
-    return contract(per_row[:, None] * is_member, per_column)
+    size, n_clusters, n_columns = per_column.shape
+    if n_clusters <= _FEW_CLUSTERS:
+        is_member = labels == np.arange(n_clusters)[:, None]
+        return contract(per_row[:, None] * is_member, per_column)
+    places = labels[:, None] + n_clusters * np.arange(size)
+    stored = per_row.T.ravel(), places.ravel(), size * np.arange(len(labels) + 1)
+    weights = sparse.csr_array(stored, (len(labels), size * n_clusters))
+    return weights @ per_column.reshape(-1, n_columns)
 
 
 def _cancelling_shock(
     density: Density, labels: Indices, root: Array, gaps: Mask, noise: Array
 ) -> Array:
-    """Return v (M, n) such that e + A v has covariance Ψ - A Aᵀ, for noise e ~ N(0, Ψ).
-
-    Here A = W Rᵀ over a row's gaps. With B = Aᵀ Ψ⁻¹ A, the answer is
-    v = -(I + (I - B)^½)⁻¹ Aᵀ Ψ⁻¹ e, as multiplying out shows.
-    """
-    precision = gaps / density.column_noise[labels]
-    factor = density.loadings[labels] @ root.T
-    weighted = (factor * precision[..., None]).swapaxes(1, 2)
-    shares, axes = np.linalg.eigh(weighted @ factor)
+    """Return the shock (M, n) that takes variance out of the `noise` drawn for each row's gaps."""
     dense_noise = np.zeros(gaps.shape)
     dense_noise[gaps] = noise
-    along_axes = axes.swapaxes(1, 2) @ (weighted @ dense_noise[..., None])
-    along_axes /= 1 + np.sqrt(np.maximum(1 - shares, 0))[..., None]
-    return -(axes @ along_axes)[..., 0].T
+    canceller = _canceller(density.loadings[labels] @ root.T, gaps / density.column_noise[labels])
+    return np.einsum("nid,nd->in", canceller, dense_noise)
+
+
+def _canceller(factor: Array, precision: Array) -> Array:
+    """Return C (n, M, D) such that e + A C e has covariance Ψ - A Aᵀ, for noise e ~ N(0, Ψ).
+
+    A is `factor` (n, D, M), and Ψ⁻¹ is `precision` (n, D). With B = Aᵀ Ψ⁻¹ A, the answer is
+    C = -(I + (I - B)^½)⁻¹ Aᵀ Ψ⁻¹, as multiplying out shows.
+    """
+    weighted = (factor * precision[..., None]).swapaxes(1, 2)
+    shares, axes = np.linalg.eigh(weighted @ factor)
+    shrunk = axes / (1 + np.sqrt(np.maximum(1 - shares, 0)))[:, None]
+    return -(shrunk @ axes.swapaxes(1, 2)) @ weighted

@@ -21,6 +21,8 @@ KINDS = {
     "full rank": (2, 5),
     "negative": (3, 2, -1, True),
     "one negative": (1, 2, -1),
+    "many": (11, 1),
+    "many negative": (11, 2, -1, True),
 }
 
 
