@@ -10,7 +10,7 @@ from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional, Kernel
 from ppca_tfp.gaussian.rows import Block, Rows, as_rows, centred_block, zero_gaps
-from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.gaussian.threads import by_blocks, map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
 
 
@@ -105,18 +105,16 @@ def expected_projection(density: Density, data: Array | Rows, directions: Array)
     """Return E[(x - E x)ᵀ V | observed cells], (N, M'), for directions V (D, M')."""
     centre, predictive = density.mean, Predictive(density)
     kernel = Kernel(density.shifted(-centre))
-    projected = np.empty((len(data), directions.shape[1]))
 
-    def project(rows: slice) -> None:
+    def project(rows: slice) -> Array:
         values, mask = centred_block(data[rows], centre)
         if mask is not None:
             for part in row_slices(0, len(values), kernel.width):
                 given = kernel.condition(Block(values[part], mask[part]))
                 values[part] += (1 - mask[part]) * predictive.offset(given)
-        np.matmul(values, directions, out=projected[rows])
+        return values @ directions
 
-    map_items(project, row_slices(0, *data.shape))
-    return projected
+    return by_blocks(project, *data.shape, directions.shape[1])
 
 
 def impute_std(density: Density, data: Array) -> Array:

@@ -95,3 +95,10 @@ class Rows:
 def as_rows(data: Array | Rows) -> Rows:
     """Let an array be read as any other table is."""
     return data if isinstance(data, Rows) else Rows(data)
+
+
+def some_rows(n_rows: int, count: int, rng: np.random.Generator) -> Indices:
+    """Return `count` positions drawn at random, in order; all of them if there are no more."""
+    if count >= n_rows:
+        return np.arange(n_rows)
+    return np.sort(rng.choice(n_rows, count, replace=False))

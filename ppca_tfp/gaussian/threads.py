@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from ppca_tfp.typing import Array
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Sums = TypeVar("Sums", bound=tuple[Any, ...] | np.ndarray)
@@ -80,6 +82,17 @@ def map_items(function: Callable[[Item], Result], items: Sequence[Item]) -> list
         if n_threads == 1:
             return [function(item) for item in items]
         return list(_pool(n_threads, os.getpid()).map(function, items))
+
+
+def by_blocks(answer: Callable[[slice], Array], n_rows: int, width: int, n_columns: int) -> Array:
+    """Stack `answer(rows)`, (n, n_columns), which holds `width` numbers a row while it works."""
+    answers = np.empty((n_rows, n_columns))
+
+    def fill(rows: slice) -> None:
+        answers[rows] = answer(rows)
+
+    map_items(fill, row_slices(0, n_rows, width))
+    return answers
 
 
 def sum_items(function: Callable[[Item], Sums], items: Sequence[Item]) -> Sums:
