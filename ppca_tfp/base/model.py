@@ -1,7 +1,6 @@
 """What every estimator shares: reading tables, fitting safely, reporting and saving."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -17,6 +16,7 @@ from ppca_tfp.base import frames, saving, sources
 from ppca_tfp.base.arguments import check_between, check_count, generator
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.base.summary import summary_html
+from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.rows import Rows
 from ppca_tfp.gaussian.sparse import ObservedCells
 from ppca_tfp.gaussian.table import Table
@@ -187,11 +187,10 @@ class Model(BaseEstimator):
         self.n_iter_ = len(fit.history)
         self.converged_ = bool(fit.converged)
         if not fit.converged:
-            warnings.warn(
+            warn(
                 f"{type(self).__name__} did not converge in {self.n_iter_} steps, and keeps the "
                 "best parameters that it found. Raise max_iter, or try a smaller model.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:

@@ -34,7 +34,8 @@ def progress_bar(label: str, progress: bool | None) -> Iterator[Report]:
     if listener := _listener.get():
         yield listener
         return
-    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    in_notebook = "ipykernel" in sys.modules
+    is_watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
     is_wanted = is_watched if progress is None else progress
     due = time.monotonic() + (0 if progress else _QUIET_SECONDS)
     bar: Any = None
@@ -46,7 +47,9 @@ def progress_bar(label: str, progress: bool | None) -> Iterator[Report]:
         if bar is None and is_wanted and time.monotonic() >= due:
             from tqdm import tqdm
 
-            bar = tqdm(desc=label, initial=steps - 1, unit=" steps", leave=False)
+            # A notebook shows stderr in red, as if something had gone wrong.
+            stream = sys.stdout if in_notebook else sys.stderr
+            bar = tqdm(desc=label, initial=steps - 1, unit=" steps", leave=False, file=stream)
         if bar is not None:
             bar.set_postfix_str(f"objective {objective:.5f}", refresh=False)
             bar.update()

@@ -31,13 +31,15 @@ def summary_html(model: Any) -> str:
             facts[label] = _brief(value)
     if hasattr(model, "explained_variance_ratio_"):
         facts["variance explained"] = f"{np.sum(model.explained_variance_ratio_):.1%}"
-    with pd.option_context("display.max_colwidth", None):
-        html = (
-            f"<pre>{escape(repr(model))}</pre>{pd.Series(facts).to_frame().to_html(header=False)}"
-        )
+    rows = "".join(
+        f'<tr><th>{label}</th><td style="text-align: left">{escape(fact)}</td></tr>'
+        for label, fact in facts.items()
+    )
+    html = f"<pre>{escape(repr(model))}</pre><table>{rows}</table>"
     if isinstance(report := getattr(model, "report_", None), pd.DataFrame):
         html += report.to_html(max_rows=_MOST_REPORT_ROWS, float_format="{:.3g}".format)
-    return html
+    # These classes keep a notebook from typesetting what lies between two dollar signs.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
 def _brief(value: Any) -> str:

@@ -180,7 +180,8 @@ def test_reordered_or_renamed_columns_are_named(name):
 @models(taking="tol", without=["MDS"])
 def test_running_out_of_steps_is_reported(name):
     data = table_with_gaps()
-    with pytest.warns(ConvergenceWarning):
-        model = fit(name, data, max_iter=1, tol=0)
+    with pytest.warns(ConvergenceWarning) as caught:
+        model = make(name, max_iter=1, tol=0).fit(data)
+    assert {warning.filename for warning in caught} == {__file__}
     assert not model.converged_
     assert_finite(model, data)
