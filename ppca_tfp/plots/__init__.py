@@ -3,8 +3,8 @@
 from ppca_tfp.plots.dimension import hinton, selection
 from ppca_tfp.plots.factors import factor_loadings, signals
 from ppca_tfp.plots.fitting import trace
-from ppca_tfp.plots.imputation import imputed_against_true
-from ppca_tfp.plots.linear import component_images, distortion, latent_scatter, spectrum
+from ppca_tfp.plots.imputation import imputed_against_true, imputer_report
+from ppca_tfp.plots.linear import component_images, distortion, spectrum
 from ppca_tfp.plots.maps import (
     component_plane,
     hits,
@@ -17,8 +17,7 @@ from ppca_tfp.plots.maps import (
 )
 from ppca_tfp.plots.merging import cluster_counts, dendrogram
 from ppca_tfp.plots.mixtures import bic_curve, cluster_scatter
-from ppca_tfp.plots.projections import projection, scatter_matrix
-from ppca_tfp.plots.report import imputer_report
+from ppca_tfp.plots.projections import latent_scatter, projection, scatter_matrix
 
 __all__ = [
     "bic_curve",

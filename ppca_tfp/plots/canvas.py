@@ -1,4 +1,4 @@
-"""What the plots share: axes, text that stays text, and scatters that stay readable."""
+"""What the plots share: axes, curves of scores, and scatters that stay readable."""
 
 from typing import Any
 
@@ -6,72 +6,140 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
+from matplotlib.collections import EllipseCollection
+from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
-from ppca_tfp.typing import Array
+from ppca_tfp.plots import colours
+from ppca_tfp.plots.names import literal
+from ppca_tfp.typing import Array, Indices
 
-_MOST_CLASSES = 20
+_MOST_POINTS = 50_000
+_CELLS = 200_000
+_LONGEST_IN_KEY = 24
+
+
+def require(model: Any, attribute: str, kind: str) -> None:
+    """Refuse a model that is not fitted, or lacks what a plot shows. `kind` says which have it."""
+    check_is_fitted(model)
+    if not hasattr(model, attribute):
+        raise TypeError(f"This plot needs {kind}; got {type(model).__name__}.")
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float] = (5.5, 4.0), **subplot: Any) -> Axes:
     """Return `ax`, or the axes of a new figure."""
     if ax is None:
-        ax = plt.figure(figsize=size, layout="constrained").add_subplot(**subplot)
+        ax = plt.figure(figsize=size, layout="compressed").add_subplot(**subplot)
     return ax
 
 
-def literal(text: object) -> str:
-    """Escape a user's label, so that Matplotlib does not read it as mathematics."""
-    return str(text).replace("$", r"\$")
+def count_along_x(ax: Axes) -> None:
+    """Tick the x-axis at whole numbers only."""
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def scatter(ax: Axes, points: Array, labels: Any = None) -> Array:
-    """Draw points (N, 2) or (N, 3), smaller and fainter the more there are.
+def score_curve(ax: Axes | None, scores: pd.Series, chosen: int, **labels: Any) -> Axes:
+    """Plot a score against the size of a model, and mark the size that was chosen."""
+    ax = axes_or_new(ax)
+    ax.plot(scores.sort_index(), marker="o" if len(scores) <= 70 else "", markersize=4)
+    mark = f"{chosen} chosen"
+    ax.plot(chosen, scores[chosen], "o", color="C1", markersize=8, label=mark, clip_on=False)
+    ax.set(**labels)
+    count_along_x(ax)
+    ax.legend(frameon=False)
+    return ax
 
-    Labels (N,) that are classes get a legend, and other numbers a colour bar. Returns the
-    colour of each point, (N, 4).
+
+def shuffled(n_rows: int) -> Indices:
+    """Return an order in which to draw, so that a sorted table's last class buries no other."""
+    return np.random.default_rng(0).permutation(n_rows)
+
+
+def scatter(ax: Axes, points: Array, labels: ArrayLike | None = None) -> Array:
+    """Draw points (N, 2) or (N, 3), smaller and fainter the more there are, with a key to labels.
+
+    Returns the colour of each point, (N, 4).
     """
-    n_points = len(points)
-    colours = to_rgba_array(["C0"]).repeat(n_points, axis=0)
-    if labels is not None:
-        labels = pd.Series(labels)
-        if len(labels) != n_points:
-            raise ValueError(f"There are {n_points} rows but {len(labels)} labels.")
-        is_quantity = labels.dtype.kind in "fiu" and labels.nunique() > _MOST_CLASSES
-        colours = (_colour_by_value if is_quantity else _colour_by_class)(ax, labels)
-    # Sorted tables would otherwise bury their first classes under their last.
-    order = np.random.default_rng(0).permutation(n_points)
+    row_colours = colour_rows(ax, labels, len(points))
+    drawn = _thinned(points)
     ax.scatter(  # type: ignore[misc]
-        *points[order].T,
-        c=colours[order],
-        s=np.clip(600 / np.sqrt(n_points + 1), 1, 24),
-        alpha=np.clip(60 / np.sqrt(n_points + 1), 0.15, 0.85),
+        *points[drawn].T,
+        c=row_colours[:1] if labels is None else row_colours[drawn],
+        s=np.clip(600 / np.sqrt(len(drawn) + 1), 2, 24),
+        alpha=np.clip(60 / np.sqrt(len(drawn) + 1), 0.25, 0.85),
         linewidths=0,
-        rasterized=n_points > 5000,
+        rasterized=len(drawn) > 5000,
     )
-    return colours
+    return row_colours
 
 
-def _colour_by_value(ax: Axes, labels: pd.Series) -> Array:
-    values = labels.to_numpy(np.float64, na_value=np.nan)
-    colour_map = plt.get_cmap("viridis").with_extremes(bad="0.7")
-    scale = plt.cm.ScalarMappable(plt.Normalize(np.nanmin(values), np.nanmax(values)), colour_map)
-    ax.figure.colorbar(scale, ax=ax, label=literal(labels.name or ""))
-    return scale.to_rgba(values)
-
-
-def _colour_by_class(ax: Axes, labels: pd.Series) -> Array:
-    codes, classes = pd.factorize(labels, sort=True, use_na_sentinel=False)
-    palette = plt.get_cmap("tab10" if len(classes) <= 10 else "tab20")
-    colours = palette(np.arange(len(classes)) % palette.N)
-    if len(classes) <= _MOST_CLASSES:
+def colour_rows(ax: Axes, labels: ArrayLike | None, n_rows: int) -> Array:
+    """Return each row's colour (N, 4), and put a legend or a colour bar beside `ax`."""
+    if labels is None:
+        return np.broadcast_to(to_rgba("C0"), (n_rows, 4))
+    if np.shape(labels) != (n_rows,):
+        raise ValueError(
+            f"labels must hold one value for each of the {n_rows:,} rows, such as a column of a "
+            f"frame; got shape {np.shape(labels)}."
+        )
+    series = pd.Series(labels)
+    colouring = colours.colouring_of(series)
+    title = "" if series.name is None else series.name
+    if colouring.span:
+        scale = plt.cm.ScalarMappable(plt.Normalize(*colouring.span), colours.SCALE)
+        ax.figure.colorbar(scale, ax=ax, label=literal(title), extend="both")
+    else:
+        entries = colouring.entries
         ax.legend(
-            [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours],
-            [literal(name) for name in classes],
-            title=literal(labels.name or ""),
+            [Line2D([], [], marker="o", linestyle="", color=entry.colour) for entry in entries],
+            [literal(entry.name, _LONGEST_IN_KEY) for entry in entries],
+            title=literal(title, _LONGEST_IN_KEY),
+            fontsize="small" if len(entries) > 12 else None,
+            labelspacing=0.3,
             loc="center left",
             bbox_to_anchor=(1, 0.5),
             frameon=False,
         )
-    return colours[codes]
+    return colouring.colours
+
+
+def ellipses(ax: Axes, means: Array, covariances: Array, level: float, edges: Any) -> None:
+    """Outline `level` of each Gaussian, given as means (K, 2) and covariances (K, 2, 2)."""
+    radius = np.sqrt(-2 * np.log1p(-level))
+    variances, axes = np.linalg.eigh(covariances)
+    widths, heights = 2 * radius * np.sqrt(np.maximum(variances, 0)).T
+    outlines = EllipseCollection(
+        widths,
+        heights,
+        np.degrees(np.arctan2(axes[:, 1, 0], axes[:, 0, 0])),
+        units="xy",
+        offsets=means,
+        offset_transform=ax.transData,
+        facecolors="none",
+        edgecolors=edges,
+        linewidths=0.9,
+    )
+    ax.add_collection(outlines, autolim=False)
+    reach = radius * np.sqrt(covariances.diagonal(axis1=1, axis2=2))
+    ax.update_datalim(np.vstack([means - reach, means + reach]))
+    ax.autoscale_view()
+
+
+def _thinned(points: Array) -> Indices:
+    """Choose the rows to draw: a sample of a crowd, and one row at every spot that it misses.
+
+    Matplotlib takes ten seconds for a million points, but a plain sample would lose the odd rows.
+    """
+    order = shuffled(len(points))
+    if len(points) <= _MOST_POINTS:
+        return order
+    side = round(_CELLS ** (1 / points.shape[1]))
+    spots = np.zeros(len(points), np.intp)
+    for values in points.T:
+        spots = spots * side + pd.cut(values, side, labels=False)
+    is_drawn = ~pd.Index(spots[order]).duplicated()
+    is_drawn[:_MOST_POINTS] = True
+    return order[is_drawn]

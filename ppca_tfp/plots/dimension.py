@@ -5,17 +5,16 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.ticker import MaxNLocator
 
 from ppca_tfp.base.arguments import check_between, check_count
-from ppca_tfp.plots.canvas import axes_or_new, literal
+from ppca_tfp.plots.canvas import axes_or_new, count_along_x, require, score_curve
+from ppca_tfp.plots.names import MOST_NAMED_ROWS, name_rows, room_for
 from ppca_tfp.workflows.selection import Selection
 
-_MOST_NAMED_ROWS = 40
 _CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 _SCORE_LABELS = {
     "minka": "log evidence (Minka)",
-    "bic": "−BIC / 2",
+    "bic": "−BIC / 2 (higher is better)",
     "cv": "log density of a hidden cell",
 }
 
@@ -33,9 +32,7 @@ def hinton(
     for those that are switched off, and the same `largest`, the |w| that fills a cell. Under
     `scale=True` the loadings are those of the standardised columns.
     """
-    model._require_fit()
-    if not hasattr(model, "loadings_"):
-        raise TypeError(f"A Hinton diagram needs loadings_; a {type(model).__name__} has none.")
+    require(model, "loadings_", "a linear model")
     loadings = model.loadings_ / model.scale_[:, None]
     n_rows, rank = loadings.shape
     width = max(rank, 1) if n_components is None else n_components
@@ -47,28 +44,23 @@ def hinton(
     squares = np.column_stack([columns + 1, rows])[:, None] + sides[:, None, None] * _CORNERS
 
     cell = min(0.35, 9 / max(n_rows, width))
-    ax = axes_or_new(ax, (1.5 + max(cell * width, 1), 0.8 + max(cell * n_rows, 1)))
+    names = model._columns_ or range(n_rows)
+    ax = axes_or_new(
+        ax, (0.8 + room_for(names) + max(cell * width, 1.2), 0.8 + max(cell * n_rows, 1))
+    )
     colours = np.where(loadings.ravel() > 0, "white", "black").tolist()
     ax.add_collection(PolyCollection(list(squares), facecolors=colours, linewidths=0))
     ax.set(xlim=(0.5, width + 0.5), ylim=(n_rows - 0.5, -0.5), facecolor="0.55", xlabel="component")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-    if n_rows <= _MOST_NAMED_ROWS:
+    count_along_x(ax)
+    name_rows(ax, names)
+    if n_rows <= MOST_NAMED_ROWS:
         ax.set_aspect("equal")
-        names = getattr(model, "feature_names_in_", range(n_rows))
-        ax.set_yticks(range(n_rows), [literal(name) for name in names])
     return ax
 
 
-def selection(result: Selection, ax: Axes | None = None) -> Axes:
+def selection(result: Selection, *, ax: Axes | None = None) -> Axes:
     """Plot the scores from `select_n_components`, and mark the dimension that it chose."""
     if not isinstance(result, Selection):
         raise TypeError(f"Pass what select_n_components returns; got a {type(result).__name__}.")
-    ax = axes_or_new(ax)
-    scores, best = result.scores, result.n_components
-    ax.plot(scores.index, scores.to_numpy(), "o-", markersize=4)
-    ax.plot(best, scores[best], "o", color="C1", markersize=9, label=f"{best} chosen")
-    ax.set(xlabel="components", ylabel=_SCORE_LABELS[result.criterion])
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend(frameon=False)
-    return ax
+    label = _SCORE_LABELS[result.criterion]
+    return score_curve(ax, result.scores, result.n_components, xlabel="components", ylabel=label)

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 
 from ppca_tfp.base import frames
 from ppca_tfp.base.arguments import check_between
-from ppca_tfp.plots.canvas import axes_or_new, literal
+from ppca_tfp.plots.canvas import axes_or_new, require
+from ppca_tfp.plots.names import MOST_NAMED_ROWS, name_rows, room_for
 from ppca_tfp.typing import TableLike
 
-_MOST_NAMED_ROWS = 60
 _MOST_PRINTED_FACTORS = 12
 _MOST_SIGNALS = 64
 _ENVELOPE_POINTS = 1500
@@ -24,6 +24,7 @@ def factor_loadings(
     With `sort`, columns are grouped by the factor on which they load most. Loadings of at least
     `threshold` are printed, if there is room.
     """
+    require(model, "loadings_", "a linear model")
     check_between("threshold", threshold, 0, include_low=True)
     loadings = model.loadings_ / np.sqrt(model.density_.variance)[:, None]
     n_columns, rank = loadings.shape
@@ -31,20 +32,19 @@ def factor_loadings(
         raise ValueError("This model has no components, so it has no loadings to show.")
     size = np.abs(loadings)
     order = np.lexsort((-size.max(axis=1), size.argmax(axis=1))) if sort else np.arange(n_columns)
-    loadings, is_named = loadings[order], n_columns <= _MOST_NAMED_ROWS
-    height = max(1 + 0.21 * n_columns, 2.6) if is_named else 6
-    ax = axes_or_new(ax, (min(2.8 + 0.55 * rank, 10), height))
-    image = ax.imshow(loadings, "RdBu_r", vmin=-1, vmax=1, aspect="auto")
+    loadings, names = loadings[order], np.array(model._columns_ or range(n_columns))[order].tolist()
+    has_room = n_columns <= MOST_NAMED_ROWS
+    height = max(1 + 0.21 * n_columns, 2.6) if has_room else 7
+    ax = axes_or_new(ax, (room_for(names) + min(2.4 + 0.55 * rank, 10), height))
+    # Smoothing would blur each factor into the next.
+    image = ax.imshow(loadings, "RdBu_r", vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="standardised loading", shrink=0.7)
     ticks = np.arange(0, rank, -(-rank // 20))
-    ax.set(xlabel="factor", xticks=ticks, xticklabels=ticks + 1, yticks=[])
-    if not is_named:
-        ax.set_ylabel(f"{n_columns:,} columns")
-        return ax
-    names = model._columns_ or range(n_columns)
-    ax.set_yticks(range(n_columns), [literal(names[column]) for column in order])
-    for (row, factor), value in np.ndenumerate(loadings):
-        if abs(value) >= threshold and rank <= _MOST_PRINTED_FACTORS:
+    ax.set(xlabel="factor", xticks=ticks, xticklabels=ticks + 1)
+    name_rows(ax, names)
+    if has_room and rank <= _MOST_PRINTED_FACTORS:
+        for row, factor in np.argwhere(np.abs(loadings) >= threshold):
+            value = loadings[row, factor]
             colour = "white" if abs(value) > 0.6 else "black"
             ax.text(factor, row, f"{value:.2f}", ha="center", va="center", color=colour, size=8)
     return ax
@@ -65,11 +65,11 @@ def signals(X: TableLike, rate: float | None = None, ax: Axes | None = None) -> 
     peak = np.fmax.reduce(np.fmax(high - centre, centre - low), initial=1e-300)
     low, high = (np.arange(n_signals) - 0.45 * (edge - centre) / peak for edge in (low, high))
     times = starts / (1 if rate is None else check_between("rate", rate, 0))
-    ax = axes_or_new(ax, (7.0, min(0.8 + 0.6 * n_signals, 12)))
+    names = frames.column_names(X) or range(1, n_signals + 1)
+    ax = axes_or_new(ax, (6.5 + room_for(names), min(0.8 + 0.6 * n_signals, 12)))
     for signal in range(n_signals):
         ax.fill_between(times, low[:, signal], high[:, signal], color=f"C{signal}", linewidth=0.7)
-    names = frames.column_names(X) or range(1, n_signals + 1)
-    ax.set_yticks(range(n_signals), [literal(name) for name in names])
+    name_rows(ax, names)
     ax.set(xlabel="sample" if rate is None else "seconds", ylim=(n_signals - 0.5, -0.5))
     ax.margins(x=0)
     return ax

@@ -9,81 +9,76 @@ from matplotlib.colors import PowerNorm
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from ppca_tfp.base.arguments import check_count
-from ppca_tfp.plots.canvas import axes_or_new, literal, scatter
+from ppca_tfp.plots.canvas import axes_or_new, require, scatter
+from ppca_tfp.plots.names import find_column
 from ppca_tfp.topographic.model import SurfaceModel
 from ppca_tfp.topographic.pps import SphericalPPS
 from ppca_tfp.topographic.som import SOM
 from ppca_tfp.typing import Array, TableLike
 
-_SIZE = (5.8, 4.6)
+_SIZE = (6.0, 4.6)
 _SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 _TURNS = np.pi / 3 * np.arange(6)
 _HEXAGON = np.column_stack([np.sin(_TURNS), np.cos(_TURNS)]) / np.sqrt(3)
 
 
 def mean_map(
-    model: SurfaceModel, X: TableLike, labels: ArrayLike | None = None, ax: Axes | None = None
+    model: SurfaceModel, X: TableLike, labels: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Plot each row at its posterior mean on a 1-D or 2-D grid."""
-    _require(model, SurfaceModel, "a GTM or PPS")
-    steps = _steps(model)
-    points = model.project(X, "mean")
-    return _draw_rows(model, points, steps * [0, points.shape[1] == 1], labels, ax)
+    """Plot each row at its posterior mean. Rows that sit on a node are scattered round it."""
+    _require_grid(model, "magnification", "a GTM or PPS")
+    return _draw_rows(model, model.project(X, "mean"), labels, ax)
 
 
 def mode_map(
-    model: Any, X: TableLike, labels: ArrayLike | None = None, ax: Axes | None = None
+    model: Any, X: TableLike, labels: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Plot each row at its best node, scattered within the node's cell so that all rows show."""
-    steps = _steps(model)
-    return _draw_rows(model, model.nodes_[model.predict(X)], steps, labels, ax)
+    """Plot each row at its best node, scattered round it so that all rows show."""
+    _require_grid(model)
+    return _draw_rows(model, model.nodes_[model.predict(X)], labels, ax)
 
 
-def responsibilities(model: SurfaceModel, X: TableLike, ax: Axes | None = None) -> Axes:
+def responsibilities(model: SurfaceModel, X: TableLike, *, ax: Axes | None = None) -> Axes:
     """Shade the nodes by their share of the rows. For one row, that is its posterior."""
-    _require(model, SurfaceModel, "a GTM or PPS")
+    _require_grid(model, "magnification", "a GTM or PPS")
     rows = np.asarray(X)[None] if np.ndim(X) == 1 else X
     return _shade(model, model.node_density(rows), "responsibility", ax, "magma_r", PowerNorm(0.5))
 
 
-def magnification(model: SurfaceModel, ax: Axes | None = None) -> Axes:
+def magnification(model: SurfaceModel, *, ax: Axes | None = None) -> Axes:
     """Shade the nodes by how far the map is stretched there. Dark ridges part the groups."""
-    _require(model, SurfaceModel, "a GTM or PPS")
+    _require_grid(model, "magnification", "a GTM or PPS")
     return _shade(model, model.magnification(), "magnification", ax, "Greys", PowerNorm(0.5))
 
 
-def u_matrix(model: SOM, ax: Axes | None = None) -> Axes:
+def u_matrix(model: SOM, *, ax: Axes | None = None) -> Axes:
     """Shade the nodes by their distance from their neighbours. Dark ridges part the groups."""
-    _require(model, SOM, "a SOM")
+    _require_grid(model, "u_matrix", "a SOM")
     return _shade(model, model.u_matrix(), "distance to neighbours", ax, "Greys")
 
 
-def hits(model: Any, X: TableLike, ax: Axes | None = None) -> Axes:
+def hits(model: Any, X: TableLike, *, ax: Axes | None = None) -> Axes:
     """Shade the nodes by how many rows they match best."""
+    _require_grid(model)
     counts = np.bincount(model.predict(X), minlength=len(model.nodes_))
     return _shade(model, counts, "rows", ax, "magma_r", PowerNorm(0.5, 0))
 
 
-def component_plane(model: Any, column: int | str, ax: Axes | None = None) -> Axes:
+def component_plane(model: Any, column: int | str, *, ax: Axes | None = None) -> Axes:
     """Shade the nodes by their value in one column, given by name or position."""
-    _steps(model)
-    names = list(getattr(model, "feature_names_in_", range(model.n_features_in_)))
-    if isinstance(column, str) and column not in names:
-        raise ValueError(f"The model has no column named {column!r}.")
-    index = names.index(column) if isinstance(column, str) else column
-    index = check_count("column", index, 0, len(names) - 1)
-    return _shade(model, model.prototypes_[:, index], literal(names[index]), ax, "viridis")
+    _require_grid(model)
+    place, label = find_column(column, model._columns_, model.n_features_in_)
+    return _shade(model, model.prototypes_[:, place], label, ax, "viridis")
 
 
 def sphere(
-    model: SphericalPPS, X: TableLike, labels: ArrayLike | None = None, ax: Axes | None = None
+    model: SphericalPPS, X: TableLike, labels: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """Plot the whole sphere in Mollweide's equal-area projection, shaded by the rows' density.
 
     With `labels`, the rows are drawn too. `projection` draws the sphere in three dimensions.
     """
-    _require(model, SphericalPPS, "a SphericalPPS")
+    require(model, "n_nodes", "a SphericalPPS")
     density = model.node_density(X) * len(model.nodes_)
     ax = axes_or_new(ax, (8.0, 4.6), projection="mollweide")
     if ax.name != "mollweide":
@@ -97,24 +92,35 @@ def sphere(
     label = "density, as a multiple of an even spread"
     ax.figure.colorbar(mesh, ax=ax, label=label, location="bottom", shrink=0.5)
     if labels is not None:
-        x, y, z = model.project(X, model.projection).T
+        x, y, z = spread(model.project(X, model.projection), model.nodes_, on_sphere=True).T
         scatter(ax, np.column_stack([np.arctan2(y, x), np.arcsin(z.clip(-1, 1))]), labels)
     ax.set(xticklabels=[], yticklabels=[])
     ax.grid(linewidth=0.3)
     return ax
 
 
-def _require(model: Any, kind: type, name: str) -> None:
-    if not isinstance(model, kind):
-        raise TypeError(f"This plot needs {name}; got a {type(model).__name__}.")
+def spread(points: Array, nodes: Array, on_sphere: bool = False) -> Array:
+    """Scatter those points (N, M) that sit on a node round it, so that a crowd looks like one."""
+    if len(nodes) < 2:
+        return points
+    tree = KDTree(nodes)
+    reach = 0.45 * np.median(tree.query(nodes, k=2)[0][:, 1])
+    is_on_node = np.isfinite(tree.query(points, distance_upper_bound=0.05 * reach)[0])
+    rng = np.random.default_rng(0)
+    offsets = rng.standard_normal(points.shape)
+    lengths = reach * is_on_node * rng.random(len(points)) ** (1 / points.shape[1])
+    places = points + offsets * (lengths / np.linalg.norm(offsets, axis=1))[:, None]
+    return places / np.linalg.norm(places, axis=1, keepdims=True) if on_sphere else places
+
+
+def _require_grid(model: Any, attribute: str = "nodes_", kind: str = "a GTM, PPS or SOM") -> None:
+    require(model, attribute, kind)
+    if len(getattr(model, "grid_", ())) not in (1, 2):
+        raise ValueError("This plot needs a map on a 1-D or 2-D grid. Try projection or sphere.")
 
 
 def _steps(model: Any) -> Array:
     """The width and height of a node's cell. A line is drawn as a strip."""
-    if isinstance(model, SurfaceModel | SOM):
-        model._require_fit()
-    if len(getattr(model, "grid_", ())) not in (1, 2):
-        raise ValueError("This plot needs a map on a 1-D or 2-D grid. Try projection or sphere.")
     nodes = model.nodes_
     if nodes.shape[1] == 1:
         return np.array([nodes[1, 0] - nodes[0, 0], np.ptp(nodes) / 6])
@@ -125,12 +131,12 @@ def _planar(points: Array) -> Array:
     return np.pad(points, [(0, 0), (0, 2 - points.shape[1])])
 
 
-def _draw_rows(
-    model: Any, points: Array, spread: Array, labels: ArrayLike | None, ax: Axes | None
-) -> Axes:
+def _draw_rows(model: Any, points: Array, labels: ArrayLike | None, ax: Axes | None) -> Axes:
+    places = _planar(spread(points, model.nodes_))
+    if points.shape[1] == 1:
+        places[:, 1] = _steps(model)[1] * np.random.default_rng(1).uniform(-0.45, 0.45, len(points))
     ax = axes_or_new(ax, _SIZE)
-    jitter = np.random.default_rng(0).uniform(-0.42, 0.42, (len(points), 2))
-    scatter(ax, _planar(points) + jitter * spread, labels)
+    scatter(ax, places, labels)
     return _frame(model, ax)
 
 

@@ -1,21 +1,26 @@
 """Scatters of a table's own columns, and of any model's coordinates."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
+from scipy.stats import norm
+from sklearn.utils import gen_batches
 
 from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_count
-from ppca_tfp.plots.canvas import axes_or_new, literal, scatter
-from ppca_tfp.typing import Array, TableLike
+from ppca_tfp.base.arguments import check_between, check_count
+from ppca_tfp.plots.canvas import axes_or_new, colour_rows, ellipses, require, scatter
+from ppca_tfp.plots.names import literal
+from ppca_tfp.typing import Array, Indices, TableLike
 
 _MOST_COLUMNS = 12
 _PIXELS = 100
 _BINS = 40
+_ROWS_A_BATCH = 10_000
+_LETTERS_AN_INCH = 11
 
 
 def projection(
@@ -23,27 +28,59 @@ def projection(
     X: TableLike,
     labels: ArrayLike | None = None,
     *,
-    dimensions: tuple[int, ...] = (0, 1),
+    dimensions: tuple[int, ...] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot two or three of the coordinates that `model.transform` gives the rows."""
+    """Plot up to three of the coordinates that `model.transform` gives; by default the first two.
+
+    A single coordinate is drawn against the row's position in the table.
+    """
     points = np.asarray(model.transform(X))
-    if len(dimensions) not in (2, 3):
-        raise ValueError(f"dimensions must name 2 or 3 coordinates; got {dimensions!r}.")
-    shown = [check_count("dimensions", index, 0, points.shape[1] - 1) for index in dimensions]
-    ax = axes_or_new(ax, (6.0, 4.8), projection="3d" if len(shown) == 3 else None)
-    if (ax.name == "3d") != (len(shown) == 3):
-        raise ValueError("Three dimensions need axes made with projection='3d', and two do not.")
-    scatter(ax, points[:, shown], labels)
-    for axis, index in zip("xyz", shown, strict=False):
-        ax.set(**{f"{axis}label": f"$z_{{{index + 1}}}$"})
-    if len(shown) == 3:
-        ax.locator_params(nbins=4)
-        ax.set_box_aspect(None, zoom=0.85)  # type: ignore[call-arg]
+    shown = _checked(dimensions, points.shape[1], most=3)
+    return _draw_coordinates(ax, points[:, shown], shown, labels)[0]
+
+
+def latent_scatter(
+    model: Any,
+    X: TableLike,
+    labels: ArrayLike | None = None,
+    *,
+    dimensions: tuple[int, ...] | None = None,
+    level: float = 0.9,
+    n_ellipses: int = 40,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the rows' posterior means, with ellipses that hold `level` of the posterior.
+
+    Up to `n_ellipses` rows get one, spaced evenly from the least uncertain row to the most. A
+    single coordinate is drawn against the row's position in the table, with intervals.
+    """
+    require(model, "posterior", "a model with a posterior (try projection)")
+    check_between("level", level, 0, 1)
+    check_count("n_ellipses", n_ellipses, 0)
+    means, covariances = [], []
+    # All the rows' covariances in all the dimensions might not fit in memory.
+    for batch in gen_batches(max(len(X), 1), _ROWS_A_BATCH):
+        mean, covariance = model.posterior(getattr(X, "iloc", X)[batch])
+        shown = _checked(dimensions, mean.shape[1], most=2)
+        means.append(mean[:, shown])
+        covariances.append(covariance[:, shown][:, :, shown])
+    mean, covariance = np.concatenate(means), np.concatenate(covariances)
+    ax, colours = _draw_coordinates(ax, mean, shown, labels)
+    ranks = np.linspace(0, len(mean) - 1, min(n_ellipses, len(mean))).astype(int)
+    rows = np.argsort(np.linalg.det(covariance))[ranks]
+    if len(shown) == 1:
+        low, high = norm.interval(level, mean[rows, 0], np.sqrt(covariance[rows, 0, 0]))
+        ax.hlines(rows, low, high, colours[rows], linewidth=0.9)
+    else:
+        ellipses(ax, mean[rows], covariance[rows], level, colours[rows])
+        ax.set_aspect("equal", adjustable="datalim")
     return ax
 
 
-def scatter_matrix(X: TableLike, labels: ArrayLike | None = None, ax: Axes | None = None) -> Axes:
+def scatter_matrix(
+    X: TableLike, labels: ArrayLike | None = None, *, ax: Axes | None = None
+) -> Axes:
     """Plot each pair of up to 12 columns, over the rows that observe both, and their histograms.
 
     A panel is an image, in which a pixel has the mean colour of its rows and is darker the more
@@ -51,30 +88,62 @@ def scatter_matrix(X: TableLike, labels: ArrayLike | None = None, ax: Axes | Non
     """
     data = frames.as_array(X)
     count = check_count("The number of columns", data.shape[1], 2, _MOST_COLUMNS, "to be legible")
-    names = frames.column_names(X) or [str(column) for column in range(count)]
     side = min(1.5 * count + 1, 11)
-    ax = axes_or_new(ax, (side + (labels is not None), side))
-    ax.set_axis_off()
-    # A scatter with nothing to draw still makes the key, and tells each row's colour.
-    colours = scatter(ax, np.full((len(data), 2), np.nan), labels)[:, :3]
-    ax.collections[-1].remove()
+    width = int(_LETTERS_AN_INCH * (side - 1) / count)
+    names = [
+        textwrap.fill(literal(name, 2 * width), width)
+        for name in frames.column_names(X) or [f"column {place}" for place in range(count)]
+    ]
+    ax = axes_or_new(ax, (side + 1.5 * (labels is not None), side))
+    ax.set(xticks=[], yticks=[], frame_on=False)
+    colours = colour_rows(ax, labels, len(data))[:, :3].T.copy()
     limits = [_limits(column) for column in data.T]
+    n_pixels = _PIXELS if len(data) > 2000 else _PIXELS // 2
+    # Gaps go to one more pixel, which is not drawn.
+    pixels = [
+        np.nan_to_num((cells - low) / (high - low) * n_pixels, nan=n_pixels).astype(np.intp)
+        for cells, (low, high) in zip(data.T, limits, strict=True)
+    ]
     for row, column in zip(*np.tril_indices(count), strict=True):
         panel = ax.inset_axes((column / count, 1 - (row + 1) / count, 0.94 / count, 0.94 / count))
         if row == column:
-            cells = pd.Series(data[:, row]).dropna()
-            panel.stairs(*np.histogram(cells, _BINS, limits[row]), fill=True, color="0.6")
+            panel.stairs(*np.histogram(data[:, row], _BINS, limits[row]), fill=True, color="0.6")
         else:
-            image = _image(data[:, [row, column]], colours, [limits[row], limits[column]])
+            image = _image(pixels[row], pixels[column], colours, n_pixels)
             extent = (*limits[column], *limits[row])
             panel.imshow(image, extent=extent, origin="lower", aspect="auto")
         panel.set_xlim(limits[column])
         _label_edges(panel, names[column] if row == count - 1 else None, "x")
         _label_edges(panel, names[row] if column == 0 < row else None, "y")
-    # The layout makes no room for the labels of axes that are switched off.
-    ax.set(xticks=[], yticks=[], frame_on=False)
-    ax.set_axis_on()
     return ax
+
+
+def _checked(dimensions: tuple[int, ...] | None, n_components: int, most: int) -> list[int]:
+    if not n_components:
+        raise ValueError("This model has no components, so it gives the rows no coordinates.")
+    if dimensions is None:
+        return [0, 1][:n_components]
+    if np.ndim(dimensions) != 1 or not 1 <= len(dimensions) <= most:
+        raise ValueError(f"dimensions must list 1 to {most} coordinates; got {dimensions!r}.")
+    return [check_count("Each of dimensions", at, 0, n_components - 1) for at in dimensions]
+
+
+def _draw_coordinates(
+    ax: Axes | None, points: Array, shown: list[int], labels: ArrayLike | None
+) -> tuple[Axes, Array]:
+    """Scatter points (N, 1 to 3), and return the axes and each point's colour."""
+    is_solid = len(shown) == 3
+    ax = axes_or_new(ax, (6.0, 4.8), projection="3d" if is_solid else None)
+    if (ax.name == "3d") != is_solid:
+        raise ValueError("Three dimensions need axes made with projection='3d', and fewer do not.")
+    names = [f"$z_{{{index + 1}}}$" for index in shown]
+    if len(shown) == 1:
+        points, names = np.column_stack([points, np.arange(len(points))]), [*names, "row"]
+    ax.set(**dict(zip(("xlabel", "ylabel", "zlabel"), names, strict=False)))
+    if is_solid:
+        ax.locator_params(nbins=4)
+        ax.set_box_aspect(None, zoom=0.85)  # type: ignore[call-arg]
+    return ax, scatter(ax, points, labels)
 
 
 def _label_edges(panel: Axes, name: str | None, which: str) -> None:
@@ -82,7 +151,7 @@ def _label_edges(panel: Axes, name: str | None, which: str) -> None:
     if name is None:
         axis.set_ticks([])
         return
-    axis.set_label_text(literal(name))
+    axis.set_label_text(name)
     axis.set_major_locator(MaxNLocator(3))
     axis.set_tick_params(labelsize="small")
 
@@ -93,13 +162,12 @@ def _limits(cells: Array) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _image(points: Array, colours: Array, limits: list[tuple[float, float]]) -> Array:
-    """Bin points (N, 2), which may have gaps, with colours (N, 3) into an RGBA image."""
-    side = _PIXELS if len(points) > 2000 else _PIXELS // 2
-    low, high = np.array(limits).T
-    is_seen = ~np.isnan(points).any(axis=1)
-    pixels = ((points[is_seen] - low) / (high - low) * side).astype(np.intp) @ [side, 1]
-    counts = np.bincount(pixels, minlength=side**2)
-    channels = [np.bincount(pixels, c, side**2) / np.maximum(counts, 1) for c in colours[is_seen].T]
+def _image(up: Indices, across: Indices, colours: Array, side: int) -> Array:
+    """Bin rows by their pixels (N,), with their colours (3, N), into an RGBA image."""
+    pixels = up * (side + 1) + across
+    counts, *totals = (
+        np.bincount(pixels, weights, (side + 1) ** 2).reshape(side + 1, -1)[:side, :side]
+        for weights in (None, *colours)
+    )
     opacity = (counts > 0) * (0.3 + 0.7 * np.log(counts.clip(1)) / np.log(max(counts.max(), 2)))
-    return np.column_stack([*channels, opacity]).clip(0, 1).reshape(side, side, 4)
+    return np.dstack([*(totals / counts.clip(1)), opacity]).clip(0, 1)

@@ -104,7 +104,8 @@ def tab(browser):
         assert not tab.page.evaluate("window.ran")
         assert not tab.page.locator("img").count()
         assert all(
-            tab.page.url in url or url.startswith(("data:", "blob:")) for url in tab.requests
+            tab.page.url.split("?")[0] in url or url.startswith(("data:", "blob:"))
+            for url in tab.requests
         )
 
 
@@ -159,7 +160,7 @@ def test_from_a_bad_file_to_downloads(tab, table):
 
         tab.page.reload()
         tab.sees_selected(len(selection))
-        tab.press("Clear selection")
+        tab.press("Deselect")
         tab.sees_selected(0)
 
 
@@ -202,3 +203,15 @@ def test_lasso_on_a_plane_and_on_a_turned_sphere(tab, table):
         centre = np.array(tab.read("points", "[...'xyz'].map(axis => [...it.data[axis]])"))
         selected = explorer.coordinates.loc[explorer.selection.index, ["z1", "z2", "z3"]]
         np.testing.assert_allclose(selected.mean(), centre[:, is_near].mean(axis=1), atol=0.02)
+
+
+def test_in_a_notebooks_width_the_slider_is_beside_the_map(tab, table):
+    tab.page.set_viewport_size({"width": 980, "height": 960})
+    with pt.explore(na="lost") as explorer:
+        tab.page.goto(f"{explorer.url}?inline")
+        tab.upload("sky.csv", table.to_csv(index=False, na_rep="lost").encode())
+        tab.sees("sky.csv: 1,200 rows, 5 columns")
+        tab.fit("PCA")
+        slider = tab.page.locator(".noUi-base").bounding_box()
+        assert tab.places("points")[:, 0].max() < slider["x"] < 980 - slider["width"]
+        assert slider["y"] < 700

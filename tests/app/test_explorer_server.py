@@ -75,7 +75,7 @@ def test_it_listens_on_loopback_only(explorer):
 
 
 def test_the_handle_shows_the_page_in_jupyter_and_says_when_nothing_is_fitted(explorer):
-    assert f'<iframe src="{explorer.url}"' in explorer._repr_html_()
+    assert f'<iframe src="{explorer.url}?inline"' in explorer._repr_html_()
     assert explorer.selection.shape == (0, 3)
     with pytest.raises(ValueError, match="Nothing is fitted yet"):
         explorer.model  # noqa: B018
@@ -95,7 +95,7 @@ def test_a_port_is_held_until_the_explorer_closes():
 def test_mistakes_in_the_call_raise_at_once(tmp_path):
     with pytest.raises(FileNotFoundError):
         pt.explore(tmp_path / "absent.csv")
-    with pytest.raises(TypeError, match="only when a file is named"):
+    with pytest.raises(TypeError, match="only to a file"):
         pt.explore(np.eye(3), na=-200)
 
 

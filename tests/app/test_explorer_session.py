@@ -12,13 +12,16 @@ import ppca_tfp as pt
 
 pytest.importorskip("bokeh")
 
-from ppca_tfp.app.explorer import catalogue, colours, downloads, maps
-from ppca_tfp.app.explorer.catalogue import Source, from_table
+from ppca_tfp.app.explorer import catalogue, downloads, fitted_map
+from ppca_tfp.app.explorer.catalogue import TableFile, from_table
 from ppca_tfp.app.explorer.jobs import Job
-from ppca_tfp.app.explorer.selection_view import Profiles, Rows
+from ppca_tfp.app.explorer.legend import legend
+from ppca_tfp.app.explorer.profile_view import ProfileView
+from ppca_tfp.app.explorer.rows_view import RowsView
 from ppca_tfp.app.explorer.session import Session
 from ppca_tfp.app.explorer.sphere import facing
 from ppca_tfp.app.sheet import ReadOptions
+from ppca_tfp.plots.colours import SCALE, by_amount, colouring_of
 
 BANDS = list("ugriz")
 TEXTS = ["=1+1", "@SUM(A1)", "-2+3", "+A1", " =1", "-200", "-", "<b>x</b>", 'a,"b"\nc', "007"]
@@ -36,8 +39,10 @@ def table(rng):
 
 def fitted(table, name="PPCA", **arguments):
     session = Session(from_table(table))
-    typed = maps.starting_arguments(name) | arguments
-    session.adopt(maps.fit_map(session.table[session.catalogue.measurements], name, typed, True))
+    typed = fitted_map.starting_arguments(name) | arguments
+    session.adopt(
+        fitted_map.fit_map(session.table[session.catalogue.measurements], name, typed, True)
+    )
     return session
 
 
@@ -46,14 +51,14 @@ def download(session, kind, extension="csv"):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", [name for name in maps.MODEL_NAMES if name != "Autoencoder"])
+@pytest.mark.parametrize("name", [name for name in fitted_map.MODEL_NAMES if name != "Autoencoder"])
 def test_each_model_gives_a_map_its_colourings_and_its_downloads(name, table, tmp_path):
     session = fitted(table[::3], name)
     session.adopt_clustering(session.map.fit_clustering())
     assert len(session.map.spread_coordinates()) == 80
     assert np.isfinite(session.map.spread_coordinates()).all()
     for key in session.colourings():
-        assert session.colouring(key).packed().shape == (80,)
+        assert session.colouring(key).colours.shape == (80, 4)
     assert pd.read_csv(download(session, "coordinates"))["id"].tolist() == list(table["id"][::3])
     if downloads.is_ready(session, "filled table"):
         assert pd.read_csv(download(session, "filled table")).notna().all(axis=None)
@@ -67,7 +72,7 @@ def test_typed_arguments_reach_the_model_and_blank_ones_keep_its_defaults(table)
     with pytest.raises(ValueError, match="n_components must be a whole number from 1 to 4"):
         fitted(table, n_components="nine")
     with pytest.raises(ValueError, match="No column is ticked"):
-        maps.fit_map(table[[]], "PCA", {}, True)
+        fitted_map.fit_map(table[[]], "PCA", {}, True)
 
 
 def test_a_node_selects_the_rows_that_are_drawn_round_it(table):
@@ -86,7 +91,7 @@ def test_the_threshold_moves_between_the_true_groups_and_one_cluster(table):
     session.threshold = heights[-3:-1].mean()
     assert (pd.crosstab(session.coordinates()["cluster"], table["kind"]).max() >= 78).all()
     session.threshold = heights[-1]
-    assert session.colouring("cluster").names == ["0"]
+    assert session.colouring("cluster").entries[0].n_rows == len(table)
 
 
 def test_density_is_per_observed_cell_and_ignores_units(table):
@@ -94,10 +99,10 @@ def test_density_is_per_observed_cell_and_ignores_units(table):
     fit = fitted(table).map
     spread = np.sqrt(fit.model.loadings_[0] @ fit.model.loadings_[0] + fit.model.noise_variance_[0])
     alone = stats.norm(fit.model.mean_[0], spread).logpdf(2) + np.log(table["u"].std(ddof=0))
-    assert np.isnan(fit.density[0])
-    assert fit.density[1] == pytest.approx(alone)
+    assert np.isnan(fit.log_density[0])
+    assert fit.log_density[1] == pytest.approx(alone)
     rescaled = fitted(table.assign(u=table["u"] * 1e6)).map
-    np.testing.assert_allclose(rescaled.density, fit.density, atol=1e-4)
+    np.testing.assert_allclose(rescaled.log_density, fit.log_density, atol=1e-4)
 
 
 def test_profiles_are_quantiles_of_the_standardised_observed_cells(table):
@@ -110,21 +115,24 @@ def test_profiles_are_quantiles_of_the_standardised_observed_cells(table):
 
 def test_colouring_starts_with_a_label_and_shares_of_missing_cells_are_true(table):
     session = fitted(table)
-    assert session.colouring(session.first_colouring()).names == ["galaxy", "quasar", "star"]
-    missing = session.colouring("missing")
-    np.testing.assert_allclose(missing.values * missing.high, table[BANDS].isna().mean(axis=1))
+    entries = session.colouring(session.first_colouring()).entries
+    assert [entry.name for entry in entries] == ["galaxy", "quasar", "star"]
+    shares, missing = table[BANDS].isna().mean(axis=1), session.colouring("missing")
+    assert missing.span == (0, shares.max())
+    np.testing.assert_allclose(missing.colours, SCALE(shares / shares.max()))
 
 
-def test_columns_of_any_kind_can_colour():
-    many = colours.colouring_of(pd.Series([*map(str, range(30)), "29", "29", None]))
-    assert many.n_unnamed == 10
-    assert "29 (3)" in many.legend()
-    assert colours.colouring_of(pd.Series([1, "a", [2], None])).names == ["1", "[2]", "a"]
-    assert colours.colouring_of(pd.Series([1.0, 2.0, np.nan])).names == ["1", "2"]
-    assert "no value (2)" in colours.colouring_of(pd.Series([np.nan] * 2)).legend()
-    assert colours.colouring_of(pd.Series([*np.linspace(0, 1, 500), 1e9, np.inf])).high <= 1
-    assert "1000000000.5" in colours.quantity_of(np.array([1e9 + 0.5] * 9 + [1e9 + 1])).legend()
-    assert "&lt;b&gt;" in colours.colouring_of(pd.Series(["<b>"])).legend()
+def test_the_legend_counts_rows_tells_its_ends_apart_and_escapes_names():
+    assert "&lt;b&gt; (2)" in legend(colouring_of(pd.Series(["<b>", "<b>"])))
+    assert "1000000000.5" in legend(by_amount(np.array([1e9 + 0.5] * 9 + [1e9 + 1])))
+
+
+def test_the_imputers_rows_are_clustered_in_standardised_units(table):
+    plain, rescaled = (
+        fitted(table.assign(u=table["u"] * unit)[::3], "Imputer").map.fit_clustering().labels_
+        for unit in (1, 1024**2)
+    )
+    np.testing.assert_array_equal(plain, rescaled)
 
 
 @pytest.mark.parametrize("direction", [(1, 2, -3), (0, 0, 1), (0, 0, 0)])
@@ -192,20 +200,20 @@ def test_tables_that_cannot_be_explored_say_why():
 
 
 def test_an_upload_is_read_with_the_typed_options():
-    source = Source("../folder\\a.csv", b"a;b\n1,5;-200\n2,5;7,5\n")
+    source = TableFile("../folder\\a.csv", b"a;b\n1,5;-200\n2,5;7,5\n")
     typed = catalogue.as_typed(ReadOptions(na=[-200, "not seen"], sep=";"))
-    opened = source.with_options(typed).read()
+    opened = source.read(typed)
     assert opened.name == "a.csv"
     np.testing.assert_array_equal(opened.table, [[1.5, np.nan], [2.5, 7.5]])
     with pytest.raises(ValueError, match=r"reading options: No such option.*--nonsense"):
-        source.with_options("--nonsense").read()
+        source.read("--nonsense")
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.parquet", "a.npy", "a.csv.gz"])
 @pytest.mark.parametrize("content", [b"", bytes(range(256))], ids=["empty", "binary"])
 def test_a_bad_upload_is_refused_by_its_own_name(name, content):
     with pytest.raises(ValueError, match=f"^{name}"):
-        Source(name, content).read()
+        TableFile(name, content).read()
 
 
 def run(work, before_start=lambda job: None):
@@ -242,8 +250,8 @@ def test_a_wide_table_shows_its_labels_and_a_sample_of_its_profile(rng):
     wide = pd.DataFrame(rng.normal(size=(8, 450))).assign(kind=list("abcdefgh"))
     session = fitted(wide, "PCA")
     session.select([3])
-    rows = Rows(session)
+    rows = RowsView(session)
     rows.refresh()
     assert rows.layout.select_one({"name": "rows"}).data["c60"] == ["d"]
-    band = Profiles(session, 500).plot.select_one({"name": "profile"})
+    band = ProfileView(session).plot.select_one({"name": "profile"})
     np.testing.assert_allclose(band.data["median"], stats.zscore(wide.iloc[:, :450:3].values)[3])

@@ -29,15 +29,17 @@ def explore(
             'ppca_tfp, run: pip install ".[explorer]"',
             name="bokeh",
         )
-    from ppca_tfp.app.explorer.catalogue import Source, as_typed, from_table
+    from ppca_tfp.app.explorer.catalogue import TableFile, as_typed, from_table
     from ppca_tfp.app.explorer.server import Explorer
     from ppca_tfp.app.explorer.session import Session
     from ppca_tfp.app.sheet import ReadOptions
 
+    typed = as_typed(ReadOptions(**options))
+    if table is None:
+        return Explorer(Session(options=typed), port)
     if isinstance(table, str | os.PathLike):
         Path(table).expanduser().stat()  # Other faults are for the page, where they can be mended.
-        source = Source(os.fspath(table), options=as_typed(ReadOptions(**options)))
-        return Explorer(Session(source=source), port)
+        return Explorer(Session(file=TableFile(os.fspath(table)), options=typed), port)
     if options:
-        raise TypeError(f"The options {', '.join(options)} apply only when a file is named.")
-    return Explorer(Session(None if table is None else from_table(table)), port)
+        raise TypeError(f"The options {', '.join(options)} apply only to a file.")
+    return Explorer(Session(from_table(table)), port)

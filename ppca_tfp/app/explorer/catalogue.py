@@ -4,7 +4,7 @@ import os
 import shlex
 import tempfile
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path, PureWindowsPath
 
 import click
@@ -43,23 +43,15 @@ class Catalogue:
 
 
 @dataclass(frozen=True)
-class Source:
-    """A file on this machine or, if it has `content`, one that the browser sent.
-
-    options : the command line's options for reading a table, as they would be typed.
-    """
+class TableFile:
+    """A file on this machine or, if it has `content`, one that the browser sent."""
 
     name: str
     content: bytes | None = field(default=None, repr=False)
-    options: str = ""
 
-    def with_options(self, options: str) -> "Source":
-        """Return the same file, to be read in another way."""
-        return replace(self, options=options)
-
-    def read(self) -> Catalogue:
-        """Read the file."""
-        options = _parsed(self.options)
+    def read(self, typed: str = "") -> Catalogue:
+        """Read the file with the command line's reading options, as they would be typed."""
+        options = _parsed(typed)
         if self.content is None:
             return _from_file(Path(self.name), options)
         with tempfile.TemporaryDirectory() as folder:

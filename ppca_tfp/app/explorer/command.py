@@ -25,7 +25,7 @@ def explore(file: Path | None, port: int, browser: bool, reading: Any) -> None:
     from ppca_tfp.app import explorer
 
     try:
-        running = explorer.explore(file, port=port, **(vars(reading) if file else {}))
+        running = explorer.explore(file, port=port, **vars(reading))
     except (ModuleNotFoundError, OSError) as error:
         raise click.ClickException(str(error)) from None
     with running, suppress(KeyboardInterrupt):

@@ -19,30 +19,35 @@ from bokeh.models import (
 )
 from bokeh.plotting import figure
 
-from ppca_tfp.app.explorer.colours import Classes, Quantity
-from ppca_tfp.app.explorer.maps import Map
+from ppca_tfp.app.explorer.fitted_map import Map
+from ppca_tfp.app.explorer.legend import legend
 from ppca_tfp.app.explorer.sphere import Globe
+from ppca_tfp.plots.canvas import shuffled
+from ppca_tfp.plots.colours import Colouring
 from ppca_tfp.typing import Array, Indices
-
-SIDE = 520
 
 # Without WebGL, about this many points are drawn while the map is being dragged.
 _POINTS_IN_MOTION = 4000
 
 
 class MapView:
-    """Draws two coordinates of a map, or its sphere, and passes the picked rows to `select`."""
+    """Draws two coordinates of a map, or its sphere, and passes the picked rows to `select`.
 
-    def __init__(self, fitted: Map, axes: tuple[int, int], select: Callable[[Indices], None]):
+    `is_inline` says that the page is in a notebook, where it is narrow and the wheel must scroll.
+    """
+
+    def __init__(
+        self, fitted: Map, axes: tuple[int, int], select: Callable[[Indices], None], is_inline: bool
+    ) -> None:
+        side = 370 if is_inline else 520
         self._map, self._axes, self._select = fitted, axes, select
         n_rows = len(fitted.coordinates)
-        # Sorted tables would otherwise bury their first classes under their last.
-        self._row_of_point = np.random.default_rng(0).permutation(n_rows)
+        self._row_of_point = shuffled(n_rows)
         self._is_echo = False
         self._plot = figure(
             name="map",
-            frame_width=SIDE,
-            frame_height=SIDE,
+            frame_width=side,
+            frame_height=side,
             tools=[],
             toolbar_location="above",
             output_backend="webgl",
@@ -51,14 +56,17 @@ class MapView:
         )
         self._plot.toolbar.logo = None
         self._globe = Globe(self._plot, fitted.coordinates) if fitted.is_sphere else None
-        self._legend = Div(name="legend", disable_math=True, width=SIDE + 50)
+        self._legend = Div(name="legend", disable_math=True, width=side + 50)
         self._add_tools(self._draw_points(), self._draw_nodes())
+        if is_inline:
+            self._plot.toolbar.active_scroll = None
         self.layout = column(self._plot, self._legend)
 
-    def colour(self, colouring: Classes | Quantity) -> None:
+    def colour(self, colouring: Colouring) -> None:
         """Recolour the points; only that one column goes to the browser."""
-        self._legend.text = colouring.legend()
-        self._points.data["colour"] = colouring.packed()[self._row_of_point]
+        self._legend.text = legend(colouring)
+        packed = np.round(255 * colouring.colours) @ 256 ** np.arange(3, -1, -1)  # 0xRRGGBBAA
+        self._points.data["colour"] = packed.astype(np.uint32)[self._row_of_point]
 
     def highlight(self, rows: Indices) -> None:
         """Show these rows as selected, without calling `select`."""
@@ -87,7 +95,7 @@ class MapView:
         self._points.selected.on_change("indices", self._points_picked)
         across, up = (self._map.axis_names[axis] for axis in self._axes)
         self._plot.xaxis.axis_label = across
-        self._plot.yaxis.axis_label = up if up != across else "place in the table"
+        self._plot.yaxis.axis_label = up if up != across else "position in the table"
         self._plot.grid.visible = False
         return self._plot.scatter(
             "across",
@@ -102,7 +110,7 @@ class MapView:
         )
 
     def _draw_nodes(self) -> Any:
-        nodes, node_of_row = self._map.nodes, self._map.cell_of_row
+        nodes, node_of_row = self._map.nodes, self._map.group_of_row
         if nodes is None or node_of_row is None:
             return None
         columns = self._columns(nodes, np.zeros(len(nodes)))
@@ -118,7 +126,7 @@ class MapView:
             "across",
             "up",
             source=self._nodes,
-            size=float(np.clip(0.75 * SIDE / np.sqrt(len(nodes)), 6, 18)),
+            size=float(np.clip(0.75 * self._plot.frame_width / np.sqrt(len(nodes)), 6, 18)),
             fill_color=None,
             line_color="#111",
             line_width=1.5,

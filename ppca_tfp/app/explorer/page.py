@@ -9,11 +9,13 @@ from bokeh.document import Document
 from bokeh.layouts import column, row
 from bokeh.models import Button, Column, Paragraph, Select, Spacer, TextInput
 
-from ppca_tfp.app.explorer import downloads, form, maps
-from ppca_tfp.app.explorer.catalogue import Catalogue, Source
+from ppca_tfp.app.explorer import downloads
+from ppca_tfp.app.explorer.catalogue import Catalogue, TableFile
+from ppca_tfp.app.explorer.fitted_map import Map
+from ppca_tfp.app.explorer.form_view import WIDTH, FormView
 from ppca_tfp.app.explorer.jobs import Job
-from ppca_tfp.app.explorer.results_view import Results
-from ppca_tfp.app.explorer.selection_view import Rows
+from ppca_tfp.app.explorer.results_view import ResultsView
+from ppca_tfp.app.explorer.rows_view import RowsView
 from ppca_tfp.app.explorer.session import Session
 from ppca_tfp.app.explorer.transfer import MOST_UPLOAD_BYTES, Download, Upload
 
@@ -34,14 +36,15 @@ class Page:
 
     def __init__(self, document: Document, session: Session) -> None:
         self._document, self._session = document, session
+        self._is_inline = "inline" in document.session_context.request.arguments
         self._job: Job | None = None
-        self._results: Results | None = None
-        self._download, self._form, self._rows = Download(), form.Form(session), Rows(session)
+        self._results: ResultsView | None = None
+        self._download, self._form, self._rows = Download(), FormView(session), RowsView(session)
         self._message = Paragraph(name="message", disable_math=True, sizing_mode="stretch_width")
         self._results_slot = Column(sizing_mode="stretch_width")
         document.title, document.template = "ppca_tfp explorer", _TEMPLATE
         side = column(
-            *self._opening(), self._form.layout, self._fitting(), *self._saving(), width=form.WIDTH
+            *self._opening(), self._form.layout, self._fitting(), *self._saving(), width=WIDTH
         )
         body = column(
             self._message,
@@ -57,7 +60,7 @@ class Page:
             self._end_job(session.map.description)
         elif not session.table.empty:
             self._end_job(_HOW_TO_START)
-        elif session.source:
+        elif session.file:
             self._read()
         else:
             self._end_job("Open a table: CSV or other text, xlsx, Parquet or npy.")
@@ -70,7 +73,7 @@ class Page:
             name="options",
             title="Reading options",
             placeholder="such as --na -200 --sep ';'",
-            value=self._session.source.options if self._session.source else "",
+            value=self._session.options,
             sizing_mode="stretch_width",
         )
         self._options.on_change("value", lambda attr, old, new: self._read())
@@ -84,10 +87,10 @@ class Page:
         return row(self._fit, self._stop)
 
     def _saving(self) -> list[Any]:
-        self._format = Select(title="Download, with tables as", width=form.WIDTH - 10)
+        self._format = Select(title="Download, with tables as", width=WIDTH - 10)
         self._format.update(name="format", options=list(downloads.FORMATS), value="csv")
         self._savers = {
-            kind: Button(name=kind, label=kind.capitalize(), width=form.WIDTH // 2 - 10)
+            kind: Button(name=kind, label=kind.capitalize(), width=WIDTH // 2 - 10)
             for kind in downloads.KINDS
         }
         for kind, button in self._savers.items():
@@ -97,8 +100,11 @@ class Page:
     def _show_session(self) -> None:
         """Draw afresh, after a new table or a new fit."""
         colour = self._results.colour.value if self._results else ""
-        session = self._session
-        self._results = Results(session, colour, self._show_selection) if session.map else None
+        self._results = None
+        if self._session.map:
+            self._results = ResultsView(
+                self._session, colour, self._show_selection, self._is_inline
+            )
         self._results_slot.children = [self._results.layout if self._results else Spacer()]
         self._show_selection()
 
@@ -113,13 +119,13 @@ class Page:
                 "Name it on the command line instead: ppca-tfp explore FILE",
                 is_fault=True,
             )
-        self._session.source = Source(name, content)
+        self._session.file = TableFile(name, content)
         self._read()
 
     def _read(self) -> None:
-        if source := self._session.source:
-            self._session.source = source = source.with_options(self._options.value)
-            self._start_job(f"Reading {source.name}", source.read, self._opened)
+        self._session.options = options = self._options.value
+        if file := self._session.file:
+            self._start_job(f"Reading {file.name}", partial(file.read, options), self._opened)
 
     def _opened(self, catalogue: Catalogue, notes: list[str]) -> None:
         self._session.open(catalogue)
@@ -128,7 +134,7 @@ class Page:
         self._show_session()
         self._end_job(" ".join([f"Opened {catalogue.name}.", *catalogue.notes, _HOW_TO_START]))
 
-    def _fitted(self, fitted: maps.Map, notes: list[str]) -> None:
+    def _fitted(self, fitted: Map, notes: list[str]) -> None:
         self._session.adopt(fitted)
         self._show_session()
         self._find_clusters(" ".join([fitted.description, *notes]))

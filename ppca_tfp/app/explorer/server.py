@@ -88,8 +88,9 @@ class Explorer:
 
     def _repr_html_(self) -> str:
         return (
-            f'<a href="{self.url}" target="_blank">Open the explorer in its own tab</a>'
-            f'<iframe src="{self.url}" title="Explorer" '
+            f'<a href="{self.url}" target="_blank">Open the explorer in its own tab</a>. '
+            "If it is blank, Python runs on another machine: forward the port in that address."
+            f'<iframe src="{self.url}?inline" title="Explorer" '
             'style="width: 100%; height: 960px; border: 0"></iframe>'
         )
 

@@ -5,25 +5,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppca_tfp.app.explorer import colours
-from ppca_tfp.app.explorer.catalogue import Catalogue, Source
-from ppca_tfp.app.explorer.maps import Map
+from ppca_tfp.app.explorer.catalogue import Catalogue, TableFile
+from ppca_tfp.app.explorer.fitted_map import Map
 from ppca_tfp.app.sheet import unique_names
+from ppca_tfp.plots.colours import GREY, PALETTE, Colouring, by_amount, by_class, colouring_of
 from ppca_tfp.typing import Array, Indices
 
-CLUSTER, COMPONENT, DENSITY, MISSING, PLAIN = "cluster", "component", "density", "missing", "plain"
+CLUSTER, MODEL_CLUSTER = "cluster", "model_cluster"
+DENSITY, MISSING, PLAIN = "density", "missing", "plain"
 _COLUMN = "column:"
 
 
 class Session:
     """A table, its map, the map's clusters and the selected rows.
 
-    `source` is the last file that was chosen, even if it could not be read. Attributes are
-    replaced and never changed in place, so a shallow copy is a snapshot.
+    `file` is the last one that was chosen, even if it could not be read, and `options` say how to
+    read it. Attributes are replaced and never changed in place, so a shallow copy is a snapshot.
     """
 
-    def __init__(self, catalogue: Catalogue | None = None, source: Source | None = None) -> None:
-        self.source = source
+    def __init__(
+        self, catalogue: Catalogue | None = None, file: TableFile | None = None, options: str = ""
+    ) -> None:
+        self.file, self.options = file, options
         self.open(catalogue or Catalogue(pd.DataFrame()))
 
     @property
@@ -65,10 +68,10 @@ class Session:
         """Return the keys that `colouring` takes, each with a label; columns of labels first."""
         fitted = self.require_map()
         options = {PLAIN: "nothing", MISSING: "share of missing cells"}
-        if fitted.density is not None:
+        if fitted.log_density is not None:
             options[DENSITY] = "log density per observed cell"
-        if fitted.cell_of_row is not None and fitted.nodes is None:
-            options[COMPONENT] = f"cluster of the {fitted.name}"
+        if fitted.group_of_row is not None and fitted.nodes is None:
+            options[MODEL_CLUSTER] = f"cluster of the {fitted.name}"
         if self.clustering is not None:
             options[CLUSTER] = "negentropy cluster"
         options |= {_COLUMN + name: f"label: {name}" for name in self._label_columns()}
@@ -77,29 +80,29 @@ class Session:
     def first_colouring(self) -> str:
         """Choose the model's own clusters, or a column of a few labels, or the density."""
         options = self.colourings()
-        if COMPONENT in options:
-            return COMPONENT
+        if MODEL_CLUSTER in options:
+            return MODEL_CLUSTER
         for name in self._label_columns():
-            colouring = colours.colouring_of(self.table[name])
-            is_classes = isinstance(colouring, colours.Classes) and not colouring.n_unnamed
-            if is_classes and 1 < np.nanmax(colouring.values, initial=0) + 1 < len(self.table):
+            colouring = colouring_of(self.table[name])
+            named = [entry for entry in colouring.entries if entry.colour != GREY]
+            if 1 < len(named) < min(len(self.table), len(PALETTE)):
                 return _COLUMN + name
         return DENSITY if DENSITY in options else PLAIN
 
-    def colouring(self, key: str) -> colours.Classes | colours.Quantity:
+    def colouring(self, key: str) -> Colouring:
         """Return each row's colour, for one of the keys of `colourings`."""
         fitted = self.require_map()
         if key.startswith(_COLUMN):
-            return colours.colouring_of(self.table[key.removeprefix(_COLUMN)])
+            return colouring_of(self.table[key.removeprefix(_COLUMN)])
         if key == MISSING:
             shares = fitted.data.isna().to_numpy().mean(axis=1)
-            return colours.Quantity(shares / (shares.max() or 1), 0, shares.max() or 1)
+            return by_amount(shares, span=(0, shares.max() or 1))
         if key == DENSITY:
-            return colours.quantity_of(np.asarray(fitted.density))
+            return by_amount(np.asarray(fitted.log_density))
         if key == PLAIN:
-            return colours.Classes(np.zeros(len(self.table)), ["all rows"], 0)
-        labels = self.clusters() if key == CLUSTER else fitted.cell_of_row
-        return colours.classes_of(pd.Series(labels))
+            return by_class(pd.Series("all rows", self.table.index, "category"))
+        labels = self.clusters() if key == CLUSTER else fitted.group_of_row
+        return by_class(pd.Series(labels))
 
     def profile(self, rows: Indices | slice, columns: slice = slice(None)) -> Array:
         """Return the 10%, 50% and 90% points (3, D) of these rows' observed cells, standardised."""
@@ -118,12 +121,12 @@ class Session:
         """Return the columns that were not modelled, and then what the map says of each row."""
         fitted = self.require_map()
         results: dict[str, Any] = dict(zip(fitted.axis_names, fitted.coordinates.T, strict=True))
-        if fitted.cell_of_row is not None:
-            results[COMPONENT if fitted.nodes is None else "node"] = fitted.cell_of_row
+        if fitted.group_of_row is not None:
+            results[MODEL_CLUSTER if fitted.nodes is None else "node"] = fitted.group_of_row
         if self.clustering is not None:
             results[CLUSTER] = self.clusters()
-        if fitted.density is not None:
-            results["log_density_per_cell"] = fitted.density
+        if fitted.log_density is not None:
+            results["log_density_per_cell"] = fitted.log_density
         labels = self.table[self._label_columns()]
         names = unique_names([*labels.columns, *results])[labels.shape[1] :]
         found = pd.DataFrame(results, labels.index).set_axis(names, axis=1)

@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 from sklearn.frozen import FrozenEstimator
 
 from ppca_tfp.app.options import parse_value
 from ppca_tfp.base import frames
 from ppca_tfp.base.registry import MODELS, model_class
+from ppca_tfp.plots.maps import spread
 from ppca_tfp.typing import Array, Indices
 
 #: The classifier needs labels, and negentropy clustering is the step that follows a fit.
 MODEL_NAMES = [name for name in MODELS if name not in ("DensityClassifier", "NegentropyClustering")]
 
-_SPHERICAL = "SphericalPPS"
-# `density` is another model, which cannot be typed.
-_NOT_IN_FORM = ("scale", "progress", "density")
+# `density` is another model, which cannot be typed, and every fit here is of a new model.
+_NOT_IN_FORM = ("scale", "progress", "density", "warm_start")
 _STARTING_VALUES = {"n_components": 2, "random_state": 0}
 
 
@@ -31,24 +30,25 @@ class Map:
 
     Attributes
     ----------
-    arguments : as they were typed.
+    arguments, scale : as they stood in the form.
     data : the modelled columns, (N, D), with NaN in the gaps.
     coordinates : each row's place, (N, M); unit vectors on a sphere.
     is_borrowed : the model has no coordinates of its own, so these are two principal components,
         or the columns themselves if there are no more than two.
     nodes : the places of a topographic map's nodes, (K, M).
-    cell_of_row : each row's node, or its cluster under a mixture, (N,).
-    density : each row's log density per observed cell, in standardised units, (N,).
+    group_of_row : each row's node, or its cluster under a mixture, (N,).
+    log_density : each row's log density per observed cell, in standardised units, (N,).
     """
 
     model: Any
     arguments: dict[str, str]
+    scale: bool
     data: pd.DataFrame
     coordinates: Array
     is_borrowed: bool
     nodes: Array | None
-    cell_of_row: Indices | None
-    density: Array | None
+    group_of_row: Indices | None
+    log_density: Array | None
 
     @property
     def name(self) -> str:
@@ -58,7 +58,7 @@ class Map:
     @property
     def is_sphere(self) -> bool:
         """Whether the rows lie on the unit sphere."""
-        return self.name == _SPHERICAL
+        return self.name == "SphericalPPS"
 
     @property
     def axis_names(self) -> list[str]:
@@ -82,33 +82,23 @@ class Map:
     def standardised(self) -> Array:
         """The modelled cells, (N, D), in standard deviations from their column's mean."""
         cells = self.data.to_numpy()
-        return (cells - np.nanmean(cells, axis=0)) / _spread(cells)
+        return (cells - np.nanmean(cells, axis=0)) / _deviations(cells)
 
     def fit_clustering(self) -> Any:
         """Merge the model's own nodes or clusters by negentropy; failing those, a SOM's."""
-        base = None if self.cell_of_row is None else FrozenEstimator(self.model)
+        base = None if self.group_of_row is None else FrozenEstimator(self.model)
         clustering = model_class("NegentropyClustering")
-        return clustering(base, scale=self.model.scale, random_state=0).fit(self.data)
+        return clustering(base, scale=self.scale, random_state=0).fit(self.data)
 
     def rows_of(self, nodes: list[int]) -> Indices:
         """Return the positions of the rows that belong to any of these nodes."""
-        return np.flatnonzero(np.isin(np.asarray(self.cell_of_row), nodes))
+        return np.flatnonzero(np.isin(np.asarray(self.group_of_row), nodes))
 
     def spread_coordinates(self) -> Array:
-        """Return places to draw, (N, M): rows that sit on a node are scattered round it.
-
-        Otherwise a thousand rows on one node would look like one row.
-        """
-        if self.nodes is None or len(self.nodes) < 2:
+        """Return places to draw, (N, M): rows that sit on a node are scattered round it."""
+        if self.nodes is None:
             return self.coordinates
-        tree = KDTree(self.nodes)
-        reach = 0.4 * np.median(tree.query(self.nodes, k=2)[0][:, 1])
-        is_on_node = tree.query(self.coordinates)[0] < 0.05 * reach
-        rng = np.random.default_rng(0)
-        offsets = rng.standard_normal(self.coordinates.shape)
-        lengths = reach * is_on_node * np.sqrt(rng.random(len(offsets)))
-        places = self.coordinates + offsets * (lengths / np.linalg.norm(offsets, axis=1))[:, None]
-        return places / np.linalg.norm(places, axis=1, keepdims=True) if self.is_sphere else places
+        return spread(self.coordinates, self.nodes, self.is_sphere)
 
 
 def starting_arguments(name: str) -> dict[str, str]:
@@ -132,21 +122,24 @@ def fit_map(table: pd.DataFrame, name: str, arguments: Mapping[str, str], scale:
     if "scale" in model.get_params():
         values["scale"] = scale
     model.set_params(**values)
-    nodes, cell_of_row = None, None
     # A clusterer's `transform` gives distances or local coordinates, and the imputer's a table.
     is_borrowed = "n_clusters" in model.get_params() or name == "Imputer"
     if is_borrowed:
         model.fit(data)
-        coordinates = _principal_plane(data, scale)
-    else:
-        coordinates = np.asarray(model.fit_transform(data))
-        nodes = getattr(model, "nodes_", None)
+    coordinates = _principal_plane(data, scale) if is_borrowed else model.fit_transform(data)
     if not coordinates.shape[1]:
         raise ValueError(f"{name} finds nothing but noise in these columns, so there is no map.")
-    if hasattr(model, "predict"):
-        cell_of_row = np.asarray(model.predict(data))
-    density = _density_per_cell(model, data) if hasattr(model, "score_samples") else None
-    return Map(model, dict(arguments), data, coordinates, is_borrowed, nodes, cell_of_row, density)
+    return Map(
+        model,
+        dict(arguments),
+        scale,
+        data,
+        np.asarray(coordinates),
+        is_borrowed,
+        nodes=getattr(model, "nodes_", None),
+        group_of_row=np.asarray(model.predict(data)) if hasattr(model, "predict") else None,
+        log_density=_density_per_cell(model, data) if hasattr(model, "score_samples") else None,
+    )
 
 
 def _principal_plane(data: pd.DataFrame, scale: bool) -> Array:
@@ -156,7 +149,7 @@ def _principal_plane(data: pd.DataFrame, scale: bool) -> Array:
     return pca.fit_transform(data)
 
 
-def _spread(cells: Array) -> Array:
+def _deviations(cells: Array) -> Array:
     """Return each column's standard deviation, (D,), or 1 if it is constant."""
     is_constant = np.nanmin(cells, axis=0) == np.nanmax(cells, axis=0)
     return np.where(is_constant, 1, np.nanstd(cells, axis=0))
@@ -165,6 +158,6 @@ def _spread(cells: Array) -> Array:
 def _density_per_cell(model: Any, data: pd.DataFrame) -> Array:
     """Make rows comparable: a plain log density mostly tells which cells a row has, (N,)."""
     is_observed = data.notna().to_numpy()
-    standardised = model.score_samples(data) + is_observed @ np.log(_spread(data.to_numpy()))
+    standardised = model.score_samples(data) + is_observed @ np.log(_deviations(data.to_numpy()))
     counts = is_observed.sum(axis=1)
     return standardised / np.where(counts > 0, counts, np.nan)

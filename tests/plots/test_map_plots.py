@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 
 import ppca_tfp as pt
 from ppca_tfp.plots import maps, merging, projections
+from ppca_tfp.plots.canvas import shuffled
 from tests.topographic.groups import separated_groups
 
 ROWS, LABELS = separated_groups(3, 4, seed=0, n_rows=200)
@@ -38,7 +40,11 @@ def test_hexagons_lie_on_their_nodes():
 def test_surface_plots_show_the_model(grid):
     gtm = pt.GTM(grid, random_state=0).fit(FRAME)
     means = drawn(maps.mean_map(gtm, FRAME, LABELS)).collections[0].get_offsets()
-    assert_allclose(np.sort(means[:, 0]), np.sort(gtm.transform(FRAME)[:, 0]))
+    places = gtm.transform(FRAME)[shuffled(len(FRAME))]
+    is_on_node = cdist(places, gtm.nodes_).min(axis=1) < 0.02
+    assert 0 < is_on_node.sum() < len(FRAME)
+    assert_allclose(means[~is_on_node, 0], places[~is_on_node, 0])
+    assert_allclose(means[:, 0], places[:, 0], atol=1 / (grid[-1] - 1))
     modes = np.sort(maps.mode_map(gtm, FRAME).collections[0].get_offsets()[:, 0])
     assert_allclose(modes, np.sort(gtm.project(FRAME, "mode")[:, 0]), atol=1 / (grid[-1] - 1))
     shares = maps.responsibilities(gtm, FRAME.iloc[3]).collections[0].get_array()
@@ -51,7 +57,12 @@ def test_the_sphere_and_projections():
     x, y, z = globe.transform(FRAME).T
     mesh, rows = drawn(maps.sphere(globe, FRAME, LABELS)).collections
     assert mesh.get_array().max() == pytest.approx(60 * globe.node_density(FRAME).max())
-    assert_same_points(rows, np.column_stack([np.arctan2(y, x), np.arcsin(z)]))
+    places = np.column_stack([np.arctan2(y, x), np.arcsin(z)])[shuffled(len(FRAME))]
+    is_on_node = (
+        cdist(globe.transform(FRAME), globe.nodes_).min(axis=1)[shuffled(len(FRAME))] < 0.02
+    )
+    assert_allclose(rows.get_offsets()[~is_on_node], places[~is_on_node])
+    assert_allclose(rows.get_offsets()[:, 1], places[:, 1], atol=0.25)
     flat = projections.projection(globe, FRAME, dimensions=(2, 0))
     assert_same_points(flat.collections[0], np.column_stack([z, x]))
     assert drawn(projections.projection(globe, FRAME, LABELS, dimensions=(0, 1, 2))).name == "3d"

@@ -6,14 +6,14 @@ from functools import partial
 from bokeh.layouts import column, row
 from bokeh.models import Button, Checkbox, CheckboxGroup, Paragraph, Row, Select, TextInput
 
-from ppca_tfp.app.explorer import maps
-from ppca_tfp.app.explorer.colours import shortened
+from ppca_tfp.app.explorer.fitted_map import MODEL_NAMES, Map, fit_map, starting_arguments
 from ppca_tfp.app.explorer.session import Session
+from ppca_tfp.plots.names import shortened
 
 WIDTH = 260
 
 
-class Form:
+class FormView:
     """Starts from the session's last fit, if it has one."""
 
     def __init__(self, session: Session) -> None:
@@ -29,14 +29,14 @@ class Form:
         self._model = Select(
             name="model",
             title="Model",
-            options=list(maps.MODEL_NAMES),
+            options=list(MODEL_NAMES),
             value=fitted.name if fitted else "GTM",
             width=WIDTH - 10,
         )
         self._model.on_change("value", lambda attr, old, new: self._show_arguments({}))
         self._arguments = Row(width=WIDTH, styles={"flex-wrap": "wrap"})
         self._scale = Checkbox(
-            label="Standardise the columns", active=fitted.model.scale if fitted else True
+            label="Standardise the columns", active=fitted.scale if fitted else True
         )
         self.layout = column(
             self._summary,
@@ -64,12 +64,12 @@ class Form:
             list(session.map.data.columns) if session.map else session.catalogue.measurements
         )
 
-    def fitting(self) -> Callable[[], maps.Map]:
+    def fitting(self) -> Callable[[], Map]:
         """Return the fit that the form now describes, ready to run on any thread."""
         names = [self._offered[place] for place in sorted(self._columns.active)]
         arguments = {field.title: field.value for field in self._fields}
         table = self._session.table[names]
-        return partial(maps.fit_map, table, self._model.value, arguments, self._scale.active)
+        return partial(fit_map, table, self._model.value, arguments, self._scale.active)
 
     def _tick(self, names: list[str]) -> None:
         wanted = set(names)
@@ -78,6 +78,6 @@ class Form:
     def _show_arguments(self, typed: dict[str, str]) -> None:
         self._fields = [
             TextInput(name=key, title=key, value=text, placeholder="auto", width=WIDTH // 2 - 10)
-            for key, text in (maps.starting_arguments(self._model.value) | typed).items()
+            for key, text in (starting_arguments(self._model.value) | typed).items()
         ]
         self._arguments.children = list(self._fields)

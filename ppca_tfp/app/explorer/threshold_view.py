@@ -12,16 +12,16 @@ from ppca_tfp.app.explorer.session import Session
 _STEPS = 500
 
 
-class Threshold:
+class ThresholdView:
     """Cuts the session's clustering where the slider is let go, and then calls `changed`."""
 
-    def __init__(self, session: Session, width: int, changed: Callable[[], None]) -> None:
+    def __init__(self, session: Session, changed: Callable[[], None]) -> None:
         self._session, self._changed = session, changed
         heights = np.sort(session.clustering.linkage_[:, 2])
         # The slider holds the square root, to spread out the many merges that cost almost nothing.
         end = 1.05 * np.sqrt(max(heights.max(initial=0), session.threshold)) or 1.0
         plot = figure(
-            width=width,
+            sizing_mode="stretch_width",
             height=170,
             x_range=(0, end),
             y_axis_type="log",
@@ -41,12 +41,12 @@ class Threshold:
         self._slider = Slider(
             name="threshold", start=0, end=end, step=end / _STEPS, value=place, format=squared
         )
-        self._slider.update(tooltips=False, width=width - 70, margin=(0, 0, 10, 60))
+        self._slider.update(tooltips=False, sizing_mode="stretch_width", margin=(0, 10, 10, 60))
         follow = CustomJS(args={"mark": mark}, code="mark.location = cb_obj.value")
         self._slider.js_on_change("value", follow)
         self._slider.on_change("value_throttled", self._moved)
         self._show_count()
-        self.layout = column(plot, self._slider)
+        self.layout = column(plot, self._slider, sizing_mode="stretch_width")
 
     def _moved(self, attr: str, old: object, place: float) -> None:
         self._session.threshold = place**2

@@ -1,0 +1,75 @@
+"""The selection's column profiles, against those of the whole table."""
+
+import math
+from typing import Any
+
+import numpy as np
+from bokeh.models import ColumnDataSource, FixedTicker, PlainText
+from bokeh.plotting import figure
+
+from ppca_tfp.app.explorer.session import Session
+from ppca_tfp.plots.names import shortened
+
+_MOST_ROWS_TRACED = 25
+_MOST_COLUMNS_PROFILED = 200
+_MOST_TICKS = 24
+_ALL, _SELECTED = "#8a919c", "#d9480f"
+
+
+class ProfileView:
+    """The median and the 10% to 90% band of each column, for the selection and for all rows."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        modelled = session.require_map().data.columns
+        self._shown = slice(None, None, math.ceil(len(modelled) / _MOST_COLUMNS_PROFILED))
+        names = modelled[self._shown]
+        self.plot = figure(
+            title="Median and 10–90% band",
+            y_axis_label="standard deviations",
+            sizing_mode="stretch_width",
+            height=360,
+            toolbar_location=None,
+            tools=[],
+        )
+        ticks = range(0, len(names), math.ceil(len(names) / _MOST_TICKS))
+        self.plot.xaxis.ticker = FixedTicker(ticks=list(ticks))
+        self.plot.xaxis.major_label_overrides = {
+            tick: PlainText(shortened(names[tick], 16)) for tick in ticks
+        }
+        self.plot.xaxis.major_label_orientation = 1.0
+        if len(names) < len(modelled):
+            self.plot.xaxis.axis_label = f"one column in {self._shown.step}"
+        self.plot.xgrid.visible = False
+        self._traces = ColumnDataSource({"columns": [], "values": []})
+        self._band = ColumnDataSource(name="profile")
+        self.refresh()
+        self._draw_band(ColumnDataSource(self._quantiles(slice(None))), _ALL, "all rows")
+        self.plot.multi_line("columns", "values", source=self._traces, color=_SELECTED, alpha=0.25)
+        self._draw_band(self._band, _SELECTED, "selection")
+        self.plot.legend.update(orientation="horizontal", border_line_color=None, padding=0)
+        self.plot.add_layout(self.plot.legend[0], "below")
+
+    def refresh(self) -> None:
+        """Draw the current selection; a small one also row by row."""
+        rows = self._session.selected
+        self._band.data = self._quantiles(rows)
+        few = rows if len(rows) <= _MOST_ROWS_TRACED else rows[:0]
+        traced = self._session.require_map().standardised[few, self._shown]
+        columns = [np.arange(traced.shape[1])] * len(traced)
+        self._traces.data = {"columns": columns, "values": list(traced)}
+
+    def _quantiles(self, rows: Any) -> dict[str, Any]:
+        low, median, high = self._session.profile(rows, self._shown)
+        return {"column": np.arange(len(median)), "low": low, "median": median, "high": high}
+
+    def _draw_band(self, source: ColumnDataSource, colour: str, label: str) -> None:
+        # One bar a column, since a column with no observed cell would tear a continuous band.
+        self.plot.vbar(
+            "column", 0.7, "high", "low", source=source, fill_color=colour, fill_alpha=0.22,
+            line_color=None,
+        )  # fmt: skip
+        self.plot.line(
+            "column", "median", source=source, color=colour, line_width=2, legend_label=label
+        )
+        self.plot.scatter("column", "median", source=source, color=colour, size=4)
