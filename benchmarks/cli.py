@@ -14,8 +14,7 @@ import pandas as pd
 import ppca_tfp as pt
 from benchmarks.harness import hide, show, timed
 from ppca_tfp.app.cli import main as command
-from ppca_tfp.app.tables import read_sheet
-from ppca_tfp.app.writing import write_sheet
+from ppca_tfp.app.tables import read_sheet, write_sheet
 
 # Rows, columns, share hidden, extension.
 FILES = {

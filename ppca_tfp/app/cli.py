@@ -8,15 +8,7 @@ import click
 
 from ppca_tfp import __version__
 from ppca_tfp.app.explorer.command import explore
-from ppca_tfp.app.options import INPUT_FILE, model_options, output_option, reading_options
-from ppca_tfp.app.separate import separate
-
-_OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
-_STREAM = click.option(
-    "--stream/--no-stream",
-    default=None,
-    help="Read text or Parquet in parts, in bounded memory.  [default: if it is large]",
-)
+from ppca_tfp.app.options import FOLDER, INPUT_FILE, OUTPUT_FILE, SEED, request_options
 
 
 class _Group(click.Group):
@@ -55,7 +47,6 @@ def main(traceback: bool) -> None:
 
 @main.command()
 @click.argument("source", metavar="TABLE", type=INPUT_FILE)
-@output_option("The filled table. Its extension sets the format.")
 @click.option("--std", is_flag=True, help="Also write standard deviations, to OUT.std.EXT.")
 @click.option(
     "--interval",
@@ -72,80 +63,64 @@ def main(traceback: bool) -> None:
     metavar="N",
     help="Also write N multiple imputations, to OUT.draw1.EXT and so on.",
 )
-@click.option("--report", type=_OUTPUT_FILE, help="Also write the Imputer's test of itself.")
-@click.option("--save", type=_OUTPUT_FILE, help="Also save the model, for use on other files.")
-@model_options("Imputer")
-@_STREAM
-@reading_options
+@click.option("--report", type=OUTPUT_FILE, help="Also write the Imputer's test of itself.")
+@click.option("--save", type=OUTPUT_FILE, help="Also save the model, for use on other files.")
+@request_options("Imputer", "The filled table. Its extension sets the format.")
 def impute(**arguments: Any) -> None:
     """Fill the gaps in a table.
 
     Observed values, text, IDs and dates are written as they were.
     """
-    from ppca_tfp.app import jobs
+    from ppca_tfp.app.commands import modelling
 
-    jobs.impute(**arguments)
+    modelling.impute(**arguments)
 
 
 @main.command()
 @click.argument("source", metavar="TABLE", type=INPUT_FILE)
-@output_option("The model file, such as model.ppca.")
-@model_options("PPCA")
-@_STREAM
-@reading_options
+@request_options("PPCA", "The model file, such as model.ppca.")
 def fit(**arguments: Any) -> None:
     """Fit a model and save it.
 
     Give the file to --model in the other commands, or to ppca_tfp.load.
     """
-    from ppca_tfp.app import jobs
+    from ppca_tfp.app.commands import modelling
 
-    jobs.fit(**arguments)
+    modelling.fit(**arguments)
 
 
 @main.command()
 @click.argument("source", metavar="TABLE", type=INPUT_FILE)
-@output_option("The coordinates, after the columns that are passed through.")
 @click.option("--scores", is_flag=True, help="Add each row's log density and group probability.")
-@model_options("PPCA")
-@_STREAM
-@reading_options
+@request_options("PPCA", "The coordinates, after the columns that are passed through.")
 def embed(**arguments: Any) -> None:
     """Give each row its latent coordinates and its group."""
-    from ppca_tfp.app import jobs
+    from ppca_tfp.app.commands import modelling
 
-    jobs.embed(**arguments)
+    modelling.embed(**arguments)
 
 
 @main.command()
 @click.argument("source", metavar="[TABLE|MODEL]", type=INPUT_FILE, required=False)
-@output_option("The synthetic rows.")
 @click.option(
     "-n", "--n-rows", type=click.IntRange(1), default=1000, show_default=True, help="How many."
 )
-@model_options("Imputer")
-@_STREAM
-@reading_options
+@request_options("Imputer", "The synthetic rows.")
 def sample(**arguments: Any) -> None:
     """Draw synthetic rows like a table's, or from a saved model."""
-    from ppca_tfp.app import jobs
+    from ppca_tfp.app.commands import modelling
 
-    jobs.sample(**arguments)
+    modelling.sample(**arguments)
 
 
 @main.command()
 @click.argument("config", type=INPUT_FILE)
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The folder for results.  [default: output/CONFIG]",
-)
+@click.option("-o", "--output", type=FOLDER, help="For the results.  [default: output/CONFIG]")
 @click.option("--data", type=INPUT_FILE, help="A table to use in place of the config's data.")
 def run(config: Path, output: Path | None, data: Path | None) -> None:
     """Run the experiment that a TOML file describes."""
-    from ppca_tfp.app.config import read_config
-    from ppca_tfp.app.experiment import run_experiment
+    from ppca_tfp.app.commands.config import read_config
+    from ppca_tfp.app.commands.experiment import run_experiment
 
     run_experiment(read_config(config, data), output or Path("output", config.stem))
 
@@ -154,10 +129,37 @@ def run(config: Path, output: Path | None, data: Path | None) -> None:
 @click.argument("name", required=False)
 def models(name: str | None) -> None:
     """List the models, or describe one and its arguments."""
-    from ppca_tfp.app import jobs
+    from ppca_tfp.app.commands.printing import print_models
 
-    jobs.list_models(name)
+    print_models(name)
+
+
+@main.command()
+@click.argument("recording", metavar="MIX.wav", type=INPUT_FILE)
+@click.option(
+    "-o", "--output", "folder", required=True, type=FOLDER, help="For source_1.wav and so on."
+)
+@click.option(
+    "-k",
+    "--n-components",
+    type=click.IntRange(1),
+    help="How many sources. By default, one for each independent channel.",
+)
+@click.option(
+    "--method",
+    type=click.Choice(["auto", "ml", "ep", "vi"]),
+    default="auto",
+    help="ml assumes no noise; ep and vi model it, and are slower.",
+)
+@SEED
+def separate(**arguments: Any) -> None:
+    """Separate the sources in a multichannel WAV file, by ICA.
+
+    Each channel must be a weighted sum of the sources, without delays or echoes.
+    """
+    from ppca_tfp.app.commands.separate import separate
+
+    separate(**arguments)
 
 
 main.add_command(explore)
-main.add_command(separate)

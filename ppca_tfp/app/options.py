@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Callable
+from dataclasses import fields
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,11 @@ Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+SEED = click.option(
+    "--seed", type=click.IntRange(0), default=0, metavar="N", help="Fixes every random choice."
+)
 
 
 def _many(name: str, metavar: str, text: str, **rest: Any) -> Decorator:
@@ -41,7 +47,7 @@ def reading_options(command: Command) -> Command:
 
     @wraps(command)
     def bundled(**arguments: Any) -> None:
-        from ppca_tfp.app.sheet import ReadOptions
+        from ppca_tfp.app.tables import ReadOptions
 
         reading = ReadOptions(**{name: arguments.pop(name) for name in _READING})
         command(reading=reading, **arguments)
@@ -49,13 +55,14 @@ def reading_options(command: Command) -> Command:
     return _decorated(bundled, list(_READING.values()))
 
 
-def model_options(default: str) -> Decorator:
-    """Add the options that choose a model, and pass them on as one argument, `choice`."""
+def request_options(default_model: str, output_help: str) -> Decorator:
+    """Add the options of a command that models a table. They and `source` make a `Request`."""
     options: list[Decorator] = [
+        click.option("-o", "--output", required=True, type=OUTPUT_FILE, help=output_help),
         click.option(
             "-m",
             "--model",
-            default=default,
+            default=default_model,
             show_default=True,
             metavar="NAME|FILE",
             help="A model to fit (see `ppca-tfp models`), or a saved one to use as it is.",
@@ -64,7 +71,6 @@ def model_options(default: str) -> Decorator:
         click.option(
             "-s",
             "--set",
-            "settings",
             multiple=True,
             metavar="NAME=VALUE",
             help="An argument of the model, such as method=vi or grid=10,12. Repeat for more.",
@@ -73,45 +79,31 @@ def model_options(default: str) -> Decorator:
             "--scale/--no-scale", default=None, help="Standardise the columns.  [default: scale]"
         ),
         click.option("--label", metavar="NAME", help="The column of classes, for a classifier."),
+        SEED,
         click.option(
-            "--seed",
-            type=click.IntRange(0),
-            default=0,
-            show_default=True,
-            metavar="N",
-            help="Fixes every random choice.",
+            "--stream/--no-stream",
+            default=None,
+            help="Read text or Parquet in parts, in bounded memory.  [default: if it is large]",
         ),
+        reading_options,
     ]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def bundled(
-            model: str,
-            n_components: str | None,
-            settings: tuple[str, ...],
-            scale: bool | None,
-            label: str | None,
-            seed: int,
-            **arguments: Any,
-        ) -> None:
-            from ppca_tfp.app.models import Choice
+        def bundled(n_components: str | None, scale: bool | None, **arguments: Any) -> None:
+            from ppca_tfp.app.commands.job import Request
 
-            given = dict(map(_setting, settings))
+            arguments["settings"] = settings = dict(map(_setting, arguments.pop("set")))
             if n_components is not None:
-                given["n_components"] = parse_value(n_components)
+                settings["n_components"] = parse_value(n_components)
             if scale is not None:
-                given["scale"] = scale
-            command(choice=Choice(model, given, seed, label), **arguments)
+                settings["scale"] = scale
+            shared = {field.name: arguments.pop(field.name) for field in fields(Request)}
+            command(request=Request(**shared), **arguments)
 
         return _decorated(bundled, options)
 
     return decorate
-
-
-def output_option(text: str) -> Decorator:
-    """Add the required option `--output`."""
-    path = click.Path(dir_okay=False, path_type=Path)
-    return click.option("-o", "--output", required=True, type=path, help=text)
 
 
 def _decorated(command: Command, options: list[Decorator]) -> Command:

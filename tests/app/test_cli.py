@@ -9,10 +9,11 @@ import pytest
 from click.testing import CliRunner
 
 import ppca_tfp as pt
-from ppca_tfp.app import jobs, streaming
 from ppca_tfp.app.cli import main
-from ppca_tfp.app.config import read_config
-from ppca_tfp.app.models import can
+from ppca_tfp.app.commands import job
+from ppca_tfp.app.commands.config import read_config
+from ppca_tfp.app.commands.models import can
+from ppca_tfp.app.tables import streaming
 from ppca_tfp.base.registry import MODELS, model_class
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -189,7 +190,7 @@ def test_help_imports_nothing_heavy():
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr(jobs, "PART_CELLS", 150)
+    monkeypatch.setattr(streaming, "PART_CELLS", 150)
 
 
 @pytest.mark.parametrize("name", ["big.csv", "big.csv.gz", "big.parquet"])
@@ -200,9 +201,9 @@ def test_streaming_gives_the_loaded_result(table, rng, small_parts, name):
     table["shuffled"] = rng.permutation(120)
     is_text = "csv" in name
     (table.to_csv if is_text else table.to_parquet)(name, index=False)
-    for job in ("impute", "embed"):
-        run(f"{job} {name} -o whole.{name} -m PPCA -k 2")
-        assert "Streaming" in run(f"{job} {name} -o parts.{name} -m PPCA -k 2 --stream")
+    for command in ("impute", "embed"):
+        run(f"{command} {name} -o whole.{name} -m PPCA -k 2")
+        assert "Streaming" in run(f"{command} {name} -o parts.{name} -m PPCA -k 2 --stream")
         whole, parts = (
             (read if is_text else pd.read_parquet)(f"{w}.{name}") for w in ("whole", "parts")
         )
@@ -211,7 +212,7 @@ def test_streaming_gives_the_loaded_result(table, rng, small_parts, name):
 
 @pytest.mark.parametrize("name", [name for name in MODELS if model_class(name)._fits_by_blocks])
 def test_a_model_that_reads_by_blocks_is_fitted_to_every_row(name, small_parts, monkeypatch):
-    monkeypatch.setattr(streaming, "MOST_SAMPLE_ROWS", 60)
+    monkeypatch.setattr(job, "MOST_SAMPLE_ROWS", 60)
     run(f"impute in.csv -o whole.csv -m {name}")
     run(f"impute in.csv -o parts.csv -m {name} --stream")
     pd.testing.assert_frame_equal(read("parts.csv"), read("whole.csv"), rtol=1e-4, atol=1e-4)
@@ -219,7 +220,7 @@ def test_a_model_that_reads_by_blocks_is_fitted_to_every_row(name, small_parts, 
 
 def test_a_large_table_is_streamed_and_the_imputer_fits_a_sample(table, small_parts, monkeypatch):
     monkeypatch.setattr(streaming, "MOST_CELLS_LOADED", 100)
-    monkeypatch.setattr(streaming, "MOST_SAMPLE_ROWS", 60)
+    monkeypatch.setattr(job, "MOST_SAMPLE_ROWS", 60)
     assert "a random 60 of the 120 rows" in run("impute in.csv -o out.csv -s effort=0.1")
     assert read("out.csv").notna().all(axis=None)
     pd.testing.assert_frame_equal(read("out.csv").where(table.notna()), table)

@@ -82,5 +82,5 @@ def test_a_truncated_file_says_so(length, kind, mix, tmp_path):
 def test_the_recording_is_never_replaced(mix, tmp_path):
     recording = write(tmp_path / "source_2.wav", mix)
     before = recording.read_bytes()
-    assert "would replace" in separate(recording, tmp_path).output
+    assert "is an input" in separate(recording, tmp_path).output
     assert recording.read_bytes() == before

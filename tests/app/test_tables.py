@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 import ppca_tfp as pt
-from ppca_tfp.app.sheet import ReadOptions
-from ppca_tfp.app.tables import read_sheet
+from ppca_tfp.app.tables import ReadOptions, read_sheet
 
 NAN = np.nan
 CLEAN = "town,a,b,c\nZürich,1.5,1234.5,-3\nOslo,,0.25,14\nLyon,7.75,987,\nBern,2,3.5,6\n"
@@ -167,6 +166,92 @@ def test_a_first_row_of_stray_words_is_not_taken_for_the_header(read, header, ro
     sheet = read(text, na=[cell for cell in row.split(",")[1:] if cell != "1.50"])
     assert sheet.header == (header.strip().split(",") if header else None)
     assert sheet.measurements.shape == (4, 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Oslo,spilt,spilt\nBern,1.5,2\nLyon,3,1\n",
+        "spilt,spilt\n1.5,2\n3,1\n",
+        "Oslo,failed\nBern,1.5\nLyon,3\n",
+        "Oslo,spilt,dry\nBern,1.5,2\nOslo,3,1\n",
+        "Oslo,spilt,dry\nBern,1.5,2\nLyon,dry,1\nGenf,4,4\n",
+        "Oslo,spilt,dry,?\nBern,1.5,2,7\nLyon,3,1,1\n",
+        "Al,spilt,red,yes\nBo,1.5,red,no\nCy,3,blue,yes\n",
+        "spilt,1,2,3\n4.5,3,9,7\n2.5,1,0,4\n",
+    ],
+)
+def test_a_first_row_that_resembles_the_rest_is_not_lost(read, text):
+    with pytest.raises(ValueError, match=r"Line 1 could be.*--header 1, or --header 0"):
+        read(text)
+    sheet = read(text, header=0, na=["spilt", "dry", "failed"])
+    assert len(sheet.measurements) == text.count("\n")
+    assert len(read(text, header=1, na="dry").measurements) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    "header", ["id,Ca,Na,K", "team,won,lost,tied", "s1x,a,b,c", "sample,ctl,ctl,ctl"]
+)
+def test_names_that_resemble_a_row(read, header):
+    assert read(f"{header}\n{ROWS}").header == header.split(",")
+
+
+@pytest.mark.parametrize(
+    "note", ["Error in f(x, y) :\n  rows differ: 5, 6, 7, 8\n", "Up to 1,272,000 were\nlost, 12"]
+)
+def test_prose_with_line_breaks_and_numbers_is_one_cell(read, note):
+    assert read(columns(a=[1.5, 2], note=[note, "x"])).labels().note.tolist() == [note, "x"]
+
+
+@pytest.mark.parametrize(
+    "text", ['n,a,b\n"x,1,2\n"y",3,4\n"z",5,7\n', 'a,b,n\n1,2,"\n3,4,"\n5,7,z\n']
+)
+def test_a_quote_that_a_later_row_closes_loses_no_row(read, text):
+    with pytest.raises(ValueError, match=r"quote.*line 2"):
+        read(text)
+
+
+def test_a_table_of_prose_is_not_split_at_its_spaces(read):
+    text = "key,meaning\nage,age in 1971\nwt,weight in kg in 1982 or so\nsex,1 if female here\n"
+    assert read(text).frame().shape == (3, 2)
+
+
+def test_a_comment_as_wide_as_the_table_is_no_row(read):
+    text = "a b c\n1.5 2 3\n# checked twice\n4 5 1\n"
+    np.testing.assert_array_equal(read(text).measurements, [[1.5, 2, 3], [4, 5, 1]])
+
+
+def test_a_last_row_graded_average_is_no_total(read):
+    assert len(read("a,grade\n1.5,average\n2.5,good\n2,average\n").measurements) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "reason"),
+    [
+        ("x", 45292 + 7 * np.arange(12), "date"),
+        ("x", 45292 + np.arange(12) / 24, "date"),
+        ("visit", [45300, 44012, 45777] * 4, "date"),
+        ("DOB", [21300, 30412, 17777] * 4, "date"),
+        ("start date", [45300.5, 44012.25, 45777] * 4, "date"),
+        ("visit", [1, 2, 3] * 4, None),
+        ("salary", [45300, 44012, 45777] * 4, None),
+        ("salary", 40000 + 500 * np.arange(12), None),
+        ("age", ["<40", ">=40"] * 6, "text"),
+        ("dose", ["5mg", "10mg", "20mg"] * 4, "text"),
+    ],
+)
+def test_spreadsheet_dates_and_named_groups_are_not_modelled(read, rng, name, values, reason):
+    assert read(columns(a=rng.normal(size=12), **{name: values})).passed.get(name) == reason
+
+
+@pytest.mark.parametrize("separator", [",", ", ", "\t", "   "])
+def test_a_table_of_several_blocks(read, rng, separator):
+    frame = pd.DataFrame(rng.normal(size=(700, 400)).round(2)).add_prefix("x")
+    frame = frame.mask(rng.random(frame.shape) < 0.2)
+    whole = frame.assign(x7="2024-01-02", x390=["5"] * 699 + ["05"])
+    sheet = read(whole.to_csv(index=False, na_rep="NA").replace(",", separator))
+    assert sheet.passed == {"x7": "date", "x390": "ID"}
+    np.testing.assert_array_equal(sheet.measurements, frame.drop(columns=["x7", "x390"]))
 
 
 @pytest.mark.parametrize("header", [",a,b,c", "id,x,x,y"])

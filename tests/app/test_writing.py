@@ -5,9 +5,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from ppca_tfp.app.sheet import ReadOptions
-from ppca_tfp.app.tables import read_sheet, read_table
-from ppca_tfp.app.writing import write_sheet, write_table
+from ppca_tfp.app.tables import ReadOptions, read_sheet, read_table, write_sheet, write_table
 
 
 def fill(source, output, value=0.25, **options):

@@ -1,9 +1,7 @@
 """Models by name, with arguments from the command line or a config."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,25 +13,7 @@ from ppca_tfp.base.registry import MODELS, model_class
 USES = {"impute": ("impute",), "embed": ("transform", "predict"), "sample": ("sample",)}
 
 _WHAT_TRANSFORM_GIVES = {"KMeans": "distance_to_", "GaussianMixture": "probability_of_"}
-_ARGUMENTS_THAT_ARE_MODELS = ("base", "density", "model")
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A model's name or file, its arguments, the seed, and the column of classes, if any."""
-
-    model: str
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    seed: int = 0
-    label: str | None = None
-
-    @property
-    def file(self) -> Path | None:
-        """The saved model, if `model` is a path rather than a name."""
-        path = Path(self.model).expanduser()
-        if self.model.replace("-", "").replace("_", "").lower() in map(str.lower, MODELS):
-            return None
-        return path if path.is_file() or path.suffix or len(path.parts) > 1 else None
+_ARGUMENTS_THAT_ARE_MODELS = ("base", "density_model", "model")
 
 
 def build_model(name: str, settings: Mapping[str, Any], seed: int) -> Any:
@@ -105,20 +85,6 @@ def fit_model(model: Any, data: pd.DataFrame, classes: pd.Series | None = None) 
         raise ValueError(f"{type(model).__name__} needs the column of classes: add --label NAME.")
     is_known = classes.notna().to_numpy()
     return model.fit(data[is_known], classes[is_known].to_numpy())
-
-
-def describe(model: Any) -> str:
-    """Name a fitted model, with the sizes that it settled on."""
-    facts = [
-        f"{getattr(model, name)} {noun}{'s' * (getattr(model, name) != 1)}"
-        for name, noun in [("n_components_", "component"), ("n_clusters_", "cluster")]
-        if isinstance(getattr(model, name, None), int | np.integer)
-    ]
-    if method := getattr(model, "method_", None):
-        facts.append(f"method {method}")
-    if getattr(model, "scale", False):
-        facts.append("standardised columns")
-    return type(model).__name__ + (f" ({', '.join(facts)})" if facts else "")
 
 
 def _argument(name: str, value: Any, default: Any) -> Any:

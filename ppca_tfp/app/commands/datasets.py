@@ -9,10 +9,8 @@ import pandas as pd
 from click import echo
 from sklearn import datasets
 
-from ppca_tfp.app.sheet import ReadOptions, Sheet
-from ppca_tfp.app.streaming import Loaded
-from ppca_tfp.app.tables import read_sheet
-from ppca_tfp.app.telling import tell_table
+from ppca_tfp.app.commands.printing import print_table
+from ppca_tfp.app.tables import ReadOptions, Sheet, read_sheet
 from ppca_tfp.base.arguments import check_between, check_count, generator
 from ppca_tfp.typing import Array
 from ppca_tfp.workflows.synthetic import make_low_rank
@@ -32,7 +30,7 @@ class Dataset:
 def from_file(path: Path, label: str | None, reading: ReadOptions) -> Dataset:
     """Read a user's table. The column `label` is not modelled."""
     sheet = read_sheet(path, replace(reading, keep=(*reading.keep, *filter(None, [label]))))
-    tell_table(path, Loaded(sheet))
+    print_table(path, sheet)
     return Dataset(sheet, sheet.classes(label) if label else None)
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ppca_tfp import plots
-from ppca_tfp.app import datasets
-from ppca_tfp.app.models import build_model, check_keys
-from ppca_tfp.app.sheet import ReadOptions
+from ppca_tfp.app.commands import datasets
+from ppca_tfp.app.commands.models import build_model, check_keys
+from ppca_tfp.app.tables import ReadOptions
 from ppca_tfp.base.arguments import check_count
 from ppca_tfp.workflows import synthetic
 

@@ -14,9 +14,10 @@ import pyarrow as pa
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-from ppca_tfp.app.layout import Record, find_layout, opening
-from ppca_tfp.app.numerals import looks_like_number
-from ppca_tfp.app.sheet import Grid, ReadOptions
+from ppca_tfp.app.tables.header import find_layout
+from ppca_tfp.app.tables.lines import Line, opening
+from ppca_tfp.app.tables.notation import looks_like_number
+from ppca_tfp.app.tables.sheet import Grid, ReadOptions
 from ppca_tfp.base.frames import listing
 
 MOST_ROWS, MOST_COLUMNS = 1_048_575, 16_384
@@ -34,11 +35,11 @@ def read_workbook(path: Path, options: ReadOptions) -> Grid:
         for line, row in enumerate(rows, 1)
     ]
     decimal = options.decimal or "."
-    records = (
-        Record(line, [_text(value, decimal) or "" for value in row])
+    texts = (
+        Line(line, [_text(value, decimal) or "" for value in row])
         for line, row in enumerate(rows, 1)
     )
-    layout = find_layout(opening(records), options)
+    layout = find_layout(opening(texts), options)
     lines = [line for line in range(layout.first_line, len(rows) + 1) if line not in options.skip]
     columns = zip(*(rows[line - 1] for line in lines), strict=True)
     cells = pa.table({str(key): _column(values, decimal) for key, values in enumerate(columns)})

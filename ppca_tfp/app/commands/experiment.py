@@ -1,4 +1,4 @@
-"""Running an experiment: hide cells, fit each model, score them, and write tables and figures."""
+"""`run`, an experiment: hide cells, fit each model, score them, and write tables and figures."""
 
 import inspect
 import time
@@ -13,12 +13,12 @@ from click import echo
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
 
-from ppca_tfp.app.config import SUPPLIED, Config, Plot
-from ppca_tfp.app.datasets import Dataset
-from ppca_tfp.app.models import can, coordinates, fit_model
-from ppca_tfp.app.paths import check_outputs
-from ppca_tfp.app.telling import tabulated, tell_fit
-from ppca_tfp.app.writing import write_sheet, write_table
+from ppca_tfp.app.commands.config import SUPPLIED, Config, Plot
+from ppca_tfp.app.commands.datasets import Dataset
+from ppca_tfp.app.commands.models import can, coordinates, fit_model
+from ppca_tfp.app.commands.outputs import check_outputs
+from ppca_tfp.app.commands.printing import print_fit, tabulated
+from ppca_tfp.app.tables import write_sheet, write_table
 from ppca_tfp.base.files import replacing
 from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.workflows.cross_check import compare_fits
@@ -51,7 +51,7 @@ def run_experiment(config: Config, folder: Path) -> None:
         started = time.perf_counter()
         fit_model(model, data, dataset.labels)
         scores[name] = {"seconds": time.perf_counter() - started}
-        tell_fit(model, f"[{name}] Fitted")
+        print_fit(model, f"[{name}] Fitted")
         model.save(path(f"{name}.ppca"))
         if can(model, "impute") and data.isna().any(axis=None):
             filled = model.impute(data)

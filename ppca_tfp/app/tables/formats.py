@@ -7,22 +7,30 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ppca_tfp.app.delimited import read_delimited
-from ppca_tfp.app.sheet import PARQUET, WORKBOOKS, Grid, ReadOptions, file_kind
+from ppca_tfp.app.tables.sheet import Grid, ReadOptions
+from ppca_tfp.app.tables.text import read_text
 
-#: A number and its separator, in a typical text file.
-CHARACTERS_A_CELL = 8
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+# A number and its separator in a typical text file, and what compression makes of them.
+_BYTES_A_CELL, _COMPRESSED_BYTES_A_CELL = 8, 2
 _UNREAD_FORMATS = (".xls", ".xlsb", ".ods", ".zip", ".xz", ".npz", ".json", ".sav", ".dta", ".h5")
+
+
+def file_kind(path: Path) -> tuple[str, str | None]:
+    """Return a path's extension in lower case, and the compression that follows it, if any."""
+    compression = _COMPRESSIONS.get(path.suffix.lower())
+    return (Path(path.stem) if compression else path).suffix.lower(), compression
 
 
 def read_grids(path: Path, options: ReadOptions, part_cells: int | None = None) -> Iterator[Grid]:
     """Yield a file's table: whole, or for text and Parquet in parts of about `part_cells`."""
-    kind = file_kind(path)[0]
+    kind, compression = file_kind(path)
     if kind in _UNREAD_FORMATS:
         raise ValueError(f"{kind} files are not read. Save it as CSV, xlsx, Parquet or npy.")
     if kind in WORKBOOKS:
-        from ppca_tfp.app.workbooks import read_workbook
+        from ppca_tfp.app.tables.workbooks import read_workbook
 
         yield read_workbook(path, options)
     elif kind in PARQUET:
@@ -30,7 +38,20 @@ def read_grids(path: Path, options: ReadOptions, part_cells: int | None = None) 
     elif kind == ".npy":
         yield _read_array(path)
     else:
-        yield from read_delimited(path, options, part_cells and part_cells * CHARACTERS_A_CELL)
+        with path.open("rb") as file, pa.input_stream(file, compression) as stream:
+            yield from read_text(stream, options, part_cells and part_cells * _BYTES_A_CELL)
+
+
+def rough_size(path: Path) -> int:
+    """Estimate the cells in a text or Parquet file, without reading them."""
+    kind, compression = file_kind(path)
+    if kind not in PARQUET:
+        return path.stat().st_size // (_COMPRESSED_BYTES_A_CELL if compression else _BYTES_A_CELL)
+    from pyarrow import parquet
+
+    with naming(path), path.open("rb") as file:
+        metadata = parquet.read_metadata(file)
+    return metadata.num_rows * metadata.num_columns
 
 
 @contextmanager

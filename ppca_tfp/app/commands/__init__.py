@@ -1,0 +1,1 @@
+"""What each command of `ppca-tfp` does. `app.cli` declares their options."""

@@ -1,0 +1,135 @@
+"""The steps that `impute`, `fit`, `embed` and `sample` share: a model, a table and a fit."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from click import echo
+
+from ppca_tfp.app.commands.models import build_model, can, fit_model
+from ppca_tfp.app.commands.printing import print_fit, print_table
+from ppca_tfp.app.tables import ReadOptions, Sheet, read_sheet
+from ppca_tfp.app.tables.streaming import Stream, should_stream
+from ppca_tfp.base.arguments import generator
+from ppca_tfp.base.frames import listing
+from ppca_tfp.base.registry import MODELS
+from ppca_tfp.base.saving import load
+from ppca_tfp.base.sources import named
+from ppca_tfp.typing import Array, TableLike
+
+#: A model that needs its rows in memory is fitted to this many cells of a streamed table, within
+#: the limits on rows.
+SAMPLE_CELLS, FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS = 2**22, 1_000, 100_000
+
+_FEWEST_CELLS_A_COLUMN = 20
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options that these commands share. `model` is a name, or the path of a saved model."""
+
+    source: Path | None
+    output: Path
+    model: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    label: str | None = None
+    stream: bool | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    @property
+    def model_file(self) -> Path | None:
+        """The saved model, if `model` is a path rather than a name."""
+        path = Path(self.model).expanduser()
+        if self.model.replace("-", "").replace("_", "").lower() in map(str.lower, MODELS):
+            return None
+        return path if path.is_file() or path.suffix or len(path.parts) > 1 else None
+
+
+class Job:
+    """A model that can serve a `use`, and after `read` its table, whole or streamed.
+
+    Attributes
+    ----------
+    inputs : the files that no output may replace.
+    head : the table or, if it is streamed, its first part.
+    n_gaps : in the whole table's measurements.
+    """
+
+    def __init__(self, request: Request, use: str | None = None) -> None:
+        self.request, self.inputs = request, [request.source, request.model_file]
+        if request.model_file is None:
+            self.model = build_model(request.model, request.settings, request.seed)
+        elif request.settings:
+            raise ValueError(f"{listing([*request.settings])} cannot be set on a saved model.")
+        else:
+            self.model = load(request.model_file)
+        if use and not can(self.model, use):
+            raise ValueError(f"{type(self.model).__name__} cannot {use}; see `ppca-tfp models`.")
+
+    @property
+    def fitted_columns(self) -> list[str]:
+        """The columns that the model learned from, if it is fitted and knows their names."""
+        names = list(getattr(self.model, "feature_names_in_", ()))
+        # An Imputer that was fitted in Python may also have been shown text and dates.
+        has_report = names and hasattr(self.model, "report_")
+        return self.model.report_.index.tolist() if has_report else names
+
+    def read(self, n_copies: int = 1) -> None:
+        """Open the table; for a saved model, with the columns and gap codes of its fit."""
+        path, options, names = self.request.source, self.request.reading, self.fitted_columns
+        assert path is not None
+        kept = (*options.keep, *filter(None, [self.request.label]))
+        options = replace(
+            options,
+            na=(*options.na, *getattr(self.model, "gap_codes_", ())),
+            columns=names or options.columns,
+            keep=[name for name in kept if name not in names],
+        )
+        is_streamed = should_stream(path, self.request.stream)
+        self._stream = stream = Stream(path, options, n_copies) if is_streamed else None
+        self.head = stream.head if stream else read_sheet(path, options)
+        self.n_gaps = stream.n_gaps if stream else self.head.n_gaps
+        print_table(path, self.head, stream)
+
+    def fit(self) -> None:
+        """Fit the model to the table, unless it is a saved one."""
+        label = self.request.label
+        if self.request.model_file:
+            return print_fit(self.model, "Loaded")
+        if self._stream:
+            self.model.fit(self._streamed_rows(self._stream.values))
+        else:
+            classes = self.head.classes(label) if label else None
+            fit_model(self.model, self.head.measurements, classes)
+        # Saved with the model, so that -200 in a later file is not taken for a measurement.
+        self.model.gap_codes_ = list(self.request.reading.na)
+        print_fit(self.model)
+
+    def parts(self, activity: str) -> Iterable[Sheet]:
+        """Yield the table's parts, with the measurements in the order that the model knows."""
+        names = self.fitted_columns
+        for sheet in self._stream.parts(activity) if self._stream else [self.head]:
+            is_ordered = not names or names == sheet.measurements.columns.tolist()
+            yield sheet if is_ordered else replace(sheet, measurements=sheet.measurements[names])
+
+    def _streamed_rows(self, values: Array) -> TableLike:
+        """Return every row, on disk, if the model can read them by blocks; or else a sample."""
+        model, names = self.model, self.head.measurements.columns
+        if model.__sklearn_tags__().target_tags.required:
+            raise ValueError("A classifier is fitted to a table in memory: add --no-stream.")
+        if model._fits_by_blocks and getattr(model, "method", None) not in ("vi", "hmc"):
+            return named(values, names.tolist())
+        size = np.clip(SAMPLE_CELLS // len(names), FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS)
+        rng = generator(self.request.seed, "rows")
+        rows = np.sort(rng.choice(len(values), min(size, len(values)), replace=False))
+        # A column that is seldom observed could be missed altogether.
+        for column in np.flatnonzero(np.isfinite(values[rows]).sum(0) < _FEWEST_CELLS_A_COLUMN):
+            observed = np.flatnonzero(np.isfinite(values[:, column]))
+            rows = np.union1d(rows, observed[:: max(len(observed) // _FEWEST_CELLS_A_COLUMN, 1)])
+        if len(rows) < len(values):
+            echo(f"Fitting to a random {len(rows):,} of the {len(values):,} rows.")
+        return pd.DataFrame(np.asarray(values[rows]), columns=names, copy=False)
