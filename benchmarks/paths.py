@@ -35,7 +35,7 @@ SIZES = {"n_components": 3, "max_components": 6, "n_clusters": 4, "grid": (10, 1
 CALLS = (
     "transform", "posterior", "predict", "predict_proba", "predict_log_proba", "score_samples",
     "anomaly_score", "bic", "local_coordinates", "impute", "impute_std", "impute_interval",
-    "project", "node_density", "reconstruction_error", "hits", "quantization_error",
+    "project", "node_density", "reconstruction_error", "hits", "quantisation_error",
     "topographic_error",
 )  # fmt: skip
 # These take no gaps, so both sides get the complete table.

@@ -61,7 +61,7 @@ class StreamingModel(WarmModel):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X)
-        data = self._new_source(X)
+        data = self._checked_rows(X, self._read_for_fit)
         if not hasattr(self, "_memory_"):
             raise ValueError("partial_fit needs a model fitted to data, not one from parameters.")
         if len(data) == 0 or (batch := Table(data)).n_observed == 0:

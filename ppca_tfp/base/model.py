@@ -105,10 +105,7 @@ class Model(BaseEstimator):
 
     def _training_table(self, X: TableLike) -> Table:
         """Validate the table given to `fit`, and remember its columns."""
-        by_blocks = (
-            self._fits_sparse_blocks if isinstance(X, ObservedCells) else self._fits_by_blocks
-        )
-        data = sources.as_source(X) if by_blocks else frames.as_array(X)
+        data = self._read_for_fit(X)
         if len(data) < 2:
             raise ValueError(
                 f"{type(self).__name__} needs at least 2 rows; got {len(data)} sample(s), "
@@ -124,6 +121,12 @@ class Model(BaseEstimator):
                 "learned about it. Leave it out of the table."
             )
         return table
+
+    def _read_for_fit(self, X: TableLike) -> Array | Rows:
+        """Leave a table sparse or on disk if `_fit` can take it so, or else load it."""
+        is_sparse = isinstance(X, ObservedCells)
+        by_blocks = self._fits_sparse_blocks if is_sparse else self._fits_by_blocks
+        return sources.as_source(X) if by_blocks else frames.as_array(X)
 
     def _remember_columns(self, X: TableLike, n_columns: int) -> None:
         self.n_features_in_ = n_columns

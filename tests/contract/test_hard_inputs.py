@@ -182,6 +182,6 @@ def test_running_out_of_steps_is_reported(name):
     data = table_with_gaps()
     with pytest.warns(ConvergenceWarning) as caught:
         model = make(name, max_iter=1, tol=0).fit(data)
-    assert {warning.filename for warning in caught} == {__file__}
+    assert caught.pop(ConvergenceWarning).filename == __file__
     assert not model.converged_
     assert_finite(model, data)

@@ -5,7 +5,16 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 import ppca_tfp as pt
-from tests.contract.cases import assert_finite, complete_table, fit, make, models, table_with_gaps
+from tests.contract.cases import (
+    answers,
+    assert_finite,
+    assert_same_answers,
+    complete_table,
+    fit,
+    make,
+    models,
+    table_with_gaps,
+)
 from tests.scale.test_memory_maps import BY_BLOCKS
 
 STREAMING = pytest.mark.parametrize("name", [name for name in BY_BLOCKS if name != "GTM"])
@@ -80,3 +89,12 @@ def test_a_column_that_starts_constant_gets_its_unit_later():
     for batch in np.array_split(data[50:], 20):
         model.partial_fit(batch)
     assert per_cell(model, data[50:]) > per_cell(fit("PPCA", data, scale=True), data[50:]) - 0.03
+
+
+@models("partial_fit")
+def test_a_batch_of_observed_cells_teaches_what_its_dense_form_does(name):
+    first, batch = np.split(table_with_gaps(), 2)
+    known = ~np.isnan(batch)
+    cells = pt.observed(*np.nonzero(known), batch[known], shape=batch.shape)
+    got, wanted = (answers(fit(name, first).partial_fit(rows), first) for rows in (cells, batch))
+    assert_same_answers(got, wanted, 1e-8)
