@@ -7,8 +7,8 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import normalise
 from ppca_tfp.gaussian.table import Block, Table
-from ppca_tfp.mixture.family import FEWEST_ROWS, Prior
 from ppca_tfp.mixture.low_rank import LowRank
+from ppca_tfp.mixture.prior import FEWEST_ROWS, Prior
 from ppca_tfp.typing import Array
 
 

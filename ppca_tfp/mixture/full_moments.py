@@ -1,11 +1,6 @@
 """The E-step of a mixture with full covariances, worked through the precisions Λ = C⁻¹.
 
-The shared kernel would treat a full covariance as rank D - 1, at D³ operations for each row with
-gaps. Here a row with g gaps (m; the rest are o) costs D² + g³, since
-
-    x_m | x_o ~ N(μ_m - Λ_mm⁻¹ Λ_mo (x_o - μ_o), Λ_mm⁻¹),      |C_oo| = |C| |Λ_mm|,
-
-and the Mahalanobis distance of x_o is that of the whole row with x_m at this mean.
+Complete rows take a few matrix products. Rows with gaps go to the compiled loops of `full_gaps`.
 """
 
 from functools import cached_property
@@ -15,9 +10,10 @@ import numpy as np
 
 from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.kernel import normalise
-from ppca_tfp.gaussian.table import Block, Table
+from ppca_tfp.gaussian.rows import Block
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import add_up
-from ppca_tfp.typing import Array, Mask
+from ppca_tfp.typing import Array
 
 # Rows less responsible than this are left out of a cluster's sums, which most rows then are.
 _NEGLIGIBLE_RESPONSIBILITY = 1e-14
@@ -78,6 +74,10 @@ class Whitener:
         weights[:, :1] += self._log_peaks
         return weights
 
+    @cached_property
+    def _clusters_last(self) -> tuple[Array, Array, Array]:
+        return self._log_peaks[:, 0].copy(), self._means.T.copy(), self.precisions.T.copy()
+
     def _by_expansion(self, block: Block) -> Moments:
         """Both steps are linear in the products of (1, x), which all the clusters can share.
 
@@ -92,10 +92,12 @@ class Whitener:
     def _of_block(self, block: Block) -> Moments:
         if block.mask is None:
             return self._of_complete_rows(block.values)
-        gaps = block.mask == 0
-        n_gaps = gaps.sum(axis=1)
-        groups = (n_gaps == count for count in np.unique(n_gaps))
-        return add_up(self._of_rows(block.values[rows], gaps[rows]) for rows in groups)
+        is_complete = block.mask.all(axis=1)
+        rows = np.where(block.mask == 0, np.nan, block.values)[~is_complete]
+        sums = self._of_rows_with_gaps(np.ascontiguousarray(rows))
+        if not is_complete.any():
+            return sums
+        return add_up([sums, self._of_complete_rows(block.values[is_complete])])
 
     def _of_complete_rows(self, values: Array) -> Moments:
         n_clusters, n_columns = self._means.shape
@@ -114,34 +116,12 @@ class Whitener:
             np.matmul(weighted.T, weighted, out=products[cluster])
         return Moments(log_density.sum(), products)
 
-    def _of_rows(self, values: Array, gaps: Mask) -> Moments:
-        """Sum over rows (n, D) that all have the same number g of gaps."""
+    def _of_rows_with_gaps(self, rows: Array) -> Moments:
+        # Numba takes a moment to load, which a complete table is spared.
+        from ppca_tfp.mixture.full_gaps import condition_rows
+
         n_clusters, n_columns = self._means.shape
-        missing = np.nonzero(gaps)[1].reshape(len(values), -1).T
-        if len(missing) == 0:
-            return self._of_complete_rows(values)
-        cells = slice(None), np.arange(len(values)), missing
-        larger, smaller = np.tril_indices(len(missing))
-        pairs = missing[larger] * n_columns + missing[smaller]
-        pairs = pairs[:, None] + n_columns**2 * np.arange(n_clusters)[:, None]
-        root = small.inverse_cholesky(self.precisions.take(pairs))
-
-        residuals = values - self._means[:, None]
-        residuals *= ~gaps
-        pull = (residuals @ self.precisions)[cells].swapaxes(0, 1)
-        shift = small.multiply(root.swapaxes(0, 1), small.multiply(root, pull))
-        residuals[cells] = -shift.swapaxes(0, 1)
-        white = residuals @ self._inverse.swapaxes(1, 2)
-        deviance = np.einsum("knd,knd->kn", white, white) + small.log_determinant(root)
-        log_density, responsibilities = normalise(self._log_peaks - deviance / 2)
-
-        weighted = np.ones((n_clusters, len(values), n_columns + 1))
-        np.add(residuals, self._means[:, None], out=weighted[..., 1:])
-        weighted *= np.sqrt(responsibilities)[..., None]
-        products = weighted.swapaxes(1, 2) @ weighted
-        covariance = small.packed_inverse(root) * responsibilities
-        covariance[larger == smaller] /= 2
-        lower = np.bincount(pairs.ravel(), covariance.ravel(), self.precisions.size)
-        lower = lower.reshape(self.precisions.shape)
-        products[:, 1:, 1:] += lower + lower.swapaxes(1, 2)
-        return Moments(log_density.sum(), products)
+        lower = np.zeros((n_clusters, n_columns + 1, n_columns + 1))
+        cutoff, unused = -np.log(_NEGLIGIBLE_RESPONSIBILITY), np.zeros((len(rows), 2, n_columns))
+        total = condition_rows(rows, self._clusters_last, cutoff, np.ones(len(rows)), unused, lower)
+        return Moments(total, lower + np.tril(lower, -1).swapaxes(1, 2))

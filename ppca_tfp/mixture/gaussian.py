@@ -1,6 +1,5 @@
 """The mixture of Gaussians with full, diagonal or spherical covariances."""
 
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -12,9 +11,9 @@ from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.stepwise import Memory
 from ppca_tfp.limits import check_size
-from ppca_tfp.mixture import full, model, selection
+from ppca_tfp.mixture import full, model
+from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.diagonal import Diagonal
-from ppca_tfp.mixture.family import Family
 from ppca_tfp.mixture.restarts import fit_mixture
 from ppca_tfp.typing import Array, Seed, TableLike
 
@@ -85,7 +84,7 @@ class GaussianMixture(model.LikelihoodMixture):
             noise = model.given_variances("covariances", covariances, means)
             built.density_ = Density(weights, means, np.empty((*means.shape, 0)), noise)
         built._remember_columns(None, means.shape[1])
-        built.n_parameters_ = model.count_parameters(built._family(), *means.shape)
+        built.n_parameters_ = count_parameters(built._family(), *means.shape)
         return built
 
     @property
@@ -113,15 +112,10 @@ class GaussianMixture(model.LikelihoodMixture):
         return Posterior(shares, shares[:, None] * (np.eye(self.n_clusters_) - shares[..., None]))
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
-        family, n_clusters = self._family(), self._given_clusters(table)[0]
         with self._controls(1000, 1e-4) as controls:
-            bic = partial(self._trials(table, rng, controls), family)
-            n_clusters = n_clusters or selection.lowest(
-                bic, model.most_clusters(table, family.rank)
-            )
-            fit = fit_mixture(table, self._plan(table, family, n_clusters), rng, controls)
+            plan = self._chosen_plan(table, [self._family()], rng, controls)
+            fit = fit_mixture(table, plan, rng, controls)
         self._adopt(fit.parameters, table)
-        self.n_parameters_ = model.count_parameters(family, n_clusters, table.n_columns)
         self._record(fit, -table.log_scale)
 
     def _step(self, density: Density, memory: Memory, batch: Table) -> float:

@@ -165,6 +165,58 @@ def test_gaps_can_lie_beyond_the_observed_range(rng):
     assert drawn.mean() > np.nanmax(data[:, 2]) + 5
 
 
+@pytest.mark.parametrize(
+    ("relation", "noise", "slack"),
+    [
+        pytest.param(lambda x: x, 0.01, 1.2, id="line"),
+        pytest.param(lambda x: np.tanh(2 * x), 0.02, 1.1, id="levelling off"),
+    ],
+)
+def test_intervals_hold_far_beyond_the_rows_that_show_a_column(relation, noise, slack):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(0.01, 1, 400)
+    truth, gaps = np.column_stack([rng.normal(relation(x), noise), x]), x > 0.5
+    data = truth.copy()
+    data[gaps, 0] = np.nan
+    by_line = data.copy()
+    by_line[gaps, 0] = np.polyval(np.polyfit(x[~gaps], truth[~gaps, 0], 1), x[gaps])
+    # The far rows are either in the table or new.
+    for model in quick(data, 1), quick(data[~gaps], 1):
+        assert error(model.impute(data), truth, data) < slack * error(by_line, truth, data)
+        low, high = (end[gaps, 0] for end in model.impute_interval(data))
+        assert np.mean((low <= truth[gaps, 0]) & (truth[gaps, 0] <= high)) > 0.85
+        assert np.mean(high - low) < 10 * np.sqrt(np.mean((by_line - truth)[gaps, 0] ** 2))
+
+
+@pytest.mark.parametrize("n_dropped", [0, 1])
+def test_one_hot_columns_are_drawn_as_one_category(rng, n_dropped, tmp_path):
+    level, size = rng.choice(4, 600, p=[0.55, 0.25, 0.12, 0.08]), 4 - n_dropped
+    measured = rng.normal(level[:, None] * [1, -1], 1.5)
+    truth = np.column_stack([np.eye(4)[level, n_dropped:], rng.random(600) < 0.4, measured])
+    data = hidden(truth, 0.1)
+    data[:200, :size] = np.nan
+    quick(data).save(tmp_path / "model")
+    model = pt.load(tmp_path / "model")
+    assert model.sample(0).shape == (0, size + 3)
+    totals = model.impute(data)[:, :size].sum(axis=1)
+    assert 1 - n_dropped - 1e-9 <= totals.min() <= totals.max() <= 1 + 1e-9
+    for rows in np.vstack(model.sample_imputations(data, 10)), model.sample(6000):
+        assert set(rows[:, :size].sum(axis=1)) == {1 - n_dropped, 1}
+        assert_allclose(rows[:, : size + 1].mean(axis=0), truth[:, : size + 1].mean(0), atol=0.04)
+        # Cutting a Gaussian in two keeps at most 0.8 of a correlation, and less for a rare level.
+        drawn, true = (np.corrcoef(table.T)[-1, :size] for table in (rows, truth))
+        assert 0.5 < drawn @ true / (true @ true) < 1.2
+
+
+def test_a_wide_table_gets_no_matrix_of_columns_by_columns(tmp_path):
+    data = hidden(np.sin(low_rank(40, 300, 3).data))
+    quick(data, 1).save(tmp_path / "model")
+    with np.load(tmp_path / "model") as arrays:
+        shapes = [arrays[name].shape for name in arrays if name.isdigit()]
+    assert max(shape.count(300) for shape in shapes) == 1
+    assert max(map(max, shapes)) == 300
+
+
 def test_draws_keep_a_columns_share_of_zeros(rng):
     truth = rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 4)) / 2
     truth[:, 0] = (truth[:, 0] - 0.7).clip(0)

@@ -9,10 +9,11 @@ import ppca_tfp as pt
 from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.mixture import bayesian, bayesian_full
-from ppca_tfp.mixture.bayesian_local import LocalGaussians
-from ppca_tfp.workflows.imputer import stacking
+from ppca_tfp.workflows.imputer import stacking, trend
 from ppca_tfp.workflows.imputer.calibration import calibrate
+from ppca_tfp.workflows.imputer.categories import find_categories
+from ppca_tfp.workflows.imputer.members import factor_analysers, gaussians
+from ppca_tfp.workflows.imputer.members.local_gaussians import LocalGaussians
 from ppca_tfp.workflows.imputer.warps import fit_warps
 
 
@@ -22,15 +23,18 @@ def in_three_forms(rng, n_clusters):
     loadings, noise = rng.normal(size=(n_clusters, 6, 2)), rng.uniform(0.5, 1, (n_clusters, 6))
     precisions = np.linalg.inv(loadings @ loadings.swapaxes(1, 2) + noise[..., None] * np.eye(6))
     log_peaks = np.log(weights) + np.linalg.slogdet(precisions)[1] / 2
+    roots = np.linalg.cholesky(np.linalg.inv(precisions))
     return (
         Density(weights, means, loadings, noise),
-        bayesian_full.FullMixture(weights, log_peaks, means.T.copy(), precisions.T.copy()),
-        LocalGaussians(weights, means, means, precisions),
+        gaussians.Gaussians(log_peaks, means.T.copy(), precisions.T.copy()),
+        LocalGaussians(
+            weights, means, means, np.float32(roots.swapaxes(1, 2)[:, *np.triu_indices(6)])
+        ),
     )
 
 
 @pytest.mark.parametrize(
-    ("form", "n_clusters", "tolerance"), [(1, 1, 1e-10), (1, 4, 0.01), (2, 1, 1e-10)]
+    ("form", "n_clusters", "tolerance"), [(1, 1, 1e-10), (1, 4, 0.01), (2, 1, 1e-6)]
 )
 def test_precision_form_agrees_with_the_low_rank_kernel(rng, form, n_clusters, tolerance):
     forms = in_three_forms(rng, n_clusters)
@@ -39,7 +43,7 @@ def test_precision_form_agrees_with_the_low_rank_kernel(rng, form, n_clusters, t
     data[0], data[1] = np.nan, 1.0
     gaps = np.isnan(data)
     mean, variance = predict.gap_moments(density, data, gaps)
-    assert_allclose(member.gap_moments(data)[:, gaps], [mean, variance], tolerance, tolerance)
+    assert_allclose(member.gap_moments(data, gaps), [mean, variance], tolerance, tolerance)
 
     draws = member.sample_gaps(data, 6000, rng)
     assert_allclose(draws[0][~gaps], data[~gaps])
@@ -54,13 +58,13 @@ def test_one_unshrunk_gaussian_reaches_the_maximum_likelihood(rng):
     """With gaps in one column only, the answer is a regression (Anderson, 1957)."""
     data = rng.multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 300)
     data[data[:, 0] > 0.5, 1] = np.nan
-    prior = bayesian_full.Prior(np.eye(2), 0.0, 1.0, 0.0)
-    model = bayesian_full.from_partition(np.nan_to_num(data), np.zeros(300), 1, prior)
+    prior = gaussians.Prior(np.eye(2), 0.0, 1.0, 0.0)
+    model = gaussians.from_partition(np.nan_to_num(data), np.zeros(300), 1, prior)
     for _ in range(200):
         model = model.step(data, np.ones(300), prior)
     gaps = np.isnan(data[:, 1])
     line = np.polyfit(*data[~gaps].T, 1)
-    mean, variance = model.gap_moments(data)[:, gaps, 1]
+    mean, variance = model.gap_moments(data, np.isnan(data))
     assert_allclose(mean, np.polyval(line, data[gaps, 0]), atol=1e-5)
     assert_allclose(variance, np.var(data[~gaps, 1] - np.polyval(line, data[~gaps, 0])), 1e-5)
 
@@ -71,12 +75,15 @@ def test_shrunk_factor_analysers_learn_each_clusters_own_direction(rng):
     truth = rng.normal(20 * labels[:, None] + rng.normal(size=(400, 1)) * directions[labels], 0.2)
     table = Table(pt.hide_at_random(truth, 0.1, random_state=0))
     parent = Density.gaussian(np.zeros(4), np.array([[1.0], [0], [1], [0]]), np.array([1, 2, 1, 2]))
-    mixture = bayesian.split(parent, 2)
+    mixture = factor_analysers.split(parent, 2)
     for _ in range(30):
-        mixture = bayesian.hard_step(mixture, table, labels)
+        mixture = factor_analysers.hard_step(mixture, table, labels)
     assert_allclose(mixture.density.loadings[..., 0], directions, atol=0.15)
     # The clusters are so far apart that soft responsibilities are the labels.
-    soft, hard = bayesian.soft_step(mixture, table), bayesian.hard_step(mixture, table, labels)
+    soft, hard = (
+        factor_analysers.soft_step(mixture, table),
+        factor_analysers.hard_step(mixture, table, labels),
+    )
     assert_allclose(soft.density.coefficients, hard.density.coefficients, atol=1e-8)
 
 
@@ -91,6 +98,30 @@ def test_only_skewed_columns_are_bent_and_moments_return_exactly(rng):
     mean = np.average(values, 0, weights)
     wanted = mean, np.average((values - mean) ** 2, 0, weights)
     assert_allclose(bent.moments(np.full(2, 0.3), np.full(2, 0.64)), wanted, 1e-8)
+
+
+def test_a_members_wild_guess_is_not_blown_up_by_a_bend(rng):
+    data = np.column_stack([rng.normal(size=500), rng.lognormal(size=500)])
+    bent, wild = fit_warps(data)[1], np.full(2, 20.0)
+    mean, variance = bent.moments(wild, wild)
+    assert mean[0] == pytest.approx(data[:, 0].mean() + 20 * data[:, 0].std(), rel=0.1)
+    assert max(mean[1], bent.predicted(wild)[1], variance[1] ** 0.5) < 2 * data[:, 1].max()
+
+
+def test_each_cell_is_left_out_as_if_it_were_a_gap(rng):
+    density = in_three_forms(rng, 1)[0]
+    data = pt.hide_at_random(rng.normal(size=(20, 6)), 0.3, random_state=0)
+    each = [predict.impute(density, np.where(gap, np.nan, data)) for gap in np.eye(6, dtype=bool)]
+    wanted = np.where(np.isnan(data), np.nan, np.einsum("dnd->nd", each))
+    assert_allclose(trend.left_out(density, data), wanted)
+
+
+def test_independent_rare_columns_are_not_taken_for_a_category():
+    data = np.zeros((200, 3))
+    data[:5, 0] = data[5:10, 1] = data[10:15, 2] = 1
+    assert find_categories(data, np.ones(3, bool)) == []
+    data[15:, 2] = 1
+    assert find_categories(data, np.ones(3, bool)) == [(0, 3, True)]
 
 
 def test_weights_are_those_of_a_general_optimiser(rng):

@@ -1,11 +1,13 @@
 """Which values each column can take, as far as its observed cells show."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.workflows.imputer.categories import Category, find_categories
 
 _MOST_LEVELS = 20
 _CELLS_PER_LEVEL = 5
@@ -25,6 +27,7 @@ class Domain(NamedTuple):
     is_open : (D,) whether `low` is a floor that values stay above, not one that they pile up on.
     is_whole : (D,) whether every value is an integer.
     levels : the sorted values of each column that has only a few, by column number.
+    categories : the runs of one-hot columns.
     """
 
     low: Array
@@ -33,13 +36,41 @@ class Domain(NamedTuple):
     is_open: Mask
     is_whole: Mask
     levels: dict[int, Array]
+    categories: list[Category]
 
     def clip(self, values: Array, columns: Indices) -> Array:
         """Bring values (..., C) of cells in these columns (C,) within the limits."""
         return np.clip(values, self.low[columns], self.high[columns])
 
-    def valid(self, mean: Array, std: Array, scores: Array, columns: Indices) -> Array:
-        """Return valid values near mean + std * scores, for scores (n, C) in these columns (C,).
+    def expected(self, data: Array, mean: Array, columns: Indices) -> Array:
+        """Make the means (C,) of the gaps in `data` (N, D) possible ones."""
+        mean = self.clip(mean, columns)
+        for category, cells, gaps, own in self._categories(data, columns):
+            mean[own] = category.chances(cells, _laid_out(mean[own], gaps))[gaps]
+        return mean
+
+    def valid(
+        self, data: Array, mean: Array, std: Array, scores: Array, rng: np.random.Generator
+    ) -> Array:
+        """Return valid values near mean + std * scores, for scores (S, C) of the gaps in `data`."""
+        columns = np.nonzero(np.isnan(data))[1]
+        valid = self._each_valid(mean, std, scores, columns)
+        for category, cells, gaps, own in self._categories(data, columns):
+            chances, shocks = _laid_out(mean[own], gaps), _laid_out(scores[:, own], gaps)
+            valid[:, own] = category.drawn(cells, chances, shocks, rng)[:, gaps]
+        return valid
+
+    def _categories(
+        self, data: Array, columns: Indices
+    ) -> Iterator[tuple[Category, Array, Mask, Mask]]:
+        """Yield each category, its cells and gaps (N, G), and its share of all the gaps (C,)."""
+        for category in self.categories:
+            cells = data[:, category.start : category.stop]
+            if (gaps := np.isnan(cells)).any():
+                yield category, cells, gaps, (category.start <= columns) & (columns < category.stop)
+
+    def _each_valid(self, mean: Array, std: Array, scores: Array, columns: Indices) -> Array:
+        """Treat the columns one by one.
 
         Rounding would make the rarer of two values too rare. So it is drawn, in the tail that the
         score points to, with the chance that keeps the mean.
@@ -72,6 +103,13 @@ class Domain(NamedTuple):
         return self.clip(valid, columns)
 
 
+def _laid_out(values: Array, gaps: Mask) -> Array:
+    """Put values (..., C) in the gaps of a table (..., N, G) of zeros."""
+    table = np.zeros((*values.shape[:-1], *gaps.shape))
+    table[..., gaps] = values
+    return table
+
+
 def fit_domain(data: Array) -> Domain:
     """Read the domain of each column from a table (N, D) with NaN in the gaps."""
     ordered = np.sort(data, axis=0)
@@ -79,7 +117,8 @@ def fit_domain(data: Array) -> Domain:
     smallest, largest = ordered[0], np.fmax.reduce(ordered)
     n_values = 1 + (np.diff(ordered, axis=0) > 0).sum(axis=0)
     has_levels = (n_values == 1) | (n_values <= np.minimum(_MOST_LEVELS, counts / _CELLS_PER_LEVEL))
-    has_levels |= (n_values == 2) & (smallest == 0) & (largest == 1)
+    is_binary = (n_values == 2) & (smallest == 0) & (largest == 1)
+    has_levels |= is_binary
     is_whole = np.nansum(np.abs(ordered - np.round(ordered)), axis=0) == 0
 
     def is_limit(end: Array) -> Mask:
@@ -101,4 +140,5 @@ def fit_domain(data: Array) -> Domain:
             int(column): np.unique(ordered[: counts[column], column])
             for column in np.flatnonzero(has_levels)
         },
+        categories=find_categories(data, is_binary),
     )

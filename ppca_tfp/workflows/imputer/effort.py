@@ -10,14 +10,14 @@ import numpy as np
 
 from ppca_tfp.gaussian.small_systems import packed_size
 from ppca_tfp.typing import Array
-from ppca_tfp.workflows.imputer import members
+from ppca_tfp.workflows.imputer.members import trials
 
 _SMALLEST_BUDGET, _LARGEST_BUDGET = 1.0, 55.0
 _HIGHEST_RANK = 64
 # Of the budget, for one kind of linear member and for one start of a low-rank mixture.
 _LINEAR_SHARE, _MIXTURE_SHARE = 0.12, 0.08
 # Testing a member and imputing with it take about a step each.
-_LOW_RANK_PASSES = members.SOFT_STEPS + members.FINAL_SOFT_STEPS + 2
+_LOW_RANK_PASSES = trials.SOFT_STEPS + trials.FINAL_SOFT_STEPS + 2
 
 
 class Effort(NamedTuple):
@@ -45,7 +45,7 @@ class Effort(NamedTuple):
 
     def linear_rank(self) -> int:
         """Return the highest rank of linear member that is affordable."""
-        n_steps = members.LINEAR_STEPS * self.n_folds + members.FINAL_LINEAR_STEPS
+        n_steps = trials.LINEAR_STEPS * self.n_folds + trials.FINAL_LINEAR_STEPS
         return self._highest_rank(1, _LINEAR_SHARE * self.budget / n_steps, lowest=8)
 
     def mixture_rank(self, n_clusters: int) -> int:
@@ -57,7 +57,7 @@ class Effort(NamedTuple):
         """Return the cost of one start of a mixture of factor analysers."""
         hard_step = self._step_cost(1, rank) + n_clusters * 5e-4
         soft_step = self._step_cost(n_clusters, rank)
-        return self.n_folds * (_LOW_RANK_PASSES * soft_step + members.HARD_STEPS * hard_step)
+        return self.n_folds * (_LOW_RANK_PASSES * soft_step + trials.HARD_STEPS * hard_step)
 
     def full_cost(self, n_clusters: int) -> float:
         """Return the cost of one start of a mixture with full covariances."""
@@ -66,14 +66,14 @@ class Effort(NamedTuple):
         row += (n_clusters + 8) * (10 + self.n_columns + 0.04 * (square + cube))
         cluster = 5000 + 15 * square + 0.15 * square * self.n_columns
         step = 1e-9 * (self.n_rows * row + n_clusters * cluster) + 2e-4
-        return self.n_folds * (sum(members.full_steps(n_clusters)) + 2) * step
+        return self.n_folds * (sum(trials.full_steps(n_clusters)) + 2) * step
 
     def local_cost(self, n_clusters: int) -> float:
         """Return the cost of one start of local Gaussians."""
         square = self.n_columns**2
         row = 2000 + 0.08 * square + 3 * self.gaps**2 + 0.012 * self.gaps**3
         step = 1e-9 * (self.n_rows * row + n_clusters * square * (10 + 0.06 * self.n_columns))
-        return self.n_folds * (members.LOCAL_STEPS + members.FINAL_LOCAL_STEPS + 4) * (step + 1e-3)
+        return self.n_folds * (trials.LOCAL_STEPS + trials.FINAL_LOCAL_STEPS + 4) * (step + 1e-3)
 
     def _highest_rank(self, n_clusters: int, step_cost: float, lowest: int) -> int:
         ranks = range(lowest, _HIGHEST_RANK + 1)

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian.threads import map_items, serial_blas
+from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.typing import Array, Indices, Mask
 from ppca_tfp.workflows.imputer.calibration import Calibration
+from ppca_tfp.workflows.imputer.categories import Category
 from ppca_tfp.workflows.imputer.domains import Domain
 from ppca_tfp.workflows.imputer.members import Member, gap_moments, restored, sample, sample_gaps
+from ppca_tfp.workflows.imputer.trend import Lines, Trend
 from ppca_tfp.workflows.imputer.warps import Warp
 
 Moments = tuple[Array, Array]
@@ -23,37 +25,39 @@ class Group(NamedTuple):
 
     warp : the units that the members are in.
     weights : (D,) the group's share in the prediction of each column.
-    form : the name of the members' class.
     """
 
     name: str
     warp: Warp
     members: list[Member]
     weights: Array
-    form: str
 
     def moments(self, data: Array) -> Moments:
         """Return the mean and variance (C,) of the gaps, by rows, in the data's own units."""
-        warped, gaps = self.warp.forward(data), np.isnan(data)
-        each = map_items(lambda member: gap_moments(member, warped, gaps), self.members)
-        return self.warp.of_columns(np.nonzero(gaps)[1]).moments(*mixed(each))
+        gaps = np.isnan(data)
+        warped = gap_moments(self.members, self.warp.forward(data), gaps)
+        return self.warp.of_columns(np.nonzero(gaps)[1]).moments(*warped)
 
 
 class Ensemble(NamedTuple):
-    """Weighted groups of members, the valid values of each column, and corrected error bars."""
+    """Weighted groups of members, lines beyond them, valid values, and corrected error bars."""
 
     groups: list[Group]
+    trend: Trend
     domain: Domain
     calibration: Calibration
 
     @classmethod
-    def from_tuples(cls, groups: Any, domain: Any, calibration: Any) -> "Ensemble":
+    def from_tuples(cls, groups: Any, trend: Any, domain: Any, calibration: Any) -> "Ensemble":
         """Restore the field names, which a model file does not keep."""
         named = [
-            Group(name, Warp(*warp), [restored(form, each) for each in members], weights, form)
-            for name, warp, members, weights, form in groups
+            Group(name, Warp(*warp), list(map(restored, members)), weights)
+            for name, warp, members, weights in groups
         ]
-        return cls(named, Domain(*domain), Calibration(*calibration))
+        warp, linear, lines = trend
+        domain = Domain(*domain)._replace(categories=[Category(*each) for each in domain[-1]])
+        trend = Trend(Warp(*warp), restored(linear), Lines(*lines))
+        return cls(named, trend, domain, Calibration(*calibration))
 
     def mean(self, data: Array) -> Array:
         """Return the expected value of each gap, (C,), by rows."""
@@ -82,20 +86,21 @@ class Ensemble(NamedTuple):
         scores = np.empty((n_draws, len(columns)))
         for group, member, chosen in self._allotted(n_draws, rng):
             tables = sample_gaps(member, group.warp.forward(data), len(chosen), rng)
-            drawn = group.warp.of_columns(columns).inverse(tables[:, gaps])
+            drawn = group.warp.of_columns(columns).predicted(tables[:, gaps])
             scores[chosen] = (drawn - centre) / np.sqrt(variance)
-        return self.domain.valid(mean, std * self.calibration.scale[columns], scores, columns)
+        return self.domain.valid(data, mean, std * self.calibration.scale[columns], scores, rng)
 
     def draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Draw synthetic rows (n_rows, D), each from one member."""
         n_columns = len(self.domain.low)
-        moments = self._group_moments(np.full((1, n_columns), np.nan))
-        mean, variance = mixed(moments, self._shares())
+        empty, columns = np.full((1, n_columns), np.nan), np.arange(n_columns)
+        mean, variance = mixed(self._group_moments(empty), self._shares())
         std, scores = np.sqrt(variance), np.empty((n_rows, n_columns))
         for group, member, chosen in self._allotted(n_rows, rng):
-            drawn = group.warp.inverse(sample(member, len(chosen), rng))
+            drawn = group.warp.predicted(sample(member, len(chosen), rng))
             scores[chosen] = (drawn - mean) / std
-        return self.domain.valid(mean, std, scores, np.arange(n_columns))
+        mean = self.domain.expected(empty, mean, columns)
+        return self.domain.valid(empty, mean, std, scores, rng)
 
     def ignored(self, data: Array) -> Mask:
         """Mark the cells (N, D) that every member takes for gross errors, in rows with gaps."""
@@ -124,7 +129,8 @@ class Ensemble(NamedTuple):
         columns = np.nonzero(np.isnan(data))[1]
         weights = np.array([group.weights[columns] for group in self.groups])
         mean, variance = mixed(self._group_moments(data) if moments is None else moments, weights)
-        return self.domain.clip(mean, columns), np.sqrt(variance), columns
+        mean, variance = self.trend.extended(data, mean, variance, columns)
+        return self.domain.expected(data, mean, columns), np.sqrt(variance), columns
 
     def _group_moments(self, data: Array) -> Array:
         """Return every group's means and variances, (J, 2, C)."""

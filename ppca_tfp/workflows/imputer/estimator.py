@@ -147,7 +147,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
 
     @property
     def _ensemble(self) -> Ensemble:
-        return Ensemble.from_tuples(*self._ensemble_)
+        if not isinstance(self._ensemble_, Ensemble):
+            self._ensemble_ = Ensemble.from_tuples(*self._ensemble_)
+        return self._ensemble_
 
     def _numbers(self, X: TableLike) -> Array:
         """Validate new rows, and return their numeric columns."""

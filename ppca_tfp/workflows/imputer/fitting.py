@@ -12,6 +12,7 @@ from ppca_tfp.workflows.imputer.effort import Effort
 from ppca_tfp.workflows.imputer.ensemble import Ensemble
 from ppca_tfp.workflows.imputer.folds import HiddenCells, hide_cells
 from ppca_tfp.workflows.imputer.search import Search
+from ppca_tfp.workflows.imputer.trend import fit_trend
 from ppca_tfp.workflows.imputer.warps import fit_warps
 
 REPORTED_LEVEL = 0.9
@@ -31,7 +32,9 @@ def fit_ensemble(
     warps = fit_warps(sample)
     hidden = hide_cells(sample, warps, domain, rng)
     allowed = Effort.of(sample, len(hidden.masks), effort)
-    groups, (mean, errors, std) = Search(sample, warps, hidden, allowed, rng, report).run()
+    search = Search(sample, warps, hidden, allowed, rng, report)
+    groups, (mean, errors, std) = search.run()
+    trend = fit_trend(sample, warps[0], search.linear, hidden, hidden.errors(mean))
 
     n_columns = data.shape[1]
     calibration = calibrate(errors, std, hidden.columns, n_columns)
@@ -42,7 +45,7 @@ def fit_ensemble(
 
     rmse = np.sqrt(column_means((hidden.truth - domain.clip(mean, hidden.columns)) ** 2))
     is_gross = np.isnan(warps[-1].forward(data, keep_corroborated=False)) & ~np.isnan(data)
-    return _with_cuts(Ensemble(groups, domain, calibration), sample, rng), {
+    return _with_cuts(Ensemble(groups, trend, domain, calibration), sample, rng), {
         "hidden": counts,
         "rmse": rmse,
         "relative_rmse": rmse / Table(np.where(is_gross, np.nan, data), standardise=True).scale,

@@ -60,7 +60,7 @@ def hide_cells(
         masks,
         columns,
         truth=np.concatenate([data[mask] for mask in masks]),
-        unit=(straight.width * straight.scale)[columns],
+        unit=straight.unit[columns],
         low=np.maximum(domain.low, straight.inverse(straight.low))[columns],
         high=np.minimum(domain.high, straight.inverse(straight.high))[columns],
     )

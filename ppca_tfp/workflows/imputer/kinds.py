@@ -22,6 +22,8 @@ _LADDERS = {
 _FEWEST_CLUSTER_ROWS, _MOST_CLUSTER_ROWS = 6, 1000
 # With fewer columns than this, each can afford its own noise, and a full covariance.
 _MANY_COLUMNS = 32
+# A table this wide cannot fill a full covariance, which would cost D³ to fit and D² to keep.
+_WIDE_RATIO, _WIDE_COLUMNS = 2, 128
 
 
 class Kind(NamedTuple):
@@ -51,6 +53,8 @@ def ladders(effort: Effort) -> dict[str, list[int]]:
 
 def _families(effort: Effort) -> list[str]:
     n_rows, n_columns, _, gaps, budget = effort
+    if n_columns >= max(_WIDE_RATIO * n_rows, _WIDE_COLUMNS):
+        return [LOW_RANK]
     is_short = n_rows <= 2 * n_columns
     if 2 * effort.full_cost(_LADDERS[LOOSE][0]) <= DEAREST_KIND * budget:
         return [FIRM, LOOSE] + [LOW_RANK] * (is_short and n_columns >= _MANY_COLUMNS)

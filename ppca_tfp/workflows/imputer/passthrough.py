@@ -32,13 +32,9 @@ def merged(X: TableLike, is_numeric: Mask, cells: Array, is_changed: Mask) -> Ta
     """
     if not isinstance(X, pd.DataFrame):
         return cells
-    changed = np.flatnonzero(is_numeric)[is_changed]
-    if len(changed) == X.shape[1]:
+    if is_changed.all() and is_numeric.all():
         return frames.like(X, cells)
-    kept = np.setdiff1d(np.arange(X.shape[1]), changed)
-    parts = [X.iloc[:, kept], pd.DataFrame(cells[:, is_changed], X.index, X.columns[changed])]
-    return (
-        pd.concat(parts, axis=1)
-        .iloc[:, np.argsort(np.append(kept, changed))]
-        .set_axis(X.columns, axis=1)
-    )
+    table = X.copy()
+    if is_changed.any():
+        table.isetitem(np.flatnonzero(is_numeric)[is_changed], cells[:, is_changed])
+    return table

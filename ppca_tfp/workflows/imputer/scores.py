@@ -9,7 +9,7 @@ from ppca_tfp.workflows.imputer import stacking
 from ppca_tfp.workflows.imputer.ensemble import Moments, mixed
 from ppca_tfp.workflows.imputer.folds import HiddenCells
 from ppca_tfp.workflows.imputer.kinds import FIRM, Kind
-from ppca_tfp.workflows.imputer.members import Trial
+from ppca_tfp.workflows.imputer.members.trials import Trial
 from ppca_tfp.workflows.imputer.warps import Warp
 
 #: Kinds are compared as if each had this many members.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import map_items
 from ppca_tfp.typing import Array
@@ -12,7 +13,7 @@ from ppca_tfp.workflows.imputer.effort import Effort
 from ppca_tfp.workflows.imputer.ensemble import Group
 from ppca_tfp.workflows.imputer.folds import HiddenCells
 from ppca_tfp.workflows.imputer.kinds import Kind
-from ppca_tfp.workflows.imputer.members import Fold, Parent, Trial
+from ppca_tfp.workflows.imputer.members.trials import Fold, Parent, Trial
 from ppca_tfp.workflows.imputer.warps import Warp
 
 _EXTRA_FACTORS = 2
@@ -63,6 +64,11 @@ class Search:
         while chosen := self._best_buys():
             self._try(chosen)
         return self._finish()
+
+    @property
+    def linear(self) -> Density:
+        """The best linear fit in straight units, once `run` has returned."""
+        return self._parents[0][0].density
 
     def _explore(self) -> None:
         """Climb each family's ladder, until more clusters earn no weight or cost too much."""
@@ -180,7 +186,6 @@ class Search:
                 self._warps[kind.view],
                 [member for job, member in zip(jobs, fitted, strict=True) if job[0] == kind],
                 own_weights,
-                type(kept[kind].starts[0][0].member).__name__,
             )
             for kind, own_weights in zip(kept, weights, strict=True)
         ]

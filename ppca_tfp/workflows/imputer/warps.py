@@ -30,7 +30,8 @@ class Warp(NamedTuple):
 
     That is a logarithm when the centre is at one end of the data, draws in both tails when it is
     in the middle, and is a straight line when the width is large. A cell whose y is not between
-    `low` and `high` is a gross outlier.
+    `low` and `high` is a gross outlier. Going back, sinh would turn a member's modest error into
+    an enormous one, so the predictions of a bent column stay between `least` and `most`.
     """
 
     centre: Array
@@ -39,6 +40,8 @@ class Warp(NamedTuple):
     scale: Array
     low: Array
     high: Array
+    least: Array
+    most: Array
 
     def forward(self, data: Array, keep_corroborated: bool = True) -> Array:
         """Return y (N, D), with gross outliers turned into gaps.
@@ -60,6 +63,10 @@ class Warp(NamedTuple):
         inner = np.clip(warped * self.scale + self.offset, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
         return self.centre + self.width * np.sinh(inner)
 
+    def predicted(self, warped: Array) -> Array:
+        """Return x for a member's draws of y (..., D)."""
+        return np.clip(self.inverse(warped), self.least, self.most)
+
     def moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """Return the mean and variance of x if y is Gaussian with these (Johnson, 1949)."""
         inner = np.clip(mean * self.scale + self.offset, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
@@ -67,7 +74,15 @@ class Warp(NamedTuple):
         excess = np.expm1(np.minimum(variance, 2) * self.scale**2)
         sinh = np.sinh(inner)
         spread = excess / 2 * ((1 + excess) * (1 + 2 * sinh**2) + 1)
-        return self.centre + self.width * sinh * np.sqrt(1 + excess), self.width**2 * spread
+        return (
+            np.clip(self.centre + self.width * sinh * np.sqrt(1 + excess), self.least, self.most),
+            np.minimum(self.width**2 * spread, ((self.most - self.least) / 3) ** 2),
+        )
+
+    @property
+    def unit(self) -> Array:
+        """The change in x for each unit of y, if the warp is straight."""
+        return self.width * self.scale
 
     def of_columns(self, columns: Indices) -> "Warp":
         """Return the warp of the chosen columns, which may repeat."""
@@ -142,18 +157,22 @@ def _recurring_extremes(warped: Array, fences: Array) -> Array:
 def _standardised(data: Array, centre: Array, width: Array, bulk: Array) -> Warp:
     low, high = np.arcsinh((bulk - centre) / width)
     fences = np.array([low - _FENCE * (high - low), high + _FENCE * (high - low)])
-    raw = Warp(centre, width, np.zeros_like(low), np.ones_like(low), *fences)
-    recurring = _recurring_extremes(np.arcsinh((data - centre) / width), fences) - low
+    warped = np.arcsinh((data - centre) / width)
+    recurring = _recurring_extremes(warped, fences) - low
     fences[0] = np.minimum(
         fences[0], low + _RECURRING_MARGIN * np.fmin.reduce(recurring, initial=0)
     )
     fences[1] = np.maximum(
         fences[1], low + _RECURRING_MARGIN * np.fmax.reduce(recurring, initial=0)
     )
-    table = Table(
-        raw._replace(low=fences[0], high=fences[1]).forward(data, keep_corroborated=False),
-        standardise=True,
-    )
+    warped[(warped < fences[0]) | (warped > fences[1])] = np.nan
+    table = Table(warped, standardise=True)
     # By its standard deviation alone, a column that is nearly always 0 would drown the others.
     scale = np.maximum(table.scale, (high - low) / _GAUSSIAN_BULK)
-    return Warp(centre, width, table.mean, scale, *(fences - table.mean) / scale)
+    least, most = centre + width * np.sinh([np.fmin.reduce(warped), np.fmax.reduce(warped)])
+    is_bent = width < bulk[1] - bulk[0]
+    margin = np.where(is_bent, most - least, np.inf)
+    fences = (fences - table.mean) / scale
+    return Warp(
+        centre, width, table.mean, scale, fences[0], fences[1], least - margin, most + margin
+    )

@@ -2,22 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian import predict, sampling
+from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.table import Block, Table
+from ppca_tfp.gaussian.rows import Block
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear.vb import fit_vb
-from ppca_tfp.mixture import bayesian, bayesian_full
-from ppca_tfp.mixture.bayesian_full import FullMixture
-from ppca_tfp.mixture.bayesian_local import LocalGaussians, fit_to_filled
-from ppca_tfp.mixture.partition import membership, nearest
+from ppca_tfp.mixture.full import covariances
+from ppca_tfp.mixture.nearest import membership, nearest
 from ppca_tfp.typing import Array, Indices, Mask
-
-Member = Density | FullMixture | LocalGaussians
+from ppca_tfp.workflows.imputer.members import Member, factor_analysers, gap_moments, gaussians
+from ppca_tfp.workflows.imputer.members.factor_analysers import ShrunkMixture
+from ppca_tfp.workflows.imputer.members.gaussians import Gaussians
+from ppca_tfp.workflows.imputer.members.local_gaussians import LocalGaussians, fit_to_filled
 
 # Runs are short on purpose: an average gains more from many starts than from many steps.
 LINEAR_STEPS, FINAL_LINEAR_STEPS = 15, 4
@@ -26,7 +27,7 @@ LOCAL_STEPS, FINAL_LOCAL_STEPS = 2, 1
 _LINEAR_TOLERANCE = 2e-3
 _LLOYD_STEPS = 2
 _FARTHEST_FEATURE = 4.0
-# The strengths of `bayesian_full.Prior`.
+# The strengths of `gaussians.Prior`.
 _FIRM, _LOOSE, _ALONE = (30.0, 10.0, 0.5), (4.0, 0.3, 0.5), (1.0, 1.0, 0.0)
 
 
@@ -67,18 +68,19 @@ class Fold:
     ) -> Trial:
         """Fit a mixture of factor analysers."""
 
-        def soften(
-            mixture: bayesian.ShrunkMixture, table: Table, n_steps: int
-        ) -> bayesian.ShrunkMixture:
+        def soften(mixture: ShrunkMixture, table: Table, n_steps: int) -> ShrunkMixture:
             mixture = mixture.shifted(-table.mean)
             for _ in range(n_steps):
-                mixture = bayesian.soft_step(mixture, table)
+                mixture = factor_analysers.soft_step(mixture, table)
             return mixture.shifted(table.mean)
 
-        start = bayesian.with_rank(parent.density, rank, rng).shifted(-self.table.mean)
-        mixture, labels = bayesian.split(start, n_clusters), parent.partition(n_clusters, rng)
+        start = factor_analysers.with_rank(parent.density, rank, rng).shifted(-self.table.mean)
+        mixture, labels = (
+            factor_analysers.split(start, n_clusters),
+            parent.partition(n_clusters, rng),
+        )
         for _ in range(HARD_STEPS):
-            mixture = bayesian.hard_step(mixture, self.table, labels)
+            mixture = factor_analysers.hard_step(mixture, self.table, labels)
         mixture = soften(mixture.shifted(self.table.mean), self.table, SOFT_STEPS)
         return self._trial(
             mixture.density, lambda table: soften(mixture, table, FINAL_SOFT_STEPS).density
@@ -92,21 +94,20 @@ class Fold:
         Firm ones hardly differ from start to start, so each weighs the rows by its own Bayesian
         bootstrap (Rubin, 1981). Their spread is then the parameters' uncertainty.
         """
-        (loadings,), (noise,) = parent.density.loadings, parent.density.noise
         strength = _ALONE if n_clusters == 1 else _FIRM if is_firm else _LOOSE
-        prior = bayesian_full.Prior(loadings @ loadings.T + np.diag(noise), *strength)
+        prior = gaussians.Prior(covariances(parent.density)[0], *strength)
         n_rows = self.table.n_rows
         row_weights = np.ones(n_rows)
         if is_firm:
             rng.standard_exponential(out=row_weights)
 
-        def fit(mixture: FullMixture, table: Table, n_steps: int) -> FullMixture:
+        def fit(mixture: Gaussians, table: Table, n_steps: int) -> Gaussians:
             for _ in range(n_steps):
                 mixture = mixture.step(table.data, row_weights, prior)
             return mixture
 
         labels = parent.partition(n_clusters, rng)
-        start = bayesian_full.from_partition(parent.filled, labels, n_clusters, prior)
+        start = gaussians.from_partition(parent.filled, labels, n_clusters, prior)
         steps, final_steps = full_steps(n_clusters)
         mixture = fit(start, self.table, steps)
         return self._trial(mixture, lambda table: fit(mixture, table, final_steps))
@@ -126,7 +127,7 @@ class Fold:
         return self._trial(model, lambda table: fit(model, table, FINAL_LOCAL_STEPS))
 
     def _trial(self, member: Member, finish: Callable[[Table], Member]) -> Trial:
-        return Trial(member, gap_moments(member, self.table.data, self.hidden), finish)
+        return Trial(member, gap_moments([member], self.table.data, self.hidden), finish)
 
 
 class Parent(NamedTuple):
@@ -156,33 +157,6 @@ def _centres(rows: Array, labels: Indices, n_clusters: int) -> Array:
     return belongs @ rows / belongs.sum(axis=1)[:, None].clip(1)
 
 
-def restored(form: str, member: Any) -> Member:
-    """Give a member read from a model file its class, named `form`, again."""
-    classes = {each.__name__: each for each in (FullMixture, LocalGaussians)}
-    return member if form == Density.__name__ else classes[form](*member)
-
-
 def full_steps(n_clusters: int) -> tuple[int, int]:
     """Return the EM steps on a fold and on the whole table. One Gaussian has one mode to reach."""
     return (6, 3) if n_clusters == 1 else (4, 2)
-
-
-def gap_moments(member: Member, data: Array, chosen: Mask) -> Array:
-    """Return the mean and variance (2, C) of the chosen gaps, by rows."""
-    if isinstance(member, Density):
-        return np.array(predict.gap_moments(member, data, chosen))
-    return member.gap_moments(data).reshape(2, -1).compress(chosen.ravel(), axis=1)
-
-
-def sample_gaps(member: Member, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
-    """Complete `data` (N, D) several times: (n_draws, N, D)."""
-    if isinstance(member, Density):
-        return sampling.sample_gaps(member, data, n_draws, rng)
-    return member.sample_gaps(data, n_draws, rng)
-
-
-def sample(member: Member, n_rows: int, rng: np.random.Generator) -> Array:
-    """Draw independent rows, (n_rows, D)."""
-    if isinstance(member, Density):
-        return sampling.sample(member, n_rows, rng)
-    return member.sample(n_rows, rng)
