@@ -98,7 +98,7 @@ def against_minisom(name, data, side):
             "grid": f"{side}²",
             "method": method,
             "speed-up": theirs / ours,
-            "errors": f"{model.quantization_error(data):.3f}, {model.topographic_error(data):.3f}",
+            "errors": f"{model.quantisation_error(data):.3f}, {model.topographic_error(data):.3f}",
             "MiniSom's": errors,
         }
 

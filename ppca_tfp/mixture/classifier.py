@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
@@ -18,6 +18,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.mixture.gaussian import GaussianMixture
+from ppca_tfp.mixture.inner_models import inner_copy
 from ppca_tfp.mixture.model import given_array
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
@@ -32,12 +33,13 @@ class DensityClassifier(ClassifierMixin, DensityModel):
     model : any density model of this library, copied for each class. By default `PPCA()`.
     priors : p(class) in the order of `classes_`; by default the classes' shares of the rows.
     scale : standardise the columns, once for all classes.
-    random_state : seeds each copy of `model` that has no seed of its own.
+    random_state, progress : passed on to each copy of `model` that leaves its own as None.
 
     Attributes
     ----------
     classes_ : (C,) the labels, sorted.
     priors_ : (C,).
+    scale_ : (D,) what `scale=True` divided each column by, or ones.
     n_iter_ : the most steps that any class took.
     models_ : the fitted copies, each on the columns that its class observed. Under `scale=True`
         they are models of standardised rows.
@@ -50,11 +52,13 @@ class DensityClassifier(ClassifierMixin, DensityModel):
         priors: ArrayLike | None = None,
         scale: bool = False,
         random_state: Seed = None,
+        progress: bool | None = None,
     ) -> None:
         self.model = model
         self.priors = priors
         self.scale = scale
         self.random_state = random_state
+        self.progress = progress
 
     def fit(self, X: TableLike, y: Any = None) -> Self:
         """Fit to a table (N, D) with gaps, and a label for each row (N,)."""
@@ -63,13 +67,13 @@ class DensityClassifier(ClassifierMixin, DensityModel):
             self.classes_, codes = _encode(y, table.n_rows)
             self.priors_ = self._class_priors(np.bincount(codes))
             template, rng = self._template(), generator(self.random_state, "fit")
-            self.models_, self._densities_ = [], []
+            self.models_, self._densities_, self.scale_ = [], [], table.scale
             for code, label in enumerate(self.classes_.tolist()):
                 rows = table.data[codes == code]
                 if self.scale:
                     rows = (rows - table.mean) / table.scale
                 seen = ~np.isnan(rows).all(axis=0)
-                fitted = _fit_class(clone(template), rows[:, seen], label, rng)
+                fitted = _fit_class(inner_copy(template, rng, self.progress), rows[:, seen], label)
                 density = _with_unseen_columns(fitted.density_, seen, table)
                 self.models_.append(fitted)
                 self._densities_.append(density)
@@ -129,11 +133,7 @@ def _encode(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(labels, return_inverse=True)
 
 
-def _fit_class(
-    model: DensityModel, rows: Array, label: object, rng: np.random.Generator
-) -> DensityModel:
-    if model.get_params().get("random_state", 0) is None:
-        model.set_params(random_state=int(rng.integers(2**31)))
+def _fit_class(model: DensityModel, rows: Array, label: object) -> DensityModel:
     try:
         return model.fit(rows)
     except ValueError as error:

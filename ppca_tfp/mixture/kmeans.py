@@ -10,15 +10,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
 
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.rows import Rows
-from ppca_tfp.gaussian.table import Block, Table, centred_block
-from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.gaussian.rows import Block, centred_block
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.threads import by_blocks
 from ppca_tfp.inference.stepwise import Memory
-from ppca_tfp.mixture import kmeans_fit, model, partition
+from ppca_tfp.mixture import kmeans_fit, model
+from ppca_tfp.mixture.nearest import nearest, nearest_centres, squared_distances
+from ppca_tfp.mixture.partition import run_lloyd
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
 _USUAL_STARTS = 4
-_TRIAL_STEPS, _TRIAL_TOLERANCE = 15, 1e-3
+_TRIAL_STEPS, _TRIAL_TOLERANCE = 15, 3e-3
 
 
 class KMeans(ClusterMixin, model.ClusterModel):
@@ -34,18 +36,17 @@ class KMeans(ClusterMixin, model.ClusterModel):
         the BIC of that mixture supports (at most 64).
     n_init : how many k-means++ starts to race; "auto" takes 4.
     init : "k-means++", or centres (K, D), which then keep their order.
-    warm_start : carry on from the present clusters, if there are any.
     scale : standardise the columns inside the model; distances are then in standard deviations.
     max_iter : the most steps from the best start; by default 300.
-    tol : with gaps, stop with about this share of the total sum of squares left to gain; without,
-        when the centres' squared movement is this share of a column's variance. By default 1e-5.
+    tol : stop with about this share of the inertia left to gain; by default 1e-4.
+    warm_start : carry on from the present clusters, if there are any.
 
     Attributes
     ----------
     cluster_centers_ : (K, D), in the data's units.
     labels_ : (N,) nearest centre of each row given to `fit`, if the table was in memory.
     inertia_ : the rows' summed squared distances; the last batch's after `partial_fit`.
-    history_ : minus the inertia, as a share of one cluster's. Without gaps, only the last step's.
+    history_ : minus the inertia, as a share of one cluster's.
     """
 
     def __init__(
@@ -80,7 +81,7 @@ class KMeans(ClusterMixin, model.ClusterModel):
         built = cls(n_clusters)
         built._remember_columns(None, means.shape[1])
         built.density_ = Density(weights, means, np.empty((*means.shape, 0)), noise)
-        built.scale_, built.n_parameters_ = np.ones(means.shape[1]), means.size + n_clusters
+        built.n_parameters_ = means.size + n_clusters
         return built
 
     @property
@@ -95,8 +96,8 @@ class KMeans(ClusterMixin, model.ClusterModel):
 
     def predict(self, X: TableLike) -> Indices:
         """Return the centre nearest to each row's observed cells, (N,); 0 for an empty row."""
-        data = self._new_source(X)
-        return self._measure(data, partition.nearest, np.empty(len(data), np.intp))
+        labels = self._measure(X, lambda block, centres: nearest(block, centres)[:, None], 1)
+        return labels[:, 0].astype(np.intp)
 
     def transform(self, X: TableLike) -> Array:
         """Return each row's distance from every centre, (N, K).
@@ -106,46 +107,44 @@ class KMeans(ClusterMixin, model.ClusterModel):
         """
 
         def distances(block: Block, centres: Array) -> Array:
-            squares = partition.squared_distances(block, centres)
+            squares = squared_distances(block, centres)
             if block.mask is not None:
                 squares *= centres.shape[1] / np.maximum(block.mask.sum(axis=1), 1)
             return np.sqrt(squares).T
 
-        data = self._new_source(X)
-        return self._measure(data, distances, np.empty((len(data), self.n_clusters_)))
+        self._require_fit()
+        return self._measure(X, distances, self.n_clusters_)
 
-    def _measure(self, data: Array | Rows, answer: Callable[[Block, Array], Any], out: Any) -> Any:
-        origin = self.density_.mean
-        centres = (self.means_ - origin) / self.scale_
-        scale = self.scale_ if self.scale else None
+    def _measure(
+        self, X: TableLike, answer: Callable[[Block, Array], Any], n_answers: int
+    ) -> Array:
+        """Stack `answer(block, centres)`, (n, `n_answers`), with both in working units."""
+        data, origin = self._new_source(X), self.density_.mean
+        centres, scale = (self.means_ - origin) / self.scale_, self.scale_ if self.scale else None
 
-        def visit(rows: slice) -> None:
-            out[rows] = answer(centred_block(data[rows], origin, scale), centres)
+        def of_rows(rows: slice) -> Array:
+            return answer(centred_block(data[rows], origin, scale), centres)
 
-        map_items(visit, row_slices(0, len(data), max(centres.shape)))
-        return out
+        return by_blocks(of_rows, len(data), sum(centres.shape), n_answers)
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         n_clusters, centres = self._given_clusters(table)
         n_starts = self._n_starts() or _USUAL_STARTS
-        with self._controls(300, 1e-5) as controls:
-            trial = replace(controls, max_iter=min(_TRIAL_STEPS, controls.max_iter))
-            trial = replace(trial, tol=_TRIAL_TOLERANCE)
-            start = cache(lambda k: kmeans_fit.best_start(table, k, n_starts, rng, trial))
-
+        with self._controls(300, 1e-4) as controls:
             if centres is None:
-                rough = cache(lambda k: kmeans_fit.lloyd(table, start(k), trial).parameters)
-                centres = start(n_clusters or kmeans_fit.choose_n_clusters(table, rough))
-            fit = kmeans_fit.lloyd(table, centres, controls)
-        order = self._adopt(kmeans_fit.as_mixture(table, fit.parameters), table)
-        if fit.parameters.labels is not None:
-            self.labels_ = np.argsort(order)[fit.parameters.labels]
-        elif isinstance(table.data, np.ndarray):
-            self.labels_ = partition.nearest_centres(table, fit.parameters.centres[order])
-        self.inertia_, self.scale_ = fit.parameters.inertia, table.scale
+                n_steps = min(_TRIAL_STEPS, controls.max_iter)
+                trial = replace(controls, max_iter=n_steps, tol=_TRIAL_TOLERANCE)
+                start = cache(lambda k: kmeans_fit.best_start(table, k, n_starts, rng, trial))
+                centres = start(n_clusters or kmeans_fit.choose_n_clusters(table, start))
+            else:
+                centres = kmeans_fit.without_empty_clusters(table, centres, rng)
+            fit = run_lloyd(table, centres, controls)
+        order = self._adopt(kmeans_fit.as_mixture(fit.parameters), table)
+        if isinstance(table.data, np.ndarray):
+            self.labels_ = nearest_centres(table, fit.parameters.centres[order])
+        self.inertia_ = float(fit.parameters.sums.inertia)
         self.n_parameters_ = centres.size + len(centres)
         self._record(fit)
-        self.n_iter_ = fit.parameters.n_steps
 
     def _step(self, density: Density, memory: Memory, batch: Table) -> float:
         inertia, updated = kmeans_fit.stepwise(density, memory, batch)

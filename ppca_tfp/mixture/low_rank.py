@@ -21,10 +21,10 @@ from ppca_tfp.gaussian.threads import add_up
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear.spectrum import orthonormal
-from ppca_tfp.mixture.family import (
+from ppca_tfp.mixture.covariance_family import PLAIN_STEPS
+from ppca_tfp.mixture.groups import Groups
+from ppca_tfp.mixture.prior import (
     FEWEST_ROWS,
-    PLAIN_STEPS,
-    Groups,
     Prior,
     column_variances,
     softmax_weights,

@@ -1,9 +1,7 @@
 """What the clustering models share: their fitted clusters, and how EM mixtures are sized."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cache
-from typing import Any, cast
+import copy
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,13 +17,12 @@ from ppca_tfp.inference.fit import Controls
 from ppca_tfp.limits import check_size
 from ppca_tfp.mixture import selection
 from ppca_tfp.mixture.anomaly import anomaly_scores
-from ppca_tfp.mixture.family import Family
-from ppca_tfp.mixture.restarts import Plan, fit_mixture
+from ppca_tfp.mixture.covariance_family import Family, count_parameters
+from ppca_tfp.mixture.restarts import Plan
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
 # A row with gaps costs rank² D operations in each cluster.
 _TOO_HIGH_A_RANK_FOR_GAPS = 256
-_TRIAL_STARTS, _TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 30, 1e-3
 
 
 def is_auto(value: object) -> bool:
@@ -42,12 +39,20 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingM
     weights_ : π, (K,).
     means_ : μ, (K, D), in the data's units.
     n_parameters_ : the free parameters, as `bic` counts them.
+    scale_ : (D,) what `scale=True` divided each column by, or ones.
     """
 
     n_clusters: int | str
     n_init: int | str
     init: str | ArrayLike
     n_parameters_: int
+
+    @property
+    def scale_(self) -> Array:
+        """The columns' working units, (D,)."""
+        self._require_fit()
+        units = getattr(self, "_units_", np.ones(self.n_features_in_))
+        return np.where(units > 0, units, 1)
 
     @property
     def n_clusters_(self) -> int:
@@ -88,12 +93,8 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingM
             return super().sample(n, random_state)
         self._require_fit()
         chosen = np.array([check_count("cluster", cluster, 0, self.n_clusters_ - 1)])
-        alone = MixtureModel()
-        alone.density_, alone.random_state = (
-            select_clusters(self.density_, chosen),
-            self.random_state,
-        )
-        alone.n_features_in_ = self.n_features_in_
+        alone = copy.copy(self)
+        alone.density_ = selection.select_clusters(self.density_, chosen)
         return alone.sample(n, random_state)
 
     def _given_clusters(self, table: Table) -> tuple[int | None, Array | None]:
@@ -121,7 +122,7 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingM
         order = np.arange(density.n_clusters)
         if isinstance(self.init, str) and self._earlier is None:
             order = np.argsort(-density.weights.round(9), kind="stable")
-        self._adopt_step(select_clusters(density, order), table)
+        self._adopt_step(selection.select_clusters(density, order), table)
         return order
 
     def _adopt_step(self, density: Density, batch: Table) -> None:
@@ -165,54 +166,35 @@ class LikelihoodMixture(ClusterModel):
         """The rows that a cluster needs, as a share of those that it has: slight for most fits."""
         return n_clusters * (family.rank + 1) * table.n_columns / table.n_observed
 
-    def _trials(
-        self, table: Table, rng: np.random.Generator, controls: Controls
-    ) -> Callable[[Family, int], float]:
-        """Return a function that roughly fits a size of mixture, and gives and records its BIC."""
-        controls = replace(controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_TOLERANCE)
+    def _chosen_plan(
+        self, table: Table, families: list[Family], rng: np.random.Generator, controls: Controls
+    ) -> Plan:
+        """Settle K, and the family among those of rank 1, 2, ... if there are several."""
+        by_rank = {family.rank: family for family in families}
+
+        def plan(rows: Table, n_clusters: int, rank: int) -> Plan:
+            return self._plan(rows, by_rank[rank], n_clusters)
+
+        n_clusters, rank = self._given_clusters(table)[0], max(by_rank)
         self.bic_scores_: dict[Any, float] = {}
+        if n_clusters and len(families) == 1:
+            chosen = plan(table, n_clusters, rank)
+        else:
+            trials = selection.Trials(table, plan, rng, controls)
+            if len(families) == 1:
+                trials.search_clusters(rank)
+            elif n_clusters:
+                trials.search_ranks(n_clusters, rank)
+            else:
+                trials.search_both(rank)
+            self.bic_scores_ = {self._size(*size): bic for size, bic in trials.bic.items()}
+            chosen = trials.with_best_fit(plan(table, *trials.best))
+        self.n_parameters_ = count_parameters(chosen.family, chosen.n_clusters, table.n_columns)
+        return chosen
 
-        trial_table = cache(lambda: selection.dequantised(table, rng))
-
-        def bic(family: Family, n_clusters: int) -> float:
-            rows = trial_table()
-            plan = self._plan(rows, family, n_clusters)
-            plan = replace(plan, n_starts=plan.n_starts or _TRIAL_STARTS)
-            fit = fit_mixture(rows, plan, rng, controls)
-            score = selection.information_criterion(
-                selection.log_likelihood(fit.parameters, rows),
-                count_parameters(family, n_clusters, table.n_columns),
-                rows.n_rows,
-            )
-            self.bic_scores_[self._size(family, n_clusters)] = score
-            return score
-
-        return cast(Callable[[Family, int], float], cache(bic))
-
-    def _size(self, family: Family, n_clusters: int) -> Any:
+    def _size(self, n_clusters: int, rank: int) -> Any:
         """Name a size of mixture in `bic_scores_`."""
         return n_clusters
-
-
-def most_clusters(table: Table, rank: int) -> int:
-    """Return how many clusters "auto" may try, leaving each twice the rows that it needs."""
-    return int(np.clip(table.n_rows // (2 * (rank + 2)), 1, selection.MOST_TRIED))
-
-
-def count_parameters(family: Family, n_clusters: int, n_columns: int) -> int:
-    """Count the free weights, means and covariances."""
-    return n_clusters * (1 + n_columns + family.n_parameters(n_columns)) - 1
-
-
-def select_clusters(density: Density, chosen: Indices) -> Density:
-    """Return the mixture of the chosen clusters alone, in that order."""
-    return Density(
-        weights=density.weights[chosen] / density.weights[chosen].sum(),
-        means=density.means[chosen],
-        loadings=density.loadings[chosen],
-        noise=density.column_noise[chosen],
-        uncertainty=None if density.uncertainty is None else density.uncertainty[chosen],
-    )
 
 
 def given_clusters(weights: ArrayLike, means: ArrayLike) -> tuple[Array, Array]:

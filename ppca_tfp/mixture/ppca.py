@@ -1,13 +1,12 @@
 """Mixtures of probabilistic PCA (Tipping and Bishop, 1999) and of factor analysers."""
 
-import warnings
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ppca_tfp.base.arguments import check_choice, check_count
+from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional
@@ -18,10 +17,12 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
 from ppca_tfp.mixture import model, selection
-from ppca_tfp.mixture.family import Family
+from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.low_rank import LowRank
 from ppca_tfp.mixture.restarts import Plan, fit_mixture, race
 from ppca_tfp.typing import Array, Seed, TableLike
+
+_CHEAP_RANK = 12
 
 
 class MixturePPCA(model.LikelihoodMixture):
@@ -30,15 +31,16 @@ class MixturePPCA(model.LikelihoodMixture):
     Parameters
     ----------
     n_clusters : K, from 1 to N. "auto" chooses up to 64 by BIC.
-    n_components : M, from 1 to min(N, D) - 1. "auto" chooses up to 64 by BIC.
+    n_components : M, from 1 to min(N, D) - 1. "auto" chooses by BIC, up to 64; with gaps, up to
+        12 or half of a row's observed cells.
     noise : "isotropic", one variance a cluster; or "diagonal", one a cluster and column.
     method : "em" (or "auto"), or "vi" for `tfp.vi` on the joint with z and k summed out.
     n_init, init, prior_rows : as in `GaussianMixture`. "auto" gives one cluster no prior.
-    warm_start : carry on from the present clusters, if there are any.
     scale : standardise the columns inside the model.
     max_iter : the most steps from the best start; by default 1,000, or 10,000 for "vi".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-5,
         or 1e-4 for "vi".
+    warm_start : carry on from the present clusters, if there are any.
 
     Attributes
     ----------
@@ -93,7 +95,7 @@ class MixturePPCA(model.LikelihoodMixture):
         built = cls(len(weights), rank, noise=noise)
         built._remember_columns(None, means.shape[1])
         built.density_ = Density(weights, means, loadings, variances)
-        built.n_parameters_ = model.count_parameters(built._family(rank), *means.shape)
+        built.n_parameters_ = count_parameters(built._family(rank), *means.shape)
         return built
 
     @property
@@ -148,7 +150,7 @@ class MixturePPCA(model.LikelihoodMixture):
         if clusters is None:
             if self.n_clusters_ > 1:
                 advice = "Pass clusters=model.predict(X) to get the rows back."
-                warnings.warn(f"Averaging over all the clusters. {advice}", stacklevel=2)
+                warn(f"Averaging over all the clusters. {advice}", UserWarning)
             return latent @ np.tensordot(self.weights_, self.loadings_, 1).T + self.density_.mean
         labels = np.asarray(clusters)
         if labels.shape not in ((), (len(latent),)):
@@ -164,14 +166,13 @@ class MixturePPCA(model.LikelihoodMixture):
         check_choice("method", self.method, ("auto", "em", "vi"))
         stopping = (10_000, 1e-4) if self.method == "vi" else (1000, 1e-5)
         with self._controls(*stopping) as controls:
-            n_clusters, rank = self._choose_size(table, self._trials(table, rng, controls))
-            plan = self._plan(table, self._family(rank), n_clusters)
+            families = [self._family(rank) for rank in self._allowed_ranks(table)]
+            plan = self._chosen_plan(table, families, rng, controls)
             if self.method == "vi":
                 fit = self._fit_variational(table, plan, rng, controls)
             else:
                 fit = fit_mixture(table, plan, rng, controls)
                 self._adopt(fit.parameters, table)
-        self.n_parameters_ = model.count_parameters(plan.family, n_clusters, table.n_columns)
         self._record(fit, -table.log_scale)
 
     def _fit_variational(
@@ -192,30 +193,17 @@ class MixturePPCA(model.LikelihoodMixture):
             self._factors_["weights"] = ("Dirichlet", {"concentration": concentration[order]})
         return fit
 
-    def _choose_size(self, table: Table, bic: Callable[[Family, int], float]) -> tuple[int, int]:
-        """Return K and M. Those left open are chosen in turn, until the BIC stops falling."""
-        if earlier := self._warm_density(
-            table, n_clusters=self.n_clusters, n_components=self.n_components
-        ):
-            return earlier.n_clusters, earlier.rank
-        given_clusters, given_rank = self._given_clusters(table)[0], None
+    def _allowed_ranks(self, table: Table) -> range:
+        if earlier := self._warm_density(table, n_components=self.n_components):
+            return range(earlier.rank, earlier.rank + 1)
         if not model.is_auto(self.n_components):
-            given_rank = check_rank("n_components", self.n_components, table)
+            rank = check_rank("n_components", self.n_components, table)
+            return range(rank, rank + 1)
         highest = min(largest_rank(table), selection.MOST_TRIED)
-
-        def cost(size: tuple[int, int]) -> float:
-            return bic(self._family(size[1]), size[0])
-
-        def improved(rank: int) -> tuple[int, int]:
-            most = model.most_clusters(table, rank)
-            k = given_clusters or selection.lowest(lambda k: cost((k, rank)), most)
-            most = int(np.clip(table.n_rows // (2 * k) - 2, 1, highest))
-            return k, given_rank or selection.lowest(lambda m: cost((k, m)), most)
-
-        size = improved(given_rank or min(2, highest))
-        while not (given_clusters or given_rank) and cost(new := improved(size[1])) < cost(size):
-            size = new
-        return size
+        if not table.complete:
+            # Past half a row's cells, EM crawls and the clusters are nearly full Gaussians.
+            highest = min(highest, max(table.n_observed // (2 * table.n_rows), _CHEAP_RANK))
+        return range(1, highest + 1)
 
     def _adopt_step(self, density: Density, batch: Table) -> None:
         super()._adopt_step(_on_principal_axes(density), batch)
@@ -223,15 +211,15 @@ class MixturePPCA(model.LikelihoodMixture):
     def _has_isotropic_noise(self) -> bool:
         return self.noise == "isotropic"
 
-    def _family(self, rank: int) -> LowRank:
+    def _family(self, rank: int) -> Family:
         check_choice("noise", self.noise, ("isotropic", "diagonal"))
         return LowRank(rank, is_isotropic=self.noise == "isotropic")
 
     def _usual_prior_rows(self, table: Table, family: Family, n_clusters: int) -> float:
         return super()._usual_prior_rows(table, family, n_clusters) if n_clusters > 1 else 0.0
 
-    def _size(self, family: Family, n_clusters: int) -> tuple[int, int]:
-        return n_clusters, family.rank
+    def _size(self, n_clusters: int, rank: int) -> tuple[int, int]:
+        return n_clusters, rank
 
 
 def _own(conditional: Conditional, values: Array) -> Array:

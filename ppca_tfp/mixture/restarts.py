@@ -9,8 +9,11 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.mixture.family import PLAIN_STEPS, Family, Groups, Prior
-from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, nearest_centres, partition, sample_rows
+from ppca_tfp.mixture.covariance_family import PLAIN_STEPS, Family
+from ppca_tfp.mixture.groups import Groups
+from ppca_tfp.mixture.nearest import nearest_centres
+from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, rough_labels, sample_rows
+from ppca_tfp.mixture.prior import Prior
 from ppca_tfp.typing import Array, Indices
 
 _STARTS_ON_TABLE, _STARTS_ON_SAMPLE = 8, 4
@@ -33,6 +36,7 @@ class Plan:
     prior_rows : the prior's imaginary rows in each cluster.
     centres : (K, D) in working units, whose nearest rows are the only start, if they are given.
     earlier : a fit in working units to carry on from, in place of any start.
+    rival : a fit in working units that joins the race.
     """
 
     family: Family
@@ -41,6 +45,7 @@ class Plan:
     n_starts: int | None = None
     centres: Array | None = None
     earlier: Density | None = None
+    rival: Density | None = None
 
 
 class Winner(NamedTuple):
@@ -73,22 +78,28 @@ def race(table: Table, plan: Plan, rng: np.random.Generator, controls: Controls)
     return Winner(runners[0], prior)
 
 
+def starting_rows(table: Table, plan: Plan, rng: np.random.Generator, fewest: int = 0) -> Table:
+    """Return a sample with enough rows for each of the plan's clusters, and at least `fewest`."""
+    needed = _SAMPLED_ROWS_PER_DIMENSION * plan.n_clusters * (plan.family.rank + 2)
+    return sample_rows(table, max(needed, fewest), rng)
+
+
 def _starts(table: Table, plan: Plan, rng: np.random.Generator) -> tuple[Table, list[Density]]:
     """Return the rows to race on, and the densities that start the race."""
     if plan.earlier is not None:
         return table, [plan.earlier]
     family, n_clusters = plan.family, plan.n_clusters
-    fewest = _SAMPLED_ROWS_PER_DIMENSION * n_clusters * (family.rank + 2)
     if plan.centres is not None:
-        rows = sample_rows(table, max(fewest, MOST_SAMPLED_CELLS // table.n_columns), rng)
+        rows = starting_rows(table, plan, rng, MOST_SAMPLED_CELLS // table.n_columns)
         groups = Groups(rows, nearest_centres(rows, plan.centres), n_clusters)
         groups.means = np.where(groups.counts > 0, groups.means, plan.centres)
         return rows, [family.start(groups, plan.prior_rows, rng)]
-    rows = sample_rows(table, fewest, rng)
+    rows = starting_rows(table, plan, rng)
     usual = _STARTS_ON_TABLE if rows.n_rows == table.n_rows else _STARTS_ON_SAMPLE
     partitions = _partitions(rows, plan, plan.n_starts or usual, rng)
     each_grouping = (Groups(rows, labels, n_clusters) for labels in partitions)
-    return rows, [family.start(groups, plan.prior_rows, rng) for groups in each_grouping]
+    starts = [family.start(groups, plan.prior_rows, rng) for groups in each_grouping]
+    return rows, starts if plan.rival is None else [*starts, plan.rival]
 
 
 def _partitions(
@@ -107,7 +118,7 @@ def _partitions(
     views = [table, table if table.standardised else Table(table.data, standardise=True)]
     seen: list[Indices] = []
     for number in range(n_starts - n_scattered):
-        labels = partition(views[number % 2], n_clusters, rng, _LLOYD_STEPS).labels
+        labels = rough_labels(views[number % 2], n_clusters, rng, _LLOYD_STEPS)
         if not any(_is_same(labels, earlier, n_clusters) for earlier in seen):
             seen.append(labels)
             yield labels
@@ -117,9 +128,7 @@ def _partitions(
     for number in range(n_scattered):
         # Deal single rows among the clusters, or else small neighbourhoods.
         n_pieces = _PIECES_PER_CLUSTER * n_clusters
-        pieces = (
-            partition(table, n_pieces, rng, 2).labels if number % 2 else np.arange(table.n_rows)
-        )
+        pieces = rough_labels(table, n_pieces, rng, 2) if number % 2 else np.arange(table.n_rows)
         yield rng.permutation(pieces.max() + 1)[pieces] % n_clusters
 
 

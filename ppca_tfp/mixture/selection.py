@@ -1,22 +1,160 @@
 """Choose the size of a mixture by the Bayesian information criterion."""
 
 from collections.abc import Callable
-from functools import cache
+from dataclasses import replace
 
 import numpy as np
 
+from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls
+from ppca_tfp.inference.ladder import best_size, climb, close_in
+from ppca_tfp.mixture.covariance_family import count_parameters
+from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS
-from ppca_tfp.typing import Array
+from ppca_tfp.mixture.restarts import Plan, fit_mixture, starting_rows
+from ppca_tfp.typing import Array, Indices
 
 #: The most clusters, or latent dimensions, that "auto" tries.
 MOST_TRIED = 64
 
-_LADDER_RATIO = 1.4
-_PATIENCE = 2
+_TRIAL_STARTS, _TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 30, 1e-3
+_RANK_RUNGS = (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, MOST_TRIED)
+# Starts race at no higher a rank than this, since a step's cost grows with its square.
+_HIGHEST_RACED_RANK = 4
 _ROWS_SEARCHED = 2000
+
+
+class Trials:
+    """Rough fits of one table, by size (K, M). `plan` says how to fit K clusters of rank M.
+
+    Starts race only once for each K. Other ranks begin from the clusters of the best fit so far.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        plan: Callable[[Table, int, int], Plan],
+        rng: np.random.Generator,
+        controls: Controls,
+    ) -> None:
+        self._table, self._plan, self._rng = dequantised(table, rng), plan, rng
+        self._controls = replace(controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_TOLERANCE)
+        self._fits: dict[tuple[int, int], Density] = {}
+        self.bic: dict[tuple[int, int], float] = {}
+
+    @property
+    def best(self) -> tuple[int, int]:
+        """The size with the lowest BIC; the smallest, if several tie."""
+        return min(sorted(self.bic), key=self.bic.__getitem__)
+
+    def score(self, n_clusters: int, rank: int) -> float:
+        """Return minus the BIC of this size, fitting it if it is new."""
+        size = n_clusters, rank
+        if size not in self.bic:
+            plan = self._plan(self._table, *size)
+            if others := [other for other in self.bic if other[0] == n_clusters]:
+                guide = self._fits[min(others, key=self.bic.__getitem__)]
+                plan = replace(plan, earlier=self._start_from(guide, plan))
+            self._try(replace(plan, n_starts=plan.n_starts or _TRIAL_STARTS))
+        return -self.bic[size]
+
+    def with_best_fit(self, plan: Plan) -> Plan:
+        """Enter the best trial in a plan's race; at a high rank, let it replace the race."""
+        is_costly = plan.family.seeks_subspaces and plan.family.rank > _HIGHEST_RACED_RANK
+        fit = self._fits[self.best]
+        return replace(plan, earlier=fit) if is_costly else replace(plan, rival=fit)
+
+    def search_clusters(self, rank: int) -> None:
+        """Try values of K at this rank."""
+        climb(lambda k: self.score(k, rank), 1, most_clusters(self._table, rank))
+        self._prune()
+
+    def search_ranks(self, n_clusters: int, highest: int, guess: int = 2) -> None:
+        """Try values of M for this many clusters."""
+        scores = self._walk_ranks(n_clusters, guess, highest)
+        close_in(lambda rank: self.score(n_clusters, rank), scores)
+
+    def search_both(self, highest: int) -> None:
+        """Try values of K, each at a rank that roughly suits it; then values of M at the best."""
+        ranks: dict[int, int] = {}
+
+        def score_at_own_rank(n_clusters: int) -> float:
+            guess = ranks[min(ranks, key=lambda k: abs(k - n_clusters))] if ranks else 2
+            scores = self._walk_ranks(n_clusters, guess, highest)
+            ranks[n_clusters] = best_size(scores)
+            return max(scores.values())
+
+        n_clusters = best_size(climb(score_at_own_rank, 1, most_clusters(self._table, 1)))
+        self.search_ranks(n_clusters, highest, ranks[n_clusters])
+        self._prune()
+
+    def _try(self, plan: Plan) -> bool:
+        """Fit a plan, keep the best fit of its size, and tell whether that size now leads."""
+        size, table = (plan.n_clusters, plan.family.rank), self._table
+        fit = fit_mixture(table, plan, self._rng, self._controls).parameters
+        score = bic(fit, count_parameters(plan.family, plan.n_clusters, table.n_columns), table)
+        if size not in self.bic or score < self.bic[size]:
+            self._fits[size], self.bic[size] = fit, score
+        return self.best == size
+
+    def _prune(self) -> None:
+        """Drop the best fit's least needed cluster, while that helps.
+
+        A trial of the true K that lands on a poor optimum makes a larger K look better.
+        """
+        while self.best[0] > 1:
+            (n_clusters, rank), fit = self.best, self._fits[self.best]
+            plan = self._plan(self._table, n_clusters - 1, rank)
+            rows = starting_rows(self._table, plan, self._rng).working_rows()
+            # Without cluster k, a row's density is multiplied by (1 - r_k) / (1 - π_k).
+            left = 1 + 1e-12 - predict.responsibilities(fit, rows)
+            spare = np.log(left / (1 + 1e-12 - fit.weights)).sum(axis=0).argmax()
+            start = select_clusters(fit, np.delete(np.arange(n_clusters), spare))
+            if not self._try(replace(plan, earlier=start)):
+                return
+
+    def _walk_ranks(self, n_clusters: int, guess: int, highest: int) -> dict[int, float]:
+        """Score rungs of rank from about `guess`, until the best has a worse one on each side."""
+        highest = int(np.clip(self._table.n_rows // (2 * n_clusters) - 2, 1, highest))
+        rungs = sorted({min(rung, highest) for rung in _RANK_RUNGS})
+        best = min(rungs, key=lambda rung: abs(rung - guess))
+        self.score(n_clusters, min(best, _HIGHEST_RACED_RANK))
+        scores = {best: self.score(n_clusters, best)}
+        while True:
+            at = rungs.index(best_size(scores))
+            untried = [rung for rung in rungs[max(at - 1, 0) : at + 2] if rung not in scores]
+            if not untried:
+                return scores
+            scores[untried[0]] = self.score(n_clusters, untried[0])
+
+    def _start_from(self, guide: Density, plan: Plan) -> Density:
+        """Fit the plan's family to the guide's clusters, with the gaps as the guide fills them."""
+        rows = starting_rows(self._table, plan, self._rng).working_rows()
+        origin = np.zeros(guide.n_columns)
+        filled = Table(predict.impute(guide, rows)).in_units(
+            origin, origin + 1, self._table.variance
+        )
+        groups = Groups(filled, predict.most_responsible(guide, rows), guide.n_clusters)
+        return plan.family.start(groups, plan.prior_rows, self._rng)
+
+
+def select_clusters(density: Density, chosen: Indices) -> Density:
+    """Return the mixture of the chosen clusters alone, in that order."""
+    return Density(
+        weights=density.weights[chosen] / density.weights[chosen].sum(),
+        means=density.means[chosen],
+        loadings=density.loadings[chosen],
+        noise=density.column_noise[chosen],
+        uncertainty=None if density.uncertainty is None else density.uncertainty[chosen],
+    )
+
+
+def most_clusters(table: Table, rank: int) -> int:
+    """Return how many clusters "auto" may try, leaving each twice the rows that it needs."""
+    return int(np.clip(table.n_rows // (2 * (rank + 2)), 1, MOST_TRIED))
 
 
 def information_criterion(log_likelihood: float, n_parameters: int, n_rows: int) -> float:
@@ -24,11 +162,12 @@ def information_criterion(log_likelihood: float, n_parameters: int, n_rows: int)
     return float(n_parameters * np.log(n_rows) - 2 * log_likelihood)
 
 
-def log_likelihood(density: Density, table: Table) -> float:
-    """Return Σ log p(observed cells) in the data's units, for a density in working units."""
+def bic(density: Density, n_parameters: int, table: Table) -> float:
+    """Return the BIC in the data's units, for a density in working units."""
     kernel = Kernel(density)
     total = table.total(lambda block: kernel.condition(block).log_density.sum(), kernel.width)
-    return float(total) - table.n_observed * table.log_scale
+    log_likelihood = float(total) - table.n_observed * table.log_scale
+    return information_criterion(log_likelihood, n_parameters, table.n_rows)
 
 
 def dequantised(table: Table, rng: np.random.Generator) -> Table:
@@ -53,26 +192,3 @@ def _step(column: Array) -> float:
     cells = column[~np.isnan(column)]
     values = np.unique(cells)
     return float(np.median(np.diff(values))) if 1 < len(values) <= len(cells) / 2 else 0.0
-
-
-def lowest(cost: Callable[[int], float], most: int) -> int:
-    """Return the size from 1 to `most` that seems to cost least, trying few.
-
-    Sizes grow geometrically until two in a row fail to improve. Then the untried stretches
-    beside the best are halved until there are none.
-    """
-    cost, tried = cache(cost), [1]
-    while tried[-1] < most and min(tried, key=cost) in tried[-_PATIENCE:]:
-        tried.append(min(max(int(tried[-1] * _LADDER_RATIO), tried[-1] + 1), most))
-    return refined(cost, tried)
-
-
-def refined(cost: Callable[[int], float], tried: list[int]) -> int:
-    """Return the best of some sorted sizes, or a better one beside it. `cost` should be cached."""
-    while True:
-        best = min(tried, key=cost)
-        beside = tried[max(tried.index(best) - 1, 0) : tried.index(best) + 2]
-        between = {(best + other) // 2 for other in beside} - set(tried)
-        if not between:
-            return best
-        tried = sorted([*tried, *between])

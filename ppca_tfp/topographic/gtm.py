@@ -26,9 +26,9 @@ class GTM(SurfaceModel):
         column.
     projection : what `transform` gives: "mean", "mode", "node" or "triangle"; see `project`.
     scale : standardise the columns inside the model.
-    warm_start : carry on from the present surface, which must have as many nodes.
     max_iter : the most steps; by default 1,000.
     tol : stop once five steps gain less than this each, in nats per observed cell; by default 1e-4.
+    warm_start : carry on from the present surface, which must have as many nodes.
 
     Attributes
     ----------
@@ -44,9 +44,9 @@ class GTM(SurfaceModel):
         regularisation: float = 0.1,
         projection: str = "mean",
         scale: bool = False,
-        warm_start: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
         random_state: Seed = None,
         progress: bool | None = None,
     ) -> None:
@@ -56,9 +56,9 @@ class GTM(SurfaceModel):
         self.regularisation = regularisation
         self.projection = projection
         self.scale = scale
-        self.warm_start = warm_start
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.random_state = random_state
         self.progress = progress
 

@@ -13,14 +13,14 @@ from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.rows import Rows, centred_block
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import map_items, row_slices, sum_items
+from ppca_tfp.gaussian.threads import by_blocks, row_slices, sum_items
 from ppca_tfp.limits import check_size
-from ppca_tfp.topographic import em
-from ppca_tfp.topographic.expectation import Nodes
+from ppca_tfp.topographic import surface_fit
 from ppca_tfp.topographic.lattice import Basis, Shape
-from ppca_tfp.topographic.nearest import Blend, nearest_nodes, nearest_triangles
-from ppca_tfp.topographic.start import principal_layout
+from ppca_tfp.topographic.principal_layout import principal_layout
+from ppca_tfp.topographic.projection import Blend, nearest_nodes, nearest_triangles
 from ppca_tfp.topographic.surface import Design, Surface
+from ppca_tfp.topographic.surface_e_step import Nodes
 from ppca_tfp.typing import Array, Indices, TableLike
 
 PROJECTIONS = ("mean", "mode", "node", "triangle")
@@ -33,7 +33,7 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
     ----------
     nodes_ : (K, Q) latent coordinates.
     prototypes_ : (K, D) y at the nodes, in the data's units.
-    weights_ : W, (B, D), in the data's units. The last row is the constant's.
+    basis_weights_ : W, (B, D), in the data's units. The last row is the constant's.
     noise_variance_ : 1 / β, averaged over directions; in standardised units under `scale=True`.
     scale_ : (D,) what `scale=True` divided each column by, or ones.
     history_ : the best log-likelihood so far, less the penalty on W, per observed cell, by step.
@@ -91,8 +91,12 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
         """Return y(z), (N, D), for latent points (N, Q)."""
         self._require_fit()
         latent = self._on_manifold(self._latent_rows(Z, self.nodes_.shape[1]))
-        slices = row_slices(0, len(latent), self.basis_centres_.size) or [slice(0)]
-        return np.vstack([self._basis(latent[rows]) @ self.weights_ for rows in slices])
+        return by_blocks(
+            lambda rows: self._basis(latent[rows]) @ self.basis_weights_,
+            len(latent),
+            self.basis_centres_.size,
+            self.n_features_in_,
+        )
 
     def posterior(self, X: TableLike) -> Posterior:
         """Return the mean (N, Q) and covariance (N, Q, Q) of z given each row's observed cells."""
@@ -125,7 +129,7 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
     def magnification(self) -> Array:
         """Return √|JᵀJ| at each node, (K,): the area in the data that a unit of the map covers."""
         self._require_fit()
-        jacobians = self._slopes() @ (self.weights_ / self.scale_)
+        jacobians = self._slopes() @ (self.basis_weights_ / self.scale_)
         return np.sqrt(np.maximum(np.linalg.det(jacobians @ jacobians.swapaxes(1, 2)), 0))
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
@@ -138,15 +142,17 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
         self._alpha_ = self._alpha(table, self._slopes().shape[1])
         with self._controls(1000, 1e-4) as controls:
             if earlier := self._warm_density(table, nodes=len(self.nodes_)):
-                fit = em.climb(table, em.resumed(self._design(), earlier), regularisation, controls)
+                fit = surface_fit.climb(
+                    table, surface_fit.resumed(self._design(), earlier), regularisation, controls
+                )
             else:
                 layout = principal_layout(self.nodes_, self._shape, table, rng)
-                start = em.flat_start(self._design(), *layout, table)
-                fit = em.fit_surface(table, start, regularisation, rng, controls)
+                start = surface_fit.flat_start(self._design(), *layout, table)
+                fit = surface_fit.fit_surface(table, start, regularisation, rng, controls)
         surface = fit.parameters
         self.density_ = surface.density().scaled(table.scale).shifted(table.mean)
-        self.weights_ = surface.weights * table.scale
-        self.weights_[-1] += table.mean
+        self.basis_weights_ = surface.weights * table.scale
+        self.basis_weights_[-1] += table.mean
         self.noise_variance_, self.scale_ = float(surface.variance), table.scale
         self._record(fit, -table.log_scale)
 
@@ -156,27 +162,22 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
 
     def _expected(self, data: Array | Rows, values: Array) -> Array:
         """Average the nodes' values (K, J) over each row's posterior, giving (N, J)."""
-        return self._collect(data, values.shape[1:], lambda shares: shares.T @ values)
+        width, weigh = self._weigher()
+        return by_blocks(
+            lambda rows: weigh(data[rows]).T @ values, len(data), width, values.shape[1]
+        )
 
     def _modes(self, data: Array | Rows) -> Indices:
-        return self._collect(data, (), lambda shares: shares.argmax(axis=0)).astype(np.intp)
-
-    def _collect(
-        self, data: Array | Rows, shape: tuple[int, ...], answer: Callable[[Array], Array]
-    ) -> Array:
-        """Stack `answer(responsibilities)`, of shape (n, *shape), over blocks of rows."""
-        answers, (width, weigh) = np.empty((len(data), *shape)), self._weigher()
-
-        def visit(rows: slice) -> None:
-            answers[rows] = answer(weigh(data[rows]))
-
-        map_items(visit, row_slices(0, len(data), width))
-        return answers
+        width, weigh = self._weigher()
+        modes = by_blocks(
+            lambda rows: weigh(data[rows]).argmax(axis=0)[:, None], len(data), width, 1
+        )
+        return modes[:, 0].astype(np.intp)
 
     def _weigher(self) -> tuple[int, Callable[[Array], Array]]:
         """Return a block's width, and a function from rows (n, D) to responsibilities (K, n)."""
         centre = self.density_.mean
-        surface = Surface(self._design(), self.weights_ / self.scale_, self.noise_variance_)
+        surface = Surface(self._design(), self.basis_weights_ / self.scale_, self.noise_variance_)
         nodes = Nodes(surface.shifted(-centre / self.scale_))
         return nodes.width, lambda x: nodes.responsibilities(centred_block(x, centre, self.scale_))
 

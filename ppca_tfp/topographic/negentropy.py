@@ -4,16 +4,17 @@ from math import isqrt
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClusterMixin, clone
+from sklearn.base import ClusterMixin
 from sklearn.frozen import FrozenEstimator
 
 from ppca_tfp.base.arguments import check_between, check_count, generator
 from ppca_tfp.base.model import Model
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.limits import check_size
-from ppca_tfp.topographic.merging import agglomerate
-from ppca_tfp.topographic.nearest import nearest_nodes
-from ppca_tfp.topographic.pieces import neighbouring_pairs, summarise
+from ppca_tfp.mixture.inner_models import inner_copy
+from ppca_tfp.topographic.negentropy_merging import agglomerate
+from ppca_tfp.topographic.negentropy_pieces import neighbouring_pairs, summarise
+from ppca_tfp.topographic.projection import nearest_nodes
 from ppca_tfp.topographic.som import SOM, default_side
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
@@ -46,6 +47,7 @@ class NegentropyClustering(ClusterMixin, Model):
     leaf_sizes_ : (L,) rows in each.
     threshold_, n_clusters_ : where the tree was cut.
     base_ : the fitted base.
+    scale_ : (D,) what `scale=True` divided each column by, or ones.
     """
 
     def __init__(
@@ -121,9 +123,8 @@ class NegentropyClustering(ClusterMixin, Model):
         if isinstance(self.base, FrozenEstimator):
             base = self.base.estimator
         else:
-            base = self._default_base(n_rows) if self.base is None else clone(self.base)
-            if base.get_params().get("random_state", 0) is None:
-                base.set_params(random_state=int(rng.integers(2**31)))
+            template = self._default_base(n_rows) if self.base is None else self.base
+            base = inner_copy(template, rng, self.progress)
             base.fit(X)
         pieces = base.predict(X) if hasattr(base, "predict") else getattr(base, "labels_", ())
         if np.shape(pieces) != (len(X),):
@@ -133,7 +134,7 @@ class NegentropyClustering(ClusterMixin, Model):
     def _default_base(self, n_rows: int) -> SOM:
         """Return a SOM with enough rows at a node to show a piece's shape."""
         side = max(min(default_side(n_rows), isqrt(n_rows // _ROWS_PER_NODE)), 2)
-        return SOM((side, side), scale=self.scale, progress=self.progress)
+        return SOM((side, side), scale=self.scale)
 
     def _choose_cut(self) -> tuple[float, int]:
         heights, n_leaves = self.linkage_[:, 2], len(self.leaves_)

@@ -32,8 +32,7 @@ class PPS(_Oriented, GTM):
     ----------
     alpha : α, above 0 and below D / Q. Below 1 the noise lies across the surface, as for a
         principal curve; 1 is GTM; above 1 it lies along the surface.
-
-    The other parameters and attributes are those of `GTM`.
+    grid, basis, width, regularisation, projection : as in `GTM`, whose attributes it also has.
     """
 
     def __init__(
@@ -46,9 +45,9 @@ class PPS(_Oriented, GTM):
         regularisation: float = 0.1,
         projection: str = "mean",
         scale: bool = False,
-        warm_start: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
         random_state: Seed = None,
         progress: bool | None = None,
     ) -> None:
@@ -59,9 +58,9 @@ class PPS(_Oriented, GTM):
         self.regularisation = regularisation
         self.projection = projection
         self.scale = scale
-        self.warm_start = warm_start
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.random_state = random_state
         self.progress = progress
 
@@ -79,8 +78,7 @@ class SphericalPPS(_Oriented):
     n_basis : basis functions. By default one for every 15 rows, from 4 to 100, and at most a
         quarter as many as there are nodes.
     alpha : as for `PPS`, with Q = 2.
-
-    The other parameters are those of `GTM`.
+    width, regularisation, projection : as in `GTM`.
     """
 
     def __init__(
@@ -93,9 +91,9 @@ class SphericalPPS(_Oriented):
         regularisation: float = 0.1,
         projection: str = "mean",
         scale: bool = False,
-        warm_start: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
         random_state: Seed = None,
         progress: bool | None = None,
     ) -> None:
@@ -106,9 +104,9 @@ class SphericalPPS(_Oriented):
         self.regularisation = regularisation
         self.projection = projection
         self.scale = scale
-        self.warm_start = warm_start
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.random_state = random_state
         self.progress = progress
 

@@ -12,9 +12,9 @@ from ppca_tfp.base.model import Model
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
-from ppca_tfp.topographic import kohonen, lattice
-from ppca_tfp.topographic.nearest import nearest_nodes
-from ppca_tfp.topographic.start import principal_layout
+from ppca_tfp.topographic import lattice, som_fit
+from ppca_tfp.topographic.principal_layout import principal_layout
+from ppca_tfp.topographic.projection import nearest_nodes
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
 # Side neighbours are 1 apart, diagonal ones √2, and the next on a hexagonal grid √3.
@@ -42,6 +42,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     grid_ : the shape that was used. Node k of a 2-D grid is in row k // columns.
     nodes_ : (K, Q) coordinates (x, y), with neighbours 1 apart. x runs along a row.
     prototypes_ : (K, D), in the data's units.
+    scale_ : (D,) what `scale=True` divided each column by, or ones.
     history_ : minus the squared distance to the best-matching unit, per observed cell, by epoch.
     """
 
@@ -112,7 +113,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         totals = np.bincount(pairs.ravel(), distances.repeat(2))
         return (totals / np.bincount(pairs.ravel())).reshape(self.grid_)
 
-    def quantization_error(self, X: TableLike) -> float:
+    def quantisation_error(self, X: TableLike) -> float:
         """Return the mean distance, over observed cells, of a row from its best-matching unit."""
         data = self._new_rows(X)
         offsets = (data - self.prototypes_[self.predict(data)]) / self.scale_
@@ -135,8 +136,8 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         check_size("This map", (8, prod(grid), widest), "Use fewer nodes.")
         self.grid_, self.scale_ = grid, table.scale
         self.nodes_ = lattice.grid_positions(grid, self.topology == "hexagonal")
-        radii = kohonen.shrinking_radii(max(grid) / 4, last_radius, self.n_iter_)
-        train = kohonen.train_batch if self.method == "batch" else kohonen.train_online
+        radii = som_fit.shrinking_radii(max(grid) / 4, last_radius, self.n_iter_)
+        train = som_fit.train_batch if self.method == "batch" else som_fit.train_online
         start = principal_layout(self.nodes_, grid, table, rng)[0]
         history: list[float] = []
         with progress_bar(type(self).__name__, self.progress) as show:
@@ -145,7 +146,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
                 history.append(objective)
                 show(objective)
 
-            prototypes = train(table, start, kohonen.Neighbourhood(self.nodes_), radii, rng, report)
+            prototypes = train(table, start, som_fit.Neighbourhood(self.nodes_), radii, rng, report)
         self.prototypes_ = prototypes * table.scale + table.mean
         self.history_ = np.array(history)
 

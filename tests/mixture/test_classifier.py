@@ -39,6 +39,14 @@ def test_a_class_that_never_observed_a_column_borrows_the_tables():
     assert_allclose(model.impute(gappy)[:50, 1], data[50:, 1].mean(), atol=1e-3)
 
 
+def test_progress_reaches_each_class_unless_the_model_has_its_own(capsys):
+    data, labels = datasets.load_iris(return_X_y=True)
+    pt.DensityClassifier(pt.GaussianMixture(1, progress=False), progress=True).fit(data, labels)
+    assert capsys.readouterr().err == ""
+    pt.DensityClassifier(pt.GaussianMixture(1), progress=True).fit(data, labels)
+    assert "GaussianMixture" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "labels", "message"),
     [

@@ -9,7 +9,7 @@ from tests.mixture.simulated import table
 
 
 @pytest.mark.parametrize("n_empty_rows", [0, 1])
-def test_both_routes_give_scikit_learns_centres(n_empty_rows):
+def test_lloyds_steps_give_scikit_learns_centres(n_empty_rows):
     data = table(separation=1)
     theirs = cluster.KMeans(4, init=data[:4], tol=0).fit(data)
     rows = np.vstack([data, np.full((n_empty_rows, 6), np.nan)])
@@ -35,6 +35,21 @@ def test_auto_counts_round_and_elongated_clusters(hidden, rng):
     assert adjusted_rand_score(found, labels) > 0.99
     assert pt.KMeans(random_state=0).fit(table(hidden=hidden, separation=6)).n_clusters_ == 3
     assert pt.KMeans(random_state=0).fit(rng.normal(size=(200, 3))).n_clusters_ == 1
+
+
+@pytest.mark.parametrize("hidden", [0, 0.1])
+def test_groups_far_apart_do_not_end_the_fit_early(hidden, rng):
+    data = rng.normal(size=(3000, 4)) + 1000 * rng.integers(2, size=(3000, 1))
+    data = pt.hide_at_random(data, hidden, random_state=0)
+    model = pt.KMeans(12, random_state=0).fit(data)
+    settled = pt.KMeans(init=model.cluster_centers_, tol=0).fit(data)
+    assert model.inertia_ < 1.005 * settled.inertia_
+
+
+@pytest.mark.parametrize("hidden", [0, 0.2])
+def test_a_given_centre_that_wins_no_row_is_put_to_use(hidden):
+    centres = np.vstack([table()[:2], np.full(6, 1000)])
+    assert np.bincount(pt.KMeans(init=centres).fit_predict(table(hidden=hidden))).size == 3
 
 
 def test_given_centres_measure_rows_with_gaps_on_the_whole_rows_scale():

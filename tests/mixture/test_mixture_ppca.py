@@ -46,6 +46,19 @@ def test_auto_recovers_the_size_and_the_parameters():
     assert_allclose(model.noise_variance_, truth().noise_variance_, rtol=0.2)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_one_unlucky_trial_does_not_add_a_cluster(seed):
+    assert pt.GaussianMixture(random_state=seed).fit(table(hidden=0.2)).n_clusters_ == 3
+
+
+@pytest.mark.parametrize("n_clusters", ["auto", 2])
+def test_auto_finds_a_rank_between_the_rungs_of_its_search(n_clusters, rng):
+    loadings = rng.normal(size=(2, 16, 7))
+    planes = pt.MixturePPCA.from_parameters([0.5, 0.5], np.zeros((2, 16)), loadings, 0.2)
+    model = pt.MixturePPCA(n_clusters, random_state=0).fit(planes.sample(500, 0))
+    assert (model.n_clusters_, model.n_components_) == (2, 7)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_planes_through_one_point_are_told_apart(seed):
     data = table(1000, hidden=0.1, separation=0)

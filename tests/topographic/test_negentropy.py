@@ -8,7 +8,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import adjusted_rand_score
 
 import ppca_tfp as pt
-from ppca_tfp.topographic.merging import Cluster, merge_cost, negentropy
+from ppca_tfp.topographic import negentropy_merging
+from ppca_tfp.topographic.negentropy_merging import Cluster, merge_cost, negentropy
 from tests.topographic.groups import censored_catalogue, round_groups, separated_groups
 
 
@@ -124,6 +125,15 @@ def test_a_group_that_lacks_whole_columns_is_kept_and_not_split(seed):
     model = pt.NegentropyClustering(random_state=seed).fit(data)
     assert model.n_clusters_ == 3
     assert adjusted_rand_score(truth, model.labels_) > 0.95
+
+
+def test_costs_carried_over_give_the_tree_of_costs_measured_afresh(monkeypatch):
+    data, _ = separated_groups(4, 3, seed=3)
+    quick = pt.NegentropyClustering(random_state=0).fit(data)
+    monkeypatch.setattr(negentropy_merging, "_TRUSTED_GROWTH", 1)
+    exact = pt.NegentropyClustering(random_state=0).fit(data)
+    assert_array_equal(quick.labels_, exact.labels_)
+    assert_allclose(quick.linkage_[-3:, 2], exact.linkage_[-3:, 2], rtol=0.02)
 
 
 def test_identical_rows_are_one_cluster():

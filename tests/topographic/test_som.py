@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 import ppca_tfp as pt
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.topographic import kohonen, lattice
+from ppca_tfp.topographic import lattice, som_fit
 
 
 def distances_over_observed(rows, prototypes):
@@ -21,17 +21,17 @@ def test_an_epoch_follows_the_textbook(rng, shape, hexagonal, hidden):
     pull = np.exp(-cdist(nodes, nodes, "sqeuclidean") / (2 * 1.3**2))
 
     def epoch(train):
-        arguments = kohonen.Neighbourhood(nodes), np.array([1.3]), np.random.default_rng(1)
+        arguments = som_fit.Neighbourhood(nodes), np.array([1.3]), np.random.default_rng(1)
         return train(table, start, *arguments, lambda _: None)
 
     weights = pull[:, distances_over_observed(rows, start).argmin(axis=1)]
     means = weights @ np.nan_to_num(rows) / (weights @ ~np.isnan(rows))
-    assert_allclose(epoch(kohonen.train_batch), means)
+    assert_allclose(epoch(som_fit.train_batch), means)
     moved = start.copy()
     for row in np.random.default_rng(1).permutation(rows):
         winner = distances_over_observed(row[None], moved).argmin()
         moved += 0.5 * pull[winner, :, None] * np.nan_to_num(row - moved)
-    assert_allclose(epoch(kohonen.train_online), moved)
+    assert_allclose(epoch(som_fit.train_online), moved)
 
 
 @pytest.mark.parametrize("method", ["batch", "online"])
@@ -48,7 +48,7 @@ def test_an_11_by_7_hexagonal_map_keeps_its_rows_and_columns(rng, method):
     assert (np.diff(som.component_planes()[1], axis=0) > 0).all()
     assert som.hits(data).shape == (11, 7)
     assert som.topographic_error(data) < 0.05
-    assert som.quantization_error(data) < 0.45
+    assert som.quantisation_error(data) < 0.45
 
 
 def test_answers_come_from_the_nearest_prototypes(rng):
@@ -59,7 +59,7 @@ def test_answers_come_from_the_nearest_prototypes(rng):
     assert_array_equal(som.predict(data), best)
     assert_array_equal(som.inverse_transform(som.transform(data) + 0.2), som.prototypes_[best])
     assert som.hits(data)[2, 4] == np.sum(best == 2 * 6 + 4)
-    assert som.quantization_error(data) == pytest.approx(np.sqrt(distances.min(axis=1)).mean())
+    assert som.quantisation_error(data) == pytest.approx(np.sqrt(distances.min(axis=1)).mean())
     apart = np.maximum(abs(best // 6 - second // 6), abs(best % 6 - second % 6)) > 1
     assert som.topographic_error(data) == apart.mean() > 0
     central = np.linalg.norm((som.prototypes_ - som.prototypes_.mean(0)) / som.scale_, axis=1)

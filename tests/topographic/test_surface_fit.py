@@ -8,9 +8,9 @@ from scipy.stats import multivariate_normal
 
 import ppca_tfp as pt
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.topographic import em, lattice
-from ppca_tfp.topographic.expectation import node_sums
+from ppca_tfp.topographic import lattice, surface_fit
 from ppca_tfp.topographic.surface import Design, Surface
+from ppca_tfp.topographic.surface_e_step import node_sums
 
 
 def sheet(rng, n_rows=300, n_columns=5, noise=0.1):
@@ -66,7 +66,7 @@ def test_em_ends_at_a_peak_of_the_tfp_joint(rng, hidden):
     model = pt.GTM((4, 5), basis=(2, 3), regularisation=0.5, tol=1e-13, random_state=0).fit(data)
     basis = lattice.Basis(model.basis_centres_, model.basis_width_)(model.nodes_)[:, :-1]
     joint = gtm(80, 5, basis, 0.5, ~np.isnan(data) if hidden else None)
-    values = model.weights_[:-1], model.weights_[-1], np.float64(model.noise_variance_)
+    values = model.basis_weights_[:-1], model.basis_weights_[-1], np.float64(model.noise_variance_)
     variables = [tf.Variable(value) for value in values]
     with tf.GradientTape() as tape:
         parts = joint.log_prob_parts(*variables, np.nan_to_num(data))
@@ -93,7 +93,7 @@ def test_pps_keeps_the_best_likelihood_seen(rng, monkeypatch):
         seen.append(sums.log_likelihood)
         return sums
 
-    monkeypatch.setattr(em, "node_sums", recording)
+    monkeypatch.setattr(surface_fit, "node_sums", recording)
     model = pt.PPS((8, 8), alpha=0.05, regularisation=0, tol=0, random_state=0).fit(data)
     assert seen[-1] < max(seen)
     assert model.score_samples(data).sum() == pytest.approx(max(seen), rel=1e-8)
@@ -114,7 +114,7 @@ def test_a_warm_start_begins_where_the_last_fit_ended(rng, kind):
 def test_a_start_on_a_sample_loses_nothing(rng, monkeypatch):
     data = pt.hide_at_random(sheet(rng, 4400), 0.1, random_state=0) + 50
     staged = pt.GTM((8, 8), basis=(3, 3), random_state=0).fit(data)
-    monkeypatch.setattr(em, "_FEWEST_SAMPLED_ROWS", 10**9)
+    monkeypatch.setattr(surface_fit, "_FEWEST_SAMPLED_ROWS", 10**9)
     direct = pt.GTM((8, 8), basis=(3, 3), random_state=0).fit(data)
     assert staged.n_iter_ < direct.n_iter_
     assert staged.score(data) > direct.score(data) - 0.03

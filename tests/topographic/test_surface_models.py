@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 import ppca_tfp as pt
 from benchmarks.harness import peak_bytes
 from ppca_tfp.topographic import lattice
-from ppca_tfp.topographic.nearest import nearest_triangles
+from ppca_tfp.topographic.projection import nearest_triangles
 
 
 def neighbour_errors(points, labels):

@@ -1,13 +1,12 @@
 """Training a self-organising map (Kohonen, 1982). Prototypes (K, D) are in working units."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from numba import njit
-from scipy import sparse
 
-from ppca_tfp.gaussian.table import Block, Table
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.mixture.nearest import cluster_sums
 from ppca_tfp.typing import Array, Indices
 
 # A node with less weight than this is out of every row's reach, and stays where it is.
@@ -55,31 +54,14 @@ def train_batch(
     report: Callable[[float], None],
 ) -> Array:
     """For each radius, move every prototype to the h-weighted mean of the cells that nodes won."""
-    n_nodes, n_columns = prototypes.shape
+    n_columns = table.n_columns
     for radius in radii:
-        explained, cells, counts = table.total(partial(_winnings, prototypes), n_nodes)
-        report(float(explained - table.counts @ table.variance) / table.n_observed)
+        inertia, _, counts, cells = cluster_sums(table, prototypes)
+        report(-float(inertia) / table.n_observed)
         smoothed = neighbourhood.smooth(np.hstack([cells, counts]), radius)
         cells, counts = np.hsplit(smoothed, [n_columns])
         prototypes = np.divide(cells, counts, out=prototypes.copy(), where=counts > _LEAST_WEIGHT)
     return prototypes
-
-
-def _winnings(prototypes: Array, block: Block) -> tuple[float, Array, Array]:
-    """The sum of squares explained, and each node's sums (K, D) and counts of the cells it won.
-
-    These are the sums of a k-means step, laid out for hundreds of centres rather than a few.
-    """
-    values, mask = block
-    halves = np.square(prototypes) / -2
-    if mask is None:
-        mask, halves = np.ones((len(values), 1)), halves.sum(axis=1, keepdims=True)
-    features = np.hstack([values, mask])
-    scores = features @ np.hstack([prototypes, halves]).T
-    winners, rows = scores.argmax(axis=1), np.arange(len(values) + 1)
-    members = sparse.csc_array((np.ones(len(values)), winners, rows), scores.shape[::-1])
-    cells, counts = np.hsplit(members @ features, [values.shape[1]])
-    return 2 * scores[rows[:-1], winners].sum(), cells, counts
 
 
 def train_online(

@@ -6,10 +6,11 @@ import numpy as np
 from scipy import linalg
 
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.topographic.expectation import NodeSums, node_sums
 from ppca_tfp.topographic.surface import Design, Surface
+from ppca_tfp.topographic.surface_e_step import NodeSums, node_sums
 from ppca_tfp.typing import Array
 
 # Nodes that sit on single rows would otherwise drive the likelihood to infinity.
@@ -32,7 +33,7 @@ def fit_surface(
     """Climb from `start`. A long table's first steps are taken on ever larger samples of it."""
     n_sampled = min(table.n_rows // _SAMPLE_GROWTH, _MOST_SAMPLED_CELLS // table.n_columns)
     if n_sampled >= max(_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_PER_BASIS * len(start.weights)):
-        sample = Table(table.working_rows(np.sort(rng.choice(table.n_rows, n_sampled, False))))
+        sample = Table(table.working_rows(some_rows(table.n_rows, n_sampled, rng)))
         if sample.counts.all() and sample.variance.any():
             rough = fit_surface(sample, start.shifted(-sample.mean), regularisation, rng, controls)
             start = rough.parameters.shifted(sample.mean)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.linear.em import spectral_start
+from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.topographic.lattice import Shape
 from ppca_tfp.typing import Array
 

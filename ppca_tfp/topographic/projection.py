@@ -1,13 +1,13 @@
 """The part of a map that is nearest to each row's observed cells. Nodes are in the data's units."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian.table import Block, centred_block
-from ppca_tfp.gaussian.threads import map_items, row_slices
-from ppca_tfp.mixture.partition import squared_distances
+from ppca_tfp.gaussian.rows import Block, centred_block
+from ppca_tfp.gaussian.threads import by_blocks
+from ppca_tfp.mixture.nearest import scores, squared_distances
 from ppca_tfp.typing import Array, Indices
 
 
@@ -27,16 +27,15 @@ def nearest_nodes(data: Array, nodes: Array, scale: Array, count: int = 1) -> In
 
     A row with no observed cell is placed at the mean of the nodes.
     """
-    found = np.empty((len(data), count), np.intp)
 
-    def visit(rows: slice, block: Block, centred: Array) -> None:
-        distances = squared_distances(block, centred)
-        for place in found[rows].T:
+    def search(block: Block, centred: Array) -> Indices:
+        distances, found = scores(block, centred), np.empty((len(block.values), count), np.intp)
+        for place in found.T:
             place[:] = distances.argmin(axis=0)
             distances[place, np.arange(len(place))] = np.inf
+        return found
 
-    _for_each_block(data, nodes, scale, visit)
-    return found
+    return _search_rows(search, data, nodes, scale, count).astype(np.intp)
 
 
 def nearest_triangles(data: Array, nodes: Array, scale: Array, triangles: Indices) -> Blend:
@@ -46,15 +45,14 @@ def nearest_triangles(data: Array, nodes: Array, scale: Array, triangles: Indice
     with shares λ is Σ λ_i d_i² - Σ_{i<j} λ_i λ_j e_ij². That is at least min d² - max e² / 3,
     which rules out nearly every triangle without solving it.
     """
-    blend = Blend(np.empty((len(data), 3), np.intp), np.empty((len(data), 3)))
     # Edge i lies opposite corner i.
     ends = nodes[np.roll(triangles.T, 1, axis=0)] - nodes[np.roll(triangles.T, 2, axis=0)]
     edge_squares = np.square(ends / scale)
     lengths = edge_squares.sum(axis=2)
     reach = lengths.max(axis=0)[:, None] / 3
 
-    def visit(rows: slice, block: Block, centred: Array) -> None:
-        distances = squared_distances(block, centred)
+    def search(block: Block, centred: Array) -> Array:
+        distances = np.ascontiguousarray(squared_distances(block, centred))
         is_close = distances[triangles.T].min(axis=0) - reach <= distances.min(axis=0)
         row, triangle = np.nonzero(is_close.T)
         if block.mask is None:
@@ -63,10 +61,10 @@ def nearest_triangles(data: Array, nodes: Array, scale: Array, triangles: Indice
             edges = (edge_squares @ block.mask.T)[:, triangle, row]
         shares, gaps = _nearest_shares(distances[triangles[triangle].T, row], edges)
         best = np.lexsort([gaps, row])[np.searchsorted(row, np.arange(len(block.values)))]
-        blend.corners[rows], blend.shares[rows] = triangles[triangle[best]], shares[:, best].T
+        return np.hstack([triangles[triangle[best]], shares[:, best].T])
 
-    _for_each_block(data, nodes, scale, visit)
-    return blend
+    corners, shares = np.hsplit(_search_rows(search, data, nodes, scale, 6), 2)
+    return Blend(corners.astype(np.intp), shares)
 
 
 def _nearest_shares(corners: Array, edges: Array) -> tuple[Array, Array]:
@@ -90,16 +88,17 @@ def _nearest_shares(corners: Array, edges: Array) -> tuple[Array, Array]:
     return candidates[distances.argmin(axis=0), :, np.arange(len(area))].T, distances.min(axis=0)
 
 
-def _for_each_block(
-    data: Array, nodes: Array, scale: Array, visit: Callable[[slice, Block, Array], None]
-) -> None:
+def _search_rows(
+    search: Callable[[Block, Array], Any], data: Array, nodes: Array, scale: Array, n_answers: int
+) -> Array:
+    """Stack `search(block, nodes)`, (n, `n_answers`), with both about the nodes' mean."""
     centre = nodes.mean(axis=0)
     centred = (nodes - centre) / scale
 
-    def of_rows(rows: slice) -> None:
+    def of_rows(rows: slice) -> Array:
         block = centred_block(data[rows], centre, scale)
         if block.mask is not None:
             block.mask[~block.mask.any(axis=1)] = 1
-        visit(rows, block, centred)
+        return search(block, centred)
 
-    map_items(of_rows, row_slices(0, len(data), max(nodes.shape)))
+    return by_blocks(of_rows, len(data), sum(nodes.shape), n_answers)

@@ -1,4 +1,4 @@
-"""Pieces that a map forms from rows that lack the same columns, whatever their groups.
+"""Blends: pieces that a map forms from rows that lack the same columns, whatever their groups.
 
 Such a piece's centre is a blend that lies in no group, so it would look like a cluster of its own.
 Only its rows' observed cells can show whether it is one.
@@ -7,7 +7,7 @@ Only its rows' observed cells can show whether it is one.
 import numpy as np
 
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.topographic.nearest import nearest_nodes
+from ppca_tfp.topographic.projection import nearest_nodes
 from ppca_tfp.typing import Array, Indices
 
 #: A piece is patchy if its share of gaps exceeds the median piece's by this much.

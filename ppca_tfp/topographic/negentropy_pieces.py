@@ -8,10 +8,10 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import pdist, squareform
 
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.linear.em import spectral_start
-from ppca_tfp.topographic.merging import Cluster
-from ppca_tfp.topographic.nearest import nearest_nodes
-from ppca_tfp.topographic.patchy import find_hosts
+from ppca_tfp.linear.starts import spectral_start
+from ppca_tfp.topographic.negentropy_blends import find_hosts
+from ppca_tfp.topographic.negentropy_merging import Cluster
+from ppca_tfp.topographic.projection import nearest_nodes
 from ppca_tfp.typing import Array, Indices, Mask
 
 _MOST_DIMENSIONS, _ROWS_PER_DIMENSION = 32, 5

@@ -13,7 +13,8 @@ from numba import njit
 
 from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.kernel import Kernel, sum_over_columns
-from ppca_tfp.gaussian.table import Block, Table
+from ppca_tfp.gaussian.rows import Block
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.topographic.surface import Surface
 from ppca_tfp.typing import Array
 
