@@ -8,10 +8,9 @@ from ppca_tfp.base.arguments import check_choice, generator
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.fit import Controls
-from ppca_tfp.linear.dimension import CRITERIA, MOST_COMPONENTS, default_criterion
-from ppca_tfp.linear.model import check_rank, largest_rank
+from ppca_tfp.linear.dimension import CRITERIA, MOST_COMPONENTS, judge_ranks
+from ppca_tfp.linear.model import check_rank
 from ppca_tfp.linear.ppca import PPCA
-from ppca_tfp.linear.varying import VaryingColumns
 from ppca_tfp.typing import Seed, TableLike
 
 
@@ -47,20 +46,18 @@ def select_n_components(
     `criterion` is "minka" (Laplace's approximation of the evidence; no gaps), "bic", or "cv"
     (the predictive density of hidden cells). "auto" takes "minka" for a complete table with more
     rows than columns and "cv" otherwise, as `PPCA(n_components="auto")` does. Constant columns
-    are left out.
+    and copies are left out.
     """
     check_choice("criterion", criterion, ("auto", *CRITERIA))
     table = PPCA(scale=scale)._training_table(X)
     most = MOST_COMPONENTS
     if max_components is not None:
-        most = check_rank("max_components", max_components, table)
-    table = VaryingColumns(table).table
-    most = min(most, largest_rank(table))
-    if criterion == "auto":
-        criterion = default_criterion(table)
+        most = check_rank("max_components", max_components, table, others="None")
     # PPCA's own stream, so that one seed gives both the same answer.
     rng = generator(random_state, "fit")
     with serial_blas(), progress_bar("select_n_components", progress) as report:
-        rank, scores = CRITERIA[criterion](table, most, rng, Controls(report=report))
+        criterion, (rank, scores) = judge_ranks(
+            table, criterion, most, rng, Controls(report=report)
+        )
     series = pd.Series(scores, name=criterion).rename_axis("n_components")
     return Selection(rank, criterion, series)

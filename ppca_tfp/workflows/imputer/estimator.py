@@ -1,6 +1,5 @@
 """The Imputer's public face: tables in, and tables of the same form out."""
 
-import warnings
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from ppca_tfp.base import frames
 from ppca_tfp.base.arguments import check_between, check_count, generator
 from ppca_tfp.base.model import Model
 from ppca_tfp.base.progress import progress_bar
+from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Seed, TableLike
@@ -83,10 +83,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         self.report_[counted] = self.report_[counted].fillna(0).astype(int)
         if lone := np.flatnonzero(table.counts == 1).tolist():
             names = [(self._columns_ or range(table.n_columns))[column] for column in lone]
-            warnings.warn(
+            warn(
                 f"Column {frames.listing(names)} is observed only once. Its gaps take that value, "
-                "and its error bars mean nothing.",
-                stacklevel=3,
+                "and its error bars mean nothing."
             )
         self.report_.insert(0, "missing", 1 - table.counts / table.n_rows)
         self.members_ = pd.DataFrame(
@@ -169,11 +168,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         modelled = data.compress(self._is_modelled_, axis=1)
         if (counts := self._ensemble.ignored(modelled).sum(axis=0)).any():
             names = self.report_.index[self._is_modelled_][counts > 0].tolist()
-            warnings.warn(
+            warn(
                 f"{counts.sum()} cell(s) in column {frames.listing(names)} lie so far outside the "
                 "fitted data that they are taken for errors. The gaps in their rows are imputed "
-                "without them, and have wider intervals.",
-                stacklevel=3,
+                "without them, and have wider intervals."
             )
         return modelled
 

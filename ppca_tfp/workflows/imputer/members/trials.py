@@ -11,7 +11,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
-from ppca_tfp.linear.vb import fit_vb
+from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.mixture.full import covariances
 from ppca_tfp.mixture.nearest import membership, nearest
 from ppca_tfp.typing import Array, Indices, Mask
