@@ -211,6 +211,20 @@ def test_a_quote_that_a_later_row_closes_loses_no_row(read, text):
         read(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('1.5,"2,3\n4,5,6\n7,8,1\n', "quote.*line 1"),
+        ("a\n0.5\n2\n#\n", "'#' in line 4"),
+        ("5.5;7.25\ninf;3\n", "'inf' in line 2"),
+        ("a,b\n1.5,inf\n2,inf\n", "'inf' in line 2"),
+    ],
+)
+def test_a_fault_in_a_tiny_file_is_named(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
 def test_a_table_of_prose_is_not_split_at_its_spaces(read):
     text = "key,meaning\nage,age in 1971\nwt,weight in kg in 1982 or so\nsex,1 if female here\n"
     assert read(text).frame().shape == (3, 2)

@@ -56,7 +56,7 @@ def choose_columns(grid: Grid, numbers: Numbers, options: ReadOptions) -> dict[s
     only, kept, forced = (
         matching(names, patterns) for patterns in (options.columns, options.keep, options.numeric)
     )
-    has_words, low, high = numbers.is_word.any(axis=1), numbers.low.tolist(), numbers.high.tolist()
+    has_words, low, high = numbers.is_word.max(axis=1), numbers.low.tolist(), numbers.high.tolist()
     has_strays = has_words | np.isinf(numbers.low) | np.isinf(numbers.high)
     passed = {}
     for at, name in enumerate(names):
@@ -160,7 +160,7 @@ def _kind_of_text(name: str, column: pa.ChunkedArray, values: Array, is_word: Ma
         numbers, words = values[is_number], column.filter(is_word)
         is_mostly_numbers = len(numbers) >= len(words)
         is_mostly_numbers = is_mostly_numbers or len(np.unique(numbers)) >= len(pc.unique(words))
-        if is_mostly_numbers or 10 * np.count_nonzero(numbers % 1) > len(values):
+        if is_mostly_numbers or 10 * np.sum(np.floor(numbers) < numbers) > len(values):
             return None
     elif all(map(_DATE.fullmatch, cells)):
         return "date"

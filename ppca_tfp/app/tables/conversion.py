@@ -43,7 +43,7 @@ def read_numbers(cells: pa.Table, notation: Notation) -> Numbers:
     numbers = Numbers(np.empty(shape), np.zeros(shape, bool), *ranges, *flags)
 
     def read(block: slice) -> None:
-        part, text = Numbers(*(field[block] for field in numbers)), None
+        part, text = Numbers._make(field[block] for field in numbers), None
         if is_text(columns[block][0].type):
             text = _read_text(columns[block], notation, part.values, part.is_word)
         else:
@@ -107,7 +107,7 @@ def _read_text(
 
 
 def _are_whole(values: Array) -> Mask:
-    return ~(np.floor(values) < values).any(axis=1)
+    return ~(np.floor(values) < values).max(axis=1)
 
 
 def _has_leading_zero(cells: pa.Array) -> Mask:

@@ -45,7 +45,7 @@ def find_layout(head: list[Line], options: ReadOptions) -> Layout:
         if options.header and names is None:
             raise ValueError(f"--header names line {options.header}, which holds no names.")
     if names is None:
-        top = start = next(line.number for line in head if _starts_data(line, width))
+        top = start = next((line for line in head if _starts_data(line, width)), rows[0]).number
         notes.append("Found no header, so the columns are column_1, column_2 and so on.")
     else:
         top = names.number
@@ -219,6 +219,7 @@ def _numbers_are_names(data: list[Line], numeric: list[int]) -> bool:
 
 def _rough_value(cell: str) -> float:
     try:
-        return float(cell.replace(",", "."))
+        value = float(cell.replace(",", "."))
     except ValueError:
         return np.nan
+    return value if abs(value) < np.inf else np.nan

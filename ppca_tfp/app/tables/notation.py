@@ -24,8 +24,8 @@ _NUMBER_LIKE = re.compile(
 # Results that are not numbers, but are no names or labels either. "Nd" is neodymium.
 _LIMIT = re.compile(r"[<>≤≥~≈]=?\s*[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 NO_RESULT = re.compile(
-    r"(?!Nd$)(?i:n[./]?[dq]\.?|n\.a\.|b\.?d\.?l\.?|[<>]\s*[a-z]{2,4}|lo[dq]|trace|missing"
-    r"|[-+]?inf(inity)?)|[-–—*]+|#[A-Z/0]+[!?]"
+    r"(?!Nd$)(?i:n[./]?[dq]\.?|n\.a\.|b\.?d\.?l\.?|[<>]\s*[a-z]{2,4}|lo[dq]|trace|missing)"
+    r"|[-–—*]+|#[A-Z/0]+[!?]"
 )
 
 
@@ -62,8 +62,7 @@ class Notation:
     def gap_codes(self) -> list[float]:
         """The codes that are numbers, so that -200 also matches -200.0."""
         codes = [str(code).strip().lower().replace(",", ".") for code in self.na]
-        pattern = _pattern(".", "") + "|[-+]?inf(inity)?"
-        return [float(code.replace("d", "e")) for code in codes if re.fullmatch(pattern, code)]
+        return [float(c.replace("d", "e")) for c in codes if re.fullmatch(_pattern(".", ""), c)]
 
     def parse_plain(self, cells: pa.Array, is_plain: Mask) -> Array:
         """Cast the cells (n,) that are marked plain, and give NaN for the rest.
@@ -83,7 +82,8 @@ class Notation:
         is_word = ~to_numpy(pc.is_in(text, pa.array([None, *self.gap_words], text.type)))
         values = np.full(len(text), np.nan)
         # Patterns are slow, so they are spared the gaps and whatever starts with a letter.
-        is_lettered = pc.and_(pc.greater_equal(text, "a"), pc.less(text, "{")).fill_null(True)
+        is_lettered = pc.and_(pc.greater_equal(text, "a"), pc.less(text, "{"))
+        is_lettered = pc.and_not(is_lettered, pc.starts_with(text, "inf")).fill_null(True)
         places = np.flatnonzero(is_word & ~to_numpy(is_lettered))
         if len(places):
             text = _in_ascii(text.take(places))
@@ -138,7 +138,8 @@ def _sample(cells: pa.Table) -> pa.Array:
 
 def _pattern(decimal: str, marks: str) -> str:
     grouped = rf"|[1-9]\d{{0,2}}([{marks}]\d{{3}})+" if marks else ""
-    return rf"^[-+]?((\d+{grouped})([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+|d[-+]\d\d)?$"
+    unsigned = rf"((\d+{grouped})([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+|d[-+]\d\d)?"
+    return rf"^[-+]?({unsigned}|inf|infinity)$"
 
 
 def _in_ascii(text: pa.Array) -> pa.Array:

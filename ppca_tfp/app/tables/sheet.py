@@ -114,7 +114,7 @@ class Sheet:
     @cached_property
     def n_gaps(self) -> int:
         """The number of gaps in the measurements."""
-        return np.count_nonzero(np.isnan(self.measurements.to_numpy(np.float64)))
+        return int(np.count_nonzero(np.isnan(self.measurements.to_numpy(np.float64))))
 
     def label(self, name: str) -> pa.ChunkedArray:
         """Return a column that is passed through, as numbers if that changes nothing."""

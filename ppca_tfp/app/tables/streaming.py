@@ -130,7 +130,7 @@ def _on_disk(blocks: Iterable[Array]) -> Array:
     shape = 0, 0
     with tempfile.TemporaryFile() as file:
         for block in blocks:
-            file.write(np.ascontiguousarray(block))
+            np.ascontiguousarray(block).tofile(file)
             shape = shape[0] + len(block), block.shape[1]
         file.flush()
         return np.empty(shape) if 0 in shape else np.memmap(file, np.float64, "r", shape=shape)

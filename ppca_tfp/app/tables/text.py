@@ -138,7 +138,7 @@ def _grid(data: bytes, lines_before: int, layout: Layout, style: Style) -> Grid:
     separator, names = style.separator, unique_names(layout.header or [""] * layout.width)
 
     def rows() -> Iterator[Line]:
-        return _data_rows(_split_lines(data, separator, lines_before), layout)
+        return _data_rows(_split_lines(data, separator, lines_before), layout, separator)
 
     def line_of(row: int) -> int:
         return next(islice(rows(), row, None)).number
@@ -157,14 +157,13 @@ def _grid(data: bytes, lines_before: int, layout: Layout, style: Style) -> Grid:
 
 
 def _split_tidy(data: bytes, separator: str, names: list[str], n_above: int) -> pa.Table | None:
-    if separator == " " and b'"' not in data:
-        data = b"\n".join([b" ".join(line.split()) for line in data.splitlines()])
-    elif _is_padded(data, separator):
-        return None
     above = islice(io.TextIOWrapper(io.BytesIO(data), "latin-1", newline=""), n_above)
     start = sum(map(len, above))
-    if data.find(b"#", start) >= 0 and data.find(f"#{separator}".encode(), start) >= 0:
-        return None  # A comment may have as many fields as a row.
+    if separator == " " and data.find(b'"', start) == data.find(b"#", start) == -1:
+        data = b"\n".join([b" ".join(line.split()) for line in data[start:].splitlines()])
+        start = 0
+    elif _is_padded(data, separator):
+        return None
     # Arrow pays for each column of each block, so wide tables get long blocks.
     block_size = min(max(2**20, 2**12 * len(names)), 2**30)
     try:
@@ -209,23 +208,22 @@ def _is_padded(data: bytes, separator: str) -> bool:
     return any(cell.startswith(' "') for row in rows for cell in row)
 
 
-def _data_rows(lines: Iterable[Line], layout: Layout) -> Iterator[Line]:
+def _data_rows(lines: Iterable[Line], layout: Layout, separator: str) -> Iterator[Line]:
     """Yield the rows of the table, without blank lines and comments. Refuse a ragged one."""
     for line in lines:
-        fields, is_remark = line.fields, line.is_comment
-        if line.number < layout.first_line:
+        fields, fits = line.fields, len(line.fields) == layout.width
+        if line.number < layout.first_line or (line.is_blank and not fits):
             continue
-        if is_remark:  # A row's first cell may also start with #, as a colour does.
+        if line.is_comment:  # A row's first cell may also start with #, as a colour does.
             is_prose = not any(looks_like_number(cell) or cell in GAP_WORDS for cell in fields)
-            if len(fields) == layout.width:
-                is_remark = is_prose and fields[0] == "#"
-            else:
-                is_remark = is_prose or fields[0].lstrip()[1:2] in ("", " ", "#")
-        if is_remark or (len(fields) != layout.width and line.is_blank):
-            continue
+            is_set_apart = fields[0].lstrip()[1:2] in ("", " ", "#")
+            if (is_prose or is_set_apart) and not fits:
+                continue
+            if is_prose and is_set_apart and separator == " ":  # Its words may fit by chance.
+                continue
         if len(fields) < layout.width or any(fields[layout.width :]):
             raise line.ragged(layout.width)
-        yield line if len(fields) == layout.width else Line(line.number, fields[: layout.width])
+        yield line if fits else Line(line.number, fields[: layout.width])
 
 
 def _row_with_open_quote(cells: pa.Table, separator: str) -> int | None:
@@ -241,6 +239,8 @@ def _row_with_open_quote(cells: pa.Table, separator: str) -> int | None:
             counts = [len(fields) - 1 for fields in lines]
             fits = sum(counts) == per_row * (len(lines) - 1)
             fits = fits or 2 * counts[1:-1].count(per_row) > len(counts[1:-1])
+            if len(cells) == 1:  # Then the row's width says nothing about the table's.
+                fits = any(looks_like_number(c) and c == c.strip() for c in chain(*lines[1:]))
             if len(lines) > 1 and fits and any(map(looks_like_number, chain(*lines))):
                 rows.append(row)
                 break
