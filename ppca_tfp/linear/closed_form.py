@@ -3,7 +3,8 @@
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.linear.spectrum import Spectrum
+from ppca_tfp.linear.spectrum import Spectrum, matrix_spectrum
+from ppca_tfp.typing import Array
 
 
 def ppca_from_spectrum(
@@ -20,6 +21,13 @@ def ppca_from_spectrum(
         noise_variance = max(float(spectrum.distortion[kept]) / (n_columns - kept), noise_floor)
     signal = np.maximum(spectrum.variances[:rank] - noise_variance, 0)
     return Density.gaussian(np.zeros(n_columns), spectrum.axes * np.sqrt(signal), noise_variance)
+
+
+def ppca_from_covariance(
+    covariance: Array, rank: int, noise_floor: float, noise_variance: float | None = None
+) -> Density:
+    """Return the same for a covariance (D, D)."""
+    return ppca_from_spectrum(matrix_spectrum(covariance, rank), noise_floor, noise_variance)
 
 
 def log_likelihood_per_cell(spectrum: Spectrum, noise_variance: float) -> float:

@@ -8,17 +8,20 @@ from scipy.special import gammaln
 
 from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.sparse import ObservedCells
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.inference.holdout import N_FOLDS, hidden_folds
-from ppca_tfp.inference.ladder import Scores, best_size, climb
+from ppca_tfp.inference.ladder import Scores, best_size, climb, close_in
 from ppca_tfp.linear import em
+from ppca_tfp.linear.closed_form import ppca_from_covariance
+from ppca_tfp.linear.columns import DistinctColumns
+from ppca_tfp.linear.completion import complete, cost_ratio, gap_moments
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.spectrum import decompose, exact_route
-from ppca_tfp.linear.starts import completed_start, is_worth_completing, some_rows
-from ppca_tfp.linear.varying import VaryingColumns
-from ppca_tfp.typing import Array, Mask
+from ppca_tfp.linear.starts import completed_start, is_worth_completing, spectral_start
+from ppca_tfp.typing import Array, Indices, Mask
 
 #: The most dimensions tried unless more are asked for. A row with gaps costs D M² operations.
 MOST_COMPONENTS = 64
@@ -27,6 +30,8 @@ _ENOUGH_HIDDEN_CELLS = 2000
 _MOST_FOLDS = 5
 _ENOUGH_OBSERVED_CELLS = 2_000_000
 _FEWEST_TRIAL_STEPS, _MOST_TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 12, 1e-3
+_GAP_STEPS = 12
+_ROWS_A_FULL_COLUMN = 5
 _FEWEST_ROWS, _MOST_DENSE_CELLS = 200, 2**23
 _SPARSE_SHARE = 0.12
 
@@ -42,11 +47,23 @@ def choose_rank(
     table: Table, rng: np.random.Generator, controls: Controls, most: int = MOST_COMPONENTS
 ) -> int:
     """Return the best rank of at least 1, by the criterion that suits the table."""
-    table = VaryingColumns(table).table
-    most = min(largest_rank(table), most)
-    if most == 1:
+    if min(largest_rank(table), most) == 1:
         return 1
-    return max(CRITERIA[default_criterion(table)](table, most, rng, controls).rank, 1)
+    return max(judge_ranks(table, "auto", most, rng, controls)[1].rank, 1)
+
+
+def judge_ranks(
+    table: Table, criterion: str, most: int, rng: np.random.Generator, controls: Controls
+) -> tuple[str, Verdict]:
+    """Score ranks from 0 to `most` by one of `CRITERIA`, or by "auto", and name the one used.
+
+    Constant columns and copies count for nothing. Cross-validation keeps the former in its fits,
+    unscored, since at a high rank they drag the noise of the final fit to zero.
+    """
+    distinct = DistinctColumns(table).table
+    criterion = default_criterion(distinct) if criterion == "auto" else criterion
+    judged = DistinctColumns(table, keep_constant=True).table if criterion == "cv" else distinct
+    return criterion, CRITERIA[criterion](judged, min(most, largest_rank(distinct)), rng, controls)
 
 
 def default_criterion(table: Table) -> str:
@@ -86,7 +103,7 @@ def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls
 
     def score(rank: int) -> float:
         if eigenvalues is None:
-            start = em.spectral_start(table, rank, rng)
+            start = spectral_start(table, rank, rng)
             per_cell = em.fit_ppca(table, start, replace(controls, tol=1e-5)).history[-1]
         else:
             log_determinant = np.log(eigenvalues[:rank]).sum()
@@ -114,17 +131,17 @@ def by_cross_validation(
     sample = _sample(table, rng)
     rows, columns = sample.cells.tocoo().coords
     n_folds = min(-(-_ENOUGH_HIDDEN_CELLS * N_FOLDS // len(columns)), _MOST_FOLDS)
+    varies = (np.bincount(columns, np.abs(sample.cells.data)) > 0)[columns]
     folds = [
         (hidden, _Trials(_training_table(sample, hidden), rng, controls))
-        for hidden in hidden_folds(columns, n_folds, rng)
-        if hidden.any()
+        for fold in hidden_folds(columns, n_folds, rng)
+        if (hidden := fold & varies).any()
     ]
     if not folds:
         return Verdict(0, {0: 0.0})
 
     def log_predictive(rank: int, hidden: Mask, fits: _Trials) -> Array:
-        density = fits.at(rank).shifted(fits.table.mean)
-        mean, variance = cell_moments(density, fits.table.data, rows[hidden], columns[hidden])
+        mean, variance = fits.predict(rank, rows[hidden], columns[hidden])
         misses = sample.cells.data[hidden] - mean
         return -(np.log(2 * np.pi * variance) + misses**2 / variance) / 2
 
@@ -138,7 +155,12 @@ def by_cross_validation(
         shortfall = cells[best_size(scores)] - cells[rank]
         return bool(shortfall.mean() <= shortfall.std() / np.sqrt(len(shortfall)))
 
-    scores = climb(score, 0, min(most, min(sample.shape) - 1))
+    most = min(most, min(sample.shape) - 1)
+    scores = climb(score, 0, most)
+    # Columns in unlike units can leave a valley between the low ranks and a full covariance.
+    is_full = most == sample.shape[1] - 1 and sample.shape[0] > _ROWS_A_FULL_COLUMN * most
+    if is_full and most not in scores and cost_ratio(folds[0][1].table, most) < 1:
+        scores = close_in(score, scores | {most: score(most)})
     return Verdict(min(filter(is_as_good, scores)), scores)
 
 
@@ -160,16 +182,27 @@ class _Trials:
         self._controls = replace(controls, max_iter=n_steps, tol=_TRIAL_TOLERANCE)
         self._fitted: dict[int, Density] = {}
 
-    def at(self, rank: int) -> Density:
-        """Fit with this many components."""
-        self._fitted[rank] = em.fit_ppca(self.table, self._start(rank), self._controls).parameters
-        return self._fitted[rank]
+    def predict(self, rank: int, rows: Indices, columns: Indices) -> tuple[Array, Array]:
+        """Fit with this many components, and return the mean and variance of some gaps."""
+        table, over_gaps = self.table, cost_ratio(self.table, rank) < 1
+        # A high rank may overfit only as EM goes on, which these cheap steps can afford to see.
+        controls = replace(self._controls, max_iter=_GAP_STEPS) if over_gaps else self._controls
+        fit = em.fit_ppca(table, self._start(rank, over_gaps), controls, None, over_gaps)
+        self._fitted[rank] = fit.parameters
+        density = fit.parameters.shifted(table.mean)
+        if not over_gaps:
+            return cell_moments(density, table.data, rows, columns)
+        mean, variance = gap_moments(density, table.data[:])
+        return mean[rows, columns], variance[rows, columns]
 
-    def _start(self, rank: int) -> Density:
+    def _start(self, rank: int, over_gaps: bool) -> Density:
         below = max((tried for tried in self._fitted if tried < rank), default=0)
         if below == 0 or not is_worth_completing(self.table):
-            return em.spectral_start(self.table, rank, self._rng)
+            return spectral_start(self.table, rank, self._rng)
         guide = self._fitted[below]
+        if over_gaps:
+            _, mean, covariance = complete(guide, self.table)
+            return ppca_from_covariance(covariance, rank, self.table.noise_floor).shifted(mean)
         start = completed_start(self.table, guide, rank, self._rng)
         # The filled cells lack noise. Some of the guide's would be signal at this rank.
         return replace(start, noise=start.noise + self._missing * guide.noise / 3)
@@ -192,7 +225,7 @@ def _sample(table: Table, rng: np.random.Generator) -> ObservedCells:
     stored = table.data
     if not isinstance(stored, ObservedCells):
         n_rows = min(n_rows, max(_MOST_DENSE_CELLS // table.n_columns, _FEWEST_ROWS))
-    rows = some_rows(table, n_rows, rng)
+    rows = some_rows(table.n_rows, n_rows, rng)
     if isinstance(stored, ObservedCells):
         cells = stored.cells[rows]
     else:

@@ -1,5 +1,10 @@
-"""EM for x = W z + μ + noise, exact for missing cells. Densities are in working units."""
+"""EM for x = W z + μ + noise, exact for missing cells. Densities are in working units.
 
+There are two routes to the same maximum. One hides z, and regresses the columns on it. The other
+hides only the gaps, and refits the model to the expected covariance.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -9,26 +14,78 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import expected_statistics, maximise
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
-from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.linear.starts import random_start, spectral_start  # noqa: F401
+from ppca_tfp.inference.fit import Controls, Fit, Parameters
+from ppca_tfp.linear.closed_form import ppca_from_covariance
+from ppca_tfp.linear.completion import complete, cost_ratio
+from ppca_tfp.linear.starts import completed_start, spectral_start
 from ppca_tfp.typing import Array
+
+#: Takes a covariance (D, D) and the present density to a centred one that is likelier for it.
+Refit = Callable[[Array, Density], Density]
 
 # The length of a column of W, in standard deviations of the noise.
 _FAINT_STRENGTH = 0.1
+_UNLIKE_VARIANCES, _DOUBTFUL_FALL = 100, 2
+_AFFORDABLE_RATIO = 10
+_GUIDE, _SPARE_GUIDE_RANK = Controls(max_iter=5, tol=1e-3), 2
+
+
+def search_ppca(
+    table: Table, rank: int, rng: np.random.Generator, controls: Controls, noise: float | None
+) -> Fit[Density]:
+    """Fit from the principal axes, and in two more ways if that maximum may be a local one.
+
+    It may be if some columns dwarf others. Their gaps then swamp the starting noise, and the weak
+    axes are settled one by one as it falls, in an order that depends on the route.
+    """
+    table = table.condensed()
+    start, ratio = spectral_start(table, rank, rng), cost_ratio(table, rank)
+    fits = [fit_ppca(table, start, controls, noise, over_gaps=ratio < 1)]
+    has_fallen = start.noise.mean() > _DOUBTFUL_FALL * fits[0].parameters.noise.mean()
+    is_uneven = table.variance.max() > _UNLIKE_VARIANCES * np.median(table.variance) > 0
+    if has_fallen and is_uneven and not table.complete and fits[0].converged:
+        fits.append(fit_ppca(table, _unit_free_start(table, rank, rng), controls, noise))
+        if 1 / _AFFORDABLE_RATIO < ratio < _AFFORDABLE_RATIO:
+            fits.append(fit_ppca(table, start, controls, noise, over_gaps=ratio >= 1))
+    return first_of_best(fits, 10 * controls.tol)
+
+
+def first_of_best(fits: list[Fit[Parameters]], margin: float) -> Fit[Parameters]:
+    """Fits within `margin` of the best tie, so that rounding cannot choose between them."""
+    level = max(fit.history[-1] for fit in fits) - margin
+    return next(fit for fit in fits if fit.history[-1] >= level)
+
+
+def _unit_free_start(table: Table, rank: int, rng: np.random.Generator) -> Density:
+    """Start from the table as a rough fit to its standardised columns completes it."""
+    even = Table(table.data, standardise=True).condensed()
+    guide_rank = min(rank + _SPARE_GUIDE_RANK, min(table.n_rows, table.n_columns) - 1)
+    guide = fit_ppca(even, spectral_start(even, guide_rank, rng), _GUIDE).parameters
+    return completed_start(table, guide.scaled(even.scale / table.scale), rank, rng)
 
 
 def fit_ppca(
-    table: Table, start: Density, controls: Controls, noise_variance: float | None = None
+    table: Table,
+    start: Density,
+    controls: Controls,
+    noise: float | None = None,
+    over_gaps: bool | None = None,
 ) -> Fit[Density]:
-    """Maximise the likelihood of the observed cells with isotropic noise, learned or given."""
-    start = Density.gaussian(
-        start.means[0], start.loadings[0], noise_variance or start.noise.mean()
-    )
-    floor = noise_variance or table.noise_floor
-    return fit_linear(table, start, controls, True, floor, is_noise_known=bool(noise_variance))
+    """Climb from `start` with isotropic noise, learned or given; by default, the quicker way."""
+    start = Density.gaussian(start.means[0], start.loadings[0], noise or start.noise.mean())
+    floor = noise or table.noise_floor
+    if over_gaps is None:
+        over_gaps = cost_ratio(table, start.rank) < 1
+    if not over_gaps:
+        return fit_over_latents(table, start, controls, True, floor, is_noise_known=bool(noise))
+
+    def refit(covariance: Array, _: Density) -> Density:
+        return ppca_from_covariance(covariance, start.rank, floor, noise)
+
+    return fit_over_gaps(table, start, controls, refit, floor)
 
 
-def fit_linear(
+def fit_over_latents(
     table: Table,
     start: Density,
     controls: Controls,
@@ -59,6 +116,21 @@ def fit_linear(
             again, history=np.append(fit.history, again.history[again.history > fit.history[-1]])
         )
     return fit
+
+
+def fit_over_gaps(
+    table: Table, start: Density, controls: Controls, refit: Refit, noise_floor: Array | float
+) -> Fit[Density]:
+    """Run EM with only the gaps hidden. The history is the log-likelihood per observed cell."""
+
+    def step(density: Density) -> tuple[float, Density]:
+        objective, mean, covariance = complete(density, table)
+        updated = refit(covariance, density).shifted(mean)
+        # Leaps can follow W only if it does not turn from step to step.
+        left, _, right = np.linalg.svd(updated.loadings[0].T @ density.loadings[0])
+        return objective, replace(updated, loadings=updated.loadings @ (left @ right))
+
+    return run_em(step, start, controls, coordinates(table, noise_floor))
 
 
 def _revived(density: Density) -> Density | None:

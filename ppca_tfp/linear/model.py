@@ -143,10 +143,21 @@ def largest_rank(table: Table) -> int:
     return min(table.n_rows, table.n_columns) - 1
 
 
-def check_rank(name: str, value: object, table: Table, largest: int | None = None) -> int:
-    """Return `value` if it is a latent dimension that the table allows and memory can hold."""
+def check_rank(
+    name: str, value: object, table: Table, largest: int | None = None, others: str = ""
+) -> int:
+    """Return `value` if it is a latent dimension that the table allows and memory can hold.
+
+    `others` names any other forms that the argument may take, for the error.
+    """
     shape = f"for a table of {table.n_rows} rows and {table.n_columns} columns"
-    rank = check_count(name, value, 1, largest or largest_rank(table), shape)
+    why = f"{shape}, or {others}" if others else shape
+    rank = check_count(name, value, 1, largest or largest_rank(table), why)
     if not table.complete:
         check_size("A fit with gaps", (table.n_columns, rank + 1, rank + 1), f"Lower {name}.")
     return rank
+
+
+def is_auto(value: object) -> bool:
+    """Say whether an argument is "auto", without comparing an array to a string."""
+    return isinstance(value, str) and value == "auto"

@@ -68,8 +68,14 @@ def decompose(
 
 def covariance_spectrum(table: Table, rank: int) -> Spectrum:
     """Decompose S itself, in O(N D² + D³)."""
-    variances, axes = _leading_eigenpairs(table.covariance(), rank)
-    return Spectrum(variances[: table.n_rows], axes, float(variances.sum()))
+    spectrum = matrix_spectrum(table.covariance(), rank)
+    return Spectrum(spectrum.variances[: table.n_rows], spectrum.axes, spectrum.total)
+
+
+def matrix_spectrum(covariance: Array, rank: int) -> Spectrum:
+    """Decompose a covariance (D, D) that is already at hand."""
+    variances, axes = _leading_eigenpairs(covariance, rank)
+    return Spectrum(variances, axes, float(variances.sum()))
 
 
 def gram_spectrum(table: Table, rank: int) -> Spectrum:

@@ -6,11 +6,12 @@ import numpy as np
 
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear.spectrum import gram_spectrum, power_iteration
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array
 
 _START_STEPS = 4
 # Weak columns die if the noise starts high, and sweeps crawl through gaps if it starts near zero.
@@ -62,13 +63,6 @@ def cautious_start(table: Table, rank: int, rng: np.random.Generator, spread: Ar
     return replace(start, noise=noise)
 
 
-def some_rows(table: Table, n_rows: int, rng: np.random.Generator) -> slice | Indices:
-    """Choose up to `n_rows` rows at random, in their order."""
-    if n_rows >= table.n_rows:
-        return slice(None)
-    return np.sort(rng.choice(table.n_rows, n_rows, replace=False))
-
-
 def is_worth_completing(table: Table) -> bool:
     """Say whether there are gaps, but few enough for the observed cells to outweigh the fills."""
     share = table.n_observed / (table.n_rows * table.n_columns)
@@ -81,5 +75,6 @@ def completed_start(table: Table, guide: Density, rank: int, rng: np.random.Gene
     Gaps at the column means would bury weak directions under the error in the strong ones.
     """
     n_rows = max(_MOST_COMPLETED_CELLS // table.n_columns, 4 * rank)
-    completed = Table(predict.impute(guide, table.working_rows(some_rows(table, n_rows, rng))))
+    rows = table.working_rows(some_rows(table.n_rows, n_rows, rng))
+    completed = Table(predict.impute(guide, rows))
     return spectral_start(completed, rank, rng).shifted(completed.mean)

@@ -220,3 +220,18 @@ def test_bad_arguments_are_named(shape, arguments, message, rng):
 def test_running_out_of_steps_is_reported(method):
     with pytest.warns(ConvergenceWarning):
         assert not fit(three_strong_directions(0, 0.2), method, max_iter=2).converged_
+
+
+@pytest.mark.parametrize("gaps", [0, 0.2])
+@pytest.mark.parametrize("scale", [False, True])
+def test_copies_of_a_column_add_no_dimension(gaps, scale):
+    X = pt.hide_at_random(pt.make_low_rank(300, 12, 3, random_state=0).data, gaps, random_state=0)
+    copied = np.column_stack([X, X[:, 2], 32 - 1.8 * X[:, 5]])
+    plain, model = (pt.BayesianPCA(scale=scale, random_state=0).fit(rows) for rows in (X, copied))
+    assert model.n_components_ == plain.n_components_
+    covariance = model.loadings_[:12] @ model.loadings_[:12].T
+    np.testing.assert_allclose(covariance, plain.loadings_ @ plain.loadings_.T, atol=1e-6)
+    filled, std = model.impute(copied), model.impute_std(copied)
+    np.testing.assert_allclose(filled[:, 13], 32 - 1.8 * filled[:, 5])
+    np.testing.assert_allclose(std[:, 13], 1.8 * std[:, 5])
+    assert scale or pt.PPCA(random_state=0).fit(copied).n_components_ == 3

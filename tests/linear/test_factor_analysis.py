@@ -6,7 +6,7 @@ from scipy import optimize, stats
 from sklearn import datasets, decomposition
 
 import ppca_tfp as pt
-from ppca_tfp.linear.rotation import promax, varimax
+from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
 from ppca_tfp.plots.factors import factor_loadings
 
 

@@ -8,8 +8,7 @@ from sklearn.decomposition import FastICA
 import ppca_tfp as pt
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
-from ppca_tfp.linear import sources
-from ppca_tfp.linear.ica import GaussianSourcesWarning
+from ppca_tfp.linear.ica import GaussianSourcesWarning, sources
 from ppca_tfp.plots.factors import signals
 
 pytestmark = pytest.mark.filterwarnings("error::ppca_tfp.linear.ica.GaussianSourcesWarning")

@@ -213,3 +213,27 @@ def test_masks_count_in_a_list_of_rows_and_set_output_is_saved(tmp_path):
     model = pt.load(tmp_path / "model")
     assert 2 < model.impute(rows)[1, 1] < 7
     assert isinstance(model.transform(rows), pd.DataFrame)
+
+
+@pytest.mark.parametrize(
+    ("model", "forms"),
+    [
+        (pt.PPCA(None), "'auto'"),
+        (pt.FactorAnalysis(None), "'auto'"),
+        (pt.PCA("auto"), "a fraction .* or None"),
+        (pt.PCA(1.5), "a fraction .* or None"),
+        (pt.ICA(0.5), "'auto' or None"),
+        (pt.BayesianPCA("auto"), "None"),
+    ],
+)
+def test_a_bad_size_is_told_every_allowed_form(model, forms, rng):
+    with pytest.raises(ValueError, match=f"whole number from 1 to .*, or {forms};"):
+        model.fit(rng.normal(size=(30, 5)))
+
+
+@pytest.mark.parametrize("model", [pt.PPCA, pt.FactorAnalysis, pt.BayesianPCA])
+def test_a_further_batch_is_fitted_by_em_and_says_so(model):
+    X = pt.make_low_rank(200, 6, 2, random_state=0).data
+    fitted = model(2).fit(X[:100])
+    assert fitted.method_ != "em"
+    assert fitted.partial_fit(X[100:]).method_ == "em"

@@ -9,8 +9,8 @@ from ppca_tfp.gaussian.small_systems import unpack
 from ppca_tfp.gaussian.statistics import expected_statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
-from ppca_tfp.linear.em import random_start
-from ppca_tfp.linear.vb import fit_vb
+from ppca_tfp.linear.bayesian_pca.vb import fit_vb
+from ppca_tfp.linear.starts import random_start
 
 
 def sampled_elbo(density, table, noise, rng, n_draws=20_000):

@@ -16,7 +16,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional, sum_over_columns
 from ppca_tfp.gaussian.rows import Block, centred_block
 from ppca_tfp.gaussian.threads import map_items, row_slices
-from ppca_tfp.linear.sources import as_mixture
+from ppca_tfp.linear.ica.sources import as_mixture
 from ppca_tfp.typing import Array
 
 #: The least noise variance, as a share of a column's. Sites lose as many digits as this has.

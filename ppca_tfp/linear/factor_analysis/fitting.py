@@ -1,6 +1,7 @@
 """Factor analysis of a standardised table: EM, the choice of method, and the number of factors."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,18 +10,23 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.ladder import best_size, climb
 from ppca_tfp.linear import em
+from ppca_tfp.linear.completion import cost_ratio
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
-from ppca_tfp.linear.factor_profile import fit_profile
+from ppca_tfp.linear.factor_analysis.profile import HEYWOOD_FLOOR, fit_profile, refit
 from ppca_tfp.linear.model import largest_rank
+from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.typing import Array
 
 # Past this size a step of the profile method, an eigendecomposition, costs too many steps of EM.
 _LARGEST_PROFILED = 128
 _START = Controls(max_iter=40, tol=1e-5)
+_GENTLE, _RIVAL = Controls(max_iter=5), Controls(max_iter=40, tol=1e-4)
 _LEAST_FIRST_NOISE = 0.02
 _TRIAL_STEPS = 30
+# If a column has so small a share of noise, steps over the gaps are worth this much more time.
+_SLOW_UNIQUENESS, _WORTHWHILE_RATIO = 0.15, 3
 # A trial fit may stop this many nats a column short, which is little beside a factor's penalty.
-_TRIAL_SHORTFALL = 0.005
+_TRIAL_SHORTFALL = 0.05
 
 
 def default_method(table: Table) -> str:
@@ -31,24 +37,34 @@ def default_method(table: Table) -> str:
 def fit_em(table: Table, rank: int, rng: np.random.Generator, controls: Controls) -> Fit[Density]:
     """Run EM from the principal axes or, if a small table has few gaps, from the profile method."""
     table = table.condensed()
-    if table.complete or not _is_small(table) or table.counts.min() < table.n_rows / 2:
-        return continue_em(table, em.spectral_start(table, rank, rng), controls)
-    start = fit_profile(table, rank, rng, _START).parameters
-    noise = table.variance - np.square(start.loadings).sum(axis=-1)
-    # EM is slow to revive a noise variance that starts near zero.
-    least = _LEAST_FIRST_NOISE * table.variance
-    start = replace(start, noise=np.maximum(noise, least))
+    if not _suits_profile_start(table):
+        return continue_em(table, spectral_start(table, rank, rng), controls)
+    start, least = _profile_start(table, rank, True), _LEAST_FIRST_NOISE * table.variance
     fit = continue_em(table, start, controls)
     # A fit that is cut short must choose the same maximum as a full one, for a warm start's sake.
     is_ample = fit.converged or controls.max_iter >= _TRIAL_STEPS
     own = fit if is_ample else continue_em(table, start, Controls())
     if (own.parameters.noise >= least).all():
         return fit
-    # A column that is almost free of noise is the sign of a maximum that has rivals.
-    start = em.spectral_start(table, rank, rng)
-    other = continue_em(table, start, controls)
-    rival = other if is_ample else continue_em(table, start, Controls())
-    return other if rival.history[-1] > own.history[-1] + _START.tol else fit
+    # A column that is almost free of noise is the sign of a maximum that has rivals. Steps over z
+    # are gentler than the profile method's, and so may lead to one.
+    start, floor = spectral_start(table, rank, rng), noise_floors(table, rank)
+    start = em.fit_over_latents(table, start, _GENTLE, False, floor).parameters
+    rival = continue_em(table, start, _RIVAL)
+    if rival.history[-1] <= own.history[-1] + _START.tol:
+        return fit
+    return continue_em(table, rival.parameters, controls)
+
+
+def _suits_profile_start(table: Table) -> bool:
+    return not table.complete and _is_small(table) and table.counts.min() >= table.n_rows / 2
+
+
+def _profile_start(table: Table, rank: int, is_thorough: bool) -> Density:
+    start = fit_profile(table, rank, _START, is_thorough).parameters
+    noise = table.variance - np.square(start.loadings).sum(axis=-1)
+    # EM is slow to revive a noise variance that starts near zero.
+    return replace(start, noise=np.maximum(noise, _LEAST_FIRST_NOISE * table.variance))
 
 
 def _is_small(table: Table) -> bool:
@@ -56,10 +72,15 @@ def _is_small(table: Table) -> bool:
 
 
 def continue_em(table: Table, start: Density, controls: Controls) -> Fit[Density]:
-    """Run EM, with ψ_d set to column d's mean squared residual."""
+    """Run EM. Over z it crawls as a noise variance nears zero; over the gaps it does not."""
     floor = noise_floors(table, start.rank)
+    would_crawl = (start.noise < _SLOW_UNIQUENESS * table.variance).any()
+    if cost_ratio(table, start.rank) > (_WORTHWHILE_RATIO if would_crawl else 1):
+        start = replace(start, noise=np.maximum(start.noise, floor))
+        return em.fit_over_latents(table, start, controls, False, floor)
+    floor = np.maximum(floor, HEYWOOD_FLOOR * table.variance)
     start = replace(start, noise=np.maximum(start.noise, floor))
-    return em.fit_linear(table, start, controls, False, floor)
+    return em.fit_over_gaps(table, start, controls, partial(refit, floor), floor)
 
 
 def noise_floors(table: Table, rank: int) -> Array:
@@ -70,9 +91,6 @@ def noise_floors(table: Table, rank: int) -> Array:
     """
     is_scarce = (table.counts <= 2 * (rank + 1)) & (table.counts < table.n_rows)
     return np.maximum(is_scarce * table.variance / table.counts, table.noise_floor)
-
-
-SOLVERS = {"profile": fit_profile, "em": fit_em}
 
 
 def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls) -> int:
@@ -88,14 +106,25 @@ def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls)
     most = min(largest_rank(table), MOST_COMPONENTS, identifiable, supported)
     if most <= 1:
         return 1
-    table, solve = table.condensed(), SOLVERS[default_method(table)]
+    table = table.condensed()
     trial = replace(
         controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_SHORTFALL * n_columns / table.n_observed
     )
 
     def score(rank: int) -> float:
         n_loadings = n_columns * rank - rank * (rank - 1) / 2
-        log_likelihood = solve(table, rank, rng, trial).history[-1] * table.n_observed
+        log_likelihood = _trial_fit(table, rank, rng, trial).history[-1] * table.n_observed
         return float(log_likelihood - n_loadings / 2 * np.log(table.n_rows))
 
     return best_size(climb(score, 1, most))
+
+
+def _trial_fit(
+    table: Table, rank: int, rng: np.random.Generator, controls: Controls
+) -> Fit[Density]:
+    """Fit well enough to compare ranks. With gaps, further starts would cost too much."""
+    if default_method(table) == "profile":
+        return fit_profile(table, rank, controls)
+    if _suits_profile_start(table):
+        return continue_em(table, _profile_start(table, rank, False), controls)
+    return continue_em(table, spectral_start(table, rank, rng), controls)

@@ -13,14 +13,14 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.stepwise import Memory, blended_statistics
 from ppca_tfp.limits import check_size
-from ppca_tfp.linear.ard_stream import supported_posterior, with_spare_columns
+from ppca_tfp.linear.bayesian_pca.evidence import fit_evidence
+from ppca_tfp.linear.bayesian_pca.priors import expected_squares
+from ppca_tfp.linear.bayesian_pca.stream import supported_posterior, with_spare_columns
+from ppca_tfp.linear.bayesian_pca.vb import fit_vb
+from ppca_tfp.linear.columns import DistinctColumns
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
-from ppca_tfp.linear.evidence import fit_evidence
 from ppca_tfp.linear.model import check_rank, largest_rank
 from ppca_tfp.linear.variational_model import LinearPosterior, VariationalLinearModel
-from ppca_tfp.linear.varying import VaryingColumns
-from ppca_tfp.linear.vb import fit_vb
-from ppca_tfp.linear.vb_priors import expected_squares
 from ppca_tfp.typing import Array, Seed, TableLike
 
 _MOST_SAMPLED_LOADINGS = 1000
@@ -49,7 +49,7 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
     precisions_ : α, (M,), in standardised units under `scale=True`.
     loadings_std_, mean_std_ : posterior standard deviations, (D, M) and (D,).
     history_ : the method's objective per observed cell, by step; the ELBO for "vb" and "vi".
-    method_ : the method that ran.
+    method_ : the method that ran last; "em" once `partial_fit` has added a batch.
     diagnostics_ : for "hmc", a table of the posterior mean, std, R-hat and effective sample size
         of σ² and of the covariance's leading eigenvalues; standardised under `scale=True`.
     draws_ : for "hmc", "loadings", "mean" and "noise_variance" by draw and chain, in the data's
@@ -107,7 +107,7 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         check_choice("method", self.method, ("auto", "em", "vb", "vi", "hmc"))
         self.method_ = "vb" if self.method == "auto" else self.method
-        columns = VaryingColumns(table)
+        columns = DistinctColumns(table)
         rank = min(self._max_rank(table), largest_rank(columns.table))
         exact = 1000, 1e-8 if table.complete else 1e-4
         stopping = {"vi": self._default_stopping("vi", table), "hmc": (2000, 0.02)}
@@ -119,7 +119,7 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         if self.max_components is None:
             rank = min(largest_rank(table), MOST_COMPONENTS)
         else:
-            rank = check_rank("max_components", self.max_components, table)
+            rank = check_rank("max_components", self.max_components, table, others="None")
         if self._earlier is not None and self._earlier.rank > rank:
             raise ValueError(
                 f"warm_start needs room for the {self._earlier.rank} components of the present "
@@ -130,14 +130,14 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         return rank
 
     def _fit_em(
-        self, columns: VaryingColumns, rank: int, rng: np.random.Generator, controls: Controls
+        self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
         fit = fit_evidence(columns.table, rank, rng, controls, self._start(columns))
         self._adopt(columns.restore(fit.parameters), columns.whole)
         self._record(fit, -columns.table.log_scale)
 
     def _fit_vb(
-        self, columns: VaryingColumns, rank: int, rng: np.random.Generator, controls: Controls
+        self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
         fit = fit_vb(columns.table, rank, rng, controls, start=self._start(columns))
         # The log-normal that matches q(1 / σ²), a gamma distribution of shape n / 2.
@@ -146,17 +146,17 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         self._adopt_posterior(Fit(posterior, fit.history, fit.converged), columns)
 
     def _fit_vi(
-        self, columns: VaryingColumns, rank: int, rng: np.random.Generator, controls: Controls
+        self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
-        from ppca_tfp.linear.bayesian_pca_vi import fit_vi
+        from ppca_tfp.linear.bayesian_pca.vi import fit_vi
 
         self._adopt_posterior(fit_vi(columns.table, rank, rng, controls), columns)
 
     def _fit_hmc(
-        self, columns: VaryingColumns, rank: int, rng: np.random.Generator, controls: Controls
+        self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
         _check_small_enough_to_sample(columns.table, rank)
-        from ppca_tfp.linear.bayesian_pca_hmc import fit_hmc
+        from ppca_tfp.linear.bayesian_pca.hmc import fit_hmc
 
         fit, table = fit_hmc(columns.table, rank, rng, controls), columns.whole
         draws, noise = fit.parameters.draws, fit.parameters.draws["noise_variance"]
@@ -169,11 +169,11 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         }
         self._record(fit, -columns.table.log_scale)
 
-    def _start(self, columns: VaryingColumns) -> Density | None:
+    def _start(self, columns: DistinctColumns) -> Density | None:
         earlier = self._warm_density(columns.whole)
         return None if earlier is None else columns.restrict(earlier)
 
-    def _adopt_posterior(self, fit: Fit[LinearPosterior], columns: VaryingColumns) -> None:
+    def _adopt_posterior(self, fit: Fit[LinearPosterior], columns: DistinctColumns) -> None:
         posterior = replace(fit.parameters, density=columns.restore(fit.parameters.density))
         self._adopt_surrogate(replace(fit, parameters=posterior), columns.whole)
         self.history_ = fit.history - columns.table.log_scale
@@ -187,6 +187,7 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
     def _step(self, density: Density, memory: Memory, batch: Table) -> float:
         statistics = blended_statistics(density, memory, batch)
         updated = maximise(statistics, True, batch.noise_floor)
+        self.method_ = "em"
         self._carried_ = updated.scaled(batch.scale).shifted(batch.mean)
         self._adopt(
             supported_posterior(updated, memory.after(batch), batch.typical_variance), batch

@@ -13,9 +13,11 @@ from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
-from ppca_tfp.linear import em, ica_ml
-from ppca_tfp.linear.source_posterior import RELATIVE_NOISE_FLOOR, block_width, condition
+from ppca_tfp.linear import em
+from ppca_tfp.linear.ica import separation
+from ppca_tfp.linear.ica.propagation import RELATIVE_NOISE_FLOOR, block_width, condition
 from ppca_tfp.linear.spectrum import choose_route, decompose
+from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.typing import Array
 
 _START = Controls(max_iter=200, tol=1e-6)
@@ -51,7 +53,7 @@ def fit_noiseless(
     """
     n_columns = table.n_columns
     whitening, colouring, unexplained = _whitening(table, rank, rng)
-    fit = ica_ml.separate(ica_ml.whiten(table, whitening), rng, controls)
+    fit = separation.separate(separation.whiten(table, whitening), rng, controls)
     unmixing, rank = fit.parameters.unmixing, len(whitening)
     n_left_out = n_columns - rank
     noise: Array | float = RELATIVE_NOISE_FLOOR * table.variance
@@ -100,7 +102,7 @@ def gaussian_start(table: Table, rank: int, rng: np.random.Generator) -> Mixing:
     """Fit PPCA, and then separate the latent means of the rows that have the fewest gaps."""
     n_columns, floor = table.n_columns, RELATIVE_NOISE_FLOOR * table.typical_variance
     condensed, ppca_rank = table.condensed(), min(rank, n_columns - 1)
-    gaussian = em.fit_ppca(condensed, em.spectral_start(condensed, ppca_rank, rng), _START)
+    gaussian = em.fit_ppca(condensed, spectral_start(condensed, ppca_rank, rng), _START)
     axes, lengths, _ = np.linalg.svd(
         gaussian.parameters.loadings[0], full_matrices=rank == n_columns
     )
@@ -119,7 +121,7 @@ def gaussian_start(table: Table, rank: int, rng: np.random.Generator) -> Mixing:
     if variances[0] <= 1e-12:
         # Some directions hold nothing but noise, and there is no rotation to prefer.
         return Mixing(density, ["peaked"] * rank, rank)
-    found = ica_ml.separate(ica_ml.whiten(latent, whitening), rng, _START).parameters
+    found = separation.separate(separation.whiten(latent, whitening), rng, _START).parameters
     # The nearest rotation keeps PPCA's covariance, which all the rows informed.
     left, _, right = np.linalg.svd(found.unmixing)
     return Mixing(density.with_latent_map((left @ right).T), found.families, found.n_gaussian)

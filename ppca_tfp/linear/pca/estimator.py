@@ -1,11 +1,11 @@
 """Principal component analysis."""
 
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 
-from ppca_tfp.base.arguments import check_between, check_choice
+from ppca_tfp.base.arguments import check_choice
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
@@ -13,10 +13,10 @@ from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
-from ppca_tfp.linear import zero_noise
 from ppca_tfp.linear.closed_form import ppca_from_spectrum
 from ppca_tfp.linear.dimension import MOST_COMPONENTS, choose_rank
 from ppca_tfp.linear.model import LinearModel, check_rank, largest_rank, signed
+from ppca_tfp.linear.pca import zero_noise
 from ppca_tfp.linear.spectrum import Spectrum, choose_route, decompose
 from ppca_tfp.typing import Array, Seed, TableLike
 
@@ -136,10 +136,11 @@ class PCA(LinearModel, StreamingModel):
         if wanted is None:
             rank = largest if table.complete else choose_rank(table, rng, controls)
             return self._solve(table, rank, rng, controls)
-        if isinstance(wanted, Integral) or not isinstance(wanted, Real):
-            rank = check_rank("n_components", wanted, table, largest)
+        if not (isinstance(wanted, Real) and 0 < float(wanted) < 1):
+            others = "a fraction of the variance above 0 and below 1, or None"
+            rank = check_rank("n_components", wanted, table, largest, others)
             return self._solve(table, rank, rng, controls)
-        fraction = check_between("n_components, as a fraction of the variance,", wanted, 0, 1)
+        fraction = float(wanted)
         is_direct = table.complete and self.solver not in ("power", "em")
         rank = largest if is_direct else min(MOST_COMPONENTS // 8, largest)
         while True:

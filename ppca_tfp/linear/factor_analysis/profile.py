@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dsyevr
+from scipy.linalg.lapack import dsyevd, dsyevr
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
+from ppca_tfp.linear.em import first_of_best
 from ppca_tfp.typing import Array
 
 _LONGEST_LOG_STEP = 3.0
@@ -26,7 +27,9 @@ _RIVAL_SHARE = 0.3
 _MANY_COLUMNS = 48
 # Below this noise variance, a difference of sums of squares keeps too few digits.
 _SMALL_NOISE = 1e-4
-_HEYWOOD_FLOOR = 1e-6
+HEYWOOD_FLOOR = 1e-6
+_REFIT = Controls(max_iter=5, tol=1e-9)
+_LEAST_EXCESS = 1e-3
 
 
 class _Split(NamedTuple):
@@ -57,9 +60,8 @@ class _Profile:
 
     def split(self, noise: Array, rank: int) -> _Split:
         """Take up to `rank` axes whose variance exceeds that of the noise, which is 1."""
-        whitened, size = self.rows * noise**-0.5, len(self.rows)
-        leading = dsyevr((whitened @ whitened.T).T, range="I", il=max(size - rank, 0) + 1, iu=size)
-        projector = leading[1][:, ::-1].T.copy()
+        whitened = self.rows * noise**-0.5
+        projector = _leading_axes(whitened @ whitened.T, rank)
         projections = projector @ whitened
         strengths = np.vecdot(projections, projections)
         kept = strengths > 1
@@ -68,6 +70,13 @@ class _Profile:
             return _Split(strengths, projections, self.variance / noise - (projections**2).sum(0))
         whitened -= projector[kept].T @ projections
         return _Split(strengths, projections, np.einsum("nd,nd->d", whitened, whitened))
+
+    def density(self, log_excess: Array) -> Density:
+        """Return the centred Gaussian with this ψ and the best W for it."""
+        noise, loadings = self.noise(log_excess), np.zeros((len(log_excess), self.rank))
+        strengths, projections, _ = self.split(noise, self.rank)
+        loadings[:, : len(strengths)] = projections.T * np.sqrt(np.outer(noise, 1 - 1 / strengths))
+        return Density.gaussian(np.zeros(len(noise)), loadings, noise)
 
     def slope(self, log_excess: Array) -> Slope:
         """Return the log-likelihood per cell, and its slope.
@@ -87,7 +96,7 @@ class _Profile:
 
 
 def fit_profile(
-    table: Table, rank: int, rng: np.random.Generator, controls: Controls
+    table: Table, rank: int, controls: Controls, is_thorough: bool = True
 ) -> Fit[Density]:
     """Climb from ψ = ½, and from further starts if that maximum may be a local one.
 
@@ -100,28 +109,35 @@ def fit_profile(
     profile = _Profile(rows, table.variance / share, table.noise_floor, rank)
     trial = replace(controls, tol=max(controls.tol, _TRIAL_TOLERANCE))
     varies, at_floor = table.variance > 0, 2 * np.log(profile.floor)
-    fits = [_ascend(profile, np.where(varies, np.log(0.5), at_floor), trial)]
-    if _may_be_local(profile, profile.noise(fits[0].parameters), table.n_rows):
-        # The same starts every time, so that the answer needs no seed.
-        starts = np.random.default_rng(0).uniform(-4, 0, (_RANDOM_STARTS, table.n_columns))
-        fits += [_ascend(profile, np.where(varies, start, at_floor), trial) for start in starts]
-    # Starts that reach the same maximum tie, so that rounding cannot choose between them.
-    level = max(fit.history[-1] for fit in fits) - trial.tol
-    rough = next(fit for fit in fits if fit.history[-1] >= level)
+    rough = _ascend(profile, np.where(varies, np.log(0.5), at_floor), trial)
+    fit = _finish(profile, rough, controls)
+    if not (is_thorough and _may_be_local(profile, fit.parameters.noise[0], table.n_rows)):
+        return fit
+    # The same starts every time, so that the answer needs no seed.
+    starts = np.random.default_rng(0).uniform(-4, 0, (_RANDOM_STARTS, table.n_columns))
+    rivals = [_ascend(profile, np.where(varies, start, at_floor), trial) for start in starts]
+    best = first_of_best([rough, *rivals], trial.tol)
+    return fit if best is rough else first_of_best([fit, _finish(profile, best, controls)], 0)
+
+
+def _finish(profile: _Profile, rough: Fit[Array], controls: Controls) -> Fit[Density]:
     steps_left = controls.max_iter - len(rough.history) + 1
     # A variance that is still above this floor has nothing worth gaining below it, where the log
     # densities of rows would lose digits.
     noise = profile.noise(rough.parameters)
-    is_raised = noise > 2 * _HEYWOOD_FLOOR
-    profile = replace(profile, floor=np.where(is_raised, _HEYWOOD_FLOOR, profile.floor))
+    is_raised = noise > 2 * HEYWOOD_FLOOR
+    profile = replace(profile, floor=np.where(is_raised, HEYWOOD_FLOOR, profile.floor))
     start = np.log(noise - profile.floor, out=rough.parameters.copy(), where=is_raised)
     fit = _ascend(profile, start, replace(controls, max_iter=steps_left))
-
-    noise, loadings = profile.noise(fit.parameters), np.zeros((table.n_columns, rank))
-    strengths, projections, _ = profile.split(noise, rank)
-    loadings[:, : len(strengths)] = projections.T * np.sqrt(np.outer(noise, 1 - 1 / strengths))
-    density = Density.gaussian(np.zeros(table.n_columns), loadings, noise)
+    density = profile.density(fit.parameters)
     return Fit(density, np.append(rough.history[:-1], fit.history), fit.converged)
+
+
+def refit(floor: Array, covariance: Array, density: Density) -> Density:
+    """Raise the likelihood of a covariance (D, D), by a few steps from the density's ψ."""
+    profile = _Profile(_root(covariance), covariance.diagonal(), floor, density.rank)
+    start = np.log(np.maximum(density.noise[0] - floor, _LEAST_EXCESS * floor))
+    return profile.density(_ascend(profile, start, _REFIT).parameters)
 
 
 def _ascend(profile: _Profile, start: Array, controls: Controls) -> Fit[Array]:
@@ -145,9 +161,21 @@ def _may_be_local(profile: _Profile, noise: Array, n_rows: int) -> bool:
     )
 
 
+def _leading_axes(matrix: Array, rank: int) -> Array:
+    """Return `rank` eigenvectors as rows. Past a sixth of them, it is quicker to find all."""
+    size = len(matrix)
+    if 6 * rank > size:
+        return dsyevd(matrix.T)[1].T[::-1][:rank].copy()
+    return dsyevr(matrix.T, range="I", il=size - rank + 1, iu=size)[1].T[::-1].copy()
+
+
 def _covariance_root(table: Table) -> Array:
     """Return Y (min(N, D), D) with Yᵀ Y = S."""
     if table.n_rows <= table.n_columns:
         return table.block().values / np.sqrt(table.n_rows)
-    variances, axes = np.linalg.eigh(table.covariance())
-    return (axes * np.sqrt(np.maximum(variances, 0))).T * (table.variance > 0)
+    return _root(table.covariance()) * (table.variance > 0)
+
+
+def _root(covariance: Array) -> Array:
+    variances, axes = np.linalg.eigh(covariance)
+    return (axes * np.sqrt(np.maximum(variances, 0))).T

@@ -11,8 +11,9 @@ from ppca_tfp.gaussian.statistics import absorb_latent_moments, expected_statist
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.linear.em import coordinates, fit_ppca, spectral_start
+from ppca_tfp.linear.em import coordinates, fit_ppca
 from ppca_tfp.linear.spectrum import Spectrum
+from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.typing import Array
 
 # In place of zero, so that a row with fewer cells than components has one (shortest) solution.

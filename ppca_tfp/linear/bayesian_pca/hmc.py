@@ -17,8 +17,8 @@ from ppca_tfp.inference.hmc import run_hmc
 from ppca_tfp.inference.minibatch import Minibatches, data_unit
 from ppca_tfp.inference.tensorflow import tf
 from ppca_tfp.joints.bayesian_pca import collapsed_bayesian_pca
-from ppca_tfp.linear.ard import stands_out
-from ppca_tfp.linear.vb import fit_vb
+from ppca_tfp.linear.bayesian_pca.ard import stands_out
+from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.typing import Array
 
 _N_CHAINS = 4

@@ -8,8 +8,8 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import Statistics, expected_statistics
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.linear.ard import Rule, fit_ard
-from ppca_tfp.linear.vb_priors import Priors
+from ppca_tfp.linear.bayesian_pca.ard import Rule, fit_ard
+from ppca_tfp.linear.bayesian_pca.priors import Priors
 
 # The prior's density grows without limit as a column shrinks. A dropped one counts at this 1 / α.
 _DEAD_VARIANCE = RELATIVE_NOISE_FLOOR**2

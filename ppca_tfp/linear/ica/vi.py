@@ -9,7 +9,7 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.minibatch import Minibatches, data_unit
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.ica import collapsed_ica
-from ppca_tfp.linear.ica_fit import Mixing
+from ppca_tfp.linear.ica.fitting import Mixing
 from ppca_tfp.linear.surrogate import LinearSurrogate
 
 

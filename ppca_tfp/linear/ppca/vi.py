@@ -10,8 +10,8 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.minibatch import Minibatches, data_unit
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.ppca import collapsed_ppca, ppca
-from ppca_tfp.linear.em import random_start
-from ppca_tfp.linear.latent_surrogate import LatentSurrogate
+from ppca_tfp.linear.ppca.latent_surrogate import LatentSurrogate
+from ppca_tfp.linear.starts import random_start
 from ppca_tfp.linear.surrogate import LinearSurrogate
 from ppca_tfp.linear.variational_model import LinearPosterior
 

@@ -13,9 +13,10 @@ from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.limits import check_size
-from ppca_tfp.linear import factor_fit
-from ppca_tfp.linear.model import axis_signs, check_rank
-from ppca_tfp.linear.rotation import promax, varimax
+from ppca_tfp.linear.factor_analysis import fitting
+from ppca_tfp.linear.factor_analysis.profile import fit_profile
+from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
+from ppca_tfp.linear.model import axis_signs, check_rank, is_auto
 from ppca_tfp.linear.variational_model import VariationalLinearModel
 from ppca_tfp.typing import Array, Seed, TableLike
 
@@ -32,11 +33,12 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         the first two.
     rotation : None for the principal axes of the standardised loadings, "varimax", or "promax",
         which lets the factors correlate. The density is the same for all three.
-    warm_start : let "em", which "auto" then picks, carry on from the present fit.
-    scale : accepted for the sake of a common interface. It changes nothing.
+    scale : changes nothing. The likelihood's maximum is the same in any units, so the columns
+        are always standardised, and the default says so where other models' is False.
     max_iter : the most steps; by default 1,000, or 10,000 for "vi".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-9
         for "profile", 1e-6 for "em" (1e-8 without gaps) and 1e-4 for "vi".
+    warm_start : let "em", which "auto" then picks, carry on from the present fit.
 
     Attributes
     ----------
@@ -50,7 +52,7 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         decreasing order. It adds up to the sum of the communalities.
     explained_variance_ratio_ : (M,) the same, divided by D.
     history_ : the log-likelihood ("vi": a noisy estimate of the ELBO) per observed cell, by step.
-    method_ : the method that ran.
+    method_ : the method that ran last; "em" once `partial_fit` has added a batch.
     """
 
     _fits_sparse_blocks = True
@@ -61,20 +63,20 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         *,
         method: str = "auto",
         rotation: str | None = None,
-        warm_start: bool = False,
         scale: bool = True,
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
         random_state: Seed = None,
         progress: bool | None = None,
     ) -> None:
         self.n_components = n_components
         self.method = method
         self.rotation = rotation
-        self.warm_start = warm_start
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
         self.random_state = random_state
         self.progress = progress
 
@@ -125,7 +127,7 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
             table = Table(table.data, standardise=True, covariance_next=True)
             self._units_ = table.scale * (table.variance > 0)
         earlier = self._warm_density(table, n_components=self.n_components)
-        preferred = "em" if earlier else factor_fit.default_method(table)
+        preferred = "em" if earlier else fitting.default_method(table)
         self.method_ = preferred if self.method == "auto" else self.method
         if self.method_ == "profile":
             if not table.complete:
@@ -134,18 +136,20 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         with self._controls(*self._default_stopping(self.method_, table)) as controls:
             if earlier:
                 rank = earlier.rank
-            elif isinstance(self.n_components, str) and self.n_components == "auto":
-                rank = factor_fit.choose_n_factors(table, rng, Controls(report=controls.report))
+            elif is_auto(self.n_components):
+                rank = fitting.choose_n_factors(table, rng, Controls(report=controls.report))
             else:
-                rank = check_rank("n_components", self.n_components, table)
+                rank = check_rank("n_components", self.n_components, table, others="'auto'")
             if self.method_ == "vi":
-                from ppca_tfp.linear.factor_vi import fit_collapsed
+                from ppca_tfp.linear.factor_analysis.vi import fit_collapsed
 
                 return self._adopt_surrogate(fit_collapsed(table, rank, rng, controls), table)
-            if earlier and self.method_ == "em":
-                fit = factor_fit.continue_em(table, earlier.point_estimate(), controls)
+            if self.method_ == "profile":
+                fit = fit_profile(table, rank, controls)
+            elif earlier:
+                fit = fitting.continue_em(table, earlier.point_estimate(), controls)
             else:
-                fit = factor_fit.SOLVERS[self.method_](table, rank, rng, controls)
+                fit = fitting.fit_em(table, rank, rng, controls)
         self._adopt(fit.parameters, table)
         self._record(fit, -table.log_scale)
 
@@ -159,6 +163,7 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         return False
 
     def _adopt_step(self, density: Density, batch: Table) -> None:
+        self.method_ = "em"
         self._adopt(density, batch)
 
     def _adopt(self, density: Density, table: Table) -> Array:

@@ -11,11 +11,11 @@ from ppca_tfp.inference.minibatch import Minibatches, data_unit
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.bayesian_pca import collapsed_bayesian_pca
-from ppca_tfp.linear.ard import fit_with_room, stands_out
-from ppca_tfp.linear.em import random_start
+from ppca_tfp.linear.bayesian_pca.ard import fit_with_room, stands_out
+from ppca_tfp.linear.bayesian_pca.priors import expected_squares
+from ppca_tfp.linear.starts import random_start
 from ppca_tfp.linear.surrogate import LinearSurrogate, independent
 from ppca_tfp.linear.variational_model import LinearPosterior
-from ppca_tfp.linear.vb_priors import expected_squares
 
 
 def fit_vi(

@@ -13,8 +13,9 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import log_likelihood_per_cell, ppca_from_spectrum
 from ppca_tfp.linear.dimension import choose_rank
-from ppca_tfp.linear.model import check_rank, signed
+from ppca_tfp.linear.model import check_rank, is_auto, signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
+from ppca_tfp.linear.starts import random_start
 from ppca_tfp.linear.variational_model import VariationalLinearModel
 from ppca_tfp.typing import Seed
 
@@ -40,7 +41,7 @@ class PPCA(VariationalLinearModel, StreamingModel):
     Attributes
     ----------
     history_ : the log-likelihood ("vi": a noisy estimate of the ELBO) per observed cell, by step.
-    method_ : the method that ran.
+    method_ : the method that ran last; "em" once `partial_fit` has added a batch.
     """
 
     _fits_sparse_blocks = True
@@ -84,10 +85,10 @@ class PPCA(VariationalLinearModel, StreamingModel):
         with self._controls(*self._default_stopping(self.method_, table)) as controls:
             if earlier := self._warm_density(table, n_components=self.n_components):
                 rank = earlier.rank
-            elif isinstance(self.n_components, str) and self.n_components == "auto":
+            elif is_auto(self.n_components):
                 rank = choose_rank(table, rng, Controls(report=controls.report))
             else:
-                rank = check_rank("n_components", self.n_components, table)
+                rank = check_rank("n_components", self.n_components, table, others="'auto'")
             if self.method_ == "vi":
                 return self._fit_variational(table, rank, rng, controls)
             solve = self._fit_em if self.method_ == "em" else self._fit_closed_form
@@ -122,22 +123,26 @@ class PPCA(VariationalLinearModel, StreamingModel):
     def _fit_em(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
     ) -> Fit[Density]:
-        table = table.condensed()
-        afresh = em.spectral_start if self.init == "spectral" else em.random_start
-        start = self._warm_density(table) or afresh(table, rank, rng)
-        fit = em.fit_ppca(table, start, controls, self.noise_variance)
+        start = self._warm_density(table)
+        if start is None and self.init == "random":
+            start = random_start(table, rank, rng)
+        if start is None:
+            fit = em.search_ppca(table, rank, rng, controls, self.noise_variance)
+        else:
+            fit = em.fit_ppca(table, start, controls, self.noise_variance)
         self._adopt(fit.parameters, table)
         return fit
 
     def _adopt_step(self, density: Density, batch: Table) -> None:
         if self.noise_variance is not None:
             density = Density.gaussian(density.means[0], density.loadings[0], self.noise_variance)
+        self.method_ = "em"
         self._adopt(density, batch)
 
     def _fit_variational(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
-        from ppca_tfp.linear import ppca_vi
+        from ppca_tfp.linear.ppca import vi
 
-        solve = ppca_vi.fit_collapsed if self.surrogate == "collapsed" else ppca_vi.fit_mean_field
+        solve = vi.fit_collapsed if self.surrogate == "collapsed" else vi.fit_mean_field
         self._adopt_surrogate(solve(table, rank, self.noise_variance, rng, controls), table)

@@ -1,6 +1,5 @@
 """Independent component analysis: sources that are independent and not Gaussian."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
@@ -9,15 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppca_tfp.base.arguments import check_choice, check_count
+from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
-from ppca_tfp.linear import ica_fit
 from ppca_tfp.linear.dimension import MOST_COMPONENTS, choose_rank
-from ppca_tfp.linear.ica_fit import Mixing
-from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
-from ppca_tfp.linear.source_model import SourceModel
-from ppca_tfp.linear.sources import FAMILIES, MIRRORED
+from ppca_tfp.linear.ica import fitting
+from ppca_tfp.linear.ica.calls import SourceModel
+from ppca_tfp.linear.ica.fitting import Mixing
+from ppca_tfp.linear.ica.sources import FAMILIES, MIRRORED
+from ppca_tfp.linear.model import axis_signs, check_rank, is_auto, largest_rank
 from ppca_tfp.typing import Array, Seed
 
 
@@ -102,18 +102,17 @@ class ICA(SourceModel):
         with self._controls(*self._default_stopping(self.method_, table)) as controls:
             rank = self._count_sources(table, rng, controls)
             if self.method_ == "ml":
-                fit = ica_fit.fit_noiseless(table, rank, rng, controls)
+                fit = fitting.fit_noiseless(table, rank, rng, controls)
                 self._adopt_mixing(fit.parameters, table)
             else:
                 fit = self._fit_noisy(table, rank, rng, controls)
         self._record(fit, -table.log_scale)
         if (n_gaussian := fit.parameters.n_gaussian) > 1:
-            warnings.warn(
+            warn(
                 f"{n_gaussian} of the {self.n_components_} sources cannot be told from Gaussian "
                 "ones, which can't be identified: any rotation of them fits as well. Use more "
                 "rows, or fewer components.",
                 GaussianSourcesWarning,
-                stacklevel=3,
             )
 
     @staticmethod
@@ -125,13 +124,13 @@ class ICA(SourceModel):
     def _count_sources(
         self, table: Table, rng: np.random.Generator, controls: Controls
     ) -> int | None:
-        if isinstance(self.n_components, str) and self.n_components == "auto":
+        if is_auto(self.n_components):
             return choose_rank(table, rng, Controls(report=controls.report))
         largest = min(table.n_rows - 1, table.n_columns)
         if self.n_components is None:
             check_size("So many sources", (largest, table.n_columns), "Set n_components.")
             return None
-        return check_rank("n_components", self.n_components, table, largest)
+        return check_rank("n_components", self.n_components, table, largest, "'auto' or None")
 
     def _fit_noisy(
         self, table: Table, rank: int | None, rng: np.random.Generator, controls: Controls
@@ -139,14 +138,14 @@ class ICA(SourceModel):
         largest_rank(table)
         rank = rank or min(table.n_rows - 1, table.n_columns)
         check_count("n_components", rank, 1, 2 * MOST_COMPONENTS, "with gaps or noise")
-        start = ica_fit.gaussian_start(table, rank, rng)
+        start = fitting.gaussian_start(table, rank, rng)
         if self.method_ == "ep":
-            fit = ica_fit.fit_noisy(table, start, controls)
+            fit = fitting.fit_noisy(table, start, controls)
         else:
-            from ppca_tfp.linear.ica_vi import fit_variational
+            from ppca_tfp.linear.ica.vi import fit_variational
 
             fit, log_noise_std = fit_variational(table, start, rng, controls)
-        density = ica_fit.with_unit_sources(table, fit.parameters.density, start.families)
+        density = fitting.with_unit_sources(table, fit.parameters.density, start.families)
         self._adopt_mixing(replace(start, density=density), table)
         if self.method_ == "vi":
             log_noise = np.asarray(np.log(self.noise_variance_))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.inference.stepwise import Memory
-from ppca_tfp.linear.ard import tracy_widom_unit
+from ppca_tfp.linear.bayesian_pca.ard import tracy_widom_unit
 
 _SPARE_COLUMNS = 4
 

@@ -16,7 +16,7 @@ from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.kernel import Conditional
 from ppca_tfp.gaussian.predict import Posterior, Predictive
 from ppca_tfp.limits import check_size
-from ppca_tfp.linear import source_posterior, sources
+from ppca_tfp.linear.ica import propagation, sources
 from ppca_tfp.linear.variational_model import VariationalLinearModel
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
@@ -162,7 +162,7 @@ class SourceModel(VariationalLinearModel):
         return drawn @ self.loadings_.T + self.mean_ + noise
 
     def _for_each_block(self, data: Array, visit: Callable[[slice, Conditional], None]) -> None:
-        source_posterior.for_each_block(self.density_, self.source_densities_, data, visit)
+        propagation.for_each_block(self.density_, self.source_densities_, data, visit)
 
     def _infer(
         self, data: Array, shape: tuple[int, ...], answer: Callable[[Conditional], Array]

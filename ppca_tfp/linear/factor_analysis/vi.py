@@ -7,7 +7,7 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.minibatch import Minibatches
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.factor_analysis import collapsed_factor_analysis
-from ppca_tfp.linear.em import random_start
+from ppca_tfp.linear.starts import random_start
 from ppca_tfp.linear.surrogate import LinearSurrogate
 from ppca_tfp.linear.variational_model import LinearPosterior
 

@@ -1,0 +1,50 @@
+"""Conjugate variational Bayes for x = W z + μ + noise, with gaps (Bishop, 1999).
+
+The posterior is Π q(w_d, μ_d) Π q(z_n) q(noise), under the priors of `priors`. A `Density` in
+working units holds all of it but q(z), which the kernel's E-step makes optimal.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.statistics import Statistics
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear.bayesian_pca.ard import Rule, fit_ard
+from ppca_tfp.linear.bayesian_pca.priors import Priors
+
+
+def fit_vb(
+    table: Table,
+    max_rank: int,
+    rng: np.random.Generator,
+    controls: Controls,
+    noise: str = "isotropic",
+    start: Density | None = None,
+) -> Fit[Density]:
+    """Fit Bayesian PCA, or Bayesian factor analysis if `noise` is "diagonal".
+
+    Returns a density in the table's working units, with `uncertainty`, that has only the columns
+    of W that the data support: from 0 to `max_rank`, strongest first. The history is the ELBO
+    per observed cell, and never falls. A `start` in the same units, such as an earlier fit,
+    takes the place of the spectral one and of `max_rank`.
+    """
+    table = table.condensed()
+    priors = Priors.of(table, noise)
+
+    def update(density: Density, statistics: Statistics) -> tuple[Density, float]:
+        columns = priors.regress(density, statistics)
+        (coefficients,), (covariance,) = columns.coefficients, columns.covariance
+        variances = priors.updated_noise(columns.residual[0], density.noise[0])
+        covariance = covariance[: 1 if priors.is_shared else None]
+        updated = Density.gaussian(coefficients[:, -1], coefficients[:, :-1], variances, covariance)
+        return updated, columns.log_determinant.sum()
+
+    rule = Rule(update, priors.divergence)
+    fit = fit_ard(table, max_rank, rng, controls, priors, rule, start)
+    density = fit.parameters
+    assert density.uncertainty is not None
+    uncertainty = density.uncertainty.repeat(table.n_columns if priors.is_shared else 1, axis=1)
+    return replace(fit, parameters=replace(density, uncertainty=uncertainty))

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
+
+import ppca_tfp as pt
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls
+from ppca_tfp.linear import em
+from ppca_tfp.linear.completion import complete, gap_moments
+from ppca_tfp.linear.starts import random_start, spectral_start
+
+
+def test_the_step_over_the_gaps_equals_dense_algebra(rng):
+    n_rows, n_columns = 300, 14
+    data = rng.normal(size=(n_rows, n_columns))
+    data[rng.random(data.shape) < rng.random((n_rows, 1))] = np.nan
+    data[0], data[1] = np.nan, 1
+    table = Table(data)
+    rows, loadings = table.working_rows(), rng.normal(size=(n_columns, 5))
+    centre, noise = rng.normal(size=n_columns), rng.uniform(0.1, 2, n_columns)
+    full = loadings @ loadings.T + np.diag(noise)
+    means, covariances, total = [], [], 0
+    for row in rows:
+        seen = ~np.isnan(row)
+        gain = full[:, seen] @ np.linalg.inv(full[seen][:, seen])
+        means.append(centre + gain @ (row - centre)[seen])
+        covariances.append(full - gain @ full[seen])
+        if seen.any():
+            total += stats.multivariate_normal(centre[seen], full[seen][:, seen]).logpdf(row[seen])
+
+    density = Density.gaussian(centre, loadings, noise)
+    objective, mean, covariance = complete(density, table)
+    assert objective == pytest.approx(total / table.n_observed, abs=1e-10)
+    assert_allclose(mean, np.mean(means, axis=0), atol=1e-10)
+    expected = np.cov(np.transpose(means), bias=True) + np.mean(covariances, axis=0)
+    assert_allclose(covariance, expected, atol=1e-10)
+    filled, variances = gap_moments(density, rows)
+    assert_allclose(filled, means, atol=1e-10)
+    assert_allclose(variances, np.einsum("ndd->nd", covariances), atol=1e-10)
+
+
+@pytest.mark.parametrize("noise", [None, 0.4])
+def test_both_routes_reach_one_maximum(noise, rng):
+    table = Table(pt.hide_at_random(pt.make_low_rank(200, 8, 3, random_state=0).data, 0.3, 0))
+    start = random_start(table, 3, rng)
+    first, second = (
+        em.fit_ppca(table, start, Controls(tol=1e-12), noise, over_gaps)
+        for over_gaps in (False, True)
+    )
+    assert first.history[-1] == pytest.approx(second.history[-1], abs=1e-9)
+    assert_allclose(first.parameters.noise, second.parameters.noise, rtol=1e-4)
+
+
+def hide(data, share, seed):
+    return np.where(np.random.default_rng(seed).random(data.shape) < share, np.nan, data)
+
+
+@pytest.mark.parametrize(
+    ("load", "rank", "share", "seed"),
+    [
+        (load_breast_cancer, 2, 0.2, 100),
+        (load_breast_cancer, 8, 0.3, 101),
+        (load_wine, 3, 0.3, 102),
+    ],
+)
+def test_columns_in_unlike_units_do_not_trap_em(load, rank, share, seed, rng):
+    data = hide(load().data, share, seed)
+    table = Table(data)
+    trapped = em.fit_ppca(table, spectral_start(table, rank, rng), Controls(), over_gaps=False)
+    assert pt.PPCA(rank, random_state=0).fit(data).history_[-1] > trapped.history[-1] + 2e-3
+
+
+def test_auto_stops_short_of_ranks_at_which_the_noise_collapses():
+    truth = load_digits().data
+    data = hide(truth, 0.2, 100)
+    model = pt.PPCA(random_state=0).fit(data)
+    assert model.noise_variance_ > 0.1
+    assert np.sqrt(np.square(model.impute(data) - truth)[np.isnan(data)].mean()) < 2.8
+
+
+def test_auto_sees_past_a_valley_to_the_full_covariance():
+    data = hide(load_diabetes(scaled=False).data, 0.2, 100)
+    assert pt.PPCA(random_state=0).fit(data).n_components_ == 9
