@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
@@ -18,7 +19,7 @@ from ppca_tfp.plots.names import literal
 from ppca_tfp.typing import Array, Indices
 
 _MOST_POINTS = 50_000
-_CELLS = 200_000
+_SPOTS = 40_000
 _LONGEST_IN_KEY = 24
 
 
@@ -121,6 +122,7 @@ def ellipses(ax: Axes, means: Array, covariances: Array, level: float, edges: An
         facecolors="none",
         edgecolors=edges,
         linewidths=0.9,
+        path_effects=[withStroke(linewidth=2, foreground="white")],  # To show over a crowd.
     )
     ax.add_collection(outlines, autolim=False)
     reach = radius * np.sqrt(covariances.diagonal(axis1=1, axis2=2))
@@ -131,12 +133,12 @@ def ellipses(ax: Axes, means: Array, covariances: Array, level: float, edges: An
 def _thinned(points: Array) -> Indices:
     """Choose the rows to draw: a sample of a crowd, and one row at every spot that it misses.
 
-    Matplotlib takes ten seconds for a million points, but a plain sample would lose the odd rows.
+    Matplotlib takes seconds for a million points, but a plain sample would lose the odd rows.
     """
     order = shuffled(len(points))
     if len(points) <= _MOST_POINTS:
         return order
-    side = round(_CELLS ** (1 / points.shape[1]))
+    side = round(_SPOTS ** (1 / points.shape[1]))
     spots = np.zeros(len(points), np.intp)
     for values in points.T:
         spots = spots * side + pd.cut(values, side, labels=False)

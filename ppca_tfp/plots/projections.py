@@ -61,7 +61,7 @@ def latent_scatter(
     means, covariances = [], []
     # All the rows' covariances in all the dimensions might not fit in memory.
     for batch in gen_batches(max(len(X), 1), _ROWS_A_BATCH):
-        mean, covariance = model.posterior(getattr(X, "iloc", X)[batch])
+        mean, covariance = model.posterior(X.iloc[batch] if hasattr(X, "iloc") else X[batch])
         shown = _checked(dimensions, mean.shape[1], most=2)
         means.append(mean[:, shown])
         covariances.append(covariance[:, shown][:, :, shown])

@@ -49,7 +49,7 @@ class Tab:
             self.page.get_by_label(name, exact=True).fill(text)
         self.press("Fit")
         self.sees(re.compile(rf"^Fitted {model} (?!.*Finding)"))
-        self.sees("at negentropy threshold")
+        self.sees("at negentropy")
 
     def download(self, label):
         with self.page.expect_download() as download:
@@ -160,7 +160,7 @@ def test_from_a_bad_file_to_downloads(tab, table):
 
         tab.page.reload()
         tab.sees_selected(len(selection))
-        tab.press("Deselect")
+        tab.press("Clear selection")
         tab.sees_selected(0)
 
 

@@ -20,7 +20,7 @@ from ppca_tfp.app.explorer.profile_view import ProfileView
 from ppca_tfp.app.explorer.rows_view import RowsView
 from ppca_tfp.app.explorer.session import Session
 from ppca_tfp.app.explorer.sphere import facing
-from ppca_tfp.app.sheet import ReadOptions
+from ppca_tfp.app.tables import ReadOptions
 from ppca_tfp.plots.colours import SCALE, by_amount, colouring_of
 
 BANDS = list("ugriz")
@@ -71,6 +71,8 @@ def test_typed_arguments_reach_the_model_and_blank_ones_keep_its_defaults(table)
     assert (model.grid_, model.topology, model.radius) == ((4, 6), "hexagonal", pt.SOM().radius)
     with pytest.raises(ValueError, match="n_components must be a whole number from 1 to 4"):
         fitted(table, n_components="nine")
+    with pytest.raises(ValueError, match="whiten must be true or false"):
+        fitted(table, "PCA", whiten="no")
     with pytest.raises(ValueError, match="No column is ticked"):
         fitted_map.fit_map(table[[]], "PCA", {}, True)
 

@@ -25,14 +25,14 @@ def explore(
     """
     if find_spec("bokeh") is None:
         raise ModuleNotFoundError(
-            "The explorer needs Bokeh, which comes with the `explorer` extra. In a clone of "
-            'ppca_tfp, run: pip install ".[explorer]"',
+            'The explorer needs Bokeh. Run `pip install ".[explorer]"` in a clone of ppca_tfp, or '
+            "`pip install bokeh` anywhere.",
             name="bokeh",
         )
     from ppca_tfp.app.explorer.catalogue import TableFile, as_typed, from_table
     from ppca_tfp.app.explorer.server import Explorer
     from ppca_tfp.app.explorer.session import Session
-    from ppca_tfp.app.sheet import ReadOptions
+    from ppca_tfp.app.tables import ReadOptions
 
     typed = as_typed(ReadOptions(**options))
     if table is None:

@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.app.options import reading_options
-from ppca_tfp.app.sheet import Grid, ReadOptions, Sheet, Style, unique_names
-from ppca_tfp.app.tables import interpret, read_sheet
+from ppca_tfp.app.tables import Grid, ReadOptions, Sheet, Style, interpret, read_sheet, unique_names
 from ppca_tfp.base import frames
 from ppca_tfp.typing import TableLike
 

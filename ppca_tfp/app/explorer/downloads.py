@@ -8,8 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from ppca_tfp.app.explorer.session import Session
-from ppca_tfp.app.sheet import unique_names
-from ppca_tfp.app.writing import write_table
+from ppca_tfp.app.tables import unique_names, write_table
 
 KINDS = ("selection", "coordinates", "filled table", "model")
 FORMATS = ("csv", "xlsx", "parquet")
@@ -44,13 +43,15 @@ def make_file(session: Session, kind: str, extension: str) -> tuple[str, bytes]:
 def _table(session: Session, kind: str) -> pd.DataFrame:
     """Return the table with its row labels as columns, and whatever is not a number as text."""
     make = {"selection": session.selection, "coordinates": session.coordinates}
-    table, index = make.get(kind, session.filled)(), session.table.index
+    table, index = make.get(kind, session.filled)().copy(), session.table.index
     is_only_a_count = isinstance(index, pd.RangeIndex) and index.name is None and index.step == 1
     if kind in make or not is_only_a_count:
         levels = ["row" if name is None else str(name) for name in index.names]
         levels = unique_names([*table.columns, *levels])[table.shape[1] :]
         table = table.reset_index(names=levels)
-    return table.astype(dict.fromkeys(_text_columns(table), "string"))
+    texts = _text_columns(table)
+    table[texts] = table[texts].astype("string")
+    return table
 
 
 def _text_columns(table: pd.DataFrame) -> list[str]:

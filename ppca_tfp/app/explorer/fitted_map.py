@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.frozen import FrozenEstimator
 
+from ppca_tfp.app.commands.models import build_model
 from ppca_tfp.app.options import parse_value
 from ppca_tfp.base import frames
 from ppca_tfp.base.registry import MODELS, model_class
@@ -19,8 +20,8 @@ from ppca_tfp.typing import Array, Indices
 #: The classifier needs labels, and negentropy clustering is the step that follows a fit.
 MODEL_NAMES = [name for name in MODELS if name not in ("DensityClassifier", "NegentropyClustering")]
 
-# `density` is another model, which cannot be typed, and every fit here is of a new model.
-_NOT_IN_FORM = ("scale", "progress", "density", "warm_start")
+# `density_model` is another model, which cannot be typed, and every fit here is of a new model.
+_NOT_IN_FORM = ("scale", "progress", "density_model", "warm_start")
 _STARTING_VALUES = {"n_components": 2, "random_state": 0}
 
 
@@ -117,11 +118,10 @@ def fit_map(table: pd.DataFrame, name: str, arguments: Mapping[str, str], scale:
     if table.columns.empty:
         raise ValueError("No column is ticked.")
     data = frames.like(table, frames.as_array(table))
-    model = model_class(name)()
     values = {key: parse_value(text.strip()) for key, text in arguments.items() if text.strip()}
-    if "scale" in model.get_params():
+    if "scale" in signature(model_class(name)).parameters:
         values["scale"] = scale
-    model.set_params(**values)
+    model = build_model(name, values, seed=0)
     # A clusterer's `transform` gives distances or local coordinates, and the imputer's a table.
     is_borrowed = "n_clusters" in model.get_params() or name == "Imputer"
     if is_borrowed:

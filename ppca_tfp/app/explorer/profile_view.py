@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from bokeh.models import ColumnDataSource, FixedTicker, PlainText
+from bokeh.models import ColumnDataSource, FixedTicker, NoOverlap, PlainText
 from bokeh.plotting import figure
 
 from ppca_tfp.app.explorer.session import Session
@@ -12,7 +12,6 @@ from ppca_tfp.plots.names import shortened
 
 _MOST_ROWS_TRACED = 25
 _MOST_COLUMNS_PROFILED = 200
-_MOST_TICKS = 24
 _ALL, _SELECTED = "#8a919c", "#d9480f"
 
 
@@ -32,12 +31,13 @@ class ProfileView:
             toolbar_location=None,
             tools=[],
         )
-        ticks = range(0, len(names), math.ceil(len(names) / _MOST_TICKS))
-        self.plot.xaxis.ticker = FixedTicker(ticks=list(ticks))
-        self.plot.xaxis.major_label_overrides = {
-            tick: PlainText(shortened(names[tick], 16)) for tick in ticks
-        }
-        self.plot.xaxis.major_label_orientation = 1.0
+        labels = {place: PlainText(shortened(name, 16)) for place, name in enumerate(names)}
+        self.plot.xaxis.update(
+            ticker=FixedTicker(ticks=list(labels)),
+            major_label_overrides=labels,
+            major_label_orientation="vertical",
+            major_label_policy=NoOverlap(min_distance=0),
+        )
         if len(names) < len(modelled):
             self.plot.xaxis.axis_label = f"one column in {self._shown.step}"
         self.plot.xgrid.visible = False

@@ -26,7 +26,7 @@ class ResultsView:
         fitted = session.require_map()
         names = fitted.axis_names
         self._axes = [
-            Select(name=title, title=title, options=list(names), value=name, width=64)
+            Select(name=title, title=title, options=list(names), value=name, width=60)
             for title, name in (("Across", names[0]), ("Up", names[:2][-1]))
         ]
         for axis in self._axes:
@@ -34,10 +34,10 @@ class ResultsView:
             axis.on_change("value", lambda attr, old, new: self._draw_map())
         colour = colour if colour in session.colourings() else session.first_colouring()
         self.colour = Select(
-            name="colour", title="Colour by", value=colour, width=170 if is_inline else 230
+            name="colour", title="Colour by", value=colour, width=150 if is_inline else 230
         )
         self.colour.on_change("value", lambda attr, old, new: self._recolour())
-        clear = Button(label="Deselect", align="end")
+        clear = Button(label="Clear selection", align="end")
         clear.on_click(lambda: self._view.clear())
         self._profiles = ProfileView(session)
         self._map_slot, self._cluster_slot = Column(), column(Spacer(), sizing_mode="stretch_width")

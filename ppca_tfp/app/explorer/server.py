@@ -89,7 +89,7 @@ class Explorer:
     def _repr_html_(self) -> str:
         return (
             f'<a href="{self.url}" target="_blank">Open the explorer in its own tab</a>. '
-            "If it is blank, Python runs on another machine: forward the port in that address."
+            "If it does not load, run the cell again, or forward its port from a remote kernel."
             f'<iframe src="{self.url}?inline" title="Explorer" '
             'style="width: 100%; height: 960px; border: 0"></iframe>'
         )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ppca_tfp.app.explorer.catalogue import Catalogue, TableFile
 from ppca_tfp.app.explorer.fitted_map import Map
-from ppca_tfp.app.sheet import unique_names
+from ppca_tfp.app.tables import unique_names
 from ppca_tfp.plots.colours import GREY, PALETTE, Colouring, by_amount, by_class, colouring_of
 from ppca_tfp.typing import Array, Indices
 
@@ -134,10 +134,10 @@ class Session:
 
     def filled(self) -> pd.DataFrame:
         """Return the table, with the model's estimate in each gap of the modelled columns."""
-        fitted, table = self.require_map(), self.table.copy()
+        fitted = self.require_map()
         gappy = fitted.data.columns[fitted.data.isna().any()]
-        table[gappy] = fitted.model.impute(fitted.data)[gappy].to_numpy()
-        return table
+        parts = [self.table.drop(columns=gappy), fitted.model.impute(fitted.data)[gappy]]
+        return pd.concat(parts, axis=1)[self.table.columns]
 
     def _label_columns(self) -> list[str]:
         return self.table.columns.difference(self.require_map().data.columns, sort=False).tolist()

@@ -55,4 +55,4 @@ class ThresholdView:
 
     def _show_count(self) -> None:
         count = self._session.clustering.count_clusters(self._session.threshold)
-        self._slider.title = f"{count:,} cluster{'s' * (count != 1)} at negentropy threshold"
+        self._slider.title = f"{count:,} cluster{'s' * (count != 1)} at negentropy"
