@@ -16,7 +16,11 @@ INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 SEED = click.option(
-    "--seed", type=click.IntRange(0), default=0, metavar="N", help="Fixes every random choice."
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Fixes every random choice; 0 by default.",
 )
 
 

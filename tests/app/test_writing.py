@@ -89,6 +89,11 @@ def test_npy_round_trip_and_refusal_to_lose_text(tmp_path):
         fill(tmp_path / "in.csv", tmp_path / "out.npy")
 
 
+def test_a_column_of_lists_is_not_written_as_text(tmp_path):
+    with pytest.raises(ValueError, match="lists in 'tags'"):
+        write_table(tmp_path / "a.csv", pd.DataFrame({"tags": [[1, 2], [3]]}))
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     path = tmp_path / "a.xlsx"
     path.write_text("old")

@@ -1,5 +1,6 @@
 """Every cell read as a number, a gap or a word, in blocks of columns that threads share."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -7,14 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppca_tfp.app.tables.notation import Notation
-from ppca_tfp.app.tables.strings import end_to_end, holds_any, is_text, raw_bytes, to_numpy
+from ppca_tfp.app.tables.strings import (
+    end_to_end,
+    filled_cells,
+    holds_any,
+    is_text,
+    raw_bytes,
+)
 from ppca_tfp.gaussian.threads import map_items
 from ppca_tfp.typing import Array, Mask
 
 _BLOCK_CELLS = 2**18
-_ROWS_PROBED, _ROWS_PROBED_FOR_FRACTIONS = 3, 50
-# A number without thousands marks; or else no digits at the end, which is seen cell by cell.
-_HARMLESS = r"^[-+]?\d*[.,]?\d+([eE][-+]?\d+)?$|\D$|^$"
+_ROWS_PROBED = 50
+_PLAIN = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _NUMERIC_TYPES = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_null
 
 
@@ -43,23 +49,28 @@ def read_numbers(cells: pa.Table, notation: Notation) -> Numbers:
     numbers = Numbers(np.empty(shape), np.zeros(shape, bool), *ranges, *flags)
 
     def read(block: slice) -> None:
-        part, text = Numbers._make(field[block] for field in numbers), None
-        if is_text(columns[block][0].type):
-            text = _read_text(columns[block], notation, part.values, part.is_word)
-        else:
-            for column, values, is_word in zip(columns[block], *part[:2], strict=True):
-                _read_typed(column, notation, values, is_word)
-        if notation.gap_codes:
-            part.values[np.isin(part.values, notation.gap_codes)] = np.nan
-        part.low[:], part.high[:] = np.fmin.reduce(part.values, 1), np.fmax.reduce(part.values, 1)
-        part.is_whole[:] = _are_whole(part.values[:, :_ROWS_PROBED_FOR_FRACTIONS])
-        if (part.is_whole & ~np.isnan(part.high)).any():
-            part.is_whole[:] = _are_whole(part.values)
-            if text is not None:
-                part.has_leading_zeros[:] = _has_leading_zero(text).reshape(-1, shape[1]).any(1)
+        _read_block(columns[block], notation, Numbers._make(field[block] for field in numbers))
 
     map_items(read, _blocks(columns, max(_BLOCK_CELLS // cells.num_rows, 1)))
     return numbers
+
+
+def _read_block(columns: list[pa.ChunkedArray], notation: Notation, out: Numbers) -> None:
+    values, text = out.values, None
+    if is_text(columns[0].type):
+        text, places = _read_text(columns, notation, values, out.is_word)
+    else:
+        for at, column in enumerate(columns):
+            _read_typed(column, notation, values[at], out.is_word[at])
+    if notation.gap_codes:
+        values[np.isin(values, notation.gap_codes)] = np.nan
+    out.low[:], out.high[:] = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+    # In most blocks the first rows show a fraction in every column of numbers.
+    if (_are_whole(values[:, :_ROWS_PROBED]) & ~np.isnan(out.high)).any():
+        out.is_whole[:] = _are_whole(values)
+        if text is not None:
+            out.has_leading_zeros[places[_has_leading_zero(text)] // values.shape[1]] = True
+    out.is_whole[np.isnan(out.high)] = True
 
 
 def _blocks(columns: list[pa.ChunkedArray], size: int) -> list[slice]:
@@ -81,29 +92,31 @@ def _read_typed(column: pa.ChunkedArray, notation: Notation, values: Array, is_w
 
 def _read_text(
     columns: list[pa.ChunkedArray], notation: Notation, values: Array, is_word: Mask
-) -> pa.Array:
-    """Fill `values` and `is_word` (C, N), and return the cells end to end, without blanks.
+) -> tuple[pa.Array, np.ndarray]:
+    """Fill `values` and `is_word` (C, N). Return the filled cells, and their places among C N.
 
     Most cells are plain numbers, which Arrow casts quickly. Only the others are examined.
     """
     cells = end_to_end(columns)
     cells = pc.ascii_trim_whitespace(cells) if holds_any(cells, " \t") else cells
+    cells, places = filled_cells(cells)
     data, edges = raw_bytes(cells)
-    is_filled = (edges[1:] > edges[:-1]).reshape(values.shape)
-    is_odd = ~_is_digit(data.take(edges[1:] - 1)).reshape(values.shape)
-    # A cast is slow to fail, so a few rows show which columns hold dates, codes and the like.
-    rows = np.linspace(0, values.shape[1] - 1, _ROWS_PROBED).astype(int)
-    probe = cells.take((values.shape[1] * np.arange(len(columns))[:, None] + rows).ravel())
-    is_harmless = to_numpy(pc.match_substring_regex(probe, _HARMLESS).fill_null(True))
-    is_odd[~is_harmless.reshape(len(columns), -1).all(axis=1)] = True
+    is_odd = ~_is_digit(data.take(edges[1:] - 1))
+    # A cast is slow to fail, so each column's first cell shows if it holds dates, codes or such.
+    starts = np.unique(np.searchsorted(places, np.arange(0, values.size + 1, values.shape[1])))
+    for at, first in enumerate(cells.take(starts[:-1]).to_pylist()):
+        if first[-1].isdigit() and not _PLAIN.fullmatch(first):
+            is_odd[starts[at] : starts[at + 1]] = True
     try:
-        values[:] = notation.parse_plain(cells, is_filled & ~is_odd).reshape(values.shape)
-        is_odd &= is_filled
+        numbers = notation.parse_plain(cells, ~is_odd)
     except pa.ArrowInvalid:
-        values[:], is_odd = np.nan, is_filled
+        numbers, is_odd[:] = np.nan, True
+    values[:] = np.nan
+    values.ravel()[places] = numbers
     if is_odd.any():
-        values[is_odd], is_word[is_odd] = notation.parse(cells.filter(is_odd.ravel()))
-    return cells
+        odd = places[is_odd]
+        values.ravel()[odd], is_word.ravel()[odd] = notation.parse(cells.filter(is_odd))
+    return cells, places
 
 
 def _are_whole(values: Array) -> Mask:

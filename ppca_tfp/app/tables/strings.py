@@ -28,6 +28,14 @@ def raw_bytes(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(data or b"\0", np.uint8), edges
 
 
+def filled_cells(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Return the cells that are not empty, and their places. Their bytes are not copied."""
+    data, edges = raw_bytes(cells)
+    places = np.flatnonzero(edges[1:] > edges[:-1])
+    starts = pa.py_buffer(np.append(edges[places], edges[-1]))
+    return pa.Array.from_buffers(_STRING, len(places), [None, starts, pa.py_buffer(data)]), places
+
+
 def holds_any(cells: pa.Array, characters: str) -> bool:
     """Say whether any cell holds one of these ASCII characters, far quicker than a search would."""
     data, edges = raw_bytes(cells)

@@ -84,6 +84,9 @@ def check_format(path: Path, sheet: Sheet | None = None) -> None:
                 f"Cannot write {path}: a worksheet holds {MOST_ROWS:,} rows of {MOST_COLUMNS:,} "
                 "columns at most. Write CSV or Parquet."
             )
+    nested = [field.name for field in sheet.cells.schema if pa.types.is_nested(field.type)]
+    if nested and kind in _TEXT_FORMATS:
+        raise ValueError(f"Cannot write the lists in {listing(nested)} as text. Write Parquet.")
     if kind == ".npy" and (labels := sheet.labels().select_dtypes(exclude="number")).shape[1]:
         raise ValueError(
             f"Cannot write {path}: npy holds only numbers, and would lose "
