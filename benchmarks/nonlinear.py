@@ -96,10 +96,11 @@ def huge_table(method, n_rows):
 
 
 def gaps():
+    tables = {"swiss roll": roll(2000)}
     for name in "oil_flow", "splus", "metabolite_complete":
-        if (data := harness.real_table(name)) is None:
-            continue
-        data = np.random.default_rng(1).permutation(data)[:GAPPY_ROWS]
+        if (data := harness.real_table(name)) is not None:
+            tables[name] = np.random.default_rng(1).permutation(data)[:GAPPY_ROWS]
+    for name, data in tables.items():
         gappy = harness.hide(data, 0.2)
         filled = np.where(np.isnan(gappy), np.nanmean(gappy, axis=0), gappy)
         for method in METHODS:

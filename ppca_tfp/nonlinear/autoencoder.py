@@ -11,11 +11,11 @@ from ppca_tfp.base.arguments import check_between, check_choice, check_count
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.model import Model
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.threads import by_blocks
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.nonlinear import gaps
 from ppca_tfp.nonlinear.network import ACTIVATIONS, forward, random_layers
-from ppca_tfp.nonlinear.spectral import by_blocks
 from ppca_tfp.typing import Array, Seed, TableLike
 
 _MOST_ROWS_HELD_OUT = 10_000
@@ -24,7 +24,7 @@ _MOST_ROWS_HELD_OUT = 10_000
 class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     """z = f(x) and x ≈ g(z), for networks that minimise the squared error of the observed cells.
 
-    The encoder sees each gap at its mean under `density`. Only `fit` needs TensorFlow.
+    The encoder sees each gap at its mean under `density_model`. Only `fit` needs TensorFlow.
 
     Parameters
     ----------
@@ -35,7 +35,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     learning_rate, batch_size : Adam's first rate, and the rows in each of its steps.
     validation_fraction : the share of rows (10,000 at most) held out to decide when to stop. A
         linear network has no need of them, and trains on every row.
-    density : the model of the gaps, which is copied and fitted; None chooses one.
+    density_model : the model of the gaps, which is copied and fitted; None chooses one.
     scale : weigh the columns' errors equally. Otherwise they share one unit, as in PCA.
     max_iter : the most stages, each a pass over the rows but 32 to 256 steps; by default 1,000.
     tol : the share by which the checked error must fall to count as progress.
@@ -56,7 +56,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         learning_rate: float = 3e-3,
         batch_size: int = 128,
         validation_fraction: float = 0.1,
-        density: DensityModel | None = None,
+        density_model: DensityModel | None = None,
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -69,7 +69,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self.learning_rate = learning_rate
         self.batch_size = batch_size
         self.validation_fraction = validation_fraction
-        self.density = density
+        self.density_model = density_model
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
@@ -118,7 +118,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         sizes = self._layer_sizes(table)
         is_linear = len(sizes) == 2
-        gaps.check_density(self.density)
+        gaps.check_density_model(self.density_model)
         check_choice("activation", self.activation, ACTIVATIONS)
         rate = check_between("learning_rate", self.learning_rate, 0)
         batch_size = check_count("batch_size", self.batch_size, 1)
@@ -129,11 +129,11 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
         with self._controls(max_iter=1000, tol=1e-6 if is_linear else 3e-3) as controls:
             seed = int(rng.integers(2**31))
-            density = self.density
+            density = self.density_model
             if density is None and table.complete and table.n_columns > 1:
                 # Only new rows can have gaps, so a trial of mixtures is not worth its time.
                 density = PPCA(scale=self.scale, progress=self.progress)
-            self.density_model_ = gaps.fit_density(
+            self.density_model_ = gaps.fit_density_model(
                 density, table.data, self.scale, seed, self.progress
             )
             # A constant column has a unit of 0, so that it comes back exactly.

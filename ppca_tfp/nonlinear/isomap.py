@@ -3,16 +3,18 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
-from ppca_tfp.nonlinear import neighbours
+from ppca_tfp.nonlinear.bridges import bridges
+from ppca_tfp.nonlinear.neighbours import Search, as_matrix, check_neighbours, kept_search
+from ppca_tfp.nonlinear.paths import extend, path_lengths
+from ppca_tfp.nonlinear.points import variances
 from ppca_tfp.nonlinear.spectral_model import SpectralModel
 from ppca_tfp.typing import Array, Indices, Seed
-
-_SOURCES_AT_ONCE = 64
 
 
 class Isomap(SpectralModel):
@@ -24,12 +26,14 @@ class Isomap(SpectralModel):
     n_neighbors : links from each row; by default 12, or N - 1 if that is fewer.
     n_landmarks : rows from which paths are measured. "auto" takes every row up to 2,000 rows, and
         500 (or 20 M) of a larger table. None always takes every row.
-    density : the model of the gaps, which is copied and fitted; None chooses one.
+    density_model : the model of the gaps, which is copied and fitted; None chooses one.
     scale : standardise the columns inside the model.
 
     Attributes
     ----------
-    geodesics_ : (N, L) the length of the shortest path from each row to each landmark.
+    waypoints_ : (W,) the positions of the rows in the graph. These are all the rows, but for any
+        whose gaps leave it too unclear where they lie; those are placed as new rows are.
+    geodesics_ : (W, L) the length of the shortest path from each waypoint to each landmark.
     n_neighbors_ : the number that was used.
     """
 
@@ -39,7 +43,7 @@ class Isomap(SpectralModel):
         *,
         n_neighbors: int | None = None,
         n_landmarks: int | str | None = "auto",
-        density: DensityModel | None = None,
+        density_model: DensityModel | None = None,
         scale: bool = False,
         random_state: Seed = None,
         progress: bool | None = None,
@@ -47,29 +51,34 @@ class Isomap(SpectralModel):
         self.n_components = n_components
         self.n_neighbors = n_neighbors
         self.n_landmarks = n_landmarks
-        self.density = density
+        self.density_model = density_model
         self.scale = scale
         self.random_state = random_state
         self.progress = progress
 
     def _check_arguments(self, table: Table) -> None:
         super()._check_arguments(table)
-        self.n_neighbors_ = neighbours.check_neighbours(self.n_neighbors, table.n_rows)
+        self.n_neighbors_ = check_neighbours(self.n_neighbors, table.n_rows)
 
     def _check_size(self, n_rows: int, n_landmarks: int) -> None:
         check_size("The paths to the landmarks", (n_rows, n_landmarks), "Lower n_landmarks.")
         check_size("The neighbour graph", (n_rows, self.n_neighbors_, 8), "Lower n_neighbors.")
 
     def _embed(self, points: Array, rank: int, rng: np.random.Generator) -> Array:
-        graph = connected_graph(points, self.n_neighbors_)
+        lengths, found = kept_search(self, points).nearest_others(self.n_neighbors_)
+        self.waypoints_ = well_located(points, lengths, found, max(rank, self.n_neighbors_) + 1)
+        if len(self.waypoints_) < len(points):
+            self._points_ = points = points[self.waypoints_]
+            lengths, found = relinked(kept_search(self, points), self.waypoints_, lengths, found)
+            self._take_landmarks(len(points), self._count_landmarks(len(points), rank), rng)
+        graph = connected_graph(points, lengths, found)
         weights = self._redraw_landmarks(
-            points,
-            lambda chosen: _as_similarity(csgraph.dijkstra(graph, indices=chosen).T),
-            rank,
-            rng,
+            points, lambda chosen: _as_similarity(path_lengths(graph, chosen)), rank, rng
         )
         self.geodesics_ = path_lengths(graph, self.landmarks_)
-        return self._embed_similarities(points, weights, rank, rng)
+        coordinates = self._embed_similarities(points, weights, rank, rng)
+        self.landmarks_ = self.waypoints_[self.landmarks_]
+        return coordinates
 
     def _landmark_matrix(self, points: Array) -> Array:
         return _as_similarity(self.geodesics_[self.landmarks_])
@@ -78,46 +87,45 @@ class Isomap(SpectralModel):
         return lambda rows: _as_similarity(self.geodesics_[rows].copy())
 
     def _to_landmarks(self, points: Array) -> Callable[[slice], Array]:
-        first_steps, found = neighbours.nearest(points, self._points_, self.n_neighbors_)
-
-        def through_neighbours(rows: slice) -> Array:
-            shortest = np.full((len(found[rows]), len(self.landmarks_)), np.inf)
-            for step, neighbour in zip(first_steps[rows].T, found[rows].T, strict=True):
-                onward = self.geodesics_[neighbour]
-                onward += step[:, None]
-                np.minimum(shortest, onward, out=shortest)
-            return _as_similarity(shortest)
-
-        return through_neighbours
+        steps, found = kept_search(self, self._points_).nearest(points, self.n_neighbors_)
+        return lambda rows: _as_similarity(extend(self.geodesics_, found[rows], steps[rows]))
 
 
-def connected_graph(points: Array, n_neighbours: int) -> csr_array:
-    """Return the symmetric matrix (N, N) of the lengths of links, bridged if it falls apart."""
-    lengths, found = neighbours.nearest_others(points, n_neighbours)
-    starts = np.arange(len(points)).repeat(n_neighbours)
-    graph = _both_ways(starts, found.ravel(), lengths.ravel(), len(points))
-    n_groups, groups = csgraph.connected_components(graph, directed=False)
-    if n_groups > 1:
-        graph += _both_ways(*neighbours.bridges(points, groups, "Isomap"), len(points))
-    return graph
+def well_located(points: Array, lengths: Array, found: Indices, fewest: int) -> Indices:
+    """Return the rows that paths may cross, given their links (N, k); all, if under `fewest`.
+
+    A row that could lie on either of two folds has its mean between them, and would be a short cut.
+    It shows by a variance above the squared length of its neighbours' own longest links.
+    """
+    rows = np.flatnonzero(variances(points) <= np.square(lengths[found, -1]).mean(axis=1))
+    return rows if len(rows) >= fewest else np.arange(len(points))
 
 
-def path_lengths(graph: csr_array, landmarks: Indices) -> Array:
-    """Return the length of the shortest path from every row to each landmark, (N, L)."""
-    if len(landmarks) == graph.shape[0]:
-        return csgraph.dijkstra(graph)
-    lengths = np.empty((graph.shape[0], len(landmarks)))
-    for start in range(0, len(landmarks), _SOURCES_AT_ONCE):
-        sources = slice(start, start + _SOURCES_AT_ONCE)
-        lengths[:, sources] = csgraph.dijkstra(graph, indices=landmarks[sources]).T
-    return lengths
+def relinked(
+    search: Search, kept: Indices, lengths: Array, found: Indices
+) -> tuple[Array, Indices]:
+    """Return the links among the kept rows alone, searching again only for those that lost one."""
+    position = np.full(len(found), -1)
+    position[kept] = np.arange(len(kept))
+    lengths, found = lengths[kept], position[found[kept]]
+    if len(lost := np.flatnonzero((found < 0).any(axis=1))):
+        lengths[lost], found[lost] = search.nearest_others(found.shape[1], lost)
+    return lengths, found
 
 
-def _both_ways(starts: Indices, ends: Indices, lengths: Array, n_rows: int) -> csr_array:
+def connected_graph(points: Array, lengths: Array, found: Indices) -> csr_array:
+    """Return the symmetric matrix (N, N) of these links (N, k), bridged if it falls apart."""
     # Sparse arithmetic would drop the link between identical rows if its length were 0.
-    lengths = np.maximum(lengths, np.finfo(np.float64).tiny)
-    links = csr_array((lengths, (starts.astype(np.int32), ends.astype(np.int32))), (n_rows,) * 2)
-    return links.maximum(links.T)
+    least = np.finfo(np.float64).tiny
+    graph = as_matrix(np.maximum(lengths, least), found, len(points))
+    graph = graph.maximum(graph.T)
+    # The graph is symmetric, so "strong" gives the same groups without a transpose.
+    n_groups, groups = connected_components(graph, connection="strong")
+    if n_groups == 1:
+        return graph
+    starts, ends, spans = bridges(points, groups, "Isomap")
+    added = csr_array((np.maximum(spans, least), np.int32([starts, ends])), graph.shape)
+    return graph + added + added.T
 
 
 def _as_similarity(distances: Array) -> Array:

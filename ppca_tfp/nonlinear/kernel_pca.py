@@ -1,20 +1,20 @@
 """Kernel principal component analysis (Schölkopf, Smola and Müller, 1998)."""
 
-import warnings
-
 import numpy as np
 
 from ppca_tfp.base.arguments import check_between, check_choice, check_count
 from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.base.warning import warn
+from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.nonlinear import kernels, preimage, spectral
-from ppca_tfp.nonlinear.model import some_rows
+from ppca_tfp.nonlinear.pairwise_model import PairwiseModel
 from ppca_tfp.nonlinear.points import means
-from ppca_tfp.nonlinear.spectral_model import PairwiseModel
 from ppca_tfp.typing import Array, Seed, TableLike
 
 _NEED_AN_ORIGIN = ("poly", "sigmoid", "cosine")
 _ERROR_ALLOWED, _PROBES, _MOST_LANDMARKS = 0.05, 128, 8000
+_MOST_ROWS_IN_THE_END = 12_000
 
 
 class KernelPCA(PairwiseModel):
@@ -28,10 +28,11 @@ class KernelPCA(PairwiseModel):
         `transform` the kernel (n, N) between new rows and the training rows.
     gamma : γ. The default is 1 over the total variance ("poly", "sigmoid": over the mean of xᵀx),
         which suits any units and is scikit-learn's 1 / D on standardised columns.
+    degree, coef0 : as in those formulas.
     n_landmarks : rows with which the kernel is taken. "auto" takes every row up to 2,000 rows,
         and 500 (or 20 M) of a larger table, doubled until `landmark_error_` is 0.05 or less or
-        there are 8,000. None always takes every row.
-    density : the model of the gaps, which is copied and fitted; None chooses one.
+        there are 8,000 (or all, if that is quicker). None always takes every row.
+    density_model : the model of the gaps, which is copied and fitted; None chooses one.
     scale : standardise the columns inside the model.
 
     Attributes
@@ -49,7 +50,7 @@ class KernelPCA(PairwiseModel):
         degree: int = 3,
         coef0: float = 1.0,
         n_landmarks: int | str | None = "auto",
-        density: DensityModel | None = None,
+        density_model: DensityModel | None = None,
         scale: bool = False,
         random_state: Seed = None,
         progress: bool | None = None,
@@ -60,7 +61,7 @@ class KernelPCA(PairwiseModel):
         self.degree = degree
         self.coef0 = coef0
         self.n_landmarks = n_landmarks
-        self.density = density
+        self.density_model = density_model
         self.scale = scale
         self.random_state = random_state
         self.progress = progress
@@ -79,10 +80,8 @@ class KernelPCA(PairwiseModel):
         guess = preimage.locally_linear(latent, self.embedding_, rows)
         if self.kernel == "rbf":
             landmarks = means(self._landmark_points())
-            centre = self._landmark_matrix(self._points_).mean(axis=0) @ self._projection_
-            guess = preimage.fixed_point(
-                latent + self._shift_ - centre, self._projection_, landmarks, self.gamma_, guess
-            )
+            centred = latent - self.embedding_[self.landmarks_].mean(axis=0)
+            guess = preimage.fixed_point(centred, self._projection_, landmarks, self.gamma_, guess)
         return self._in_original_units(guess)
 
     @property
@@ -108,14 +107,16 @@ class KernelPCA(PairwiseModel):
             if self.n_landmarks != "auto" or self.landmark_error_ <= _ERROR_ALLOWED:
                 return coordinates
             if len(self.landmarks_) >= _MOST_LANDMARKS:
-                warnings.warn(
+                warn(
                     f"{len(self.landmarks_):,} landmarks leave an error of "
                     f"{self.landmark_error_:.0%} in the eigenvectors: the kernel is narrow for "
-                    "this table. Lower gamma, or raise n_landmarks.",
-                    stacklevel=4,
+                    "this table. Lower gamma, or raise n_landmarks."
                 )
                 return coordinates
-            self.landmarks_ = some_rows(len(points), 2 * len(self.landmarks_), rng)
+            # Beyond half the rows, landmarks cost more than the exact answer.
+            count, n_rows = 2 * len(self.landmarks_), len(points)
+            takes_all = n_rows <= min(2 * count, _MOST_ROWS_IN_THE_END)
+            self._take_landmarks(n_rows, n_rows if takes_all else count, rng)
 
     def _landmark_error(self, points: Array, coordinates: Array, rng: np.random.Generator) -> float:
         if self.solver_ == "exact":

@@ -7,19 +7,22 @@ import numpy as np
 
 from ppca_tfp.typing import Array
 
+# Far below rounding error, yet clear of underflow, which makes exp several times as slow.
+_LEAST_EXPONENT = -300.0
 
-def closeness(left: Array, right: Array) -> Array:
-    """Return -‖x - x'‖² / 2, which centring turns into the inner product."""
-    values = left @ right.T
-    values -= 0.5 * np.vecdot(left, left)[:, None]
-    values -= 0.5 * np.vecdot(right, right)
-    return np.minimum(values, 0, out=values)
+
+def closeness(left: Array, right: Array, factor: float = 1.0, least: float = -np.inf) -> Array:
+    """Return -‖x - x'‖² / 2, which centring turns into the inner product, times a factor."""
+    scaled = factor * left
+    values = scaled @ right.T
+    values -= 0.5 * np.vecdot(scaled, left)[:, None]
+    values -= 0.5 * factor * np.vecdot(right, right)
+    return values.clip(least, 0, out=values)
 
 
 def rbf(left: Array, right: Array, gamma: float) -> Array:
     """Return exp(-γ ‖x - x'‖²)."""
-    values = closeness(left, right)
-    values *= 2 * gamma
+    values = closeness(left, right, 2 * gamma, _LEAST_EXPONENT)
     return np.exp(values, out=values)
 
 

@@ -1,15 +1,15 @@
 """Multidimensional scaling: coordinates whose distances match those of the rows."""
 
-import warnings
-
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from ppca_tfp.base.arguments import check_choice
 from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.nonlinear import kernels, spectral, stress
-from ppca_tfp.nonlinear.spectral_model import PairwiseModel
+from ppca_tfp.gaussian.threads import by_blocks
+from ppca_tfp.nonlinear import kernels, stress
+from ppca_tfp.nonlinear.pairwise_model import PairwiseModel
 from ppca_tfp.typing import Array, Seed
 
 # Distances that were computed from inner products in single precision leave about this much.
@@ -28,7 +28,7 @@ class MDS(PairwiseModel):
         distances (n, N) from new rows to the training rows.
     n_landmarks : rows to which distances are measured. "auto" takes every row up to 2,000 rows,
         and 500 (or 20 M) of a larger table. None always takes every row.
-    density : the model of the gaps, which is copied and fitted; None chooses one.
+    density_model : the model of the gaps, which is copied and fitted; None chooses one.
     scale : standardise the columns inside the model.
     max_iter, tol : for "stress"; by default 1,000 steps, and a fall in stress of 1e-6 Σ δ².
 
@@ -45,7 +45,7 @@ class MDS(PairwiseModel):
         method: str = "classical",
         metric: str = "euclidean",
         n_landmarks: int | str | None = "auto",
-        density: DensityModel | None = None,
+        density_model: DensityModel | None = None,
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -56,7 +56,7 @@ class MDS(PairwiseModel):
         self.method = method
         self.metric = metric
         self.n_landmarks = n_landmarks
-        self.density = density
+        self.density_model = density_model
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
@@ -90,7 +90,7 @@ class MDS(PairwiseModel):
         if self.method == "classical":
             return classical
         self._minimise_stress(_as_distances(self._landmark_matrix(points)), classical)
-        return self._landmark_coordinates_ if self.solver_ == "exact" else self._place(points)
+        return self._landmark_coordinates_
 
     def _minimise_stress(self, distances: Array, classical: Array) -> None:
         np.fill_diagonal(distances, 0)
@@ -100,13 +100,13 @@ class MDS(PairwiseModel):
         self.converged_ = self.n_iter_ < controls.max_iter
         if not self.converged_:
             message = f"MDS did not converge in {self.n_iter_} steps. Raise max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            warn(message, ConvergenceWarning)
 
     def _place(self, points: Array) -> Array:
         if self.method == "classical":
             return super()._place(points)
         to_landmarks, landmarks = self._to_landmarks(points), self._landmark_coordinates_
-        return spectral.by_blocks(
+        return by_blocks(
             lambda rows: stress.place(_as_distances(to_landmarks(rows)), landmarks),
             len(points),
             4 * len(landmarks),

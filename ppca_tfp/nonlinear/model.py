@@ -1,4 +1,4 @@
-"""What the embeddings share: rows as points, a density for their gaps, and landmarks."""
+"""The shell of kernel PCA, MDS, Isomap and LLE: it turns rows into points, and picks landmarks."""
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -6,11 +6,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from ppca_tfp.base.arguments import check_count
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.model import Model
+from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.nonlinear import gaps
 from ppca_tfp.nonlinear.points import as_points, expected_points, means
-from ppca_tfp.typing import Array, Indices, TableLike
+from ppca_tfp.typing import Array, TableLike
 
 
 class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
@@ -20,14 +21,14 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     ----------
     embedding_ : (N, M) coordinates of the training rows, each axis with its largest entry positive.
     solver_ : "exact", or "landmarks" if only some rows took part in the eigenproblem.
-    landmarks_ : (L,) the positions of those rows in the table; all N of them if exact.
+    landmarks_ : (L,) the positions of those rows in the table.
     density_model_ : the fitted model of the gaps. After a complete table the default one is None,
         until `transform` first meets a gap.
     """
 
     n_components: int
     n_landmarks: int | str | None
-    density: DensityModel | None
+    density_model: DensityModel | None
     embedding_: Array
 
     #: n_landmarks="auto" is exact up to the first number of rows, and then takes the second.
@@ -36,11 +37,6 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     @property
     def _n_features_out(self) -> int:
         return self.embedding_.shape[1]
-
-    @property
-    def solver_(self) -> str:
-        """How the eigenproblem was solved: "exact" or by "landmarks"."""
-        return "exact" if len(self.landmarks_) == self._n_rows_ else "landmarks"
 
     def fit_transform(self, X: TableLike, y: object = None) -> Array:
         """Fit, and return the coordinates of the rows, (N, M)."""
@@ -54,7 +50,7 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         return self._place(self._points(data))
 
     def _embed(self, points: Array, rank: int, rng: np.random.Generator) -> Array:
-        """Learn from the training points, and return their coordinates."""
+        """Learn from the training points, and return the coordinates of those that took part."""
         raise NotImplementedError
 
     def _place(self, points: Array) -> Array:
@@ -65,32 +61,37 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self._check_arguments(table)
         why = f"for a table of {table.n_rows} rows"
         rank = check_count("n_components", self.n_components, 1, table.n_rows - 1, why)
-        self.landmarks_ = self._choose_landmarks(table.n_rows, rank, rng)
-        self._n_rows_ = table.n_rows
+        self._take_landmarks(table.n_rows, self._count_landmarks(table.n_rows, rank), rng)
         self._check_size(table.n_rows, len(self.landmarks_))
         points = self._training_points(table, rng)
         self.n_iter_, self.converged_ = 1, True
-        self.embedding_ = self._embed(points, rank, rng)
-        if not table.complete:
-            # In the eigenproblem a row is certain to equal itself, which `transform` cannot know.
-            # Placing the rows afresh keeps training rows and new rows comparable.
-            self.embedding_ = self._place(points)
+        solved = self._embed(points, rank, rng)
+        if table.complete and len(solved) == table.n_rows:
+            self.embedding_ = solved
+            return
+        # In the eigenproblem a row with gaps is certain to equal itself, which `transform` cannot
+        # know. Placing all such rows afresh keeps training rows and new rows comparable.
+        self.embedding_ = self._place(points)
+        if table.complete:
+            self.embedding_[self.landmarks_] = solved
 
     def _check_arguments(self, table: Table) -> None:
-        gaps.check_density(self.density)
+        gaps.check_density_model(self.density_model)
 
     def _check_size(self, n_rows: int, n_landmarks: int) -> None:
         check_size("The similarity matrix", (n_landmarks, n_landmarks), "Lower n_landmarks.")
 
-    def _choose_landmarks(self, n_rows: int, rank: int, rng: np.random.Generator) -> Indices:
+    def _count_landmarks(self, n_rows: int, rank: int) -> int:
         if self.n_landmarks is None:
-            count = n_rows
-        elif isinstance(self.n_landmarks, str) and self.n_landmarks == "auto":
-            count = n_rows if n_rows <= self._MOST_EXACT_ROWS else max(self._LANDMARKS, 20 * rank)
-        else:
-            why = "(more than n_components), 'auto' or None"
-            count = check_count("n_landmarks", self.n_landmarks, rank + 1, why=why)
-        return some_rows(n_rows, count, rng)
+            return n_rows
+        if isinstance(self.n_landmarks, str) and self.n_landmarks == "auto":
+            return n_rows if n_rows <= self._MOST_EXACT_ROWS else max(self._LANDMARKS, 20 * rank)
+        why = "(more than n_components), 'auto' or None"
+        return check_count("n_landmarks", self.n_landmarks, rank + 1, why=why)
+
+    def _take_landmarks(self, n_rows: int, count: int, rng: np.random.Generator) -> None:
+        self.landmarks_ = some_rows(n_rows, count, rng)
+        self.solver_ = "exact" if count >= n_rows else "landmarks"
 
     def _origin(self, table: Table) -> Array:
         """Where points are measured from: near the mean, so that an offset costs no precision.
@@ -104,14 +105,14 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self._origin_, self._scale_ = self._origin(table), table.scale
         self._density_seed_ = int(rng.integers(2**31))
         self.density_model_: DensityModel | None = None
-        if self.density is not None or not table.complete:
-            self._fit_density(table.data)
+        if self.density_model is not None or not table.complete:
+            self._fit_density_model(table.data)
         self._points_ = self._points(table.data, table.complete)
         return self._points_
 
-    def _fit_density(self, data: Array) -> None:
-        self.density_model_ = gaps.fit_density(
-            self.density, data, self.scale, self._density_seed_, self.progress
+    def _fit_density_model(self, data: Array) -> None:
+        self.density_model_ = gaps.fit_density_model(
+            self.density_model, data, self.scale, self._density_seed_, self.progress
         )
 
     def _points(self, data: Array, known_complete: bool = False) -> Array:
@@ -119,7 +120,7 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             return as_points(data, self._origin_, self._scale_)
         if self.density_model_ is None:
             # It would cost a complete table more than the embedding does, and is seldom needed.
-            self._fit_density(self._in_original_units(means(self._points_)))
+            self._fit_density_model(self._in_original_units(means(self._points_)))
         return expected_points(data, self._origin_, self._scale_, self.density_model_)
 
     def _landmark_points(self) -> Array:
@@ -127,10 +128,3 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
     def _in_original_units(self, rows: Array) -> Array:
         return rows * self._scale_ + self._origin_
-
-
-def some_rows(n_rows: int, count: int, rng: np.random.Generator) -> Indices:
-    """Return `count` positions drawn at random, in order; all of them if there are no more."""
-    if count >= n_rows:
-        return np.arange(n_rows)
-    return np.sort(rng.choice(n_rows, count, replace=False))

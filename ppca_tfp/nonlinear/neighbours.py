@@ -1,125 +1,85 @@
-"""Nearest neighbours by expected distance, bridges between groups, and local linear weights."""
+"""Nearest neighbours by expected distance."""
 
-import warnings
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph, csr_array
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
 from sklearn.neighbors import NearestNeighbors
 
 from ppca_tfp.base.arguments import check_count
-from ppca_tfp.nonlinear.points import means, partners, variances
-from ppca_tfp.nonlinear.spectral import by_blocks
-from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.nonlinear.points import means, partners
+from ppca_tfp.typing import Array, Indices
 
 _DEFAULT_NEIGHBOURS = 12
 _MOST_COLUMNS_FOR_A_TREE = 15
-_MOST_GROUPS_JOINED_IN_PAIRS = 16
+_LEAF_ROWS = 32
+
+
+class Search:
+    """An exact search among points (N, D + 2): by a k-d tree, or over every pair if D is large."""
+
+    def __init__(self, points: Array) -> None:
+        self.points = points
+        self._tree: KDTree | None = None
+        if means(points).shape[1] > _MOST_COLUMNS_FOR_A_TREE:
+            self._pairs = NearestNeighbors(algorithm="brute").fit(partners(points))
+            return
+        # A tree cuts along the axes, so it fits correlated columns better along principal ones.
+        centred = means(points) - means(points).mean(axis=0)
+        self._axes = np.eye(points.shape[1])
+        self._axes[:-2, :-2] = np.linalg.eigh(centred.T @ centred).eigenvectors.T
+        self._tree = KDTree(self._turned(partners(points)), _LEAF_ROWS, balanced_tree=False)
+
+    def nearest(self, queries: Array, count: int) -> tuple[Array, Indices]:
+        """Return the root expected squared distances (n, k) and positions of the nearest points."""
+        if (tree := self._tree) is None:
+            return self._pairs.kneighbors(queries, count)
+        parts = map_items(
+            lambda rows: tree.query(self._turned(queries[rows]), range(1, count + 1)),
+            row_slices(0, len(queries), count * queries.shape[1]),
+        )
+        distances, found = map(np.concatenate, zip(*parts, strict=True))
+        return distances, found
+
+    def nearest_others(self, count: int, rows: Indices | None = None) -> tuple[Array, Indices]:
+        """Return `nearest` for some or all of the points themselves, none its own neighbour."""
+        rows = np.arange(len(self.points)) if rows is None else rows
+        distances, found = self.nearest(self.points[rows], count + 1)
+        is_dropped = found == rows[:, None]
+        # Duplicates, or a row's own variance, can crowd it out of its own list.
+        is_dropped[:, -1] |= ~is_dropped.any(axis=1)
+        return distances[~is_dropped].reshape(-1, count), found[~is_dropped].reshape(-1, count)
+
+    def _turned(self, points: Array) -> Array:
+        # A matrix product would round a row, and so break its ties, differently in each batch.
+        return np.vecdot(points[:, None], self._axes)
+
+
+_kept: WeakKeyDictionary[object, tuple[Array, Search]] = WeakKeyDictionary()
+
+
+def kept_search(model: object, points: Array, rows: Indices | slice = slice(None)) -> Search:
+    """Return a search among some of a model's points, built only once for that array.
+
+    It takes far longer to build than to place a row. It is kept beside the model rather than in
+    it, so that copies and files hold only arrays.
+    """
+    if model not in _kept or _kept[model][0] is not points:
+        _kept[model] = points, Search(points[rows])
+    return _kept[model][1]
 
 
 def check_neighbours(value: object, n_rows: int) -> int:
     """Return the number of neighbours to use among `n_rows` rows."""
     if value is None:
         return min(_DEFAULT_NEIGHBOURS, n_rows - 1)
-    return check_count("n_neighbors", value, 1, n_rows - 1, f"among {n_rows} rows")
+    return check_count("n_neighbors", value, 1, n_rows - 1, f"among {n_rows} rows, or None")
 
 
-def nearest(queries: Array, points: Array, count: int) -> tuple[Array, Indices]:
-    """Return the root expected squared distances (n, k) and positions of the nearest points."""
-    # Left to choose, scikit-learn would count the two extra columns.
-    algorithm = "kd_tree" if means(points).shape[1] <= _MOST_COLUMNS_FOR_A_TREE else "brute"
-    index = NearestNeighbors(n_neighbors=count, algorithm=algorithm).fit(partners(points))
-    return index.kneighbors(queries)
-
-
-def nearest_others(points: Array, count: int) -> tuple[Array, Indices]:
-    """Return `nearest` for the points themselves, none being its own neighbour."""
-    distances, found = nearest(points, points, count + 1)
-    is_dropped = found == np.arange(len(points))[:, None]
-    # Duplicates, or a row's own variance, can crowd it out of its own list.
-    is_dropped[:, -1] |= ~is_dropped.any(axis=1)
-    return distances[~is_dropped].reshape(-1, count), found[~is_dropped].reshape(-1, count)
-
-
-def bridges(points: Array, groups: Indices, model: str) -> tuple[Indices, Indices, Array]:
-    """Return the two ends and the lengths of short edges that join all the groups, and warn."""
-    groups = np.unique(groups, return_inverse=True)[1]
-    warnings.warn(
-        f"The neighbour graph fell into {groups.max() + 1} separate groups, which {model} joined "
-        "at their closest rows. Distances between those groups mean little; raise n_neighbors to "
-        "connect them.",
-        stacklevel=6,
-    )
-    edges = []
-    while (n_groups := groups.max() + 1) > 1:
-        found = [_shortest_edges(points, groups, *split) for split in _splits(groups, n_groups)]
-        edges += found
-        if n_groups <= _MOST_GROUPS_JOINED_IN_PAIRS:
-            break
-        # Merging each group only with its closest (Borůvka) misses no edge of the shortest tree.
-        starts, ends, lengths = map(np.concatenate, zip(*found, strict=True))
-        best = _least_of_each(lengths, groups[starts])
-        pairs = groups[starts[best]], groups[ends[best]]
-        links = coo_array((np.ones(n_groups), pairs), (n_groups, n_groups))
-        groups = csgraph.connected_components(links, directed=False)[1][groups]
-    starts, ends, lengths = map(np.concatenate, zip(*edges, strict=True))
-    _, once = np.unique(np.sort([starts, ends], axis=0), axis=1, return_index=True)
-    return starts[once], ends[once], lengths[once]
-
-
-def barycentric_weights(queries: Array, points: Array, found: Indices, reg: float) -> Array:
-    """Return the w (n, k) that sum to 1 and minimise E ‖x - Σ_j w_j x_j‖² over x's neighbours.
-
-    The neighbours' variances add to the diagonal of their Gram matrix, so uncertain ones count
-    for less. As in Roweis and Saul (2000), so does `reg` times its trace.
-    """
-    count = found.shape[1]
-    diagonal = np.arange(count)
-
-    def solve(rows: slice) -> Array:
-        around = points[found[rows]]
-        spread = variances(around)
-        around -= queries[rows, None]
-        gram = means(around) @ means(around).swapaxes(1, 2)
-        gram[:, diagonal, diagonal] += spread
-        trace = np.trace(gram, axis1=1, axis2=2)
-        gram /= np.where(trace > 0, trace, 1)[:, None, None]
-        gram[:, diagonal, diagonal] += reg
-        weights = np.linalg.solve(gram, np.ones(count))
-        return weights / weights.sum(axis=1, keepdims=True)
-
-    return by_blocks(solve, len(queries), count * max(count, points.shape[1]), count)
-
-
-def as_matrix(weights: Array, found: Indices, n_points: int) -> csr_array:
-    """Spread each row's weights (n, k) over the columns `found`, as a sparse (n, n_points)."""
+def as_matrix(values: Array, found: Indices, n_points: int) -> csr_array:
+    """Spread each row's values (n, k) over the columns `found`, as a sparse (n, n_points)."""
     starts = np.arange(0, found.size + 1, found.shape[1], dtype=np.int32)
     shape = (len(found), n_points)
-    return csr_array((weights.ravel(), found.ravel().astype(np.int32), starts), shape)
-
-
-def _splits(groups: Indices, n_groups: int) -> list[tuple[Mask, Mask]]:
-    """Return pairs of sets of rows, such that any two groups are on opposite sides of some pair.
-
-    A few groups each face all those before them. Many are split by the bits of their number,
-    which takes log₂ as many searches and still finds each group's closest other.
-    """
-    if n_groups <= _MOST_GROUPS_JOINED_IN_PAIRS:
-        return [(groups < group, groups == group) for group in range(1, n_groups)]
-    halves = [(groups >> bit) % 2 == 1 for bit in range(int(n_groups - 1).bit_length())]
-    return [split for half in halves for split in ((half, ~half), (~half, half))]
-
-
-def _shortest_edges(
-    points: Array, groups: Indices, sources: Mask, targets: Mask
-) -> tuple[Indices, Indices, Array]:
-    """Return the shortest edge to the targets from each group among the sources."""
-    starts, ends = np.flatnonzero(sources), np.flatnonzero(targets)
-    lengths, found = nearest(points[starts], points[ends], 1)
-    best = _least_of_each(lengths[:, 0], groups[starts])
-    return starts[best], ends[found[best, 0]], lengths[best, 0]
-
-
-def _least_of_each(lengths: Array, groups: Indices) -> Indices:
-    """Return the position of the smallest length in each group."""
-    order = np.argsort(lengths, kind="stable")
-    return order[np.unique(groups[order], return_index=True)[1]]
+    return csr_array((values.ravel(), found.ravel().astype(np.int32), starts), shape)

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from ppca_tfp.nonlinear import kernels, neighbours
+from ppca_tfp.gaussian.threads import by_blocks
+from ppca_tfp.nonlinear import kernels
+from ppca_tfp.nonlinear.barycentric import barycentric_weights
+from ppca_tfp.nonlinear.neighbours import Search, as_matrix
 from ppca_tfp.nonlinear.points import as_points
-from ppca_tfp.nonlinear.spectral import by_blocks
 from ppca_tfp.typing import Array
 
 _NEIGHBOURS, _REGULARISER = 30, 0.01
@@ -22,9 +24,9 @@ def locally_linear(latent: Array, embedding: Array, rows: Array) -> Array:
     """Blend training rows with the weights that rebuild `latent` from their coordinates."""
     origin, scale = np.zeros(latent.shape[1]), np.ones(latent.shape[1])
     queries, points = as_points(latent, origin, scale), as_points(embedding, origin, scale)
-    _, found = neighbours.nearest(queries, points, min(_NEIGHBOURS, len(points)))
-    weights = neighbours.barycentric_weights(queries, points, found, _REGULARISER)
-    return neighbours.as_matrix(weights, found, len(points)) @ rows
+    _, found = Search(points).nearest(queries, min(_NEIGHBOURS, len(points)))
+    weights = barycentric_weights(queries, points, found, _REGULARISER)
+    return as_matrix(weights, found, len(points)) @ rows
 
 
 def fixed_point(

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from ppca_tfp.gaussian.threads import map_items, row_slices, sum_items
+from ppca_tfp.gaussian.threads import by_blocks, map_items, row_slices, sum_items
 from ppca_tfp.linear.model import axis_signs
 from ppca_tfp.nonlinear.points import is_uncertain, partners
 from ppca_tfp.typing import Array, Indices
@@ -21,6 +21,8 @@ from ppca_tfp.typing import Array, Indices
 Similarity = Callable[[Array, Array], Array]
 
 _SPARE_AXES, _LANDMARKS_A_SPARE_AXIS = 30, 8
+# The last spare axes converge long after those that matter.
+_SPARE_TOLERANCE = 0.03
 _DIAGONAL_BLOCK = 64
 _ROUNDING = 1e-13
 
@@ -57,12 +59,16 @@ def self_similarities(similarity: Similarity, points: Array) -> Array:
 
 
 def embed_exactly(
-    matrix: Array, rank: int, rng: np.random.Generator, weights: Array | None = None
+    matrix: Array,
+    rank: int,
+    rng: np.random.Generator,
+    weights: Array | None = None,
+    tolerance: float = 1e-10,
 ) -> Embedding:
     """Embed the rows of a symmetric matrix (L, L), which is overwritten.
 
     Rows count in proportion to `weights` (L,), if given. An axis whose eigenvalue is negative, or
-    only rounding error, is set to 0.
+    only rounding error, is set to 0. `tolerance` bounds the eigenvectors' relative residuals.
     """
     size = len(matrix)
     shares = np.full(size, 1 / size) if weights is None else weights / weights.sum()
@@ -73,7 +79,7 @@ def embed_exactly(
     if weights is not None:
         matrix *= roots
         matrix *= roots.T
-    values, vectors = _leading_eigenpairs(matrix, rank, rng)
+    values, vectors = _leading_eigenpairs(matrix, rank, tolerance, rng)
     is_real = values > _ROUNDING * size * magnitude
     values = np.where(is_real, values, 0)
     vectors = vectors / roots
@@ -98,7 +104,7 @@ def embed_by_landmarks(
     """
     # Path lengths have negative eigenvalues, and an axis near that crossing inflates other rows.
     n_spare = min(rank + _SPARE_AXES, (len(matrix) - rank) // _LANDMARKS_A_SPARE_AXIS)
-    proposed = embed_exactly(matrix, rank + n_spare, rng, weights)
+    proposed = embed_exactly(matrix, rank + n_spare, rng, weights, _SPARE_TOLERANCE)
     features = project(to_landmarks, n_rows, proposed.projection)
     mean = features.mean(axis=0)
     features -= mean
@@ -130,18 +136,9 @@ def project(to_landmarks: Callable[[slice], Array], n_rows: int, projection: Arr
     return by_blocks(lambda rows: to_landmarks(rows) @ projection, n_rows, *projection.shape)
 
 
-def by_blocks(answer: Callable[[slice], Array], n_rows: int, width: int, n_columns: int) -> Array:
-    """Stack `answer(rows)`, (n, n_columns), which holds `width` numbers a row while it works."""
-    answers = np.empty((n_rows, n_columns))
-
-    def fill(rows: slice) -> None:
-        answers[rows] = answer(rows)
-
-    map_items(fill, row_slices(0, n_rows, width))
-    return answers
-
-
-def _leading_eigenpairs(matrix: Array, rank: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def _leading_eigenpairs(
+    matrix: Array, rank: int, tolerance: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Return a symmetric matrix's `rank` largest eigenvalues, largest first, and their vectors."""
     size = len(matrix)
     unit = max(matrix.max(), -matrix.min())
@@ -157,5 +154,5 @@ def _leading_eigenpairs(matrix: Array, rank: int, rng: np.random.Generator) -> t
     product = LinearOperator(
         matrix.shape, lambda vector: linalg.blas.dsymv(1 / unit, matrix.T, vector), dtype=np.float64
     )
-    values, vectors = eigsh(product, rank, which="LA", v0=rng.uniform(-1, 1, size))
+    values, vectors = eigsh(product, rank, which="LA", v0=rng.uniform(-1, 1, size), tol=tolerance)
     return unit * values[::-1], vectors[:, ::-1]

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import ppca_tfp as pt
 from benchmarks.harness import peak_bytes
-from ppca_tfp.nonlinear import kernel_pca, kernels, neighbours, points, spectral
+from ppca_tfp.nonlinear import barycentric, kernel_pca, kernels, neighbours, points, spectral
 
 EMBEDDINGS = [pt.KernelPCA, pt.MDS, pt.Isomap, pt.LLE]
 
@@ -60,13 +60,13 @@ def test_distances_and_inner_products_are_the_averages_over_completions():
     assert_allclose(got, squared, rtol=0.04, atol=1e-9)
     got = spectral.similarity_matrix(lambda left, right: left @ right.T, rows)
     assert_allclose(got, products, atol=0.015 * products.max())
-    distances, _ = neighbours.nearest_others(rows, 4)
+    distances, _ = neighbours.Search(rows).nearest_others(4)
     assert_allclose(distances**2, np.sort(squared)[:, 1:5], rtol=0.04)
 
     found = np.array([[1, 2, 3]])
     offsets = draws[:, 1:4] - draws[:, :1]
     weights = np.linalg.solve(np.einsum("sid,sjd->ij", offsets, offsets), np.ones(3))
-    got = neighbours.barycentric_weights(rows[:1], rows, found, 1e-12)
+    got = barycentric.barycentric_weights(rows[:1], rows, found, 1e-12)
     assert_allclose(got[0], weights / weights.sum(), atol=0.02)
 
 
@@ -97,20 +97,47 @@ def test_the_default_density_follows_the_shape_of_the_data(seed):
     angle = rng.uniform(0, 2 * np.pi, (400, 1))
     harmonics = np.hstack([wave(angle * [1, 2, 3]) for wave in (np.sin, np.cos)])
     curve = rng.normal(harmonics, 0.05)
-    for data, wanted in (flat, pt.PPCA), (curve, pt.MixturePPCA):
+    for data, wanted in (flat, pt.BayesianPCA), (curve, pt.MixturePPCA):
         model = pt.MDS(random_state=seed).fit(pt.hide_at_random(data, 0.1, random_state=seed))
         assert type(model.density_model_) is wanted
+
+
+def test_a_column_seen_once_in_a_long_table_has_a_density(rng):
+    data = rng.normal(size=(15_000, 3))
+    data[:-1, 0] = np.nan
+    assert np.isfinite(pt.MDS(random_state=0).fit_transform(data)).all()
+
+
+def test_rows_that_could_be_on_either_fold_are_no_short_cut():
+    data, along = roll(1800)
+    gappy = pt.hide_at_random(data, 0.2, random_state=0)
+    filled = np.where(np.isnan(gappy), np.nanmean(gappy, axis=0), gappy)
+    model, whole = pt.Isomap(random_state=0).fit(gappy), ~np.isnan(gappy).any(axis=1)
+    assert abs(spearmanr(model.embedding_[whole, 0], along[whole]).statistic) > 0.99
+    assert np.isin(np.flatnonzero(whole), model.waypoints_).all()
+    assert_array_equal(model.landmarks_, model.waypoints_)
+    plain = manifold.Isomap(n_neighbors=12).fit_transform(filled)
+    ours, theirs = (manifold.trustworthiness(data, each) for each in (model.embedding_, plain))
+    assert ours > theirs + 0.02
+
+
+@pytest.mark.parametrize("model", [pt.Isomap, pt.LLE])
+def test_a_second_fit_forgets_the_first_ones_neighbours(model):
+    first, second, new = np.split(roll(180)[0], 3)
+    refitted = model().fit(first)
+    refitted.transform(new)
+    assert_allclose(refitted.fit(second).transform(new), model().fit(second).transform(new))
 
 
 def test_the_users_density_is_copied_and_used():
     gappy = pt.hide_at_random(roll(150)[0], 0.1, random_state=0)
     density = pt.MixturePPCA(4, 1, tol=1e-2)
-    model = pt.MDS(density=density, random_state=0).fit(gappy)
+    model = pt.MDS(density_model=density, random_state=0).fit(gappy)
     assert not hasattr(density, "density_")
     wanted = decomposition.PCA(2).fit_transform(model.density_model_.impute(gappy))
     assert_allclose(pdist(model.embedding_), pdist(wanted), atol=0.05 * pdist(wanted).max())
-    with pytest.raises(ValueError, match="density must be"):
-        pt.MDS(density=pt.PPCA).fit(gappy)
+    with pytest.raises(ValueError, match="density_model must be"):
+        pt.MDS(density_model=pt.PPCA).fit(gappy)
 
 
 @pytest.mark.parametrize("model", EMBEDDINGS[:3])
@@ -139,11 +166,11 @@ def test_a_large_table_never_meets_an_n_by_n_matrix():
 
 def test_a_narrow_kernel_gets_more_landmarks_or_a_warning(monkeypatch):
     data = roll(2500)[0]
-    model = pt.KernelPCA(gamma=0.2, random_state=0).fit(data)
-    assert len(model.landmarks_) > 500
-    assert_allclose(
-        model.eigenvalues_, pt.KernelPCA(gamma=0.2, n_landmarks=None).fit(data).eigenvalues_, 0.03
-    )
+    model = pt.KernelPCA(gamma=0.07, random_state=0).fit(data)
+    assert len(model.landmarks_) == 1000
+    exact = pt.KernelPCA(gamma=0.07, n_landmarks=None).fit(data)
+    assert_allclose(model.eigenvalues_, exact.eigenvalues_, 0.03)
+    assert model.set_params(gamma=1).fit(data).solver_ == "exact"
     monkeypatch.setattr(kernel_pca, "_MOST_LANDMARKS", 500)
     with pytest.warns(UserWarning, match="narrow"):
         model.fit(data)

@@ -37,7 +37,7 @@ def test_rare_groups_keep_their_axes(model, groups):
         (pt.KernelPCA(kernel="poly", degree=2), np.asarray),
         (pt.KernelPCA(kernel="precomputed"), lambda data: data @ data.T),
         (pt.MDS(metric="precomputed"), lambda data: cdist(data, data)),
-        (pt.MDS(density=pt.PPCA(2)), lambda data: np.where(data < -6, np.nan, data)),
+        (pt.MDS(density_model=pt.PPCA(2)), lambda data: np.where(data < -6, np.nan, data)),
     ],
 )
 def test_every_similarity_finds_a_rare_group(model, prepare):
