@@ -50,7 +50,7 @@ def factor_loadings(
     return ax
 
 
-def signals(X: TableLike, rate: float | None = None, ax: Axes | None = None) -> Axes:
+def signals(X: TableLike, *, rate: float | None = None, ax: Axes | None = None) -> Axes:
     """Draw each column of `X` (N, M) as a trace scaled to its own peak, the first at the top.
 
     `rate` is in samples a second. A long signal is drawn as its envelope.

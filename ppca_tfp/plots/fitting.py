@@ -19,7 +19,7 @@ _OBJECTIVES = {
 }
 
 
-def trace(models: Any, ax: Axes | None = None) -> Axes:
+def trace(models: Any, *, ax: Axes | None = None) -> Axes:
     """Plot what a fit maximised at each step, for a model or a dict of them."""
     named = models if isinstance(models, Mapping) else {"": models}
     if not named:

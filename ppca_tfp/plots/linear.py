@@ -13,7 +13,7 @@ from ppca_tfp.plots.canvas import axes_or_new, count_along_x, require, score_cur
 _IMAGES_A_ROW = 8
 
 
-def spectrum(model: Any, ax: Axes | None = None) -> Axes:
+def spectrum(model: Any, *, ax: Axes | None = None) -> Axes:
     """Plot the variance along each axis, any eigenvalues left out, and the noise level."""
     require(model, "explained_variance_", "a linear model")
     ax = axes_or_new(ax)
@@ -34,7 +34,7 @@ def spectrum(model: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def distortion(model: PCA, ax: Axes | None = None) -> Axes:
+def distortion(model: PCA, *, ax: Axes | None = None) -> Axes:
     """Plot a row's mean squared reconstruction error against the number of axes kept."""
     require(model, "distortion_", "a PCA")
     return score_curve(
