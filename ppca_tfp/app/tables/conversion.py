@@ -107,12 +107,11 @@ def _read_text(
     for at, first in enumerate(cells.take(starts[:-1]).to_pylist()):
         if first[-1].isdigit() and not _PLAIN.fullmatch(first):
             is_odd[starts[at] : starts[at + 1]] = True
-    try:
-        numbers = notation.parse_plain(cells, ~is_odd)
-    except pa.ArrowInvalid:
-        numbers, is_odd[:] = np.nan, True
     values[:] = np.nan
-    values.ravel()[places] = numbers
+    try:
+        values.ravel()[places] = notation.parse_plain(cells, ~is_odd)
+    except pa.ArrowInvalid:
+        is_odd[:] = True
     if is_odd.any():
         odd = places[is_odd]
         values.ravel()[odd], is_word.ravel()[odd] = notation.parse(cells.filter(is_odd))
