@@ -22,7 +22,7 @@ GAP_PATTERNS: dict[str, Callable[..., Any]] = {
     "below_limit": synthetic.hide_below_limit,
 }
 #: The arguments of plots that the experiment itself supplies.
-SUPPLIED = ("model", "models", "imputer", "X", "truth", "labels", "ax")
+SUPPLIED = ("model", "models", "X", "truth", "labels", "ax")
 
 _SOURCES = ("file", "packaged", "synthetic")
 

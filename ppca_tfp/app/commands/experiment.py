@@ -13,7 +13,7 @@ from click import echo
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
 
-from ppca_tfp.app.commands.config import SUPPLIED, Config, Plot
+from ppca_tfp.app.commands.config import Config, Plot
 from ppca_tfp.app.commands.datasets import Dataset
 from ppca_tfp.app.commands.models import can, coordinates, fit_model
 from ppca_tfp.app.commands.outputs import check_outputs
@@ -126,13 +126,11 @@ def _figures(name: str, plot: Plot, models: dict[str, Any]) -> dict[str, dict[st
     """Name one figure for a plot that compares models, or else one for each model."""
     if "models" in inspect.signature(plot.draw).parameters:
         return {name: {"models": {key: models[key] for key in plot.models}}}
-    return {
-        f"{key}.{name}": dict.fromkeys(("model", "imputer"), models[key]) for key in plot.models
-    }
+    return {f"{key}.{name}": {"model": models[key]} for key in plot.models}
 
 
 def _draw(path: Path, plot: Plot, supplied: dict[str, Any]) -> None:
-    wanted = set(SUPPLIED) & set(inspect.signature(plot.draw).parameters) & set(supplied)
+    wanted = set(inspect.signature(plot.draw).parameters) & set(supplied)
     try:
         plot.draw(**{name: supplied[name] for name in wanted}, **plot.arguments)
         with replacing(path) as draft:
