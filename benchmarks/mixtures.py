@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import ppca_rs
-from sklearn import cluster, mixture
+from sklearn import cluster, datasets, mixture
 from sklearn.exceptions import ConvergenceWarning
 
 import ppca_tfp as pt
@@ -119,6 +119,20 @@ def mixture_ppca_row(name, data, n_clusters, rank):
     }
 
 
+def automatic_size_row(kind):
+    digits = datasets.load_digits().data
+    data, model = harness.hide(digits, 0.2), kind(random_state=0)
+    seconds, _ = harness.timed(partial(model.fit, data))
+    misses = (model.impute(data) - digits)[np.isnan(data)]
+    return {
+        "model": kind.__name__,
+        "seconds": seconds,
+        "K": model.n_clusters_,
+        "M": getattr(model, "n_components_", ""),
+        "RMSE of the hidden cells": float(np.sqrt(np.mean(misses**2))),
+    }
+
+
 def main():
     warnings.simplefilter("ignore", ConvergenceWarning)
     tables = list(complete_tables())
@@ -133,6 +147,10 @@ def main():
     harness.show(
         "MixturePPCA against ppca-rs, 20% hidden (>: ppca-rs was stopped short of our likelihood)",
         [mixture_ppca_row(*table) for table in tables_with_gaps()],
+    )
+    harness.show(
+        "Automatic sizes on the digits, 20% hidden",
+        [automatic_size_row(kind) for kind in (pt.KMeans, pt.GaussianMixture, pt.MixturePPCA)],
     )
 
 

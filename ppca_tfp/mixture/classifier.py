@@ -102,7 +102,8 @@ class DensityClassifier(ClassifierMixin, DensityModel):
             return PPCA() if self.n_features_in_ > 1 else GaussianMixture(1)
         if not isinstance(self.model, DensityModel) or isinstance(self.model, DensityClassifier):
             raise TypeError(
-                f"model must be a density model of ppca_tfp, such as PPCA(); got {self.model!r}."
+                "model must be a density model of ppca_tfp, such as PPCA(), or None; "
+                f"got {self.model!r}."
             )
         return self.model
 
@@ -112,8 +113,8 @@ class DensityClassifier(ClassifierMixin, DensityModel):
         priors = given_array("priors", self.priors)
         if priors.shape != sizes.shape or (priors <= 0).any() or abs(priors.sum() - 1) > 1e-6:
             raise ValueError(
-                "priors must be positive and sum to 1, one for each of the classes "
-                f"{frames.listing(self.classes_.tolist())}; got {self.priors!r}."
+                "priors must be None, or positive and sum to 1, one for each of the "
+                f"classes {frames.listing(self.classes_.tolist())}; got {self.priors!r}."
             )
         return priors / priors.sum()
 

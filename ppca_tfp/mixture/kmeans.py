@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +19,7 @@ from ppca_tfp.mixture.partition import run_lloyd
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
 _USUAL_STARTS = 4
-_TRIAL_STEPS, _TRIAL_TOLERANCE = 15, 3e-3
+_TRIAL_STEPS, _TRIAL_TOLERANCE = 15, 1e-3
 
 
 class KMeans(ClusterMixin, model.ClusterModel):
@@ -128,20 +127,27 @@ class KMeans(ClusterMixin, model.ClusterModel):
         return by_blocks(of_rows, len(data), sum(centres.shape), n_answers)
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
-        n_clusters, centres = self._given_clusters(table)
-        n_starts = self._n_starts() or _USUAL_STARTS
+        n_clusters, given = self._given_clusters(table)
+        n_starts, labels = self._n_starts() or _USUAL_STARTS, None
         with self._controls(300, 1e-4) as controls:
-            if centres is None:
-                n_steps = min(_TRIAL_STEPS, controls.max_iter)
-                trial = replace(controls, max_iter=n_steps, tol=_TRIAL_TOLERANCE)
-                start = cache(lambda k: kmeans_fit.best_start(table, k, n_starts, rng, trial))
-                centres = start(n_clusters or kmeans_fit.choose_n_clusters(table, start))
+            n_steps = min(_TRIAL_STEPS, controls.max_iter)
+            trial = replace(controls, max_iter=n_steps, tol=_TRIAL_TOLERANCE)
+            if given is not None:
+                centres = kmeans_fit.without_empty_clusters(table, given, rng)
+            elif n_clusters:
+                centres = kmeans_fit.best_start(table, n_clusters, n_starts, rng, trial)
             else:
-                centres = kmeans_fit.without_empty_clusters(table, centres, rng)
+                centres = kmeans_fit.start_of_best_size(table, n_starts, rng, trial)
             fit = run_lloyd(table, centres, controls)
+            if table.is_at_hand and given is None:
+                fit, labels = kmeans_fit.refit_for_far_rows(fit, controls)
         order = self._adopt(kmeans_fit.as_mixture(fit.parameters), table)
         if isinstance(table.data, np.ndarray):
-            self.labels_ = nearest_centres(table, fit.parameters.centres[order])
+            if labels is None:
+                labels = nearest_centres(table, fit.parameters.centres)[0]
+            self.labels_ = np.argsort(order)[labels]
+            if not table.complete:  # An empty row ties, so it goes to whichever is now first.
+                self.labels_[np.isnan(table.data).all(axis=1)] = 0
         self.inertia_ = float(fit.parameters.sums.inertia)
         self.n_parameters_ = centres.size + len(centres)
         self._record(fit)

@@ -1,24 +1,26 @@
 """Starts, sizes and streaming steps of k-means, and the mixture that a partition stands for."""
 
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.inference.fit import Controls
+from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.ladder import best_size, climb, close_in
 from ppca_tfp.inference.stepwise import Memory
 from ppca_tfp.mixture import selection
-from ppca_tfp.mixture.nearest import cluster_sums, squared_distances
+from ppca_tfp.mixture.nearest import cluster_sums, nearest_centres, squared_distances
 from ppca_tfp.mixture.partition import Partition, run_lloyd, sample_rows, seed_centres
 from ppca_tfp.mixture.prior import FEWEST_ROWS
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Indices
 
 _SAMPLED_ROWS_PER_CLUSTER = 50
 _STARTS_AT_ONCE = 8
+# A group with less than this share of the rows may be absent from the starts' sample.
+_MISSED_SHARE = 0.003
 
 
 def best_start(
@@ -34,11 +36,15 @@ def best_start(
     return np.concatenate([run.parameters.improved().centres for run in runs])[best]
 
 
-def choose_n_clusters(table: Table, start: Callable[[int], Array]) -> int:
-    """Return the K whose `start` has the best silhouette, up to the K that BIC supports.
+def start_of_best_size(
+    table: Table, n_starts: int, rng: np.random.Generator, controls: Controls
+) -> Array:
+    """Return the start (K, D) with the best silhouette, among no more clusters than BIC supports.
 
     BIC alone would tile every elongated cluster, and the silhouette cannot judge K = 1.
     """
+    table = selection.dequantised(table, rng)
+    start = cache(lambda n_clusters: best_start(table, n_clusters, n_starts, rng, controls))
 
     def evidence(n_clusters: int) -> float:
         mixture = as_mixture(Partition(table, start(n_clusters)))
@@ -57,7 +63,31 @@ def choose_n_clusters(table: Table, start: Callable[[int], Array]) -> int:
 
     tried = climb(evidence, 1, selection.most_clusters(table, 0))
     supported = {k: silhouette(k) for k in tried if 1 < k <= best_size(tried)}
-    return best_size(close_in(silhouette, supported)) if supported else 1
+    return start(best_size(close_in(silhouette, supported)) if supported else 1)
+
+
+def refit_for_far_rows(fit: Fit[Partition], controls: Controls) -> tuple[Fit[Partition], Indices]:
+    """Return the fit, and its labels (N,), once it serves any far rows that the starts missed.
+
+    The two clusters that cost least to join give up a centre to the farthest row, while that helps.
+    """
+    while True:
+        partition = fit.parameters
+        table, centres, sizes = partition.table, partition.centres.copy(), partition.sums.sizes
+        labels, squares = nearest_centres(table, centres)
+        if len(centres) == 1:
+            return fit, labels
+        first, second = np.triu_indices(len(centres), 1)
+        shares = sizes[second] / np.maximum(sizes[first] + sizes[second], 1)
+        costs = sizes[first] * shares * pdist(centres, "sqeuclidean")
+        pair, farthest = costs.argmin(), squares.argmax()
+        if squares[farthest] * _MISSED_SHARE * table.n_rows <= costs[pair]:
+            return fit, labels
+        centres[first[pair]] += shares[pair] * (centres[second[pair]] - centres[first[pair]])
+        centres[second[pair]] = table.block(slice(farthest, farthest + 1)).values[0]
+        if cluster_sums(table, centres).inertia >= (1 - 1e-9) * partition.sums.inertia:
+            return fit, labels
+        fit = run_lloyd(table, centres, controls)
 
 
 def without_empty_clusters(table: Table, centres: Array, rng: np.random.Generator) -> Array:

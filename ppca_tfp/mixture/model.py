@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_choice, check_count
+from ppca_tfp.base.arguments import check_between, check_count
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.mixture_model import MixtureModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.limits import check_size
+from ppca_tfp.linear.model import is_auto
 from ppca_tfp.mixture import selection
 from ppca_tfp.mixture.anomaly import anomaly_scores
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
@@ -23,11 +24,6 @@ from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
 # A row with gaps costs rank² D operations in each cluster.
 _TOO_HIGH_A_RANK_FOR_GAPS = 256
-
-
-def is_auto(value: object) -> bool:
-    """Tell whether an argument, which may be an array, is the word "auto"."""
-    return isinstance(value, str) and value == "auto"
 
 
 class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingModel, MixtureModel):
@@ -101,21 +97,26 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingM
         """Return K, unless it is to be chosen, and any starting centres in working units."""
         n_clusters = None
         if not is_auto(self.n_clusters):
-            why = f"(or 'auto') for a table of {table.n_rows} rows"
+            why = f"for a table of {table.n_rows} rows, or 'auto'"
             n_clusters = check_count("n_clusters", self.n_clusters, 1, table.n_rows, why)
         if earlier := self._warm_density(table, n_clusters=self.n_clusters):
             return earlier.n_clusters, earlier.means
         if isinstance(self.init, str):
-            check_choice("init", self.init, ["k-means++"])
+            if self.init != "k-means++":
+                raise ValueError(f"init must be 'k-means++' or centres (K, D); got {self.init!r}.")
             return n_clusters, None
         centres = frames.as_array(self.init)
         shape = (n_clusters or min(len(centres), table.n_rows) or 1, table.n_columns)
         if centres.shape != shape or np.isnan(centres).any():
-            raise ValueError(f"init must be {shape} centres without gaps; got {centres.shape}.")
+            raise ValueError(
+                f"init must be 'k-means++' or {shape} centres without gaps; got {centres.shape}."
+            )
         return len(centres), (centres - table.mean) / table.scale
 
     def _n_starts(self) -> int | None:
-        return None if is_auto(self.n_init) else check_count("n_init", self.n_init, 1)
+        if is_auto(self.n_init):
+            return None
+        return check_count("n_init", self.n_init, 1, why="or 'auto'")
 
     def _adopt(self, density: Density, table: Table) -> Indices:
         """Take a density in working units as the fit. Return its clusters' new order, (K,)."""
@@ -154,7 +155,9 @@ class LikelihoodMixture(ClusterModel):
         if is_auto(self.prior_rows):
             prior_rows = self._usual_prior_rows(table, family, n_clusters)
         else:
-            prior_rows = check_between("prior_rows", self.prior_rows, 0, include_low=True)
+            prior_rows = check_between(
+                "prior_rows, if not 'auto',", self.prior_rows, 0, include_low=True
+            )
         centres = self._given_clusters(table)[1]
         if earlier := self._warm_density(table):
             if earlier.rank != family.rank:

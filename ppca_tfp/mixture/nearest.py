@@ -66,13 +66,16 @@ def nearest(block: Block, centres: Array) -> Indices:
     return _least(scores(block, centres))[0].astype(np.intp)
 
 
-def nearest_centres(table: Table, centres: Array) -> Indices:
-    """Return each row's nearest centre, (N,), for centres in the table's working units."""
+def nearest_centres(table: Table, centres: Array) -> tuple[Indices, Array]:
+    """Return each row's nearest centre (N,) and squared distance (N,), in working units."""
 
     def of_rows(rows: slice) -> Array:
-        return nearest(table.block(rows), centres)[:, None]
+        block = table.block(rows)
+        labels, least = _least(scores(block, centres))
+        return np.column_stack([labels, least + np.einsum("nd,nd->n", block.values, block.values)])
 
-    return by_blocks(of_rows, table.n_rows, sum(centres.shape), 1)[:, 0].astype(np.intp)
+    labels, squares = by_blocks(of_rows, table.n_rows, sum(centres.shape), 2).T
+    return labels.astype(np.intp), squares
 
 
 def squared_distances(block: Block, centres: Array) -> Array:

@@ -62,7 +62,7 @@ def rough_labels(table: Table, n_clusters: int, rng: np.random.Generator, n_step
     """Return a cluster for each row, (N,), to start another model from. One may be left empty."""
     (seeds,) = seed_centres(table, n_clusters, rng)
     fit = run_lloyd(table, seeds, Controls(n_steps, 1e-3))
-    return nearest_centres(table, fit.parameters.centres)
+    return nearest_centres(table, fit.parameters.centres)[0]
 
 
 def seed_centres(

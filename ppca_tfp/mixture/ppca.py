@@ -15,7 +15,7 @@ from ppca_tfp.gaussian.small_systems import unpack
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
-from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
+from ppca_tfp.linear.model import axis_signs, check_rank, is_auto, largest_rank
 from ppca_tfp.mixture import model, selection
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.low_rank import LowRank
@@ -196,8 +196,8 @@ class MixturePPCA(model.LikelihoodMixture):
     def _allowed_ranks(self, table: Table) -> range:
         if earlier := self._warm_density(table, n_components=self.n_components):
             return range(earlier.rank, earlier.rank + 1)
-        if not model.is_auto(self.n_components):
-            rank = check_rank("n_components", self.n_components, table)
+        if not is_auto(self.n_components):
+            rank = check_rank("n_components", self.n_components, table, others="'auto'")
             return range(rank, rank + 1)
         highest = min(largest_rank(table), selection.MOST_TRIED)
         if not table.complete:

@@ -91,7 +91,7 @@ def _starts(table: Table, plan: Plan, rng: np.random.Generator) -> tuple[Table, 
     family, n_clusters = plan.family, plan.n_clusters
     if plan.centres is not None:
         rows = starting_rows(table, plan, rng, MOST_SAMPLED_CELLS // table.n_columns)
-        groups = Groups(rows, nearest_centres(rows, plan.centres), n_clusters)
+        groups = Groups(rows, nearest_centres(rows, plan.centres)[0], n_clusters)
         groups.means = np.where(groups.counts > 0, groups.means, plan.centres)
         return rows, [family.start(groups, plan.prior_rows, rng)]
     rows = starting_rows(table, plan, rng)

@@ -20,9 +20,10 @@ _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 def check_shape(name: str, value: object, most_sides: int) -> Shape:
     """Return the sides of a grid, given as a sequence or, for a line, as one number."""
     sides = list(value) if isinstance(value, tuple | list | np.ndarray) else [value]
-    if not 1 <= len(sides) <= most_sides:
+    if isinstance(value, str) or not 1 <= len(sides) <= most_sides:
         raise ValueError(
-            f"{name} must have from 1 to {most_sides} sides, such as (20, 20); got {value!r}."
+            f"{name} must be None, or have from 1 to {most_sides} sides, such as 20 or (20, 20); "
+            f"got {value!r}."
         )
     return tuple(check_count(f"Each side of {name}", side, 2) for side in sides)
 

@@ -71,18 +71,20 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
 
     def transform(self, X: TableLike) -> Array:
         """Return each row's place on the map, (N, Q), by the model's `projection`."""
-        return self.project(X, self.projection)
+        return self.project(X)
 
     def predict(self, X: TableLike) -> Indices:
         """Return each row's most responsible node, (N,)."""
         return self._modes(self._new_source(X))
 
-    def project(self, X: TableLike, projection: str) -> Array:
+    def project(self, X: TableLike, projection: str | None = None) -> Array:
         """Return each row's place on the map, (N, Q), given its observed cells.
 
         "mean" and "mode" are those of the posterior over nodes. "node" is the nearest node, and
-        "triangle" the nearest point on the flat triangles between nodes.
+        "triangle" the nearest point on the flat triangles between nodes. By default it is the
+        model's own `projection`.
         """
+        projection = projection or self.projection
         if projection == "mean":
             return self._on_manifold(self._expected(self._new_source(X), self.nodes_))
         return self._on_manifold(self._blend(self._new_rows(X), projection).of(self.nodes_))

@@ -114,7 +114,9 @@ class NegentropyClustering(ClusterMixin, Model):
         if self.threshold is not None:
             check_between("threshold", self.threshold, 0, include_low=True)
         if self.base is not None and not hasattr(self.base, "fit"):
-            raise TypeError(f"base must be a map or a clusterer, such as GTM(); got {self.base!r}.")
+            raise TypeError(
+                f"base must be a map or a clusterer, such as GTM(), or None; got {self.base!r}."
+            )
 
     def _over_cluster(
         self, X: TableLike, n_rows: int, rng: np.random.Generator
@@ -139,7 +141,7 @@ class NegentropyClustering(ClusterMixin, Model):
     def _choose_cut(self) -> tuple[float, int]:
         heights, n_leaves = self.linkage_[:, 2], len(self.leaves_)
         if self.n_clusters is not None:
-            why = "(the pieces that the base found)"
+            why = "(the pieces that the base found), or None"
             count = check_count("n_clusters", self.n_clusters, 1, n_leaves, why)
             ends = np.r_[0, heights, heights.max(initial=0)]
             return float(ends[n_leaves - count :][:2].mean()), count

@@ -113,10 +113,10 @@ class SphericalPPS(_Oriented):
     def _lay_out(self, table: Table) -> tuple[Array, Array, Array]:
         n_nodes = min(max(self._sized_for_, 30), 900)
         if self.n_nodes is not None:
-            n_nodes = check_count("n_nodes", self.n_nodes, 4)
+            n_nodes = check_count("n_nodes", self.n_nodes, 4, why="or None")
         n_basis = max(min(self._sized_for_ // ROWS_PER_BASIS, n_nodes // 4, 100), 4)
         if self.n_basis is not None:
-            n_basis = check_count("n_basis", self.n_basis, 4)
+            n_basis = check_count("n_basis", self.n_basis, 4, why="or None")
         self._check_sizes(n_nodes, n_basis, table)
         spacing = np.full(3, np.sqrt(4 * np.pi / n_basis))
         return lattice.sphere_points(n_nodes), lattice.sphere_points(n_basis), spacing

@@ -34,7 +34,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     method : "batch" moves all prototypes once an epoch; "online" moves them after every row.
     radius : the Gaussian neighbourhood's last standard deviation, in grid steps. It shrinks to
         this from a quarter of the longest side. Smaller fits closer; larger keeps better order.
-    n_epochs : passes over the table.
+    n_epochs : passes over the table. If it is long, early batch epochs pass over a sample.
     scale : standardise the columns inside the model. Distances are then in standardised units.
 
     Attributes

@@ -7,12 +7,16 @@ from numba import njit
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.mixture.nearest import cluster_sums
+from ppca_tfp.mixture.partition import sample_rows
 from ppca_tfp.typing import Array, Indices
 
 # A node with less weight than this is out of every row's reach, and stays where it is.
 _LEAST_WEIGHT = 1e-30
 _FIRST_RATE, _LAST_RATE = 0.5, 0.01
 _ROWS_PER_DRAW = 4096
+# Beyond a sample this large, more rows hardly change how a map unfolds.
+_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_PER_NODE = 10_000, 30
+_EPOCHS_ON_EVERY_ROW = 7
 
 
 class Neighbourhood:
@@ -54,10 +58,12 @@ def train_batch(
     report: Callable[[float], None],
 ) -> Array:
     """For each radius, move every prototype to the h-weighted mean of the cells that nodes won."""
-    n_columns = table.n_columns
-    for radius in radii:
-        inertia, _, counts, cells = cluster_sums(table, prototypes)
-        report(-float(inertia) / table.n_observed)
+    n_nodes, n_columns = prototypes.shape
+    sample = sample_rows(table, max(_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_PER_NODE * n_nodes), rng)
+    for epoch, radius in enumerate(radii):
+        rows = sample if epoch < len(radii) - _EPOCHS_ON_EVERY_ROW else table
+        inertia, _, counts, cells = cluster_sums(rows, prototypes)
+        report(-float(inertia) / rows.n_observed)
         smoothed = neighbourhood.smooth(np.hstack([cells, counts]), radius)
         cells, counts = np.hsplit(smoothed, [n_columns])
         prototypes = np.divide(cells, counts, out=prototypes.copy(), where=counts > _LEAST_WEIGHT)

@@ -52,6 +52,22 @@ def test_a_given_centre_that_wins_no_row_is_put_to_use(hidden):
     assert np.bincount(pt.KMeans(init=centres).fit_predict(table(hidden=hidden))).size == 3
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_far_rows_that_a_sample_would_miss_get_their_own_centre(seed, rng):
+    data = np.vstack([rng.normal(size=(10_000, 4)), rng.normal(300, 1, (2, 4))])
+    assert np.bincount(pt.KMeans(3, random_state=seed).fit_predict(data))[-1] == 2
+
+
+def test_an_empty_row_is_labelled_as_it_is_predicted():
+    data = np.vstack([table(), np.full(6, np.nan)])
+    assert {pt.KMeans(3, random_state=seed).fit_predict(data)[-1] for seed in range(6)} == {0}
+
+
+def test_tied_values_do_not_each_earn_a_cluster(rng):
+    answers = rng.random((400, 12)) < np.repeat([0.1, 0.9], 200)[:, None]
+    assert pt.KMeans(random_state=0).fit(answers).n_clusters_ == 2
+
+
 def test_given_centres_measure_rows_with_gaps_on_the_whole_rows_scale():
     model = pt.KMeans.from_parameters([[0, 0, 0, 0], [3, 3, 3, 3]])
     assert_allclose(model.transform([[1, 1, 1, 1], [1, np.nan, np.nan, np.nan]]), [[2, 4], [2, 4]])

@@ -16,7 +16,7 @@ def test_sums_of_few_and_many_centres_follow_their_definition(rng, n_centres, hi
     for number, centres in enumerate(sets):
         squares = np.nansum(np.square(rows[:, None] - centres), axis=2)
         members = np.eye(n_centres)[squares.argmin(axis=1)].T
-        assert_array_equal(nearest_centres(table, centres), squares.argmin(axis=1))
+        assert_allclose(nearest_centres(table, centres), [squares.argmin(1), squares.min(1)])
         for sums in cluster_sums(table, centres), [field[number] for field in together]:
             inertia, sizes, counts, cells = sums
             assert inertia == pytest.approx(squares.min(axis=1).sum())
@@ -27,4 +27,4 @@ def test_sums_of_few_and_many_centres_follow_their_definition(rng, n_centres, hi
 
 def test_a_tie_goes_to_the_first_centre():
     table = Table(np.array([[-1.0], [0], [1], [np.nan]]))
-    assert nearest_centres(table, np.array([[9.0], [1], [-1]])).tolist() == [2, 1, 1, 0]
+    assert nearest_centres(table, np.array([[9.0], [1], [-1]]))[0].tolist() == [2, 1, 1, 0]

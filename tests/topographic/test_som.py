@@ -66,6 +66,15 @@ def test_answers_come_from_the_nearest_prototypes(rng):
     assert som.predict(np.full((1, 6), np.nan)) == central.argmin()
 
 
+def test_early_epochs_on_a_sample_lose_little(rng, monkeypatch):
+    data = pt.hide_at_random(rng.normal(size=(25_000, 3)) * [4, 2, 1], 0.1, random_state=0)
+    staged = pt.SOM((6, 6), random_state=0).fit(data)
+    monkeypatch.setattr(som_fit, "_EPOCHS_ON_EVERY_ROW", 30)
+    direct = pt.SOM((6, 6), random_state=0).fit(data)
+    assert staged.history_[0] != direct.history_[0]
+    assert staged.quantisation_error(data) < 1.01 * direct.quantisation_error(data)
+
+
 def test_a_chain_orders_a_line(rng):
     prototypes = pt.SOM(12, random_state=0).fit(rng.uniform(size=(300, 1))).prototypes_[:, 0]
     assert (np.diff(prototypes) > 0).all()
