@@ -10,7 +10,7 @@ from ppca_tfp.typing import Array, Indices, Mask
 from ppca_tfp.workflows.imputer.calibration import Calibration
 from ppca_tfp.workflows.imputer.categories import Category
 from ppca_tfp.workflows.imputer.domains import Domain
-from ppca_tfp.workflows.imputer.members import Member, gap_moments, restored, sample, sample_gaps
+from ppca_tfp.workflows.imputer.members import Member, gap_moments, restored
 from ppca_tfp.workflows.imputer.trend import Lines, Trend
 from ppca_tfp.workflows.imputer.warps import Warp
 
@@ -85,7 +85,7 @@ class Ensemble(NamedTuple):
         centre, variance = mixed(moments, self._shares())
         scores = np.empty((n_draws, len(columns)))
         for group, member, chosen in self._allotted(n_draws, rng):
-            tables = sample_gaps(member, group.warp.forward(data), len(chosen), rng)
+            tables = member.sample_gaps(group.warp.forward(data), len(chosen), rng)
             drawn = group.warp.of_columns(columns).predicted(tables[:, gaps])
             scores[chosen] = (drawn - centre) / np.sqrt(variance)
         return self.domain.valid(data, mean, std * self.calibration.scale[columns], scores, rng)
@@ -97,7 +97,7 @@ class Ensemble(NamedTuple):
         mean, variance = mixed(self._group_moments(empty), self._shares())
         std, scores = np.sqrt(variance), np.empty((n_rows, n_columns))
         for group, member, chosen in self._allotted(n_rows, rng):
-            drawn = group.warp.predicted(sample(member, len(chosen), rng))
+            drawn = group.warp.predicted(member.sample(len(chosen), rng))
             scores[chosen] = (drawn - mean) / std
         mean = self.domain.expected(empty, mean, columns)
         return self.domain.valid(empty, mean, std, scores, rng)

@@ -22,9 +22,9 @@ from ppca_tfp.workflows.imputer.fitting import fit_ensemble
 class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
     """Fill the gaps of a table, with error bars and multiple imputations. It needs no settings.
 
-    It averages Bayesian factor analysis and mixtures of factor analysers, with weights and error
-    bars learned on cells that it hides from itself. A frame's text, category and date columns
-    pass through every call untouched.
+    It averages Bayesian factor analysis and mixtures of Gaussians, with weights and error bars
+    learned on cells that it hides from itself. A frame's text, category and date columns pass
+    through every call untouched.
 
     Parameters
     ----------

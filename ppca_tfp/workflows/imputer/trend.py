@@ -13,7 +13,7 @@ from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.typing import Array, Indices
 from ppca_tfp.workflows.imputer.folds import HiddenCells
-from ppca_tfp.workflows.imputer.members import Member, gap_moments, gaussians
+from ppca_tfp.workflows.imputer.members import LowRank, Member, gaussians
 from ppca_tfp.workflows.imputer.warps import Warp
 
 # The line has taken over this far beyond the range of u, in standard deviations of u.
@@ -63,7 +63,7 @@ class Trend(NamedTuple):
         self, data: Array, mean: Array, variance: Array, columns: Indices
     ) -> tuple[Array, Array]:
         """Correct the mean and variance (C,) of the gaps in `data`, which are in these columns."""
-        u = gap_moments([self.linear], self.warp.forward(data), np.isnan(data))[0]
+        u = self.linear.gap_moments(self.warp.forward(data), np.isnan(data))[0]
         beyond = np.maximum(u - self.lines.high[columns], self.lines.low[columns] - u)
         if len(cells := np.flatnonzero(beyond > 0)) == 0:
             return mean, variance
@@ -106,9 +106,9 @@ def fit_trend(
     has_line = (counts >= _FEWEST_CELLS) & (spread > _SMALLEST_SPREAD) & (slope > 0)
     low = np.where(has_line, np.nanmin(u, axis=0), -np.inf)
     high = np.where(has_line, np.nanmax(u, axis=0), np.inf)
-    linear = gaussians.from_density(density) if len(noise) <= _FEW_COLUMNS else density
+    linear = gaussians.from_density(density) if len(noise) <= _FEW_COLUMNS else LowRank.of(density)
     gaps = np.isnan(y)
-    columns, predicted = np.nonzero(gaps)[1], gap_moments([linear], y, gaps)[0]
+    columns, predicted = np.nonzero(gaps)[1], linear.gap_moments(y, gaps)[0]
     is_beyond = (predicted < low[columns]) | (predicted > high[columns])
     by_chance = 2 * gaps.sum(axis=0) / counts
     excess = (np.bincount(columns, is_beyond, len(noise)) - 3 * by_chance).clip(0)

@@ -23,6 +23,7 @@ from ppca_tfp.gaussian.statistics import (
 )
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import row_slices, sum_items
+from ppca_tfp.mixture.prior import column_variances
 from ppca_tfp.typing import Array, Indices
 
 # What each prior is worth, in rows.
@@ -80,7 +81,7 @@ def hard_step(mixture: ShrunkMixture, table: Table, labels: Indices) -> ShrunkMi
 
 def _maximise(mixture: ShrunkMixture, statistics: Statistics, table: Table) -> ShrunkMixture:
     density, parent = mixture
-    spread = np.where(table.variance > 0, table.variance, table.typical_variance)
+    spread = column_variances(table)
     precision = np.repeat(_LOADING_ROWS / density.noise[..., None], density.rank + 1, axis=-1)
     precision[..., -1] = 1 / spread
     columns = regress_with_prior(statistics, density.noise, precision, parent.coefficients)

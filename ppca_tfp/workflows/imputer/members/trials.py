@@ -15,7 +15,7 @@ from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.mixture.full import covariances
 from ppca_tfp.mixture.nearest import membership, nearest
 from ppca_tfp.typing import Array, Indices, Mask
-from ppca_tfp.workflows.imputer.members import Member, factor_analysers, gap_moments, gaussians
+from ppca_tfp.workflows.imputer.members import LowRank, Member, factor_analysers, gaussians
 from ppca_tfp.workflows.imputer.members.factor_analysers import ShrunkMixture
 from ppca_tfp.workflows.imputer.members.gaussians import Gaussians
 from ppca_tfp.workflows.imputer.members.local_gaussians import LocalGaussians, fit_to_filled
@@ -60,8 +60,10 @@ class Fold:
                 table.mean
             )
 
-        density = fit(self.table, LINEAR_STEPS)
-        return self._trial(density, lambda table: fit(table, FINAL_LINEAR_STEPS, density))
+        member = LowRank.of(fit(self.table, LINEAR_STEPS))
+        return self._trial(
+            member, lambda table: LowRank.of(fit(table, FINAL_LINEAR_STEPS, member.density))
+        )
 
     def low_rank(
         self, parent: "Parent", n_clusters: int, rank: int, rng: np.random.Generator
@@ -83,7 +85,8 @@ class Fold:
             mixture = factor_analysers.hard_step(mixture, self.table, labels)
         mixture = soften(mixture.shifted(self.table.mean), self.table, SOFT_STEPS)
         return self._trial(
-            mixture.density, lambda table: soften(mixture, table, FINAL_SOFT_STEPS).density
+            LowRank.of(mixture.density),
+            lambda table: LowRank.of(soften(mixture, table, FINAL_SOFT_STEPS).density),
         )
 
     def full(
@@ -127,7 +130,7 @@ class Fold:
         return self._trial(model, lambda table: fit(model, table, FINAL_LOCAL_STEPS))
 
     def _trial(self, member: Member, finish: Callable[[Table], Member]) -> Trial:
-        return Trial(member, gap_moments([member], self.table.data, self.hidden), finish)
+        return Trial(member, member.gap_moments(self.table.data, self.hidden), finish)
 
 
 class Parent(NamedTuple):
@@ -139,8 +142,8 @@ class Parent(NamedTuple):
     @classmethod
     def of(cls, fold: Fold, linear: Trial) -> "Parent":
         """Take a linear member's trial on a fold as the parent."""
-        assert isinstance(linear.member, Density)
-        return cls(linear.member, predict.impute(linear.member, fold.table.data))
+        assert isinstance(linear.member, LowRank)
+        return cls(linear.member.density, predict.impute(linear.member.density, fold.table.data))
 
     def partition(self, n_clusters: int, rng: np.random.Generator) -> Indices:
         """Label the rows by a rough k-means, with random emphasis on the columns for variety."""
