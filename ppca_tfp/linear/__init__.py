@@ -1,1 +1,10 @@
-"""Linear models: x = W z + μ + noise."""
+"""Linear models: x = W z + μ + noise.
+
+Each model has a folder, with its class in `estimator` and its routes beside it. They share:
+
+    model, variational_model    the fitted attributes and calls
+    spectrum, closed_form       eigenvectors of the covariance, and PPCA from them
+    starts, em, completion      EM over z, or over the gaps
+    dimension, columns          choosing M, and the columns that count towards it
+    surrogate                   the trainable posterior of every `method="vi"`
+"""

@@ -93,7 +93,8 @@ def _originals(table: Table) -> tuple[Indices, Array]:
         groups = np.append(0, np.cumsum(~is_tied))[np.argsort(order)]
         first = np.unique(groups, return_index=True)[1][groups]
         originals[columns] = columns[first]
-        slopes[columns] = signs * signs[first] * std[columns] / std[columns[first]]
+        ratios = std[columns] / std[columns[first]]
+        slopes[columns] = signs * signs[first] * np.where(abs(ratios - 1) < _SAME_PRINT, 1, ratios)
     return originals, slopes
 
 

@@ -91,7 +91,7 @@ def gap_moments(density: Density, data: Array) -> tuple[Array, Array]:
 def _precision(density: Density) -> tuple[Array, float]:
     """Return Λ and log |C|. Factorising [W, Ψ^½] keeps digits that forming C would lose."""
     stacked = np.vstack([density.loadings[0].T, np.diag(np.sqrt(density.noise[0]))])
-    root = np.linalg.qr(stacked, mode="r")
+    root = np.triu(lapack.dgeqrf(stacked)[0][: density.n_columns])
     inverse = lapack.dtrtri(root)[0]
     return inverse @ inverse.T, 2 * np.log(np.abs(root.diagonal())).sum()
 

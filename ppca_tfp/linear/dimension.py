@@ -31,6 +31,7 @@ _MOST_FOLDS = 5
 _ENOUGH_OBSERVED_CELLS = 2_000_000
 _FEWEST_TRIAL_STEPS, _MOST_TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 12, 1e-3
 _GAP_STEPS = 12
+_CLEAR_RISE = 3
 _ROWS_A_FULL_COLUMN = 5
 _FEWEST_ROWS, _MOST_DENSE_CELLS = 200, 2**23
 _SPARSE_SHARE = 0.12
@@ -126,7 +127,8 @@ def by_cross_validation(
 
     Unlike a squared error, this also marks down a model whose error bars are too narrow. Ranks
     just above the true one score nearly as well, so the choice is the smallest rank within one
-    standard error of the best, cell for cell.
+    standard error of the best, cell for cell. A rank whose squared error is clearly above a lower
+    one's is ruled out: narrow bars on a few quiet columns must not pay for worse values elsewhere.
     """
     sample = _sample(table, rng)
     rows, columns = sample.cells.tocoo().coords
@@ -140,28 +142,42 @@ def by_cross_validation(
     if not folds:
         return Verdict(0, {0: 0.0})
 
-    def log_predictive(rank: int, hidden: Mask, fits: _Trials) -> Array:
-        mean, variance = fits.predict(rank, rows[hidden], columns[hidden])
-        misses = sample.cells.data[hidden] - mean
-        return -(np.log(2 * np.pi * variance) + misses**2 / variance) / 2
-
-    cells: dict[int, Array] = {}
+    truth = np.concatenate([sample.cells.data[hidden] for hidden, _ in folds])
+    errors: dict[int, Array] = {}
+    densities: dict[int, Array] = {}
+    n_rows, n_columns = sample.shape
+    most = ceiling = min(most, n_rows - 1, n_columns - 1)
+    # Columns in unlike units can leave a valley between the low ranks and a full covariance.
+    is_tall = most == n_columns - 1 and n_rows > _ROWS_A_FULL_COLUMN * most
+    tries_full = is_tall and cost_ratio(folds[0][1].table, most) < 1
 
     def score(rank: int) -> float:
-        cells[rank] = np.concatenate([log_predictive(rank, *fold) for fold in folds])
-        return float(cells[rank].mean())
+        nonlocal ceiling
+        if rank > ceiling and not (tries_full and rank == most):
+            return -np.inf
+        parts = [fits.predict(rank, rows[hidden], columns[hidden]) for hidden, fits in folds]
+        mean, variance = np.concatenate(parts, axis=1)
+        errors[rank] = (truth - mean) ** 2
+        densities[rank] = -(np.log(2 * np.pi * variance) + errors[rank] / variance) / 2
+        rises = (_in_errors(errors[rank] - errors[lower]) for lower in errors if lower < rank)
+        if max(rises, default=0) <= _CLEAR_RISE:
+            return float(densities[rank].mean())
+        if 2 * rank > n_columns:
+            # The noise is collapsing. Beyond here, a good score would be luck.
+            ceiling = min(ceiling, rank)
+        return -np.inf
 
-    def is_as_good(rank: int) -> bool:
-        shortfall = cells[best_size(scores)] - cells[rank]
-        return bool(shortfall.mean() <= shortfall.std() / np.sqrt(len(shortfall)))
-
-    most = min(most, min(sample.shape) - 1)
     scores = climb(score, 0, most)
-    # Columns in unlike units can leave a valley between the low ranks and a full covariance.
-    is_full = most == sample.shape[1] - 1 and sample.shape[0] > _ROWS_A_FULL_COLUMN * most
-    if is_full and most not in scores and cost_ratio(folds[0][1].table, most) < 1:
+    if tries_full and most not in scores:
         scores = close_in(score, scores | {most: score(most)})
-    return Verdict(min(filter(is_as_good, scores)), scores)
+    best = densities[best_size(scores)]
+    rank = min(r for r in scores if scores[r] > -np.inf and _in_errors(best - densities[r]) <= 1)
+    return Verdict(rank, {tried: float(densities[tried].mean()) for tried in sorted(densities)})
+
+
+def _in_errors(differences: Array) -> float:
+    """Return the mean of paired differences, in standard errors."""
+    return float(differences.mean() / (differences.std() or 1) * np.sqrt(len(differences)))
 
 
 CRITERIA = {"minka": by_minka, "bic": by_bic, "cv": by_cross_validation}

@@ -73,9 +73,10 @@ def test_columns_in_unlike_units_do_not_trap_em(load, rank, share, seed, rng):
     assert pt.PPCA(rank, random_state=0).fit(data).history_[-1] > trapped.history[-1] + 2e-3
 
 
-def test_auto_stops_short_of_ranks_at_which_the_noise_collapses():
+@pytest.mark.parametrize(("share", "seed"), [(0.2, 100), (0.1, 101)])
+def test_auto_stops_short_of_ranks_at_which_the_noise_collapses(share, seed):
     truth = load_digits().data
-    data = hide(truth, 0.2, 100)
+    data = hide(truth, share, seed)
     model = pt.PPCA(random_state=0).fit(data)
     assert model.noise_variance_ > 0.1
     assert np.sqrt(np.square(model.impute(data) - truth)[np.isnan(data)].mean()) < 2.8

@@ -22,6 +22,8 @@ from ppca_tfp.typing import Array, Mask
 _LARGEST_FIRST_RANK = 24
 _CROWDED_SHARE = 0.75
 _DOUBTFUL_FALL = 2.0
+# Smothered columns gain more than this, in nats a cell. Marginal ones are not worth another fit.
+_TELLING_GAIN = 0.01
 # While a sweep cuts the noise by more than this, a weak column may yet stand out from it.
 _SETTLED_NOISE_RATIO = 0.9
 
@@ -83,8 +85,9 @@ def fit_ard(
         is_in_doubt = has_fallen and is_worth_completing(table)
         while is_in_doubt and fit.parameters.rank < rank:
             again = fit_from(completed_start(table, fit.parameters, rank, rng))
-            is_in_doubt = again.parameters.rank > fit.parameters.rank
-            fit = again if is_in_doubt else fit
+            if again.parameters.rank <= fit.parameters.rank:
+                break
+            fit, is_in_doubt = again, again.history[-1] - fit.history[-1] > _TELLING_GAIN
         return fit
 
     with serial_blas():

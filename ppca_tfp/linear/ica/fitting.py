@@ -1,7 +1,6 @@
 """Fits of x = A s + μ + noise without TensorFlow. Everything is in the table's working units."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy import linalg
@@ -11,11 +10,17 @@ from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.threads import row_slices, sum_items
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
 from ppca_tfp.linear import em
 from ppca_tfp.linear.ica import separation
-from ppca_tfp.linear.ica.propagation import RELATIVE_NOISE_FLOOR, block_width, condition
+from ppca_tfp.linear.ica.propagation import (
+    RELATIVE_NOISE_FLOOR,
+    block_width,
+    condition,
+    first_sites,
+)
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.typing import Array
@@ -134,6 +139,10 @@ def fit_noisy(table: Table, start: Mixing, controls: Controls) -> Fit[Mixing]:
     """
     unit = np.sqrt(table.typical_variance)
     floor = RELATIVE_NOISE_FLOOR * unit**2
+    blocks = [
+        (table.block(rows), first_sites(start.density.rank, rows.stop - rows.start))
+        for rows in row_slices(0, table.n_rows, block_width(start.density))
+    ]
 
     def unflatten(vector: Array) -> Density:
         coefficients = vector[:-1].reshape(table.n_columns, -1) * unit
@@ -143,7 +152,7 @@ def fit_noisy(table: Table, start: Mixing, controls: Controls) -> Fit[Mixing]:
     def evaluate(vector: Array) -> Slope:
         density = unflatten(vector)
         mixing, noise = density.loadings[0] / unit, density.noise[0, 0] / unit**2
-        sums = table.total(partial(_gradient_sums, density, start.families), block_width(density))
+        sums = sum_items(lambda item: _gradient_sums(density, start.families, *item), blocks)
         log_likelihood, by_coefficient, by_log_noise = (part / table.n_observed for part in sums)
         free_share = np.exp(vector[-1]) / noise
         gradient = np.append(by_coefficient * unit, by_log_noise * free_share)
@@ -177,12 +186,12 @@ def with_unit_sources(table: Table, density: Density, families: list[str]) -> De
 
 
 def _gradient_sums(
-    density: Density, families: list[str], block: Block
+    density: Density, families: list[str], block: Block, sites: Array
 ) -> tuple[float, Array, float]:
     """Σ log p(x), and its gradients in (A, μ) and log σ²: those of E[log p(x | s)] (Fisher)."""
     mixing, noise, rank = density.loadings[0], density.noise[0, 0], density.rank
     block = _less_mean(block, density)
-    given = condition(density, families, block)
+    given = condition(density, families, block, sites)
     observed = np.ones(block.values.shape) if block.mask is None else block.mask
     residual = (block.values - given.latent[:-1, 0].T @ mixing.T) * observed
     covariances = small.unpack(given.covariance()[:, 0] @ observed)

@@ -56,8 +56,18 @@ def for_each_block(
     map_items(of_rows, row_slices(0, len(data), block_width(density)))
 
 
-def condition(density: Density, families: Sequence[str], block: Block) -> Conditional:
-    """Approximate p(s | observed cells) and p(observed cells), for rows from which μ is taken."""
+def first_sites(rank: int, n_rows: int) -> Array:
+    """Return τ and ν (2, M, n) for sites that are standard normal."""
+    return np.stack([np.ones((rank, n_rows)), np.zeros((rank, n_rows))])
+
+
+def condition(
+    density: Density, families: Sequence[str], block: Block, sites: Array | None = None
+) -> Conditional:
+    """Approximate p(s | observed cells) and p(observed cells), for rows from which μ is taken.
+
+    `sites` are where to start, and receive the tuned ones. A fit saves sweeps by keeping them.
+    """
     mixing, noise, rank = density.loadings[0].T, density.noise[0], density.rank
     observed = np.ones(block.values.shape) if block.mask is None else block.mask
     gram = sum_over_columns(small.packed_outer(mixing) / noise, observed)
@@ -67,12 +77,13 @@ def condition(density: Density, families: Sequence[str], block: Block) -> Condit
     n_rows, diagonal = len(observed), small.packed_diagonal(rank)
     latent, roots = np.ones((rank + 1, n_rows)), np.empty((rank, rank, n_rows))
     log_density = -(block.values**2 @ (1 / noise) + observed @ np.log(2 * np.pi * noise)) / 2
-    rows, precision, shift = np.arange(n_rows), np.ones((rank, n_rows)), np.zeros((rank, n_rows))
+    sites = first_sites(rank, n_rows) if sites is None else sites
+    rows, (precision, shift) = np.arange(n_rows), sites.copy()
     for sweep in range(_MOST_SWEEPS):
-        packed = gram[:, rows]
+        packed = gram.copy()
         packed[diagonal] += precision
         root = small.inverse_cholesky(packed)
-        whitened = np.einsum("ijn,jn->in", root, linear[:, rows] + shift)
+        whitened = np.einsum("ijn,jn->in", root, linear + shift)
         mean, variance = np.einsum("jin,jn->in", root, whitened), (root**2).sum(axis=0)
         cavity = np.maximum(1 / variance - precision, 0), mean / variance - shift
         tilted = _tilt(mixtures, *cavity)
@@ -85,26 +96,44 @@ def condition(density: Density, families: Sequence[str], block: Block) -> Condit
         if done.any():
             excess = tilted.log_normaliser - (mean**2 / variance + np.log(variance)) / 2
             evidence = (whitened**2 / 2 + excess).sum(axis=0) - small.log_determinant(root) / 2
-            latent[:-1, rows[done]], roots[..., rows[done]] = mean[:, done], root[..., done]
-            log_density[rows[done]] += evidence[done]
+            settled = rows[done]
+            latent[:-1, settled] = mean.compress(done, 1)
+            roots[..., settled] = root.compress(done, 2)
+            sites[..., settled] = new_precision.compress(done, 1), new_shift.compress(done, 1)
+            log_density[settled] += evidence[done]
         if done.all():
             break
         rate = 1 if sweep < _UNDAMPED_SWEEPS else _DAMPING
-        precision = (precision + rate * (new_precision - precision))[:, ~done]
-        shift = (shift + rate * (new_shift - shift))[:, ~done]
-        rows = rows[~done]
+        precision += rate * (new_precision - precision)
+        shift += rate * (new_shift - shift)
+        if done.any():
+            rows, gram, linear, precision, shift = (
+                part.compress(~done, -1) for part in (rows, gram, linear, precision, shift)
+            )
     return Conditional(log_density, np.ones((1, n_rows)), latent[:, None], roots[:, :, None])
 
 
 def _tilt(mixtures: Array, precision: Array, shift: Array) -> _Tilted:
     """Multiply priors, given as mixtures (3, K, M, 1), by exp(shift s - precision s² / 2)."""
     weights, centres, variances = mixtures
-    shrinkage = 1 / (1 + precision * variances)
-    means = (centres + variances * shift) * shrinkage
-    exponents = (shift * means + centres * (shift - precision * centres) * shrinkage) / 2
-    peak = exponents.max(axis=0)
-    shares = np.exp(np.maximum(exponents - peak, -300)) * np.sqrt(shrinkage) * weights
+    shrinkage = precision * variances
+    np.reciprocal(np.add(shrinkage, 1, out=shrinkage), out=shrinkage)
+    # A normal with centre c sees the pull g = shift - precision c, and its mean moves by v g.
+    pulls = shift - precision * centres
+    spreads = variances * shrinkage
+    means = spreads * pulls
+    shares = means * pulls
+    shares += centres * np.add(pulls, shift, out=pulls)
+    means += centres
+    peak = shares.max(axis=0)
+    shares -= peak
+    shares *= 0.5
+    np.exp(np.maximum(shares, -300, out=shares), out=shares)
+    shares *= np.sqrt(shrinkage, out=shrinkage)
+    shares *= weights
     total = shares.sum(axis=0)
     mean = np.einsum("kmn,kmn->mn", shares, means) / total
-    spread = variances * shrinkage + (means - mean) ** 2
-    return _Tilted(mean, np.einsum("kmn,kmn->mn", shares, spread) / total, peak + np.log(total))
+    means -= mean
+    spreads += np.square(means, out=means)
+    variance = np.einsum("kmn,kmn->mn", shares, spreads) / total
+    return _Tilted(mean, variance, peak / 2 + np.log(total))
