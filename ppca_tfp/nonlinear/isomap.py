@@ -124,7 +124,7 @@ def connected_graph(points: Array, lengths: Array, found: Indices) -> csr_array:
     if n_groups == 1:
         return graph
     starts, ends, spans = bridges(points, groups, "Isomap")
-    added = csr_array((np.maximum(spans, least), np.int32([starts, ends])), graph.shape)
+    added = csr_array((np.maximum(spans, least), np.array([starts, ends], np.int32)), graph.shape)
     return graph + added + added.T
 
 

@@ -32,7 +32,8 @@ def path_lengths(graph: csr_array, sources: Indices) -> Array:
     def fill(number: int) -> None:
         batch, order = batches[number]
         # With the rows renumbered in their order, a sweep runs straight through memory.
-        links, position = graph[order], np.empty(len(order), np.uint32)
+        links = graph[order]
+        position: np.ndarray = np.empty(len(order), np.uint32)
         position[order] = np.arange(len(order))
         found = _sweep(links.indptr, position[links.indices], links.data, position[sources[batch]])
         first = number * _SOURCES_AT_ONCE
