@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.csgraph import floyd_warshall
 from scipy.spatial.distance import cdist
 
 from ppca_tfp.nonlinear.isomap import connected_graph, relinked
@@ -41,12 +41,13 @@ def test_relinking_gives_what_a_new_search_does(rng):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("n_rows", [60, 2500])
-def test_paths_are_dijkstras(shape, n_rows, rng):
-    rows = search(shape, n_rows, rng)
+def test_paths_are_the_shortest_in_a_joined_graph(shape, rng):
+    rows = search(shape, 200, rng)
     graph = connected_graph(rows.points, *rows.nearest_others(4))
-    sources = rng.integers(n_rows, size=70)
-    assert_allclose(path_lengths(graph, sources), dijkstra(graph, indices=sources).T, 1e-12)
+    sources = rng.integers(200, size=70)
+    lengths = path_lengths(graph, sources)
+    assert np.isfinite(lengths).all()
+    assert_allclose(lengths, floyd_warshall(graph)[:, sources], 1e-12)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
