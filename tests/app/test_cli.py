@@ -87,6 +87,13 @@ def test_a_saved_model_finds_its_columns_and_gap_codes_in_a_new_file(table):
     assert "no column 'c'" in run("impute new.csv -o out.csv -m model.ppca", fails=True)
 
 
+def test_a_saved_code_with_a_decimal_comma_serves_a_file_with_points(table):
+    table.fillna(-99.5).to_csv("commas.csv", index=False, sep=";", decimal=",")
+    table.fillna(-99.5).to_csv("points.csv", index=False)
+    run("fit commas.csv -o model.ppca -k 2 --na=-99,5")
+    assert f"Filled {table.isna().sum().sum()} " in run("impute points.csv -o o.csv -m model.ppca")
+
+
 def test_a_model_of_an_array_takes_columns_by_position(table):
     model = pt.PPCA(2).fit(table[NAMES].to_numpy())
     model.save("model.ppca")
@@ -233,6 +240,17 @@ def test_streamed_parts_draw_their_own_noise(small_parts):
     assert read("out.draw1.csv").b.nunique() > 495
 
 
+def test_streaming_invents_no_rows_from_what_trails_a_table(table, small_parts):
+    Path("in.csv").write_text(table[NAMES].to_csv(index=False) + ",,,,\n" * 400)
+    for mode in ("stream", "no-stream"):
+        output = run(f"impute in.csv -o {mode}.csv -m PPCA -k 2 --{mode}")
+        assert "Left out 400 empty" in output
+        assert f"Filled {table.isna().sum().sum()} gaps" in output
+    pd.testing.assert_frame_equal(read("stream.csv"), read("no-stream.csv"), rtol=1e-5)
+    Path("in.csv").write_text(table.to_csv(index=False) + "Source: our lab,,,,,,\n")
+    assert "--skip 122" in run("impute in.csv -o out.csv -m PPCA --stream", fails=True)
+
+
 def test_streaming_names_the_line_of_a_late_stray_word(table, small_parts):
     table.astype(object).replace({"a": {table.a.dropna().iloc[-1]: "lost"}}).to_csv("in.csv")
     error = run("impute in.csv -o out.csv --stream", fails=True)
@@ -246,6 +264,13 @@ def test_every_config_is_valid_and_runs(path):
     if path.stem != "demo":
         run(f"run {path} -o results" + " --data in.csv" * (path.stem == "imputer"))
         assert read("results/results.csv").model.tolist()[: len(models)] == list(models)
+
+
+def test_an_experiment_never_replaces_its_data():
+    data = Path("in.csv").rename("results.csv").read_bytes()
+    Path("trial.toml").write_text('data.file = "results.csv"\nmodels.a.model = "PPCA"\n')
+    assert "is an input" in run("run trial.toml -o .", fails=True)
+    assert Path("results.csv").read_bytes() == data
 
 
 def test_an_experiment_scores_the_hidden_cells(table):

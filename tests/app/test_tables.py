@@ -132,6 +132,16 @@ def test_numbers_as_column_names(read, rng, names):
         ("a,b\nND,1\nND,2\nND,3\n0.5,5\nND,1\n", "'ND' in line 2 .and 3 more", {"na": ["ND"]}),
         (CLEAN.replace("Zü", ",m,kg,s\nZü"), "--skip 2", {"skip": [2]}),
         (CLEAN + "Total,11.25,2225.25,17\n", "total.*--skip 6", {"skip": [6]}),
+        (
+            CLEAN + ",,,\nMin,1.5,0.25,-3\nMean,3.75,556.3,5.67\nSD,3.5,648,8.5\n",
+            "Line 7.*--skip 7 --skip 8 --skip 9",
+            {"skip": [7, 8, 9]},
+        ),
+        ("a,b\n" + "1.5,2\n2,3\n" * 3 + "10.5,15\n", "total.*--skip 8", {"skip": [8]}),
+        (CLEAN + "Source: our lab,,,\n* dry weight,,,\n", "--skip 6 --skip 7", {"skip": [6, 7]}),
+        (CLEAN.replace("Lyon", "# new lamp,,,\nLyon"), "note.*--skip 4", {"skip": [4]}),
+        (CLEAN.replace("Zü", "Town,Why,How,Who\n,Q1,Q2,Q3\nZü"), "2 --skip 3", {"skip": [2, 3]}),
+        ("a,b\n1.5,2,7\n2.25,3,1\n0.5,4,4\n", "Line 1 has 2 field", {"skip": [1]}),
         (CLEAN.replace("987,", "987"), "Line 4 has 3 field", {"skip": [4]}),
         (CLEAN.replace("987,", "987,1,2"), "Line 4 has 5 field", {"skip": [4]}),
         ("1,2\n3,9,5\n6,2,8\n1,1,0\n", "Line 1 has 2 field", {"skip": [1]}),
@@ -237,6 +247,7 @@ def test_a_comment_as_wide_as_the_table_is_no_row(read):
 
 def test_a_last_row_graded_average_is_no_total(read):
     assert len(read("a,grade\n1.5,average\n2.5,good\n2,average\n").measurements) == 3
+    assert len(read("a,name\n1.5,Al\n2.5,Bo\n2,Max\n").measurements) == 3
 
 
 @pytest.mark.parametrize(
@@ -290,6 +301,7 @@ def test_a_table_of_words_keeps_its_first_row(read):
         ["1.5 kg", "2.5 kg", "", "3 kg", "4.25 kg"],
         ["12mg", "15mg", "7mg", "", "9mg"],
         ["3", "ND", "BDL", "<LOD", "n.d."],
+        ["'1.5", "'2.25", "", "'3", "'4.5"],
         ["5%", "7%", "ND", "8%", "9%"],
         ["1.5 ± 0.2", "2 ± 1", "", "3.5 ± 0.1", "4 ± 2"],
     ],
@@ -319,6 +331,60 @@ def test_labels_with_digits_or_signs_are_text(read, rng, cells):
 )
 def test_a_first_column_is_an_id_only_if_it_counts(read, rng, first, passed):
     assert read(columns(x=first, y=rng.normal(size=9))).passed == passed
+
+
+def test_a_repeated_header_is_named_as_a_line_to_skip(read):
+    with pytest.raises(ValueError, match=r"'a' in line 6.*--skip 6"):
+        read(CLEAN + CLEAN, header=1)
+
+
+def test_a_last_row_of_a_doubling_series_is_no_total(read):
+    series = 2.0 ** np.arange(20)
+    assert len(read(columns(a=series, b=series / 8)).measurements) == 20
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.parquet"])
+def test_the_index_of_a_filtered_frame_is_not_modelled(tmp_path, rng, name):
+    index = pd.Index([40, 3, 17, 95, 8], name="well" if name == "a.parquet" else None)
+    frame = pd.DataFrame(rng.normal(size=(5, 2)), index, ["a", "b"])
+    save = {"a.csv": frame.to_csv, "a.xlsx": frame.to_excel, "a.parquet": frame.to_parquet}[name]
+    save(tmp_path / name)
+    assert read_sheet(tmp_path / name).measurements.columns.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_long_ids_keep_their_digits_and_huge_measurements_are_modelled(tmp_path, rng, name):
+    stars = 4295806720123456789 + np.arange(12) // 2
+    frame = pd.DataFrame({"star": stars, "watts": 3.8e26 * rng.lognormal(size=12)})
+    frame["rupiah"] = 7 ** np.arange(8, 20)
+    (frame.to_csv if name == "a.csv" else frame.to_parquet)(tmp_path / name, index=False)
+    sheet = read_sheet(tmp_path / name)
+    assert sheet.passed == {"star": "ID"}
+    assert list(map(int, sheet.frame().star)) == stars.tolist()
+
+
+def test_digits_that_parquet_holds_as_text_stay_text(tmp_path):
+    frame = pd.DataFrame({"household": ["1007", "1007", "1900"], "a": [1.5, NAN, 2]})
+    frame.to_parquet(tmp_path / "a.parquet")
+    pd.testing.assert_frame_equal(pt.read_table(tmp_path / "a.parquet"), frame)
+
+
+@pytest.mark.parametrize("codes", ["-99,-98", "98,99", "-99 -98", "7;8;9"])
+def test_a_list_of_codes_is_not_taken_for_one(read, codes):
+    with pytest.raises(ValueError, match="--na takes one code"):
+        read(CLEAN, na=codes)
+
+
+def test_a_code_with_a_decimal_comma(read):
+    assert read(EUROPEAN, na="7,75").measurements.a.count() == 2
+
+
+@pytest.mark.parametrize(
+    "option", [{"skip": "2"}, {"header": "1"}, {"header": -1}, {"sep": 3}, {"na": {"a": -3}}]
+)
+def test_an_option_of_the_wrong_kind_is_named(read, option):
+    with pytest.raises(ValueError, match=f"{next(iter(option))} must be"):
+        read(CLEAN, **option)
 
 
 @pytest.mark.parametrize("header", ["", "weight\n", "Weight, kg\n"])

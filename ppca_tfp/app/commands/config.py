@@ -56,15 +56,17 @@ def read_config(path: Path, table: Path | None = None) -> Config:
         data = _section(document, "data")
         if table is not None:
             data = (data if "file" in data else {}) | {"file": str(table.absolute())}
+        inputs = [path]
         if "file" in data:
             data["file"] = path.parent / Path(str(data["file"])).expanduser()
+            inputs.append(data["file"])
         models = _models(_section(document, "models"), seed)
         return Config(
             _loader(data, seed),
             _hider(_section(document, "gaps"), seed) if "gaps" in document else None,
             models,
             _plots(_section(document, "plots"), models),
-            [path, data["file"]] if "file" in data else [path],
+            inputs,
         )
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

@@ -12,6 +12,7 @@ from click import echo
 from ppca_tfp.app.commands.models import build_model, can, fit_model
 from ppca_tfp.app.commands.printing import print_fit, print_table
 from ppca_tfp.app.tables import ReadOptions, Sheet, read_sheet
+from ppca_tfp.app.tables.notation import looks_like_number
 from ppca_tfp.app.tables.streaming import Stream, should_stream
 from ppca_tfp.base.arguments import generator
 from ppca_tfp.base.frames import listing
@@ -106,7 +107,10 @@ class Job:
             classes = self.head.classes(label) if label else None
             fit_model(self.model, self.head.measurements, classes)
         # Saved with the model, so that -200 in a later file is not taken for a measurement.
-        self.model.gap_codes_ = list(self.request.reading.na)
+        self.model.gap_codes_ = [
+            code.replace(",", ".") if isinstance(code, str) and looks_like_number(code) else code
+            for code in self.request.reading.na
+        ]
         print_fit(self.model)
 
     def parts(self, activity: str) -> Iterable[Sheet]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppca_tfp.app.tables.conversion import Numbers
+from ppca_tfp.app.tables.margins import skipping
 from ppca_tfp.app.tables.notation import NO_RESULT, Notation, is_result, looks_like_number
 from ppca_tfp.app.tables.sheet import Grid, ReadOptions, Sheet, Style
 from ppca_tfp.app.tables.strings import is_text
@@ -19,6 +20,7 @@ from ppca_tfp.base.frames import listing
 from ppca_tfp.typing import Array, Mask
 
 _FEWEST_ROWS_FOR_PATTERN, _ROWS_PROBED = 8, 100
+_SHORTEST_LONG_ID = 1e15
 _MOST_LEVELS, _FEWEST_ROWS_A_LEVEL = 8, 4
 # Spreadsheets count days from 1900. These are the years 1927, 1982 and 2064.
 _EARLIEST_BIRTH, _EARLIEST_RECORD, _LATEST_DAY = 10_000, 30_000, 60_000
@@ -58,6 +60,7 @@ def choose_columns(grid: Grid, numbers: Numbers, options: ReadOptions) -> dict[s
     )
     has_words, low, high = numbers.is_word.max(axis=1), numbers.low.tolist(), numbers.high.tolist()
     has_strays = has_words | np.isinf(numbers.low) | np.isinf(numbers.high)
+    index = (grid.cells.schema.pandas_metadata or {}).get("index_columns", [])
     passed = {}
     for at, name in enumerate(names):
         if name in kept or (only and name not in only and name not in forced):
@@ -66,19 +69,20 @@ def choose_columns(grid: Grid, numbers: Numbers, options: ReadOptions) -> dict[s
             reason = None
         elif has_words[at]:
             reason = _kind_of_text(name, grid.cells[at], numbers.values[at], numbers.is_word[at])
+        elif name in index:
+            reason = "ID"
         elif math.isnan(low[at]):
             reason = "empty"
         elif low[at] > _EARLIEST_BIRTH and high[at] < _LATEST_DAY and _are_days(name, numbers, at):
             reason = "date"
         elif numbers.is_whole[at]:
-            is_id = numbers.has_leading_zeros[at] or are_row_numbers(numbers.values[at], at == 0)
-            reason = _kind_by_name(name) or ("ID" if is_id else None)
+            reason = _kind_by_name(name) or ("ID" if _are_ids(grid, numbers, at) else None)
         else:
             reason = {"id": "ID", "timestamp": "date", "date": "date"}.get(name.lower())
         if reason:
             passed[name] = reason
         elif has_strays[at]:
-            raise _stray(grid, name, numbers.is_word[at] | np.isinf(numbers.values[at]))
+            raise _stray(grid, numbers, at)
     return passed
 
 
@@ -118,7 +122,21 @@ def are_row_numbers(values: Array, is_first_column: bool) -> bool:
     is_dense = ordered[-1] - ordered[0] < (1.2 if len(values) > 50 else 1) * len(values)
     # Row numbers stay mostly consecutive when some rows have been taken out.
     is_leading_key = is_first_column and np.mean(np.diff(values) == 1) >= 0.75
-    return is_dense or is_leading_key or ordered[0] >= 2**53
+    return is_dense or is_leading_key
+
+
+def _are_ids(grid: Grid, numbers: Numbers, at: int) -> bool:
+    """Tell a column of whole numbers that label the rows, whatever its name."""
+    values, column = numbers.values[at], grid.cells[at]
+    if numbers.has_leading_zeros[at] or (grid.line_of is None and is_text(column.type)):
+        return True
+    # Floats would spoil IDs of 16 digits. A measurement as large is written 3.8e26.
+    if numbers.high[at] >= _SHORTEST_LONG_ID and np.nanmedian(values) >= _SHORTEST_LONG_ID:
+        return str(column[int(np.nanargmax(values))]).strip().isdigit()
+    # pandas and R write their row labels first, without a name.
+    if at == 0 and grid.header and not grid.header[0].strip() and not np.isnan(values).any():
+        return True
+    return are_row_numbers(values, at == 0)
 
 
 def _words_of(name: str) -> str:
@@ -167,7 +185,7 @@ def _kind_of_text(name: str, column: pa.ChunkedArray, values: Array, is_word: Ma
     elif all(map(_AMOUNT.fullmatch, cells)):
         return "numbers with a % or currency sign"
     # Numbers in a convention other than the file's, or negatives as accountants write them.
-    if all(looks_like_number(cell.strip("()- ")) for cell in cells):
+    if all(looks_like_number(cell.strip("()[]'- ")) for cell in cells):
         return None
     # A few values that recur in every row name groups: <40 and >=40, or 24h and 48h.
     most_levels = min(len(cells) // _FEWEST_ROWS_A_LEVEL, _MOST_LEVELS)
@@ -184,7 +202,8 @@ def _are_measurements(cells: list[str]) -> bool:
     return sum(not NO_RESULT.fullmatch(cell) for cell in results) > len(cells) - len(results)
 
 
-def _stray(grid: Grid, name: str, is_stray: Mask) -> ValueError:
+def _stray(grid: Grid, numbers: Numbers, at: int) -> ValueError:
+    name, is_stray = grid.cells.column_names[at], numbers.is_word[at] | np.isinf(numbers.values[at])
     row, count = int(np.argmax(is_stray)), int(is_stray.sum())
     cell, line = str(grid.cells[name][row]).strip()[:40], grid.line_of and grid.line_of(row)
     place = f"line {line}" if line else f"row {row + 1}"
@@ -195,8 +214,12 @@ def _stray(grid: Grid, name: str, is_stray: Mask) -> ValueError:
         advice = f"Mend it or, if it marks a gap, add --na={cell!r}"
     if line and row == 0 and grid.header is None:
         advice += f"; if the line holds the column names, add --header {line}"
-    if line and count == 1 and row in (0, len(is_stray) - 1):
-        advice += f"; if the line holds units or notes, add --skip {line}"
+    # Lines of names, units or notes have words where others have numbers, and no number at all.
+    has_words = numbers.is_word[~np.isnan(numbers.high)].any(axis=0)
+    wordy = np.flatnonzero(has_words & np.isnan(numbers.values).all(axis=0)).tolist()
+    if line and (row in wordy or (count == 1 and row in (0, len(is_stray) - 1))):
+        skips = skipping(grid, wordy if row in wordy else [row])
+        advice += f"; to leave out names, units or notes, add {skips}"
     return ValueError(
         f"Column {name!r} holds {cell!r} in {place}{others}, where a finite number belongs. "
         f"{advice}; to pass the column through, add --keep {name!r}."

@@ -76,8 +76,10 @@ def _as_names(line: Line, rows: list[Line]) -> list[str] | None:
         return None if any(map(str.strip, names[width:])) else names[:width]
     if not any(cell.strip() for row in rows for cell in row.fields[len(names) :]):
         return names + [""] * (width - len(names))
-    # R gives its row names no heading.
-    has_row_names = len({row.fields[0] for row in rows}) == len(rows) and not line.is_comment
+    # R gives its row names no heading. Above fractions, it is some other name that is missing.
+    labels = {row.fields[0] for row in rows}
+    n_fractions = sum(_rough_value(label) % 1 > 0 for label in labels)
+    has_row_names = 2 * n_fractions < len(labels) == len(rows) and not line.is_comment
     return ["", *names] if has_row_names and 1 < len(names) == width - 1 else None
 
 

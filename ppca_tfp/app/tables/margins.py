@@ -1,6 +1,7 @@
-"""What spreadsheets leave around a table: empty columns, empty rows and totals."""
+"""What spreadsheets leave around a table: empty columns, empty rows, notes and totals."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +12,12 @@ from ppca_tfp.app.tables.sheet import Grid, unique_names
 from ppca_tfp.app.tables.strings import is_text
 from ppca_tfp.typing import Array, Mask
 
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum|mean|average)\s*:?\s*", re.IGNORECASE)
-_LABELS_EXAMINED = 20
+_TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|mean|average|avg)\W*")
+_SUMMARY = re.compile(
+    _TOTAL.pattern + r"|\s*(n|count|median|m(in|ax)(imum)?|sd|sem?|std|st\w*\W*(dev|err)\w*)\W*"
+)
+_NOTE = r"(?i)^\s*(# |[*†©].* |(source|note)s? ?:)"
+_LABELS_EXAMINED, _ROWS_COMPARED, _MOST_SKIPS = 20, 100, 8
 
 
 def without_padding(grid: Grid) -> Grid:
@@ -84,22 +89,51 @@ def without_rows(grid: Grid, is_dropped: Mask) -> Grid:
     return replace(grid, cells=grid.cells.take(rows), line_of=lambda row: line_of(int(rows[row])))
 
 
+def refuse_notes(grid: Grid, values: Array) -> None:
+    """Stop at rows of a footnote or comment, whose gaps would be filled. `values` is (C, N)."""
+    rows = np.flatnonzero(np.isnan(values).all(axis=0))
+    if grid.line_of and 0 < len(rows) < len(grid.cells) and is_text(grid.cells[0].type):
+        is_note = pc.match_substring_regex(grid.cells[0].take(rows), _NOTE).fill_null(False)
+        if notes := rows[is_note.to_numpy()].tolist():
+            raise ValueError(
+                f"Line {grid.line_of(notes[0])} is a note, not an observation. Add "
+                f"{skipping(grid, notes)}."
+            )
+
+
 def refuse_totals(grid: Grid, values: Array) -> None:
-    """Stop at a last row that alone is labelled a total or mean, and is one. `values` is (C, N)."""
-    last = len(grid.cells) - 1
-    if grid.line_of is None or last < 2:
-        return
-    for position in np.flatnonzero(np.isnan(values[:, last]))[:_LABELS_EXAMINED].tolist():
-        labels = grid.cells[position]
+    """Stop at last rows that hold the totals or means of the rest. `values` is (C, N)."""
+    if grid.line_of and len(grid.cells) > 2 and (start := _start_of_totals(grid, values)):
+        raise ValueError(
+            f"Line {grid.line_of(start)} starts the totals or means of the rows above. Add "
+            f"{skipping(grid, range(start, len(grid.cells)))}."
+        )
+
+
+def skipping(grid: Grid, rows: Sequence[int]) -> str:
+    """Return the options that leave out these rows, or the first few of them."""
+    assert grid.line_of is not None
+    return " ".join(f"--skip {grid.line_of(row)}" for row in rows[:_MOST_SKIPS])
+
+
+def _start_of_totals(grid: Grid, values: Array) -> int | None:
+    last, n_rows = values[:, -1], len(grid.cells)
+    for position in np.flatnonzero(np.isnan(last))[:_LABELS_EXAMINED].tolist():
+        labels, start = grid.cells[position], n_rows
+        while start > max(n_rows - _MOST_SKIPS, 2) and _SUMMARY.fullmatch(str(labels[start - 1])):
+            start -= 1
+        totals = [row for row in range(start, n_rows) if _TOTAL.fullmatch(str(labels[row]))]
         # "average" may also be a grade, which other rows then have too.
-        if _TOTAL.fullmatch(str(labels[last])) and labels.index(labels[last]).as_py() == last:
-            sums = np.nansum(values[:, :last], axis=1)
-            means = sums / np.maximum(np.isfinite(values[:, :last]).sum(axis=1), 1)
-            if np.isclose(values[:, last], [sums, means], rtol=0.01).any():
-                line = grid.line_of(last)
-                raise ValueError(
-                    f"Line {line} is a total or mean of the rest. Leave it out with --skip {line}."
-                )
+        if totals and labels.index(labels[totals[0]]).as_py() == totals[0]:
+            sums = np.nansum(values[:, :start], axis=1)
+            means = sums / np.maximum(np.isfinite(values[:, :start]).sum(axis=1), 1)
+            if np.isclose(values[:, totals[0]], [sums, means], rtol=0.01).any():
+                return start
+    # Without a label, a total must be plain: in most columns, and well above the rows before.
+    before = values[:, -_ROWS_COMPARED:-1]
+    far = np.flatnonzero(np.abs(last) > 3 * np.fmax.reduce(np.abs(before), axis=1))
+    n_sums = np.isclose(last[far], np.nansum(values[far, :-1], axis=1), rtol=1e-3).sum()
+    return n_rows - 1 if n_sums > max(np.isfinite(last).sum() / 2, 1) else None
 
 
 def _is_filled(column: pa.ChunkedArray) -> Mask:

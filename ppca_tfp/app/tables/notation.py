@@ -61,8 +61,14 @@ class Notation:
     @cached_property
     def gap_codes(self) -> list[float]:
         """The codes that are numbers, so that -200 also matches -200.0."""
-        codes = [str(code).strip().lower().replace(",", ".") for code in self.na]
-        return [float(c.replace("d", "e")) for c in codes if re.fullmatch(_pattern(".", ""), c)]
+        numbers = []
+        for code in (str(code).strip().lower() for code in self.na):
+            if re.fullmatch(_pattern("." + self.decimal, ""), code):
+                numbers.append(float(code.replace(",", ".").replace("d", "e")))
+            elif all(map(looks_like_number, parts := re.split(r"[,;\s]+", code))) and parts[1:]:
+                # As one code, -99,-98 would match nothing and leave both as measurements.
+                raise ValueError(f"--na takes one code, not {code!r}. Repeat it for each.")
+        return numbers
 
     def parse_plain(self, cells: pa.Array, is_plain: Mask) -> Array:
         """Cast the cells (n,) that are marked plain, and give NaN for the rest.

@@ -44,5 +44,6 @@ def interpret(grid: Grid, options: ReadOptions) -> Sheet:
     grid = margins.without_padding(grid)
     notation = find_notation(grid, options)
     numbers = read_numbers(grid.cells, notation)
+    margins.refuse_notes(grid, numbers.values)
     margins.refuse_totals(grid, numbers.values)
     return as_sheet(grid, numbers, choose_columns(grid, numbers, options), notation)

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppca_tfp.app.tables.strings import is_text
+from ppca_tfp.base.arguments import check_count
 
 #: In any letter case. "-" and "none" are left out, since they often stand for zero.
 GAP_WORDS = ("", "NA", "N/A", "NaN", "-nan", "null", "?", "#N/A", "<NA>", ".", "\\N")
@@ -51,8 +52,15 @@ class ReadOptions:
     def __post_init__(self) -> None:
         for name in ("na", "skip", "columns", "keep", "numeric"):
             value = getattr(self, name)
-            values = (value,) if isinstance(value, str | int | float) else tuple(value)
-            object.__setattr__(self, name, values)
+            if value is None or isinstance(value, dict):
+                raise ValueError(f"{name} must be one value or a list; got {value!r}.")
+            object.__setattr__(self, name, (value,) if np.isscalar(value) else tuple(value))
+        for line in self.skip:
+            check_count("skip", line, 1)
+        check_count("header", self.header or 0, 0)
+        for name in ("sep", "encoding", "sheet"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise ValueError(f"{name} must be text, in quotes; got {value!r}.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal must be '.' or ','; got {self.decimal!r}.")
 

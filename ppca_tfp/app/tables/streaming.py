@@ -93,11 +93,14 @@ class Stream:
         copied = [name for name in names if passed.get(name, "empty") == "empty"]
         reasons = {name: passed.get(name, "") for name in names}
         n_gaps, is_whole = np.zeros(len(copied), int), np.ones(len(copied), bool)
+        empty_rows = []
 
         def blocks() -> Iterator[Array]:
-            for grid in self._grids("Reading"):
-                grid = replace(grid, cells=grid.cells.select(copied))
+            for part in self._grids("Reading"):
+                grid = replace(part, cells=part.cells.select(copied), header=copied)
                 numbers = read_numbers(grid.cells, self._notation)
+                margins.refuse_notes(part, numbers.values)
+                empty_rows.append(margins.empty_rows(part))
                 # A column that was empty so far is judged by the part in which it starts.
                 unjudged = {name for name in copied if reasons[name] == "empty"}
                 settled = ReadOptions(
@@ -110,7 +113,10 @@ class Stream:
                 is_whole[:] &= numbers.is_whole
                 yield numbers.values.T
 
-        values = _on_disk(blocks())
+        values, is_empty = _on_disk(blocks()), np.concatenate(empty_rows)
+        if (n_empty := int(is_empty.sum())) and is_empty[-n_empty:].all():  # They only trail it.
+            self._drops_empty_rows, self._n_empty = True, n_empty
+            values, n_gaps[:] = values[:-n_empty], n_gaps - n_empty
         # Shuffled row numbers show themselves only in the whole column.
         forced = matching(names, [*self._options.columns, *self._options.numeric])
         for at in np.flatnonzero(is_whole & (n_gaps == 0)):
