@@ -1,5 +1,7 @@
 """The Imputer's members and arithmetic, each against an independent route."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -12,7 +14,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.workflows.imputer import stacking, trend
 from ppca_tfp.workflows.imputer.calibration import calibrate
 from ppca_tfp.workflows.imputer.categories import find_categories
-from ppca_tfp.workflows.imputer.members import factor_analysers, gaussians
+from ppca_tfp.workflows.imputer.members import LowRank, factor_analysers, gaussians
 from ppca_tfp.workflows.imputer.members.local_gaussians import LocalGaussians
 from ppca_tfp.workflows.imputer.warps import fit_warps
 
@@ -52,6 +54,18 @@ def test_precision_form_agrees_with_the_low_rank_kernel(rng, form, n_clusters, t
     reference = sampling.sample(density, 50_000, rng)
     for rows in draws[:, 0], member.sample(6000, rng):
         assert_allclose(np.corrcoef(rows.T), np.corrcoef(reference.T), atol=0.05)
+
+
+@pytest.mark.parametrize("is_uncertain", [False, True])
+def test_a_few_rows_get_the_kernels_answers_without_its_tables(rng, is_uncertain, monkeypatch):
+    density, roots = in_three_forms(rng, 3)[0], rng.normal(size=(3, 6, 3, 3)) / 4
+    uncertainty = roots @ roots.swapaxes(2, 3) if is_uncertain else None
+    member = LowRank.of(replace(density, uncertainty=uncertainty))
+    data = pt.hide_at_random(rng.normal(size=(6, 6)), 0.4, random_state=0)
+    data[0], data[1] = np.nan, 1.0
+    wanted = predict.gap_moments(member.density, data, np.isnan(data))
+    monkeypatch.delattr(predict, "Kernel")
+    assert_allclose(member.gap_moments(data, np.isnan(data)), wanted)
 
 
 def test_one_unshrunk_gaussian_reaches_the_maximum_likelihood(rng):
