@@ -118,6 +118,8 @@ def _split_opening(data: bytes, options: ReadOptions) -> tuple[str, list[Line]]:
 def _is_one_column(head: list[Line], options: ReadOptions) -> bool:
     """Say whether the commas are decimal marks; ask if they may be, and no option settles it."""
     rows = [line for line in head if not line.is_comment]
+    if rows and len(rows[-1].fields) > 1 and not looks_like_number(",".join(rows[-1].fields)):
+        return False  # As in most tables, which spares a look at every row.
     is_number = (looks_like_number(",".join(row.fields)) for row in rows)
     first = next((place for place, found in enumerate(is_number) if found), len(rows))
     split = [row for row in rows[first:] if len(row.fields) > 1]
