@@ -514,3 +514,8 @@ def test_published_files(real_data, name, codes, shape, n_modelled, n_gaps):
     assert sheet.frame().shape == shape
     assert sheet.measurements.shape[1] == n_modelled
     assert sheet.measurements.isna().sum().sum() == n_gaps
+
+
+def test_naming_utf_8_leaves_no_byte_order_mark_in_a_name(tmp_path):
+    (tmp_path / "table.csv").write_text("id,depth\n7,1.5\n9,2.5\n", "utf-8-sig")
+    assert pt.read_table(tmp_path / "table.csv", encoding="UTF8").columns[0] == "id"

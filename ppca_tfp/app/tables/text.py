@@ -1,5 +1,6 @@
 """Text files: CSV, TSV and space-aligned columns."""
 
+import codecs
 import csv
 import io
 import re
@@ -46,7 +47,8 @@ def _utf8_parts(
     """Yield runs of whole rows, each with the number of lines before it."""
     lines_before = 0
     try:
-        text = io.TextIOWrapper(stream, options.encoding or "utf-8-sig", newline="")
+        codec = codecs.lookup(options.encoding or "utf-8").name
+        text = io.TextIOWrapper(stream, "utf-8-sig" if codec == "utf-8" else codec, newline="")
         while data := (text.read(size) + text.readline()).encode():
             if size and data.count(b'"') % 2:  # Read on to the end of the quoted cell.
                 for line in islice(text, _MOST_LINES_IN_A_CELL):
