@@ -8,6 +8,7 @@ from scipy.special import gammaln
 
 from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
 from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.sparse import ObservedCells
 from ppca_tfp.gaussian.table import Table
@@ -17,8 +18,8 @@ from ppca_tfp.inference.ladder import Scores, best_size, climb, close_in
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import ppca_from_covariance
 from ppca_tfp.linear.columns import DistinctColumns
-from ppca_tfp.linear.completion import complete, cost_ratio, gap_moments
 from ppca_tfp.linear.model import largest_rank
+from ppca_tfp.linear.routes import step_costs
 from ppca_tfp.linear.spectrum import decompose, exact_route
 from ppca_tfp.linear.starts import completed_start, is_worth_completing, spectral_start
 from ppca_tfp.typing import Array, Indices, Mask
@@ -30,7 +31,8 @@ _ENOUGH_HIDDEN_CELLS = 2000
 _MOST_FOLDS = 5
 _ENOUGH_OBSERVED_CELLS = 2_000_000
 _FEWEST_TRIAL_STEPS, _MOST_TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 12, 1e-3
-_GAP_STEPS = 12
+# About how many steps a search takes at its highest ranks, which share one loading of Numba.
+_SEARCH_STEPS = 150
 _CLEAR_RISE = 3
 _ROWS_A_FULL_COLUMN = 5
 _FEWEST_ROWS, _MOST_DENSE_CELLS = 200, 2**23
@@ -149,7 +151,8 @@ def by_cross_validation(
     most = ceiling = min(most, n_rows - 1, n_columns - 1)
     # Columns in unlike units can leave a valley between the low ranks and a full covariance.
     is_tall = most == n_columns - 1 and n_rows > _ROWS_A_FULL_COLUMN * most
-    tries_full = is_tall and cost_ratio(folds[0][1].table, most) < 1
+    costs = step_costs(folds[0][1].table, most)
+    tries_full = is_tall and costs.gaps < costs.latents
 
     def score(rank: int) -> float:
         nonlocal ceiling
@@ -200,15 +203,17 @@ class _Trials:
 
     def predict(self, rank: int, rows: Indices, columns: Indices) -> tuple[Array, Array]:
         """Fit with this many components, and return the mean and variance of some gaps."""
-        table, over_gaps = self.table, cost_ratio(self.table, rank) < 1
-        # A high rank may overfit only as EM goes on, which these cheap steps can afford to see.
-        controls = replace(self._controls, max_iter=_GAP_STEPS) if over_gaps else self._controls
+        table, costs = self.table, step_costs(self.table, rank)
+        over_gaps, controls = costs.favour_gaps(_SEARCH_STEPS), self._controls
+        if costs.gaps < costs.latents:
+            # A high rank may overfit only as EM goes on. One route or the other is cheap here.
+            controls = replace(controls, max_iter=_MOST_TRIAL_STEPS)
         fit = em.fit_ppca(table, self._start(rank, over_gaps), controls, None, over_gaps)
         self._fitted[rank] = fit.parameters
         density = fit.parameters.shifted(table.mean)
         if not over_gaps:
             return cell_moments(density, table.data, rows, columns)
-        mean, variance = gap_moments(density, table.data[:])
+        mean, variance = Whitener(Gaussians.of(density)).gap_moments(table.data[:])
         return mean[rows, columns], variance[rows, columns]
 
     def _start(self, rank: int, over_gaps: bool) -> Density:
@@ -217,7 +222,7 @@ class _Trials:
             return spectral_start(self.table, rank, self._rng)
         guide = self._fitted[below]
         if over_gaps:
-            _, mean, covariance = complete(guide, self.table)
+            _, mean, covariance = em.complete(guide, self.table)
             return ppca_from_covariance(covariance, rank, self.table.noise_floor).shifted(mean)
         start = completed_start(self.table, guide, rank, self._rng)
         # The filled cells lack noise. Some of the guide's would be signal at this rank.

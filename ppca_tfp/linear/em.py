@@ -11,23 +11,26 @@ from functools import partial
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
 from ppca_tfp.gaussian.statistics import expected_statistics, maximise
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit, Parameters
 from ppca_tfp.linear.closed_form import ppca_from_covariance
-from ppca_tfp.linear.completion import complete, cost_ratio
+from ppca_tfp.linear.routes import step_costs
 from ppca_tfp.linear.starts import completed_start, spectral_start
 from ppca_tfp.typing import Array
 
 #: Takes a covariance (D, D) and the present density to a centred one that is likelier for it.
 Refit = Callable[[Array, Density], Density]
 
+#: About how many steps a fit takes.
+USUAL_STEPS = 40
+
 # The length of a column of W, in standard deviations of the noise.
 _FAINT_STRENGTH = 0.1
 _UNLIKE_VARIANCES, _DOUBTFUL_FALL = 100, 2
-_AFFORDABLE_RATIO = 10
-_GUIDE, _SPARE_GUIDE_RANK = Controls(max_iter=5, tol=1e-3), 2
+_GUIDE = Controls(max_iter=5, tol=1e-3)
 
 
 def search_ppca(
@@ -36,17 +39,18 @@ def search_ppca(
     """Fit from the principal axes, and in two more ways if that maximum may be a local one.
 
     It may be if some columns dwarf others. Their gaps then swamp the starting noise, and the weak
-    axes are settled one by one as it falls, in an order that depends on the route.
+    axes are settled one by one as it falls, in an order that depends on the start.
     """
     table = table.condensed()
-    start, ratio = spectral_start(table, rank, rng), cost_ratio(table, rank)
-    fits = [fit_ppca(table, start, controls, noise, over_gaps=ratio < 1)]
+    start = spectral_start(table, rank, rng)
+    fits = [fit_ppca(table, start, controls, noise)]
     has_fallen = start.noise.mean() > _DOUBTFUL_FALL * fits[0].parameters.noise.mean()
     is_uneven = table.variance.max() > _UNLIKE_VARIANCES * np.median(table.variance) > 0
     if has_fallen and is_uneven and not table.complete and fits[0].converged:
-        fits.append(fit_ppca(table, _unit_free_start(table, rank, rng), controls, noise))
-        if 1 / _AFFORDABLE_RATIO < ratio < _AFFORDABLE_RATIO:
-            fits.append(fit_ppca(table, start, controls, noise, over_gaps=ratio >= 1))
+        largest = min(table.n_rows, table.n_columns) - 1
+        for guide_rank in sorted({min(rank + 2, largest), min(3 * rank + 2, rank + 24, largest)}):
+            start = _unit_free_start(table, rank, guide_rank, rng)
+            fits.append(fit_ppca(table, start, controls, noise))
     return first_of_best(fits, 10 * controls.tol)
 
 
@@ -56,10 +60,9 @@ def first_of_best(fits: list[Fit[Parameters]], margin: float) -> Fit[Parameters]
     return next(fit for fit in fits if fit.history[-1] >= level)
 
 
-def _unit_free_start(table: Table, rank: int, rng: np.random.Generator) -> Density:
+def _unit_free_start(table: Table, rank: int, guide_rank: int, rng: np.random.Generator) -> Density:
     """Start from the table as a rough fit to its standardised columns completes it."""
     even = Table(table.data, standardise=True).condensed()
-    guide_rank = min(rank + _SPARE_GUIDE_RANK, min(table.n_rows, table.n_columns) - 1)
     guide = fit_ppca(even, spectral_start(even, guide_rank, rng), _GUIDE).parameters
     return completed_start(table, guide.scaled(even.scale / table.scale), rank, rng)
 
@@ -75,7 +78,7 @@ def fit_ppca(
     start = Density.gaussian(start.means[0], start.loadings[0], noise or start.noise.mean())
     floor = noise or table.noise_floor
     if over_gaps is None:
-        over_gaps = cost_ratio(table, start.rank) < 1
+        over_gaps = step_costs(table, start.rank).favour_gaps(USUAL_STEPS)
     if not over_gaps:
         return fit_over_latents(table, start, controls, True, floor, is_noise_known=bool(noise))
 
@@ -131,6 +134,14 @@ def fit_over_gaps(
         return objective, replace(updated, loadings=updated.loadings @ (left @ right))
 
     return run_em(step, start, controls, coordinates(table, noise_floor))
+
+
+def complete(density: Density, table: Table) -> tuple[float, Array, Array]:
+    """Return the log-likelihood per observed cell, and the expected mean (D,) and covariance."""
+    log_likelihood, (products,) = Whitener(Gaussians.of(density)).moments(table)
+    mean = products[0, 1:] / table.n_rows
+    covariance = products[1:, 1:] / table.n_rows - np.outer(mean, mean)
+    return log_likelihood / table.n_observed, mean, covariance
 
 
 def _revived(density: Density) -> Density | None:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.mixture.covariance_family import PLAIN_STEPS
-from ppca_tfp.mixture.full_moments import Gaussians, Whitener
 from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.prior import (
     FEWEST_ROWS,

@@ -5,11 +5,11 @@ from scipy import stats
 from sklearn import mixture
 
 import ppca_tfp as pt
+from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.mixture.diagonal import Diagonal
 from ppca_tfp.mixture.full import Full
-from ppca_tfp.mixture.full_moments import Gaussians, Whitener
 from ppca_tfp.mixture.low_rank import LowRank
 from ppca_tfp.mixture.prior import Prior
 from tests.gaussian import dense

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
+from ppca_tfp.gaussian import full_gaps
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.threads import map_items, row_slices
-from ppca_tfp.mixture import full_gaps
 from ppca_tfp.mixture.full import covariances
 from ppca_tfp.typing import Array, Indices, Mask
 

@@ -1,4 +1,4 @@
-"""The E-step of a mixture with full covariances, worked through the precisions Λ = C⁻¹.
+"""The E-step of Gaussians with full covariances, worked through the precisions Λ = C⁻¹.
 
 Complete rows take a few matrix products. Rows with gaps go to the compiled loops of `full_gaps`.
 """
@@ -7,16 +7,19 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import normalise
 from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import add_up
+from ppca_tfp.gaussian.threads import add_up, map_items, row_slices
 from ppca_tfp.typing import Array
 
 # Rows less responsible than this are left out of a cluster's sums, which most rows then are.
 _NEGLIGIBLE_RESPONSIBILITY = 1e-14
+_CUTOFF = -np.log(_NEGLIGIBLE_RESPONSIBILITY)
 _PANEL_COLUMNS = 16
 _MOST_COLUMNS_EXPANDED = 20
 _WORST_CONDITION_EXPANDED = 1e7
@@ -28,6 +31,14 @@ class Gaussians(NamedTuple):
     weights: Array
     means: Array
     roots: Array
+
+    @classmethod
+    def of(cls, density: Density) -> "Gaussians":
+        """Restate a density of sign 1. Factorising [W, Ψ^½] keeps digits that C would lose."""
+        noise = np.sqrt(density.column_noise)[..., None] * np.eye(density.n_columns)
+        upper = np.linalg.qr(np.hstack([density.loadings.swapaxes(1, 2), noise]), mode="r")
+        roots = upper.swapaxes(1, 2) * np.sign(np.einsum("kdd->kd", upper))[:, None]
+        return cls(density.weights, density.means, roots)
 
 
 class Moments(NamedTuple):
@@ -59,6 +70,20 @@ class Whitener:
             held = min(n_columns, _PANEL_COLUMNS) if table.complete else n_columns
             sums = table.total(self._of_block, n_clusters * held + n_columns)
         return Moments(sums[0] - table.n_observed * np.log(2 * np.pi) / 2, sums[1])
+
+    def gap_moments(self, data: Array) -> tuple[Array, Array]:
+        """Return the mean and variance (N, D) of each gap in `data`, and 0 for other cells."""
+        from ppca_tfp.gaussian.full_gaps import condition_rows
+
+        sums, model = np.zeros((len(data), 2, data.shape[1])), self._clusters_last
+
+        def add(part: slice) -> None:
+            rows, no_products = data[part].copy(), np.empty((0, 0, 0))
+            condition_rows(rows, model, _CUTOFF, np.zeros(len(rows)), sums[part], no_products)
+
+        map_items(add, row_slices(0, len(data), self._means.size))
+        # The variance is a difference of squares, and below this share of them it is rounding.
+        return sums[:, 0], np.maximum(sums[:, 1] - sums[:, 0] ** 2, 1e-15 * sums[:, 1])
 
     @cached_property
     def _panels(self) -> list[Array]:
@@ -92,12 +117,15 @@ class Whitener:
     def _of_block(self, block: Block) -> Moments:
         if block.mask is None:
             return self._of_complete_rows(block.values)
-        is_complete = block.mask.all(axis=1)
-        rows = np.where(block.mask == 0, np.nan, block.values)[~is_complete]
+        values, mask = (
+            map(sparse.csr_array.toarray, block) if sparse.issparse(block.mask) else block
+        )
+        is_complete = mask.all(axis=1)
+        rows = np.where(mask == 0, np.nan, values)[~is_complete]
         sums = self._of_rows_with_gaps(np.ascontiguousarray(rows))
         if not is_complete.any():
             return sums
-        return add_up([sums, self._of_complete_rows(block.values[is_complete])])
+        return add_up([sums, self._of_complete_rows(values[is_complete])])
 
     def _of_complete_rows(self, values: Array) -> Moments:
         n_clusters, n_columns = self._means.shape
@@ -118,10 +146,10 @@ class Whitener:
 
     def _of_rows_with_gaps(self, rows: Array) -> Moments:
         # Numba takes a moment to load, which a complete table is spared.
-        from ppca_tfp.mixture.full_gaps import condition_rows
+        from ppca_tfp.gaussian.full_gaps import condition_rows
 
         n_clusters, n_columns = self._means.shape
         lower = np.zeros((n_clusters, n_columns + 1, n_columns + 1))
-        cutoff, unused = -np.log(_NEGLIGIBLE_RESPONSIBILITY), np.zeros((len(rows), 2, n_columns))
-        total = condition_rows(rows, self._clusters_last, cutoff, np.ones(len(rows)), unused, lower)
+        weights, unused = np.ones(len(rows)), np.zeros((len(rows), 2, n_columns))
+        total = condition_rows(rows, self._clusters_last, _CUTOFF, weights, unused, lower)
         return Moments(total, lower + np.tril(lower, -1).swapaxes(1, 2))

@@ -19,7 +19,8 @@ from ppca_tfp.typing import Array, Indices
 #: log π + ½ log |Λ| (K,), μ (D, K) and Λ (D, D, K).
 Parameters = tuple[Array, Array, Array]
 
-_PIVOTS_PER_LOGARITHM = 16
+# Pivots are multiplied, to save logarithms, only while that is safe in any units.
+_LARGEST_PRODUCT = 1e100
 # A pivot below this share of its diagonal entry is rounding error.
 _SMALLEST_PIVOT = 1e-15
 
@@ -168,7 +169,10 @@ def _weigh(
         for k in range(n_clusters):
             shares[k] += 0.5 * factor[size, j, k] * factor[size, j, k]
             pivots[k] *= factor[j, j, k]
-        if j == size - 1 or (j + 1) % _PIVOTS_PER_LOGARITHM == 0:
+        is_extreme = False
+        for k in range(n_clusters):
+            is_extreme |= (pivots[k] > _LARGEST_PRODUCT) | (pivots[k] < 1 / _LARGEST_PRODUCT)
+        if j == size - 1 or is_extreme:
             for k in range(n_clusters):
                 shares[k] += np.log(pivots[k])
                 pivots[k] = 1

@@ -1,0 +1,58 @@
+"""What a step of EM costs over z and over the gaps, and so which route a table takes.
+
+Over z, a row solves a system of size M. Over the gaps its size is their number, which is much less
+work at a high rank. But that route is compiled, and must save enough to pay for loading Numba.
+The choice never asks what is loaded already, so a table gets the same fit in every process.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.gaussian.rows import Block
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.typing import Array
+
+_LOADING_SECONDS = 0.45
+_CALL_SECONDS = 5e-4
+_MOST_COLUMNS = 512
+_CLEARLY_SLOWER = 10
+
+
+class StepCosts(NamedTuple):
+    """Rough seconds a step, on each route."""
+
+    latents: float
+    gaps: float
+
+    @property
+    def steps_to_load(self) -> int:
+        """How many steps over z take as long as loading Numba."""
+        return int(_LOADING_SECONDS / self.latents)
+
+    def favour_gaps(self, n_steps: int) -> bool:
+        """Say whether so many steps are quicker over the gaps, loading included."""
+        return n_steps * (self.latents - self.gaps) > _LOADING_SECONDS
+
+
+def step_costs(table: Table, rank: int) -> StepCosts:
+    """Estimate both costs from counts of operations, with weights fitted to timings."""
+    n_rows, n_columns = table.n_rows, table.n_columns
+    latents = n_rows * ((rank + 1) ** 2 * (rank / 3 + 5 + n_columns / 15) + 4 * n_columns)
+    gaps = np.inf
+    if not table.complete and n_columns <= _MOST_COLUMNS:
+        shared = n_rows * (250 + n_columns * (10 + n_columns / 7)) + n_columns**3 / 2
+        gaps = shared + n_rows * float(_solving_cost(n_columns - table.n_observed / n_rows))
+        if gaps < _CLEARLY_SLOWER * latents:
+            # Uneven gaps cost more than their mean suggests, which takes a pass to find out.
+            gaps = shared + float(table.total(_solving_costs))
+    return StepCosts(_CALL_SECONDS + 1e-9 * latents, _CALL_SECONDS + 1e-9 * gaps)
+
+
+def _solving_cost(n_gaps: Array | float) -> Array:
+    return np.square(n_gaps) * (n_gaps / 6 + 5)
+
+
+def _solving_costs(block: Block) -> Array:
+    n_gaps = 0 if block.mask is None else block.mask.shape[1] - block.mask.sum(axis=1)
+    return _solving_cost(n_gaps).sum()
