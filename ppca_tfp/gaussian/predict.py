@@ -114,7 +114,7 @@ def expected_projection(density: Density, data: Array | Rows, directions: Array)
                 values[part] += (1 - mask[part]) * predictive.offset(given)
         return values @ directions
 
-    return by_blocks(project, *data.shape, directions.shape[1])
+    return by_blocks(project, len(data), density.n_columns, directions.shape[1])
 
 
 def impute_std(density: Density, data: Array) -> Array:
