@@ -22,6 +22,8 @@ from ppca_tfp.typing import Array, Indices, Seed, TableLike
 PLAINLY_SEPARATE = 0.2
 
 _ROWS_PER_NODE = 5
+# A union that costs more than a uniform does is not one group.
+_FLATTEST_GROUP = 0.06
 
 
 class NegentropyClustering(ClusterMixin, Model):
@@ -35,8 +37,9 @@ class NegentropyClustering(ClusterMixin, Model):
     base : a map or any clusterer that cuts the table into many pieces; by default a `SOM`. A
         clone is fitted, unless it is wrapped in scikit-learn's `FrozenEstimator`.
     threshold : stop at the first merge that costs more than this.
-    n_clusters : or stop at this many clusters. With neither, the threshold is the middle of the
-        widest range, between 0 and 0.2, over which the number of clusters stays the same.
+    n_clusters : or stop at this many clusters, not counting a few strays if there are enough
+        groups without them. With neither, the threshold is the middle of the widest range,
+        between 0 and 0.2, over which the number of clusters stays the same.
     scale : standardise the columns inside the model, and in the default base.
 
     Attributes
@@ -45,7 +48,7 @@ class NegentropyClustering(ClusterMixin, Model):
     linkage_ : (L - 1, 4) in SciPy's form, over the L occupied nodes.
     leaves_ : (L,) the base's label for each leaf of the linkage.
     leaf_sizes_ : (L,) rows in each.
-    threshold_, n_clusters_ : where the tree was cut.
+    threshold_, n_clusters_ : where the tree was cut, and the clusters left once strays have joined.
     base_ : the fitted base.
     scale_ : (D,) what `scale=True` divided each column by, or ones.
     """
@@ -82,8 +85,8 @@ class NegentropyClustering(ClusterMixin, Model):
                 self.linkage_ = agglomerate(clusters, hosts, pairs, report)
             self.leaf_centres_, self.scale_ = centres * table.scale + table.mean, table.scale
             self.leaf_sizes_, self.n_iter_ = np.bincount(self._row_leaves_), n_leaves
-            self.threshold_, self.n_clusters_ = self._choose_cut()
-            self.leaf_labels_ = self._leaf_labels(self.n_clusters_)
+            self.threshold_, self.leaf_labels_ = self._choose_cut()
+            self.n_clusters_ = int(self.leaf_labels_.max()) + 1
             self.labels_ = self.leaf_labels_[self._row_leaves_]
         return self
 
@@ -138,15 +141,33 @@ class NegentropyClustering(ClusterMixin, Model):
         side = max(min(default_side(n_rows), isqrt(n_rows // _ROWS_PER_NODE)), 2)
         return SOM((side, side), scale=self.scale)
 
-    def _choose_cut(self) -> tuple[float, int]:
+    def _choose_cut(self) -> tuple[float, Indices]:
+        """Return the threshold, and the leaves' labels (L,)."""
         heights, n_leaves = self.linkage_[:, 2], len(self.leaves_)
-        if self.n_clusters is not None:
-            why = "(the pieces that the base found), or None"
-            count = check_count("n_clusters", self.n_clusters, 1, n_leaves, why)
-            ends = np.r_[0, heights, heights.max(initial=0)]
-            return float(ends[n_leaves - count :][:2].mean()), count
-        threshold = widest_plateau(heights) if self.threshold is None else float(self.threshold)
-        return threshold, self.count_clusters(threshold)
+        if self.n_clusters is None:
+            threshold = widest_plateau(heights) if self.threshold is None else float(self.threshold)
+            return threshold, self._leaf_labels(self.count_clusters(threshold))
+        why = "(the pieces that the base found), or None"
+        wanted = check_count("n_clusters", self.n_clusters, 1, n_leaves, why)
+        count = self._branches_for(wanted)
+        labels = self._leaf_labels(count)
+        is_stray, centres = labels >= wanted, self.leaf_centres_
+        hosts = nearest_nodes(centres[is_stray], centres[~is_stray], self.scale_)[:, 0]
+        labels[is_stray] = labels[~is_stray][hosts]
+        ends = np.r_[0, heights, heights.max(initial=0)]
+        return float(ends[n_leaves - count :][:2].mean()), self._largest_first(labels)
+
+    def _branches_for(self, wanted: int) -> int:
+        """Return how many branches to cut, so that `wanted` of them are more than a few strays.
+
+        Some direction sets any D + 1 rows apart. But they do count as a cluster, if the only other
+        way to make up the number is to halve a group.
+        """
+        few = min(self.n_features_in_ + 1, len(self._row_leaves_) / (4 * wanted))
+        for count in range(wanted, 2 + int(np.sum(self.linkage_[:, 2] > _FLATTEST_GROUP))):
+            if np.bincount(self._leaf_labels(count), self.leaf_sizes_)[wanted - 1] > few:
+                return count
+        return wanted
 
     def _leaf_labels(self, n_clusters: int) -> Indices:
         """Label the leaves (L,), largest cluster first. SciPy's cuts do not split tied heights."""
@@ -154,7 +175,9 @@ class NegentropyClustering(ClusterMixin, Model):
         roots = np.arange(2 * n_leaves - n_clusters)
         for merged in range(len(roots) - 1, n_leaves - 1, -1):
             roots[self.linkage_[merged - n_leaves, :2].astype(np.intp)] = roots[merged]
-        labels = np.unique(roots[:n_leaves], return_inverse=True)[1]
+        return self._largest_first(np.unique(roots[:n_leaves], return_inverse=True)[1])
+
+    def _largest_first(self, labels: Indices) -> Indices:
         return np.argsort(np.argsort(-np.bincount(labels, self.leaf_sizes_), kind="stable"))[labels]
 
 

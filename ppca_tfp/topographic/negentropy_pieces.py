@@ -15,6 +15,8 @@ from ppca_tfp.topographic.projection import nearest_nodes
 from ppca_tfp.typing import Array, Indices, Mask
 
 _MOST_DIMENSIONS, _ROWS_PER_DIMENSION = 32, 5
+# In many dimensions, nearly every two pieces of a large group share a row or two.
+_MOST_NEIGHBOURS = 20
 
 #: A piece has a column if it observes it at least this often, relative to the whole table.
 _LEAST_SEEN = 0.5
@@ -62,7 +64,7 @@ def summarise(table: Table, pieces: Indices, rng: np.random.Generator) -> Pieces
 
 
 def neighbouring_pairs(table: Table, pieces: Indices, centres: Array) -> Indices:
-    """Return pairs (E, 2): each row's piece with its nearest other, and a tree that links all.
+    """Return pairs (E, 2): each piece with those next nearest to most of its rows, and a tree.
 
     Neighbours are found among the data, not on a map's grid, which may fold or tear a group.
     """
@@ -70,11 +72,13 @@ def neighbouring_pairs(table: Table, pieces: Indices, centres: Array) -> Indices
         return np.empty((0, 2), np.intp)
     nearest = nearest_nodes(table.data, centres * table.scale + table.mean, table.scale, count=2)
     other = np.where(nearest[:, 0] == pieces, nearest[:, 1], nearest[:, 0])
-    graph = sparse.coo_array((np.ones(len(pieces)), (pieces, other)), (len(centres),) * 2).tocsr()
+    shared = sparse.coo_array((np.ones(len(pieces)), (pieces, other)), (len(centres),) * 2)
+    links = (shared + shared.T).toarray()
+    np.put_along_axis(links, np.argsort(-links, kind="stable")[:, _MOST_NEIGHBOURS:], 0, axis=1)
     distances = pdist(centres)
     # SciPy reads a distance of zero as no edge.
-    graph += minimum_spanning_tree(squareform(1 + distances / (distances.max() or 1)))
-    return np.column_stack(sparse.triu(graph + graph.T, 1).nonzero())
+    links += minimum_spanning_tree(squareform(1 + distances / (distances.max() or 1))).toarray()
+    return np.argwhere(np.triu(links + links.T, 1))
 
 
 def _main_axes(table: Table, rng: np.random.Generator) -> Array | None:

@@ -3,13 +3,18 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.cluster import hierarchy
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from sklearn.cluster import AgglomerativeClustering, KMeans
+from sklearn.datasets import load_wine
 from sklearn.frozen import FrozenEstimator
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 
 import ppca_tfp as pt
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.topographic import negentropy_merging
 from ppca_tfp.topographic.negentropy_merging import Cluster, merge_cost, negentropy
+from ppca_tfp.topographic.negentropy_pieces import neighbouring_pairs
 from tests.topographic.groups import censored_catalogue, round_groups, separated_groups
 
 
@@ -152,3 +157,27 @@ def test_identical_rows_are_one_cluster():
 def test_bad_arguments_are_named(rng, arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         pt.NegentropyClustering(**arguments).fit(rng.normal(size=(30, 3)))
+
+
+def test_the_pairs_to_compare_do_not_grow_with_the_rows(rng):
+    data = rng.normal(size=(20_000, 20))
+    pieces = pairwise_distances_argmin(data, data[:100])
+    table = Table(data)
+    pairs = neighbouring_pairs(table, pieces, table.working_rows(np.arange(100)))
+    assert len(pairs) < 21 * 100
+    assert connected_components(coo_array((np.ones(len(pairs)), pairs.T), (100, 100)))[0] == 1
+
+
+def test_a_few_strays_do_not_use_up_the_clusters():
+    wine, cultivars = load_wine(return_X_y=True)
+    model = pt.NegentropyClustering(n_clusters=3, scale=True)
+    for seed in range(4):
+        data = pt.hide_at_random(wine, 0.1, random_state=seed)
+        labels = model.set_params(random_state=seed).fit_predict(data)
+        assert adjusted_rand_score(cultivars, labels) > 0.65
+
+
+def test_a_few_far_rows_are_a_cluster_if_the_rest_are_one_group(rng):
+    data = rng.normal(size=(608, 10)) + np.repeat([[0], [20]], [600, 8], axis=0)
+    labels = pt.NegentropyClustering(n_clusters=2, random_state=0).fit_predict(data)
+    assert np.bincount(labels).tolist() == [600, 8]
