@@ -13,7 +13,7 @@ from ppca_tfp.inference.ladder import best_size, climb, close_in
 from ppca_tfp.inference.stepwise import Memory
 from ppca_tfp.mixture import selection
 from ppca_tfp.mixture.nearest import cluster_sums, nearest_centres, squared_distances
-from ppca_tfp.mixture.partition import Partition, run_lloyd, sample_rows, seed_centres
+from ppca_tfp.mixture.partition import Partition, first_least, run_lloyd, sample_rows, seed_centres
 from ppca_tfp.mixture.prior import FEWEST_ROWS
 from ppca_tfp.typing import Array, Indices
 
@@ -31,8 +31,7 @@ def best_start(
     counts = np.diff([*range(0, n_starts, _STARTS_AT_ONCE), n_starts])
     runs = [run_lloyd(rows, seed_centres(rows, n_clusters, rng, n), controls) for n in counts]
     inertias = np.concatenate([run.parameters.sums.inertia for run in runs])
-    # Of starts with one destination, the first wins on any machine.
-    best = np.argmax(inertias <= inertias.min() * (1 + 1e-9))
+    best = first_least(inertias)
     return np.concatenate([run.parameters.improved().centres for run in runs])[best]
 
 
@@ -92,10 +91,13 @@ def refit_for_far_rows(fit: Fit[Partition], controls: Controls) -> tuple[Fit[Par
 
 def without_empty_clusters(table: Table, centres: Array, rng: np.random.Generator) -> Array:
     """Move any centre that no row is nearest to onto one of the rows that fit worst."""
-    empty = np.flatnonzero(cluster_sums(table, centres).sizes == 0)
     block, centres = sample_rows(table, len(centres), rng).block(), centres.copy()
-    for cluster in empty:
-        centres[cluster] = block.values[squared_distances(block, centres).min(axis=0).argmax()]
+    is_moved = np.zeros(len(centres), bool)
+    # A moved centre may take every row of another, which must then move too.
+    while (is_empty := (cluster_sums(table, centres).sizes == 0) & ~is_moved).any():
+        for cluster in np.flatnonzero(is_empty):
+            centres[cluster] = block.values[squared_distances(block, centres).min(axis=0).argmax()]
+        is_moved |= is_empty
     return centres
 
 

@@ -1,6 +1,7 @@
 """What the clustering models share: their fitted clusters, and how EM mixtures are sized."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -178,12 +179,22 @@ class LikelihoodMixture(ClusterModel):
         def plan(rows: Table, n_clusters: int, rank: int) -> Plan:
             return self._plan(rows, by_rank[rank], n_clusters)
 
-        n_clusters, rank = self._given_clusters(table)[0], max(by_rank)
+        (n_clusters, centres), rank = self._given_clusters(table), max(by_rank)
+        groups = None
+        # Whoever gives both K and the starts has left nothing for the groups to say.
+        has_own_starts = centres is not None or (n_clusters and self._n_starts())
+        if families[0].seeks_subspaces and not has_own_starts:
+            most = n_clusters or selection.most_clusters(table, min(by_rank))
+            groups = selection.plain_groups(table, most, rng)
+        n_groups = 1 if groups is None else len(groups.sizes)
         self.bic_scores_: dict[Any, float] = {}
         if n_clusters and len(families) == 1:
             chosen = plan(table, n_clusters, rank)
+            if groups is not None and n_groups == n_clusters:
+                chosen = replace(chosen, rival=families[0].start(groups, chosen.prior_rows, rng))
         else:
-            trials = selection.Trials(table, plan, rng, controls)
+            fewest = 1 if n_clusters else n_groups
+            trials = selection.Trials(table, plan, rng, controls, groups, fewest)
             if len(families) == 1:
                 trials.search_clusters(rank)
             elif n_clusters:

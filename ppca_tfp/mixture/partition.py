@@ -21,6 +21,8 @@ MOST_SAMPLED_CELLS = 2**18
 _FEWEST_SAMPLED_ROWS = 1500
 _SAMPLED_SHARE = 0.1
 _SEEDING_ROWS_PER_CLUSTER = 20
+# A smaller share of the table's inertia than this is rounding error.
+_LEAST_SHARE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +60,18 @@ def sample_rows(table: Table, fewest: int, rng: np.random.Generator) -> Table:
     return Table(rows).in_units(table.mean, table.scale, table.variance)
 
 
-def rough_labels(table: Table, n_clusters: int, rng: np.random.Generator, n_steps: int) -> Indices:
+def rough_labels(
+    table: Table, n_clusters: int, rng: np.random.Generator, n_steps: int, n_tries: int = 1
+) -> Indices:
     """Return a cluster for each row, (N,), to start another model from. One may be left empty."""
-    (seeds,) = seed_centres(table, n_clusters, rng)
-    fit = run_lloyd(table, seeds, Controls(n_steps, 1e-3))
-    return nearest_centres(table, fit.parameters.centres)[0]
+    seeds = seed_centres(table, n_clusters, rng, n_tries)
+    tries = run_lloyd(table, seeds, Controls(n_steps, 1e-3)).parameters
+    return nearest_centres(table, tries.centres[first_least(tries.sums.inertia)])[0]
+
+
+def first_least(inertias: Array) -> int:
+    """Return the best start. Of those with one destination, the first wins on any machine."""
+    return int(np.argmax(inertias <= inertias.min() * (1 + 1e-9)))
 
 
 def seed_centres(
@@ -98,14 +107,16 @@ def seed_centres(
 def run_lloyd(table: Table, centres: Array, controls: Controls) -> Fit[Partition]:
     """Take Lloyd's steps. The history is minus the inertia, as a share of one cluster's.
 
-    The tolerance is a share of the first inertia, which is far smaller if groups lie far apart.
+    The loop climbs -log inertia, so that the tolerance is a share of the present inertia. That is
+    far below one cluster's if groups lie far apart, and below the first if the start was poor.
     """
     total = float(table.counts @ table.variance) * centres[..., 0, 0].size or 1.0
 
     def step(partition: Partition) -> tuple[float, Partition]:
-        return -float(partition.sums.inertia.sum()) / total, partition.improved()
+        return -np.log(partition.sums.inertia.sum() / total + _LEAST_SHARE), partition.improved()
 
-    start = Partition(table, centres)
-    return run_em(
-        step, start, replace(controls, tol=controls.tol * start.sums.inertia.sum() / total)
-    )
+    def report(objective: float) -> None:
+        controls.report(-np.exp(-objective))
+
+    fit = run_em(step, Partition(table, centres), replace(controls, report=report))
+    return replace(fit, history=_LEAST_SHARE - np.exp(-fit.history))

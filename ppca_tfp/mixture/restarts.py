@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
@@ -23,6 +24,7 @@ _LLOYD_STEPS = 6
 _FIELD_RATIO = 3
 _HEAT_TOLERANCE = 1e-3
 _SAMPLED_ROWS_PER_DIMENSION = 10
+_ROWS_TO_SHAPE = 2
 _SAME_PARTITION = 0.99
 
 
@@ -75,7 +77,12 @@ def race(table: Table, plan: Plan, rng: np.random.Generator, controls: Controls)
         fits.sort(key=lambda fit: -round(fit.history[-1], 6))
         runners = [fit.parameters for fit in fits[: max(round(len(fits) / _FIELD_RATIO), 1)]]
         n_steps *= _FIELD_RATIO
-    return Winner(runners[0], prior)
+    reached, fewest = runners[0], _ROWS_TO_SHAPE * (family.rank + 2)
+    if rows.n_rows < table.n_rows and reached.weights.min() * rows.n_rows < fewest:
+        # A cluster that is shaped to a few sampled rows is too thin to win the rest of its group.
+        labels = predict.most_responsible(reached, rows.working_rows())
+        reached = family.start(Groups(rows, labels, plan.n_clusters), fewest, rng)
+    return Winner(reached, prior)
 
 
 def starting_rows(table: Table, plan: Plan, rng: np.random.Generator, fewest: int = 0) -> Table:
@@ -95,22 +102,22 @@ def _starts(table: Table, plan: Plan, rng: np.random.Generator) -> tuple[Table, 
         groups.means = np.where(groups.counts > 0, groups.means, plan.centres)
         return rows, [family.start(groups, plan.prior_rows, rng)]
     rows = starting_rows(table, plan, rng)
-    usual = _STARTS_ON_TABLE if rows.n_rows == table.n_rows else _STARTS_ON_SAMPLE
-    partitions = _partitions(rows, plan, plan.n_starts or usual, rng)
+    partitions = _partitions(rows, plan, rows.n_rows < table.n_rows, rng)
     each_grouping = (Groups(rows, labels, n_clusters) for labels in partitions)
     starts = [family.start(groups, plan.prior_rows, rng) for groups in each_grouping]
     return rows, starts if plan.rival is None else [*starts, plan.rival]
 
 
 def _partitions(
-    table: Table, plan: Plan, n_starts: int, rng: np.random.Generator
+    table: Table, plan: Plan, is_sample: bool, rng: np.random.Generator
 ) -> Iterator[Indices]:
-    """Yield the different partitions among `n_starts`.
+    """Yield the different partitions among the plan's starts.
 
     Every second one by k-means is of the standardised columns, since the widest may not hold the
     clusters. Subspaces that cross are cut by any k-means, so half of their starts are scattered.
     """
     n_clusters = plan.n_clusters
+    n_starts = plan.n_starts or (_STARTS_ON_SAMPLE if is_sample else _STARTS_ON_TABLE)
     if n_clusters == 1:
         yield np.zeros(table.n_rows, np.intp)
         return
@@ -118,7 +125,9 @@ def _partitions(
     views = [table, table if table.standardised else Table(table.data, standardise=True)]
     seen: list[Indices] = []
     for number in range(n_starts - n_scattered):
-        labels = rough_labels(views[number % 2], n_clusters, rng, _LLOYD_STEPS)
+        # A sample has few starts, and a single seeding often passes over a small group.
+        n_tries = _STARTS_ON_SAMPLE if is_sample and number == 0 else 1
+        labels = rough_labels(views[number % 2], n_clusters, rng, _LLOYD_STEPS, n_tries)
         if not any(_is_same(labels, earlier, n_clusters) for earlier in seen):
             seen.append(labels)
             yield labels

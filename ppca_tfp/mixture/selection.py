@@ -8,13 +8,15 @@ import numpy as np
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Kernel
+from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.inference.ladder import best_size, climb, close_in
 from ppca_tfp.mixture.covariance_family import count_parameters
 from ppca_tfp.mixture.groups import Groups
-from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS
+from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, sample_rows
 from ppca_tfp.mixture.restarts import Plan, fit_mixture, starting_rows
+from ppca_tfp.mixture.separation import separate_groups
 from ppca_tfp.typing import Array, Indices
 
 #: The most clusters, or latent dimensions, that "auto" tries.
@@ -31,6 +33,8 @@ class Trials:
     """Rough fits of one table, by size (K, M). `plan` says how to fit K clusters of rank M.
 
     Starts race only once for each K. Other ranks begin from the clusters of the best fit so far.
+    Any plainly separate `groups` start a trial of their own number. No search tries fewer than
+    `fewest` clusters, which is that number or 1.
     """
 
     def __init__(
@@ -39,8 +43,11 @@ class Trials:
         plan: Callable[[Table, int, int], Plan],
         rng: np.random.Generator,
         controls: Controls,
+        groups: Groups | None,
+        fewest: int,
     ) -> None:
         self._table, self._plan, self._rng = dequantised(table, rng), plan, rng
+        self._groups, self._fewest = groups, fewest
         self._controls = replace(controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_TOLERANCE)
         self._fits: dict[tuple[int, int], Density] = {}
         self.bic: dict[tuple[int, int], float] = {}
@@ -53,23 +60,29 @@ class Trials:
     def score(self, n_clusters: int, rank: int) -> float:
         """Return minus the BIC of this size, fitting it if it is new."""
         size = n_clusters, rank
-        if size not in self.bic:
-            plan = self._plan(self._table, *size)
+        if size in self.bic:
+            return -self.bic[size]
+        plan = self._plan(self._table, *size)
+        if not self._keeps_groups(n_clusters):
             if others := [other for other in self.bic if other[0] == n_clusters]:
                 guide = self._fits[min(others, key=self.bic.__getitem__)]
                 plan = replace(plan, earlier=self._start_from(guide, plan))
             self._try(replace(plan, n_starts=plan.n_starts or _TRIAL_STARTS))
+        if self._groups is not None and n_clusters == len(self._groups.sizes):
+            start = plan.family.start(self._groups, plan.prior_rows, self._rng)
+            self._try(replace(plan, earlier=start))
         return -self.bic[size]
 
     def with_best_fit(self, plan: Plan) -> Plan:
-        """Enter the best trial in a plan's race; at a high rank, let it replace the race."""
+        """Enter the best trial in a plan's race; or let it replace the race, as at a high rank."""
         is_costly = plan.family.seeks_subspaces and plan.family.rank > _HIGHEST_RACED_RANK
-        fit = self._fits[self.best]
-        return replace(plan, earlier=fit) if is_costly else replace(plan, rival=fit)
+        if is_costly or self._keeps_groups(plan.n_clusters):
+            return replace(plan, earlier=self._fits[self.best])
+        return replace(plan, rival=self._fits[self.best])
 
     def search_clusters(self, rank: int) -> None:
         """Try values of K at this rank."""
-        climb(lambda k: self.score(k, rank), 1, most_clusters(self._table, rank))
+        climb(lambda k: self.score(k, rank), *self._cluster_range(rank))
         self._prune()
 
     def search_ranks(self, n_clusters: int, highest: int, guess: int = 2) -> None:
@@ -87,34 +100,41 @@ class Trials:
             ranks[n_clusters] = best_size(scores)
             return max(scores.values())
 
-        n_clusters = best_size(climb(score_at_own_rank, 1, most_clusters(self._table, 1)))
+        n_clusters = best_size(climb(score_at_own_rank, *self._cluster_range(1)))
         self.search_ranks(n_clusters, highest, ranks[n_clusters])
         self._prune()
 
-    def _try(self, plan: Plan) -> bool:
-        """Fit a plan, keep the best fit of its size, and tell whether that size now leads."""
+    def _keeps_groups(self, n_clusters: int) -> bool:
+        """Tell whether the groups set this K. A race could then only trade them for an overfit."""
+        return 1 < n_clusters == self._fewest
+
+    def _cluster_range(self, rank: int) -> tuple[int, int]:
+        return self._fewest, max(most_clusters(self._table, rank), self._fewest)
+
+    def _try(self, plan: Plan) -> None:
+        """Fit a plan, and keep the best fit of its size."""
         size, table = (plan.n_clusters, plan.family.rank), self._table
         fit = fit_mixture(table, plan, self._rng, self._controls).parameters
         score = bic(fit, count_parameters(plan.family, plan.n_clusters, table.n_columns), table)
         if size not in self.bic or score < self.bic[size]:
             self._fits[size], self.bic[size] = fit, score
-        return self.best == size
 
     def _prune(self) -> None:
-        """Drop the best fit's least needed cluster, while that helps.
+        """Drop the best fit's least needed cluster, and so on until that plainly harms.
 
         A trial of the true K that lands on a poor optimum makes a larger K look better.
         """
-        while self.best[0] > 1:
-            (n_clusters, rank), fit = self.best, self._fits[self.best]
-            plan = self._plan(self._table, n_clusters - 1, rank)
-            rows = starting_rows(self._table, plan, self._rng).working_rows()
-            # Without cluster k, a row's density is multiplied by (1 - r_k) / (1 - π_k).
-            left = 1 + 1e-12 - predict.responsibilities(fit, rows)
-            spare = np.log(left / (1 + 1e-12 - fit.weights)).sum(axis=0).argmax()
-            start = select_clusters(fit, np.delete(np.arange(n_clusters), spare))
-            if not self._try(replace(plan, earlier=start)):
+        # On a long table, a trial may stop further from its optimum than a cluster costs.
+        slack = 2 * _TRIAL_TOLERANCE * self._table.n_observed
+        most, rank = self.best
+        for n_clusters in range(most, self._fewest, -1):
+            if self.bic[n_clusters, rank] > self.bic[self.best] + slack:
                 return
+            fit, each = self._fits[n_clusters, rank], np.arange(n_clusters)
+            # Scored exactly and on every row, or a few far rows would seem cheap to abandon.
+            smaller = (select_clusters(fit, np.delete(each, k)) for k in each)
+            start = min(smaller, key=lambda density: bic(density, 0, self._table))
+            self._try(replace(self._plan(self._table, n_clusters - 1, rank), earlier=start))
 
     def _walk_ranks(self, n_clusters: int, guess: int, highest: int) -> dict[int, float]:
         """Score rungs of rank from about `guess`, until the best has a worse one on each side."""
@@ -139,6 +159,11 @@ class Trials:
         )
         groups = Groups(filled, predict.most_responsible(guide, rows), guide.n_clusters)
         return plan.family.start(groups, plan.prior_rows, self._rng)
+
+
+def plain_groups(table: Table, most: int, rng: np.random.Generator) -> Groups | None:
+    """Return up to `most` plainly separate groups in a sample of rows, or None for one group."""
+    return separate_groups(dequantised(sample_rows(table, 0, rng), rng), most, rng)
 
 
 def select_clusters(density: Density, chosen: Indices) -> Density:
@@ -177,13 +202,13 @@ def dequantised(table: Table, rng: np.random.Generator) -> Table:
     A table with no such column comes back as it is.
     """
     n_rows = min(table.n_rows, max(MOST_SAMPLED_CELLS // table.n_columns, _ROWS_SEARCHED))
-    rows = np.linspace(0, table.n_rows - 1, n_rows).astype(np.intp)
-    steps = np.array(
-        [_step(column) for column in table.data[rows[:: -(-n_rows // _ROWS_SEARCHED)]].T]
-    )
+    searched = table.data[some_rows(table.n_rows, _ROWS_SEARCHED, rng)]
+    steps = np.array([_step(column) for column in searched.T])
     if not steps.any():
         return table
-    spread = table.data[rows] + steps * rng.uniform(-0.5, 0.5, (n_rows, table.n_columns))
+    # Not evenly spaced rows, which can all fall in one group if the groups take turns.
+    rows = table.data[some_rows(table.n_rows, n_rows, rng)]
+    spread = rows + steps * rng.uniform(-0.5, 0.5, rows.shape)
     return Table(spread).in_units(table.mean, table.scale, table.variance)
 
 

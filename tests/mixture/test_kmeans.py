@@ -71,3 +71,14 @@ def test_tied_values_do_not_each_earn_a_cluster(rng):
 def test_given_centres_measure_rows_with_gaps_on_the_whole_rows_scale():
     model = pt.KMeans.from_parameters([[0, 0, 0, 0], [3, 3, 3, 3]])
     assert_allclose(model.transform([[1, 1, 1, 1], [1, np.nan, np.nan, np.nan]]), [[2, 4], [2, 4]])
+
+
+def test_centres_given_far_from_the_rows_do_not_end_the_fit_early(rng):
+    data = rng.normal(size=(4000, 2)) + np.tile([[0, 1000], [2, 1000]], (2000, 1))
+    ours = pt.KMeans(init=[[-3, 0], [-1, 0]], random_state=0).fit(data)
+    assert ours.inertia_ == pytest.approx(cluster.KMeans(2, n_init=3).fit(data).inertia_, rel=1e-3)
+
+
+def test_a_given_centre_that_loses_its_rows_to_a_moved_one_is_moved_too():
+    model = pt.KMeans(init=table()[:4], random_state=0).fit(table() + 1000)
+    assert np.bincount(model.labels_, minlength=4).min() > 0

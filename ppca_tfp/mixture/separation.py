@@ -1,0 +1,146 @@
+"""Find groups of rows that are plainly separate: empty space lies between them in some direction.
+
+On a wide table BIC prefers one cluster, with a latent dimension for each difference between
+groups, since another cluster costs (M + 1) D parameters. k-means misses such groups too, if they
+share directions of spread that are longer than the distances between them.
+"""
+
+from math import comb, log
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import rel_entr
+from sklearn.utils.extmath import randomized_svd
+
+from ppca_tfp.gaussian.sampling import sample_gaps
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.threads import serial_blas
+from ppca_tfp.inference.fit import Controls
+from ppca_tfp.mixture.groups import Groups
+from ppca_tfp.mixture.low_rank import LowRank
+from ppca_tfp.mixture.partition import run_lloyd, seed_centres
+from ppca_tfp.mixture.prior import Prior
+from ppca_tfp.typing import Array, Mask
+
+_FEWEST_ROWS = 5
+_MOST_AXES, _ROWS_PER_AXIS = 12, 5
+_N_STARTS = 12
+_ROUGHLY = Controls(8, 1e-3)
+#: This share of the rows may lie in a valley.
+_STRAYS = 0.01
+#: In nats. With it, simulated tables of one mode were never cut.
+_MARGIN = 4.0
+# Bounds the evidence of each row, so that a few near-equal ones cannot make a group.
+_TIGHTEST_CROWD = 0.05
+# A row's twin is this much nearer to it than its fourth neighbour is.
+_TWIN_DISTANCE, _ROWS_ASKED = 0.25, 100
+
+
+class _Cut(NamedTuple):
+    """Evidence in nats, which is positive for a plain cut, and the rows (n,) on one side."""
+
+    evidence: float
+    is_beyond: Mask
+
+
+def separate_groups(table: Table, most: int, rng: np.random.Generator) -> Groups | None:
+    """Cut a table in memory into at most `most` groups, plainest cut first. None if it is one."""
+    if min(table.n_rows // _FEWEST_ROWS, table.n_columns, most) < 2:
+        return None
+    rows, labels = _completed(table, rng), np.zeros(table.n_rows, np.intp)
+    cuts: dict[int, _Cut] = {}
+    with serial_blas():
+        for new in range(1, most):
+            for group in sorted(set(range(new)) - cuts.keys()):
+                cuts[group] = _best_cut(rows[labels == group], rng)
+            group = max(cuts, key=lambda each: cuts[each].evidence)
+            if cuts[group].evidence <= 0:
+                break
+            labels[np.flatnonzero(labels == group)[cuts.pop(group).is_beyond]] = new
+    return Groups(table, labels, labels.max() + 1) if labels.any() else None
+
+
+def _completed(table: Table, rng: np.random.Generator) -> Array:
+    """Draw the gaps from a rough PPCA. Filled with means, rows with like gaps would form groups."""
+    rows = table.working_rows()
+    if table.complete:
+        return rows
+    family = LowRank(min(_most_axes(*rows.shape), table.n_columns - 1), is_isotropic=True)
+    start = family.start(Groups(table, np.zeros(len(rows), np.intp), 1), 0, rng)
+    fit = family.run(table, start, Prior(0, family.typical_spread(start)), _ROUGHLY)
+    return sample_gaps(fit.parameters, rows, 1, rng)[0]
+
+
+def _best_cut(rows: Array, rng: np.random.Generator) -> _Cut:
+    """Look for a valley along each principal axis, and along each split that 2-means finds.
+
+    In whitened coordinates, the line between two centres is their Fisher direction. A search in
+    Q dimensions can halve n rows in about (n choose Q) ways, which the evidence must outweigh.
+    """
+    if len(rows) < 2 * _FEWEST_ROWS or not np.ptp(rows, axis=0).any():
+        return _Cut(0.0, np.zeros(len(rows), bool))
+    scores = _whitened_scores(rows, rng)
+    table, axes = Table(scores), np.eye(scores.shape[1])
+    starts = np.vstack([np.stack([-axes, axes], axis=1), seed_centres(table, 2, rng, _N_STARTS)])
+    centres = run_lloyd(table, starts, _ROUGHLY).parameters.improved().centres
+    lines = np.vstack([axes, centres[:, 1] - centres[:, 0]]) @ scores.T
+    # 2-means may cut through a middle group. The sides of its valley give a truer direction.
+    is_beyond = lines > _valleys(np.sort(lines))[1][:, None]
+    lines = np.vstack([lines, is_beyond @ scores @ scores.T])
+    evidence, middles = _valleys(np.sort(lines))
+    best = evidence.round(6).argmax()
+    replicates = _replicates(scores)
+    chance = log(comb(max(round(len(rows) / replicates), 2 * len(axes)), len(axes))) + _MARGIN
+    return _Cut(evidence[best] / replicates - chance, lines[best] > middles[best])
+
+
+def _whitened_scores(rows: Array, rng: np.random.Generator) -> Array:
+    """Return coordinates (n, Q) of unit variance, on the principal axes that stand above noise."""
+    (n_rows, n_columns), centred = rows.shape, rows - rows.mean(axis=0)
+    rank = _most_axes(n_rows, n_columns)
+    scores, lengths, _ = randomized_svd(centred, rank, n_iter=2, random_state=rng.integers(2**31))
+    unexplained = max(np.vdot(centred, centred) - lengths @ lengths, 0)
+    noise = unexplained / max((n_rows - 1 - rank) * (n_columns - rank), 1)
+    # The longest axis of pure noise (Marchenko and Pastur, 1967), and a margin.
+    edge = max(1.1 * np.sqrt(noise) * (n_rows**0.5 + n_columns**0.5), 1e-6 * lengths[0])
+    return scores[:, : max(np.sum(lengths > edge), 1)] * np.sqrt(n_rows)
+
+
+def _most_axes(n_rows: int, n_columns: int) -> int:
+    return min(_MOST_AXES, n_rows // _ROWS_PER_AXIS, n_columns)
+
+
+def _replicates(scores: Array) -> float:
+    """Return the rows per specimen: 1, unless they come in bunches too small to be groups."""
+    asked = scores[:: 1 + len(scores) // _ROWS_ASKED]
+    distances = KDTree(scores).query(asked, range(2, _FEWEST_ROWS + 1))[0]
+    twins = (distances <= _TWIN_DISTANCE * distances[:, -1:]).sum(axis=1).mean()
+    by_chance = (_FEWEST_ROWS - 2) * _TWIN_DISTANCE ** scores.shape[1]
+    return float(1 + max(twins - by_chance, 0))
+
+
+def _valleys(lines: Array) -> tuple[Array, Array]:
+    """Return the evidence (S,) for a valley in each sorted line (S, n), and its middle (S,).
+
+    Under one mode, a stretch is at least as dense as one of its two sides. A side's evidence is
+    the log-likelihood ratio against equal density, for the k rows beside the valley that give most.
+    """
+    n_lines, n_rows = lines.shape
+    n_strays, each = int(_STRAYS * n_rows), np.arange(n_lines)[:, None]
+    lows = np.arange(_FEWEST_ROWS - 1, n_rows - n_strays - _FEWEST_ROWS)
+    highs = lows + n_strays + 1
+    # Any tail has wide stretches, so they count for less there.
+    widths = (lines[:, highs] - lines[:, lows]) * np.sqrt((lows + 1) * (n_rows - highs))
+    widest = widths.argmax(axis=1, keepdims=True)
+    low, high = lows[widest], highs[widest]
+    start, end = lines[each, low], lines[each, high]
+    k = np.arange(max(_FEWEST_ROWS - 1, n_strays + 1), n_rows // 2)
+    padded = np.pad(lines, [(0, 0), (0, n_rows)], constant_values=np.inf)
+    crowds = np.array([start - padded[each, low - k], padded[each, high + k] - end])
+    ratios = np.clip(np.abs(crowds) / (end - start + 1e-12), _TIGHTEST_CROWD, 1)
+    in_valley = (k + n_strays) / (1 + ratios)
+    evidence = rel_entr(k, in_valley * ratios) + rel_entr(n_strays, in_valley)
+    # A plain valley is wider than a quarter of the smaller side's rows.
+    is_plain = (ratios < 1) & (4 * k >= np.minimum(low, n_rows - high))
+    return (evidence * is_plain).max(axis=2).min(axis=0), (start + end)[:, 0] / 2
