@@ -17,6 +17,7 @@ from ppca_tfp.typing import Array, Indices
 # NumPy is quick along the axis that is long and contiguous. Up to this many centres that is the
 # rows' axis, and beyond it the centres'.
 _FEW_CENTRES = 48
+_RESOLVED_SHARE = 1e-6
 
 
 class ClusterSums(NamedTuple):
@@ -52,7 +53,7 @@ def cluster_sums(table: Table, centres: Array) -> ClusterSums:
         sizes = members @ np.ones(len(block.values))
         counts = sizes if block.mask is None else members @ block.mask
         return ClusterSums(
-            np.maximum(np.vdot(block.values, block.values) + least.sum(axis=-1), 0),
+            _inertia(block, centres, labels, least),
             sizes.reshape(*sets, n_centres),
             counts.reshape(*sets, n_centres, -1),
             (members @ block.values).reshape(centres.shape),
@@ -105,6 +106,17 @@ def membership(labels: np.ndarray, n_clusters: int) -> Array:
     """Return (K, n), with 1.0 where a row has that label and 0.0 elsewhere."""
     clusters = np.arange(n_clusters, dtype=labels.dtype)[:, None]
     return (labels[..., None, :] == clusters).astype(np.float64)
+
+
+def _inertia(block: Block, centres: Array, labels: np.ndarray, least: Array) -> Any:
+    """Add up the least scores, unless groups lie so far apart that this would cancel the digits."""
+    values, mask = block
+    total = np.vdot(values, values)
+    inertia = total + least.sum(axis=-1)
+    if inertia.min() > _RESOLVED_SHARE * total:
+        return inertia
+    offsets = values - np.take_along_axis(centres, labels[..., None], -2)
+    return np.square(offsets if mask is None else offsets * mask).sum(axis=(-2, -1))
 
 
 def _least(scores: Array) -> tuple[np.ndarray, Array]:

@@ -29,7 +29,7 @@ _N_STARTS = 12
 _ROUGHLY = Controls(8, 1e-3)
 #: This share of the rows may lie in a valley.
 _STRAYS = 0.01
-#: In nats. With it, simulated tables of one mode were never cut.
+#: In nats. It keeps chance from cutting a table of one mode.
 _MARGIN = 4.0
 # Bounds the evidence of each row, so that a few near-equal ones cannot make a group.
 _TIGHTEST_CROWD = 0.05

@@ -82,3 +82,12 @@ def test_centres_given_far_from_the_rows_do_not_end_the_fit_early(rng):
 def test_a_given_centre_that_loses_its_rows_to_a_moved_one_is_moved_too():
     model = pt.KMeans(init=table()[:4], random_state=0).fit(table() + 1000)
     assert np.bincount(model.labels_, minlength=4).min() > 0
+
+
+@pytest.mark.parametrize("hidden", [0, 0.1])
+def test_the_inertia_of_remote_groups_keeps_its_digits(hidden, rng):
+    data = rng.normal(size=(300, 6)) + 1e8 * (np.arange(300) % 2)[:, None]
+    data = pt.hide_at_random(data, hidden, random_state=0)
+    model = pt.KMeans(2, random_state=0).fit(data)
+    squares = np.nansum(np.square(data - model.cluster_centers_[model.labels_]))
+    assert model.inertia_ == pytest.approx(squares, rel=1e-6)
