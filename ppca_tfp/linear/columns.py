@@ -75,20 +75,21 @@ def _originals(table: Table) -> tuple[Indices, Array]:
     """Return the first column that each is a multiple of, in working units, and the multiple.
 
     Each standardised column gets two prints: its covariances with arbitrary functions of the row.
+    A third is of its gaps, which would otherwise pass for cells at the mean.
     """
     originals, slopes = np.arange(table.n_columns), np.ones(table.n_columns)
     std = np.sqrt(table.variance)
     columns = np.flatnonzero((std > 0) & (table.counts >= _FEWEST_COPIED_CELLS))
     if len(columns) < 2:
         return originals, slopes
-    probes = np.zeros((table.n_columns, 2))
-    probes[columns] = np.random.default_rng(0).normal(size=(len(columns), 2)) / std[columns, None]
+    probes = np.random.default_rng(0).normal(size=(table.n_columns, 3))
+    probes[:, :2] /= np.where(std > 0, std, np.inf)[:, None]
     sums = table.total(partial(_print_sums, probes), once=True)
-    prints = sums[columns] / (std * np.sqrt(table.counts))[columns, None]
+    prints = sums[columns] / np.sqrt(table.counts[columns, None])
     signs = np.sign(prints[:, 0])
-    order = np.argsort(np.abs(prints[:, 0]))
-    steps = np.abs(np.diff((prints * signs[:, None])[order], axis=0)).max(axis=1)
-    is_tied = (steps < _SAME_PRINT) & (np.diff(table.counts[columns[order]]) == 0)
+    prints[:, :2] *= signs[:, None] / std[columns, None]
+    order = np.argsort(prints.sum(axis=1))
+    is_tied = np.abs(np.diff(prints[order], axis=0)).max(axis=1) < _SAME_PRINT
     if is_tied.any():
         groups = np.append(0, np.cumsum(~is_tied))[np.argsort(order)]
         first = np.unique(groups, return_index=True)[1][groups]
@@ -99,7 +100,9 @@ def _originals(table: Table) -> tuple[Indices, Array]:
 
 
 def _print_sums(probes: Array, block: Block) -> Array:
-    return block.values.T @ np.sin(block.values @ probes + 1)
+    values, mask = block
+    of_gaps = np.zeros(len(probes)) if mask is None else np.sin(mask @ probes[:, 2]) @ mask
+    return np.column_stack([values.T @ np.sin(values @ probes[:, :2] + 1), of_gaps])
 
 
 class _ChosenColumns(Rows):

@@ -17,15 +17,12 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit, Parameters
 from ppca_tfp.linear.closed_form import ppca_from_covariance
-from ppca_tfp.linear.routes import step_costs
+from ppca_tfp.linear.routes import by_quicker_route, step_costs
 from ppca_tfp.linear.starts import completed_start, spectral_start
 from ppca_tfp.typing import Array
 
 #: Takes a covariance (D, D) and the present density to a centred one that is likelier for it.
 Refit = Callable[[Array, Density], Density]
-
-#: About how many steps a fit takes.
-USUAL_STEPS = 40
 
 # The length of a column of W, in standard deviations of the noise.
 _FAINT_STRENGTH = 0.1
@@ -77,15 +74,17 @@ def fit_ppca(
     """Climb from `start` with isotropic noise, learned or given; by default, the quicker way."""
     start = Density.gaussian(start.means[0], start.loadings[0], noise or start.noise.mean())
     floor = noise or table.noise_floor
-    if over_gaps is None:
-        over_gaps = step_costs(table, start.rank).favour_gaps(USUAL_STEPS)
-    if not over_gaps:
-        return fit_over_latents(table, start, controls, True, floor, is_noise_known=bool(noise))
 
     def refit(covariance: Array, _: Density) -> Density:
         return ppca_from_covariance(covariance, start.rank, floor, noise)
 
-    return fit_over_gaps(table, start, controls, refit, floor)
+    latents = partial(
+        fit_over_latents, table, is_isotropic=True, noise_floor=floor, is_noise_known=bool(noise)
+    )
+    gaps = partial(fit_over_gaps, table, refit=refit, noise_floor=floor)
+    if over_gaps is None:
+        return by_quicker_route(step_costs(table, start.rank), latents, gaps, start, controls)
+    return (gaps if over_gaps else latents)(start, controls)
 
 
 def fit_over_latents(

@@ -5,15 +5,23 @@ work at a high rank. But that route is compiled, and must save enough to pay for
 The choice never asks what is loaded already, so a table gets the same fit in every process.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.typing import Array
 
+#: Runs EM from a start.
+Route = Callable[[Density, Controls], Fit[Density]]
+
 _LOADING_SECONDS = 0.45
+_USUAL_STEPS = 40
 _CALL_SECONDS = 5e-4
 _MOST_COLUMNS = 512
 _CLEARLY_SLOWER = 10
@@ -25,14 +33,28 @@ class StepCosts(NamedTuple):
     latents: float
     gaps: float
 
-    @property
-    def steps_to_load(self) -> int:
-        """How many steps over z take as long as loading Numba."""
-        return int(_LOADING_SECONDS / self.latents)
-
     def favour_gaps(self, n_steps: int) -> bool:
         """Say whether so many steps are quicker over the gaps, loading included."""
         return n_steps * (self.latents - self.gaps) > _LOADING_SECONDS
+
+
+def by_quicker_route(
+    costs: StepCosts, over_latents: Route, over_gaps: Route, start: Density, controls: Controls
+) -> Fit[Density]:
+    """Run EM. If only the loading speaks against the gaps, change to them once the fit drags on."""
+    if costs.favour_gaps(_USUAL_STEPS):
+        return over_gaps(start, controls)
+    patience = max(int(_LOADING_SECONDS / 2 / costs.latents), _USUAL_STEPS)
+    if costs.gaps >= costs.latents or patience >= controls.max_iter:
+        return over_latents(start, controls)
+    fit = over_latents(start, replace(controls, max_iter=patience))
+    if fit.converged:
+        return fit
+    steps_left = controls.max_iter - len(fit.history) + 1
+    rest = over_gaps(fit.parameters, replace(controls, max_iter=steps_left))
+    return replace(
+        rest, history=np.append(fit.history[fit.history < rest.history[0]], rest.history)
+    )
 
 
 def step_costs(table: Table, rank: int) -> StepCosts:

@@ -13,7 +13,7 @@ from ppca_tfp.linear import em
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
 from ppca_tfp.linear.factor_analysis.profile import HEYWOOD_FLOOR, fit_profile, refit
 from ppca_tfp.linear.model import largest_rank
-from ppca_tfp.linear.routes import step_costs
+from ppca_tfp.linear.routes import by_quicker_route, step_costs
 from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.typing import Array
 
@@ -72,27 +72,16 @@ def _is_small(table: Table) -> bool:
 
 
 def continue_em(table: Table, start: Density, controls: Controls) -> Fit[Density]:
-    """Run EM. Over z it crawls as a noise variance nears zero; over the gaps it does not.
-
-    So a table too small to repay loading Numba starts over z, and changes route if that drags on.
-    """
+    """Run EM. Over z it crawls as a noise variance nears zero; over the gaps it does not."""
     floor, costs = noise_floors(table, start.rank), step_costs(table, start.rank)
-    would_crawl = (start.noise < _SLOW_UNIQUENESS * table.variance).any()
-    costs = costs._replace(gaps=costs.gaps / (_WORTHWHILE_RATIO if would_crawl else 1))
-    if costs.favour_gaps(em.USUAL_STEPS):
-        return _over_gaps(table, start, controls, floor)
-    patience = costs.steps_to_load // 2 if costs.gaps < costs.latents else controls.max_iter
-    first = replace(controls, max_iter=min(max(patience, _TRIAL_STEPS), controls.max_iter))
+    if (start.noise < _SLOW_UNIQUENESS * table.variance).any():
+        costs = costs._replace(gaps=costs.gaps / _WORTHWHILE_RATIO)
+    latents = partial(em.fit_over_latents, table, is_isotropic=False, noise_floor=floor)
     start = replace(start, noise=np.maximum(start.noise, floor))
-    fit = em.fit_over_latents(table, start, first, False, floor)
-    if fit.converged or first.max_iter == controls.max_iter:
-        return fit
-    rest = replace(controls, max_iter=controls.max_iter - len(fit.history) + 1)
-    more = _over_gaps(table, fit.parameters, rest, floor)
-    return replace(more, history=np.append(fit.history[:-1], more.history))
+    return by_quicker_route(costs, latents, partial(_over_gaps, table, floor), start, controls)
 
 
-def _over_gaps(table: Table, start: Density, controls: Controls, floor: Array) -> Fit[Density]:
+def _over_gaps(table: Table, floor: Array, start: Density, controls: Controls) -> Fit[Density]:
     floor = np.maximum(floor, HEYWOOD_FLOOR * table.variance)
     start = replace(start, noise=np.maximum(start.noise, floor))
     return em.fit_over_gaps(table, start, controls, partial(refit, floor), floor)

@@ -1,0 +1,141 @@
+"""Hide cells from PPCA fits and predict them, to judge a rank."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.gaussian.cells import cell_moments
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
+from ppca_tfp.gaussian.rows import some_rows
+from ppca_tfp.gaussian.sampling import sample_gaps
+from ppca_tfp.gaussian.sparse import ObservedCells
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls
+from ppca_tfp.inference.holdout import N_FOLDS, hidden_folds
+from ppca_tfp.linear import em
+from ppca_tfp.linear.closed_form import ppca_from_covariance
+from ppca_tfp.linear.routes import StepCosts, step_costs
+from ppca_tfp.linear.starts import completed_start, is_worth_completing, spectral_start
+from ppca_tfp.typing import Array, Indices, Mask
+
+#: How far short of its maximum a trial may stop, in nats a cell.
+TRIAL_TOLERANCE = 1e-3
+
+_ENOUGH_HIDDEN_CELLS = 2000
+_MOST_FOLDS = 5
+_ENOUGH_OBSERVED_CELLS = 2_000_000
+_FEWEST_TRIAL_STEPS, _MOST_TRIAL_STEPS = 3, 12
+_STEEP_GAIN, _FURTHER_STEPS = 0.01, 30
+_N_DRAWS = 8
+# About how many steps a search takes at its highest ranks, which share one loading of Numba.
+_SEARCH_STEPS = 150
+_FEWEST_ROWS, _MOST_DENSE_CELLS = 200, 2**23
+_SPARSE_SHARE = 0.12
+
+
+class Fold(NamedTuple):
+    """A table with some cells hidden, and their rows, columns and values in working units."""
+
+    table: Table
+    rows: Indices
+    columns: Indices
+    truth: Array
+
+    def predict(self, density: Density, over_gaps: bool) -> tuple[Array, Array]:
+        """Return the hidden cells' errors and variances, under a fit to this fold's table."""
+        density = density.shifted(self.table.mean)
+        if over_gaps:
+            moments = Whitener(Gaussians.of(density)).gap_moments(self.table.data[:])
+            mean, variance = (part[self.rows, self.columns] for part in moments)
+        else:
+            mean, variance = cell_moments(density, self.table.data, self.rows, self.columns)
+        return self.truth - mean, variance
+
+
+def make_folds(table: Table, rng: np.random.Generator) -> list[Fold]:
+    """Return folds that hide enough cells between them.
+
+    Constant columns are never hidden.
+    """
+    sample = _sample(table, rng)
+    rows, columns = sample.cells.tocoo().coords
+    n_folds = min(-(-_ENOUGH_HIDDEN_CELLS * N_FOLDS // len(columns)), _MOST_FOLDS)
+    varies = (np.bincount(columns, np.abs(sample.cells.data)) > 0)[columns]
+    return [
+        Fold(_without(sample, hidden), rows[hidden], columns[hidden], sample.cells.data[hidden])
+        for fold in hidden_folds(columns, n_folds, rng)
+        if (hidden := fold & varies).any()
+    ]
+
+
+class Trials:
+    """PPCA fits of one fold, each started from the nearest fit of lower rank.
+
+    The start is the closed form for the table as that fit completes it, which is nearly the
+    answer if gaps are few. EM from the column means would take several times as many steps.
+    """
+
+    def __init__(self, fold: Fold, rng: np.random.Generator, controls: Controls) -> None:
+        self._fold, self._rng, table = fold, rng, fold.table
+        self._missing = 1 - table.n_observed / (table.n_rows * table.n_columns)
+        # Each step closes about the observed share of what remains.
+        n_steps = min(round(_FEWEST_TRIAL_STEPS / (1 - self._missing)), _MOST_TRIAL_STEPS)
+        self._controls = replace(controls, max_iter=n_steps, tol=TRIAL_TOLERANCE)
+        self._fitted: dict[int, Density] = {}
+
+    def predict(self, rank: int) -> tuple[Array, Array]:
+        """Fit with this many components, and return the hidden cells' errors and variances."""
+        table, costs = self._fold.table, step_costs(self._fold.table, rank)
+        over_gaps, controls = costs.favour_gaps(_SEARCH_STEPS), self._controls
+        if costs.gaps < costs.latents:
+            # A high rank may overfit only as EM goes on. One route or the other is cheap here.
+            controls = replace(controls, max_iter=_MOST_TRIAL_STEPS)
+        fit = em.fit_ppca(table, self._start(rank, costs), controls, None, over_gaps)
+        self._fitted[rank] = fit.parameters
+        if not fit.converged and np.ptp(fit.history[-2:]) > _STEEP_GAIN:
+            # Faint noise takes many steps to come down to, for which a higher rank would get the
+            # credit. That still starts from the earlier fit, as EM is slow to raise the noise.
+            controls = replace(controls, max_iter=_FURTHER_STEPS)
+            fit = em.fit_ppca(table, fit.parameters, controls, None, over_gaps)
+        return self._fold.predict(fit.parameters, over_gaps)
+
+    def _start(self, rank: int, costs: StepCosts) -> Density:
+        table = self._fold.table
+        below = max((tried for tried in self._fitted if tried < rank), default=0)
+        if below == 0 or not is_worth_completing(table):
+            return spectral_start(table, rank, self._rng)
+        guide = self._fitted[below]
+        if costs.gaps >= costs.latents:
+            start = completed_start(table, guide, rank, self._rng)
+            # The filled cells lack noise. Some of the guide's would be signal at this rank.
+            return replace(start, noise=start.noise + self._missing * guide.noise / 3)
+        if costs.favour_gaps(_SEARCH_STEPS):
+            _, mean, covariance = em.complete(guide, table)
+        else:
+            # A high rank needs the gaps' spread too, which draws give without Numba.
+            draws = sample_gaps(guide, table.working_rows(), _N_DRAWS, self._rng)
+            drawn = Table(draws.reshape(-1, table.n_columns))
+            mean, covariance = drawn.mean, drawn.covariance()
+        return ppca_from_covariance(covariance, rank, table.noise_floor).shifted(mean)
+
+
+def _sample(table: Table, rng: np.random.Generator) -> ObservedCells:
+    """Return enough rows to judge by, in working units, less any empty columns."""
+    n_rows = max(table.n_rows * _ENOUGH_OBSERVED_CELLS // table.n_observed, _FEWEST_ROWS)
+    stored = table.data
+    if not isinstance(stored, ObservedCells):
+        n_rows = min(n_rows, max(_MOST_DENSE_CELLS // table.n_columns, _FEWEST_ROWS))
+    rows = some_rows(table.n_rows, n_rows, rng)
+    if isinstance(stored, ObservedCells):
+        cells = stored.cells[rows]
+    else:
+        cells = ObservedCells.from_dense(stored[rows]).cells
+    working = ObservedCells(cells).block(slice(0, cells.shape[0]), table.mean, table.scale).values
+    return ObservedCells(working[:, np.unique(cells.indices)])
+
+
+def _without(sample: ObservedCells, hidden: Mask) -> Table:
+    kept = sample.keeping(~hidden)
+    return Table(kept if kept.cells.nnz < _SPARSE_SHARE * np.prod(kept.shape) else kept[:])
