@@ -36,7 +36,8 @@ class Gaussians(NamedTuple):
     def of(cls, density: Density) -> "Gaussians":
         """Restate a density of sign 1. Factorising [W, Ψ^½] keeps digits that C would lose."""
         noise = np.sqrt(density.column_noise)[..., None] * np.eye(density.n_columns)
-        upper = np.linalg.qr(np.hstack([density.loadings.swapaxes(1, 2), noise]), mode="r")
+        stacked = np.hstack([density.loadings.swapaxes(1, 2), noise])
+        upper = np.asarray(np.linalg.qr(stacked, mode="r"))
         roots = upper.swapaxes(1, 2) * np.sign(np.einsum("kdd->kd", upper))[:, None]
         return cls(density.weights, density.means, roots)
 
@@ -117,9 +118,9 @@ class Whitener:
     def _of_block(self, block: Block) -> Moments:
         if block.mask is None:
             return self._of_complete_rows(block.values)
-        values, mask = (
-            map(sparse.csr_array.toarray, block) if sparse.issparse(block.mask) else block
-        )
+        values, mask = block.values, block.mask
+        if sparse.issparse(mask):
+            values, mask = map(sparse.csr_array.toarray, (values, mask))
         is_complete = mask.all(axis=1)
         rows = np.where(mask == 0, np.nan, values)[~is_complete]
         sums = self._of_rows_with_gaps(np.ascontiguousarray(rows))
