@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
+from sklearn.preprocessing import scale
 
 import ppca_tfp as pt
 from ppca_tfp.workflows.imputer import fitting
@@ -217,14 +218,39 @@ def test_a_wide_table_gets_no_matrix_of_columns_by_columns(tmp_path):
     assert max(map(max, shapes)) == 300
 
 
-def test_draws_keep_a_columns_share_of_zeros(rng):
+@pytest.mark.parametrize(
+    ("piled", "slack"),
+    [
+        pytest.param(lambda x: (x - 0.7).clip(0), 0.08, id="zeros"),
+        pytest.param(lambda x: -(x + 0.2).clip(0), 0.08, id="ceiling"),
+        pytest.param(lambda x: np.round(3 * x) * (x > 1.2), 0.03, id="rare counts"),
+    ],
+)
+def test_draws_keep_the_share_of_a_pile(rng, piled, slack, tmp_path):
     truth = rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 4)) / 2
-    truth[:, 0] = (truth[:, 0] - 0.7).clip(0)
+    truth[:, 0] = piled(truth[:, 0])
     data = hidden(truth, 0.3)
-    model, gaps = quick(data), np.isnan(data[:, 0])
+    quick(data).save(tmp_path / "model")
+    model, gaps = pt.load(tmp_path / "model"), np.isnan(data[:, 0])
     for drawn in model.sample_imputations(data, 20)[:, gaps, 0], model.sample(4000)[:, 0]:
-        assert np.mean(drawn == 0) == pytest.approx(np.mean(truth[:, 0] == 0), abs=0.08)
+        assert np.mean(drawn == 0) == pytest.approx(np.mean(truth[:, 0] == 0), abs=slack)
         assert drawn.mean() == pytest.approx(truth[:, 0].mean(), rel=0.3)
+
+
+def test_a_line_is_not_followed_out_of_a_heavy_tail():
+    """These columns are powers of each other, and straight lines miss by many times their range."""
+    truth = np.exp(3 * scale(pt.make_low_rank(400, 8, 2, noise_variance=0.1, random_state=1).data))
+    data = hidden(truth)
+    by_means = np.broadcast_to(np.nanmean(data, axis=0), data.shape)
+    assert error(quick(data, 1).impute(data), truth, data) < error(by_means, truth, data)
+
+
+def test_a_total_is_found_from_its_parts(rng):
+    parts = rng.normal(size=(1000, 15)) + rng.normal(size=(1000, 1)) / 2
+    truth = np.column_stack([parts, parts @ rng.choice([-1, 1], 15)])
+    data = hidden(truth, 0.05)
+    rows = np.isnan(data).sum(axis=1) == 1
+    assert error(quick(data, 1).impute(data[rows]), truth[rows], data[rows]) < 0.025
 
 
 def test_an_ignored_cell_widens_its_rows_intervals(rng):

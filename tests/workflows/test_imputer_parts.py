@@ -11,7 +11,7 @@ import ppca_tfp as pt
 from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.workflows.imputer import stacking, trend
+from ppca_tfp.workflows.imputer import piles, stacking, trend
 from ppca_tfp.workflows.imputer.calibration import calibrate
 from ppca_tfp.workflows.imputer.categories import find_categories
 from ppca_tfp.workflows.imputer.members import LowRank, factor_analysers, gaussians
@@ -164,3 +164,20 @@ def test_calibration_learns_each_columns_scale_and_shape(rng):
     assert_allclose(fitted.scale, [3, 1], rtol=0.03)
     for level in 0.05, 0.3, 0.95:
         assert_allclose(fitted.quantile(level), [shape.ppf(level) for shape in shapes], rtol=0.05)
+
+
+def test_a_few_very_wide_cells_do_not_narrow_the_rest(rng):
+    errors, std = rng.normal(size=300) / 2, np.full(300, 0.5)
+    std[:2] = 30
+    assert calibrate(errors, std, np.zeros(300, int), 1).scale == pytest.approx(1, abs=0.1)
+
+
+def test_knots_recover_a_known_map_and_leave_precise_draws_alone(rng):
+    def censored(x):
+        return (2 * x - 1).clip(0)
+
+    truth, grid = censored(rng.normal(size=20_000)), np.linspace(-3, 2, 20)
+    knots = piles.fit_knots(rng.normal(size=(8, 20_000)), truth)
+    assert_allclose(piles.mapped(grid, knots).clip(0), censored(grid), atol=0.08)
+    knots = piles.fit_knots(np.tile(truth[:90], (8, 1)), truth[:90])
+    assert_allclose(piles.mapped(grid, knots), grid, atol=1e-12)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ppca_tfp.typing import Array, Indices
+from ppca_tfp.workflows.imputer.domains import by_column
 
 _PROBITS = np.linspace(-3, 3, 25)
 # How many of a column's own cells it takes to outvote the whole table, and the table a Gaussian.
@@ -33,10 +34,12 @@ class Calibration(NamedTuple):
 def calibrate(errors: Array, std: Array, columns: Indices, n_columns: int) -> Calibration:
     """Learn from the errors (truth - mean) and the stated std of cells in these columns, all (C,).
 
-    Errors and std are in units that are comparable between columns.
+    Errors and std are in their column's standard deviations.
     """
     counts = np.bincount(columns, minlength=n_columns)
-    seen, stated = (np.bincount(columns, part**2, n_columns) for part in (errors, std))
+    # A few very wide cells of a skewed column would otherwise set the scale for all the rest.
+    weights = 1 / np.maximum(std, 1) ** 2
+    seen, stated = (np.bincount(columns, weights * part**2, n_columns) for part in (errors, std))
     own = np.divide(seen, stated, out=np.ones(n_columns), where=stated > 0)
     overall = _blend(seen.sum() / (stated.sum() or 1), 1.0, len(errors), _GAUSSIAN_CELLS)
     scale = np.sqrt(_blend(own, overall, counts, _SCALE_CELLS))
@@ -44,19 +47,19 @@ def calibrate(errors: Array, std: Array, columns: Indices, n_columns: int) -> Ca
     scores = errors / std
     shape = _blend(_quantiles(scores / scale[columns]), _PROBITS, len(scores), _GAUSSIAN_CELLS)
     quantiles = np.outer(shape, scale)
-    by_column = np.split(scores[np.argsort(columns)], np.cumsum(counts)[:-1])
+    own_scores = [scores[cells] for cells in by_column(columns, n_columns)]
     for column in np.flatnonzero(counts > _GAUSSIAN_CELLS):
-        own = _quantiles(by_column[column])
+        own = _quantiles(own_scores[column])
         quantiles[:, column] = _blend(own, quantiles[:, column], counts[column], _SHAPE_CELLS)
-    return Calibration(scale, _levelled(quantiles, by_column))
+    return Calibration(scale, _levelled(quantiles, own_scores))
 
 
-def _levelled(quantiles: Array, by_column: list[Array]) -> Array:
+def _levelled(quantiles: Array, own_scores: list[Array]) -> Array:
     """Shift all columns' levels together, until the table as a whole is covered as stated.
 
     Averaging the quantiles of unlike shapes, as shrinking does, would leave it covered too often.
     """
-    pairs = zip(by_column, quantiles.T, strict=True)
+    pairs = zip(own_scores, quantiles.T, strict=True)
     probits = np.concatenate([np.interp(scores, own, _PROBITS) for scores, own in pairs])
     wanted = _blend(_quantiles(probits), _PROBITS, len(probits), _SHAPE_CELLS)
     return np.transpose([np.interp(wanted, _PROBITS, own) for own in quantiles.T])

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.workflows.imputer import piles
 from ppca_tfp.workflows.imputer.categories import Category, find_categories
 
 _MOST_LEVELS = 20
@@ -23,19 +24,21 @@ class Domain(NamedTuple):
     """The valid values of each column.
 
     low, high : (D,) limits, such as 0 for amounts or the ends of a rating scale; else infinite.
-    cut : (D,) draws below this join the pile at `low`, such as a column's zeros.
     is_open : (D,) whether `low` is a floor that values stay above, not one that they pile up on.
+    is_piled : (D,) whether a column of more than two values has a pile at either limit.
     is_whole : (D,) whether every value is an integer.
     levels : the sorted values of each column that has only a few, by column number.
+    knots : of the map in `piles` for each piled column, by column number.
     categories : the runs of one-hot columns.
     """
 
     low: Array
     high: Array
-    cut: Array
     is_open: Mask
+    is_piled: Mask
     is_whole: Mask
     levels: dict[int, Array]
+    knots: dict[int, Array]
     categories: list[Category]
 
     def clip(self, values: Array, columns: Indices) -> Array:
@@ -75,21 +78,17 @@ class Domain(NamedTuple):
         Rounding would make the rarer of two values too rare. So it is drawn, in the tail that the
         score points to, with the chance that keeps the mean.
         """
-        draws = mean + std * scores
+        draws, own_cells = mean + std * scores, by_column(columns, len(self.low))
+        for column, knots in self.knots.items():
+            draws[:, own_cells[column]] = piles.mapped(draws[:, own_cells[column]], knots)
         # Draws below such a floor are folded back between it and the mean.
         rows, cells = np.nonzero(self.is_open[columns] & (draws < self.low[columns]))
         floor = self.low[columns[cells]]
         depth, room = floor - draws[rows, cells], (mean[cells] - floor).clip(0)
         draws[rows, cells] = floor + room * (depth / (depth + room))
-        # Draws just above the cut are spread down to the pile, to leave no hole.
-        cells = np.flatnonzero(self.cut[columns] > self.low[columns])
-        low, cut, own = self.low[columns[cells]], self.cut[columns[cells]], draws[:, cells]
-        draws[:, cells] = np.minimum(own, low + 2 * (own - cut))
         valid = self.clip(np.where(self.is_whole[columns], np.round(draws), draws), columns)
-        order = np.argsort(columns)
-        edges = np.searchsorted(columns[order], np.arange(len(self.low) + 1))
         for column, levels in self.levels.items():
-            cells = order[edges[column] : edges[column + 1]]
+            cells = own_cells[column]
             if len(levels) == 2:
                 chance = (mean[cells] - levels[0]) / (levels[1] - levels[0])
                 chosen = (ndtr(scores[:, cells]) > 1 - chance).astype(np.intp)
@@ -101,6 +100,11 @@ class Domain(NamedTuple):
                 step, own = np.diff(levels).min(), draws[:, cells]
                 valid[:, cells] += step * np.round((own - own.clip(levels[0], levels[-1])) / step)
         return self.clip(valid, columns)
+
+
+def by_column(columns: Indices, n_columns: int) -> list[Indices]:
+    """List the cells of each column, given the column (C,) of each cell."""
+    return np.split(np.argsort(columns), np.cumsum(np.bincount(columns, minlength=n_columns))[:-1])
 
 
 def _laid_out(values: Array, gaps: Mask) -> Array:
@@ -121,24 +125,28 @@ def fit_domain(data: Array) -> Domain:
     has_levels |= is_binary
     is_whole = np.nansum(np.abs(ordered - np.round(ordered)), axis=0) == 0
 
-    def is_limit(end: Array) -> Mask:
+    def is_pile(end: Array) -> Mask:
         distance = np.abs(ordered - end)
         step = np.fmin.reduce(np.where(distance > 0, distance, np.inf))
         pile, beside = (distance == 0).sum(axis=0), (distance == step).sum(axis=0)
         needed = np.maximum(np.maximum(_PILE_SHARE * counts, _PILE_RATIO * beside), _PILE_CELLS)
-        return (has_levels & (n_values <= _MOST_RATINGS)) | (pile >= needed)
+        return pile >= needed
 
+    is_pile_low, is_pile_high = is_pile(smallest), is_pile(largest)
+    is_rating = has_levels & (n_values <= _MOST_RATINGS)
+    is_open = ~(is_rating | is_pile_low)
     # Just above 0, so that the logarithm of a positive column stays finite.
     floor = np.where(is_whole, np.sign(smallest), _FLOOR_SHARE * smallest)
     return Domain(
-        low=np.where(is_limit(smallest), smallest, np.where(smallest >= 0, floor, -np.inf)),
-        high=np.where(is_limit(largest), largest, np.inf),
-        cut=np.full(len(counts), -np.inf),
-        is_open=~is_limit(smallest),
+        low=np.where(is_open, np.where(smallest >= 0, floor, -np.inf), smallest),
+        high=np.where(is_rating | is_pile_high, largest, np.inf),
+        is_open=is_open,
+        is_piled=(is_pile_low | is_pile_high) & (n_values > 2),
         is_whole=is_whole,
         levels={
             int(column): np.unique(ordered[: counts[column], column])
             for column in np.flatnonzero(has_levels)
         },
+        knots={},
         categories=find_categories(data, is_binary),
     )

@@ -16,6 +16,7 @@ _SMALLEST_BUDGET, _LARGEST_BUDGET = 1.0, 55.0
 _HIGHEST_RANK = 64
 # Of the budget, for one kind of linear member and for one start of a low-rank mixture.
 _LINEAR_SHARE, _MIXTURE_SHARE = 0.12, 0.08
+_SETTLING_SHARE, _SETTLING_ROWS_PER_COLUMN = 0.2, 2
 # Testing a member and imputing with it take about a step each.
 _LOW_RANK_PASSES = trials.SOFT_STEPS + trials.FINAL_SOFT_STEPS + 2
 
@@ -67,6 +68,12 @@ class Effort(NamedTuple):
         cluster = 5000 + 15 * square + 0.15 * square * self.n_columns
         step = 1e-9 * (self.n_rows * row + n_clusters * cluster) + 2e-4
         return self.n_folds * (sum(trials.full_steps(n_clusters)) + 2) * step
+
+    def can_settle(self) -> bool:
+        """Say whether one full Gaussian has the rows, and the time, to run until it converges."""
+        cost = self.full_cost(1) * trials.SETTLING_STEPS / sum(trials.full_steps(1))
+        has_rows = self.n_rows >= _SETTLING_ROWS_PER_COLUMN * self.n_columns
+        return has_rows and cost <= _SETTLING_SHARE * self.budget
 
     def local_cost(self, n_clusters: int) -> float:
         """Return the cost of one start of local Gaussians."""

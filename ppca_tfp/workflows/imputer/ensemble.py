@@ -75,20 +75,29 @@ class Ensemble(NamedTuple):
         return self.domain.clip(mean + scores * std, columns)
 
     def draw_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
-        """Draw the gaps (n_draws, C), each table from one member, with each row's drawn jointly.
+        """Draw valid values for the gaps, (n_draws, C)."""
+        return self.domain.valid(data, *self.draw_scores(data, n_draws, rng), rng)
 
-        The draws are then moved and stretched, cell by cell, to the calibrated mean and spread.
+    def draw_scores(
+        self, data: Array, n_draws: int, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array]:
+        """Return the gaps' mean and spread (C,), and standard scores (n_draws, C).
+
+        Each table of scores comes from one member, with each row's gaps drawn jointly.
         """
         gaps = np.isnan(data)
         moments = self._group_moments(data)
-        mean, std, columns = self._predictive(data, moments)
+        mean, std, columns = self._unlimited(data, moments)
+        # A piled column keeps the members' own draws, as in `draw_rows`, for its knots to correct.
+        is_piled = self.domain.is_piled[columns]
+        mean = np.where(is_piled, mean, self.domain.expected(data, mean, columns))
         centre, variance = mixed(moments, self._shares())
         scores = np.empty((n_draws, len(columns)))
         for group, member, chosen in self._allotted(n_draws, rng):
             tables = member.sample_gaps(group.warp.forward(data), len(chosen), rng)
             drawn = group.warp.of_columns(columns).predicted(tables[:, gaps])
             scores[chosen] = (drawn - centre) / np.sqrt(variance)
-        return self.domain.valid(data, mean, std * self.calibration.scale[columns], scores, rng)
+        return mean, std * np.where(is_piled, 1, self.calibration.scale[columns]), scores
 
     def draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Draw synthetic rows (n_rows, D), each from one member."""
@@ -122,15 +131,18 @@ class Ensemble(NamedTuple):
             std[cells] = np.hypot(std[cells], self.mean(believed) - mean[cells])
         return mean, std, columns
 
-    def _predictive(
-        self, data: Array, moments: Array | None = None
-    ) -> tuple[Array, Array, Indices]:
+    def _predictive(self, data: Array) -> tuple[Array, Array, Indices]:
         """Return each gap's mean, its standard deviation before calibration, and its column."""
+        mean, std, columns = self._unlimited(data, self._group_moments(data))
+        return self.domain.expected(data, mean, columns), std, columns
+
+    def _unlimited(self, data: Array, moments: Array) -> tuple[Array, Array, Indices]:
+        """Do the same from the groups' moments, with no regard to the columns' limits."""
         columns = np.nonzero(np.isnan(data))[1]
         weights = np.array([group.weights[columns] for group in self.groups])
-        mean, variance = mixed(self._group_moments(data) if moments is None else moments, weights)
+        mean, variance = mixed(moments, weights)
         mean, variance = self.trend.extended(data, mean, variance, columns)
-        return self.domain.expected(data, mean, columns), np.sqrt(variance), columns
+        return mean, np.sqrt(variance), columns
 
     def _group_moments(self, data: Array) -> Array:
         """Return every group's means and variances, (J, 2, C)."""

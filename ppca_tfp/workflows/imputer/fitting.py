@@ -7,10 +7,11 @@ import numpy as np
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.typing import Array, Indices, Mask
 from ppca_tfp.workflows.imputer.calibration import calibrate
-from ppca_tfp.workflows.imputer.domains import fit_domain
+from ppca_tfp.workflows.imputer.domains import by_column, fit_domain
 from ppca_tfp.workflows.imputer.effort import Effort
 from ppca_tfp.workflows.imputer.ensemble import Ensemble
 from ppca_tfp.workflows.imputer.folds import HiddenCells, hide_cells
+from ppca_tfp.workflows.imputer.piles import fit_knots
 from ppca_tfp.workflows.imputer.search import Search
 from ppca_tfp.workflows.imputer.trend import fit_trend
 from ppca_tfp.workflows.imputer.warps import fit_warps
@@ -20,7 +21,7 @@ REPORTED_LEVEL = 0.9
 # A table with more cells and more rows than these is learned from a sample of its rows.
 _MOST_CELLS, _MOST_ROWS = 2_000_000, 5000
 _SCARCE_CELLS = 200
-_TRIAL_CELLS, _TRIAL_DRAWS, _TRIAL_SHARE = 100_000, 8, 0.2
+_TRIAL_CELLS, _TRIAL_ROWS, _TRIAL_DRAWS, _TRIAL_PARTS = 100_000, (50, 3000), 12, 5
 
 
 def fit_ensemble(
@@ -45,7 +46,7 @@ def fit_ensemble(
 
     rmse = np.sqrt(column_means((hidden.truth - domain.clip(mean, hidden.columns)) ** 2))
     is_gross = np.isnan(warps[-1].forward(data, keep_corroborated=False)) & ~np.isnan(data)
-    return _with_cuts(Ensemble(groups, trend, domain, calibration), sample, rng), {
+    return _with_piles(Ensemble(groups, trend, domain, calibration), sample, rng), {
         "hidden": counts,
         "rmse": rmse,
         "relative_rmse": rmse / Table(np.where(is_gross, np.nan, data), standardise=True).scale,
@@ -54,25 +55,25 @@ def fit_ensemble(
     }
 
 
-def _with_cuts(ensemble: Ensemble, data: Array, rng: np.random.Generator) -> Ensemble:
-    """Find below what value a draw must count as 0, or another piled-up limit, to keep its share.
-
-    Gaussians can only crowd around such a value. So cells known to be there or not are redrawn.
-    """
-    domain = ensemble.domain
-    has_pile = ~domain.is_open & ~np.isin(np.arange(data.shape[1]), list(domain.levels))
-    if not has_pile.any():
+def _with_piles(ensemble: Ensemble, data: Array, rng: np.random.Generator) -> Ensemble:
+    """Draw a fifth of the piled columns' cells again, or each fifth in turn in a small table."""
+    domain, (n_rows, n_columns) = ensemble.domain, data.shape
+    if not domain.is_piled.any():
         return ensemble
-    rows = rng.choice(data, min(max(_TRIAL_CELLS // data.shape[1], 50), 1000))
-    redrawn = ~np.isnan(rows) & has_pile & (rng.random(rows.shape) < _TRIAL_SHARE)
-    shares = (data == domain.low).sum(axis=0) / np.isfinite(data).sum(axis=0)
-    rows[redrawn] = np.nan
-    draws = np.full((_TRIAL_DRAWS, *rows.shape), np.nan)
-    draws[:, np.isnan(rows)] = ensemble.draw_gaps(rows, _TRIAL_DRAWS, rng)
-    cut = domain.cut.copy()
-    for column in np.flatnonzero(redrawn.any(axis=0)):
-        cut[column] = np.quantile(draws[:, redrawn[:, column], column], shares[column])
-    return ensemble._replace(domain=domain._replace(cut=cut))
+    size = np.clip(_TRIAL_CELLS // n_columns, _TRIAL_ROWS[0], max(n_rows, _TRIAL_ROWS[1]))
+    turns, rows = np.divmod(np.arange(min(size, _TRIAL_PARTS * n_rows)), n_rows)
+    truth = data[rng.permutation(n_rows)[rows]]
+    parts = rng.integers(_TRIAL_PARTS, size=data.shape, dtype=np.int8)[rows]
+    redrawn = (parts == turns[:, None]) & domain.is_piled & ~np.isnan(truth)
+    table = np.where(redrawn, np.nan, truth)
+    mean, std, scores = ensemble.draw_scores(table, _TRIAL_DRAWS, rng)
+    draws, values = (mean + std * scores)[:, redrawn[np.isnan(table)]], truth[redrawn]
+    knots = {
+        column: fit_knots(draws[:, cells], values[cells])
+        for column, cells in enumerate(by_column(np.nonzero(redrawn)[1], n_columns))
+        if len(cells)
+    }
+    return ensemble._replace(domain=domain._replace(knots=knots))
 
 
 def _sampled_rows(data: Array, rng: np.random.Generator) -> Array:

@@ -14,6 +14,7 @@ from ppca_tfp.workflows.imputer.ensemble import Group
 from ppca_tfp.workflows.imputer.folds import HiddenCells
 from ppca_tfp.workflows.imputer.kinds import Kind
 from ppca_tfp.workflows.imputer.members.trials import Fold, Parent, Trial
+from ppca_tfp.workflows.imputer.trend import FEW_COLUMNS
 from ppca_tfp.workflows.imputer.warps import Warp
 
 _EXTRA_FACTORS = 2
@@ -29,7 +30,12 @@ _STARTS_AT_ONCE = 4
 
 
 class Search:
-    """Trials of members on every fold, added while they lower the error of the average."""
+    """Trials of members on every fold, added while they lower the error of the average.
+
+    linear : the best single Gaussian in straight units, once `run` has returned.
+    """
+
+    linear: Density
 
     def __init__(
         self,
@@ -58,6 +64,9 @@ class Search:
             own = [record for kind, record in self._records.items() if kind.view == view]
             best = min(own, key=lambda record: record.errors @ record.errors)
             self._parents.append(list(map(Parent.of, folds, best.starts[0])))
+        self.linear = self._parents[0][0].density
+        if self._effort.can_settle():
+            self._settle()
         self._explore()
         if self._effort.n_rows >= _ROWS_PER_COLUMN * self._effort.n_columns:
             self._records = scores.simplified(self._records)
@@ -65,10 +74,28 @@ class Search:
             self._try(chosen)
         return self._finish()
 
-    @property
-    def linear(self) -> Density:
-        """The best linear fit in straight units, once `run` has returned."""
-        return self._parents[0][0].density
+    def _settle(self) -> None:
+        """Start the straight mixtures from a full Gaussian's fill, if that is the better one.
+
+        Factors blur an exact relation, such as a total beside its parts, and the few steps that
+        each member takes are not enough to sharpen it.
+        """
+        pairs, warp = list(zip(self._folds[0], self._parents[0], strict=True)), self._warps[0]
+
+        def loss(parents: list[Parent]) -> float:
+            cells = [p.filled[mask] for p, mask in zip(parents, self._hidden.masks, strict=True)]
+            means = warp.of_columns(self._hidden.columns).inverse(np.concatenate(cells))
+            return np.square(self._hidden.errors(means)).sum()
+
+        settled = map_items(lambda pair: pair[0].settled(pair[1]), pairs)
+        if loss(settled) < loss(self._parents[0]):
+            self._parents[0] = [
+                parent._replace(filled=rival.filled)
+                for parent, rival in zip(self._parents[0], settled, strict=True)
+            ]
+            n_rows, n_columns = self._effort[:2]
+            if n_columns <= min(n_rows / _ROWS_PER_COLUMN, FEW_COLUMNS):
+                self.linear = settled[0].density
 
     def _explore(self) -> None:
         """Climb each family's ladder, until more clusters earn no weight or cost too much."""

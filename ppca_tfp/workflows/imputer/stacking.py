@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from ppca_tfp.typing import Array, Indices
+from ppca_tfp.workflows.imputer.domains import by_column
 
 # A column's own hidden cells outvote the whole table's once it has this many.
 _PRIOR_CELLS = 500
@@ -30,9 +31,9 @@ def column_weights(errors: Array, passing: Array, columns: Indices, n_columns: i
     losses = np.bincount(columns, (overall @ errors) ** 2, n_columns)
     counts = np.bincount(columns, minlength=n_columns)
     products = errors @ errors.T - np.diag(passing.sum(axis=1))
-    by_column = np.split(np.argsort(columns), np.cumsum(counts)[:-1])
+    own_cells = by_column(columns, n_columns)
     for column in np.flatnonzero((counts > _PRIOR_CELLS / 50) & (losses > 0)):
-        cells = by_column[column]
+        cells = own_cells[column]
         own = errors[:, cells] @ errors[:, cells].T - np.diag(passing[:, cells].sum(axis=1))
         blend = own * len(cells) / losses[column] + _PRIOR_CELLS * products / losses.sum()
         weights[:, column] = _best_weights(blend, len(columns))

@@ -21,8 +21,8 @@ _HANDOVER = 0.5
 _FEWEST_CELLS = 20
 # Half of `need` comes from this many gaps beyond the range, over three times what chance gives.
 _NEEDY_GAPS = 15
-# Up to this many columns, a precision matrix predicts sooner than a low-rank density.
-_FEW_COLUMNS = 32
+#: Up to this many columns, a precision matrix predicts sooner than a low-rank density.
+FEW_COLUMNS = 32
 _TRUSTING_CELLS = 3
 # A curve counts by as much as it exceeds this many standard errors.
 _CURVE_ERRORS = 3
@@ -98,20 +98,30 @@ def fit_trend(
     residuals = y - level - slope * (u - centre)
     noise = np.maximum(np.nanmean(residuals**2, axis=0), _SMALLEST_UNEXPLAINED)
 
-    own = np.concatenate([residuals[mask] for mask in hidden.masks])
-    of_average, of_line = (
-        np.bincount(hidden.columns, np.nan_to_num(part) ** 2, len(noise)) + _TRUSTING_CELLS * noise
-        for part in (errors, own)
-    )
     has_line = (counts >= _FEWEST_CELLS) & (spread > _SMALLEST_SPREAD) & (slope > 0)
     low = np.where(has_line, np.nanmin(u, axis=0), -np.inf)
     high = np.where(has_line, np.nanmax(u, axis=0), np.inf)
-    linear = gaussians.from_density(density) if len(noise) <= _FEW_COLUMNS else LowRank.of(density)
+    linear = gaussians.from_density(density) if len(noise) <= FEW_COLUMNS else LowRank.of(density)
     gaps = np.isnan(y)
     columns, predicted = np.nonzero(gaps)[1], linear.gap_moments(y, gaps)[0]
     is_beyond = (predicted < low[columns]) | (predicted > high[columns])
     by_chance = 2 * gaps.sum(axis=0) / counts
     excess = (np.bincount(columns, is_beyond, len(noise)) - 3 * by_chance).clip(0)
+    # A line's errors often grow with u, which leaves its slope less certain (White, 1980).
+    leaning = np.maximum(np.nanmean(((u - centre) / spread * residuals) ** 2, axis=0), noise)
+    # The line meets the hidden cells as the average did. It is judged most where it will be used:
+    # toward its ends, and in rows that tell enough to place a cell there.
+    own, rows = hidden.columns, warp.forward(data)
+    tried, variance = np.hstack(
+        [linear.gap_moments(np.where(mask, np.nan, rows), mask) for mask in hidden.masks]
+    )
+    offsets = tried - centre[own]
+    by_line = warp.of_columns(own).inverse(level[own] + slope[own] * offsets)
+    weights = (1 + (offsets / spread[own]) ** 2) * np.minimum(noise[own] / variance, 1) ** 2
+    of_average, of_line = (
+        np.bincount(own, weights * part**2, len(noise)) + _TRUSTING_CELLS * noise
+        for part in (errors, hidden.errors(by_line))
+    )
     lines = Lines(
         centre,
         level,
@@ -120,7 +130,7 @@ def fit_trend(
         high,
         spread,
         noise=noise,
-        slope_variance=noise / (counts * spread**2),
+        slope_variance=leaning / (counts * spread**2),
         curvature=_curvature((u - centre) / spread, residuals) / spread**2,
         trust=np.minimum(of_average / of_line, 1) ** 2,
         need=excess**2 / (excess**2 + _NEEDY_GAPS**2),

@@ -12,7 +12,7 @@ from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear.bayesian_pca.vb import fit_vb
-from ppca_tfp.mixture.full import covariances
+from ppca_tfp.mixture.full import covariances, full_density
 from ppca_tfp.mixture.nearest import membership, nearest
 from ppca_tfp.typing import Array, Indices, Mask
 from ppca_tfp.workflows.imputer.members import LowRank, Member, factor_analysers, gaussians
@@ -24,7 +24,8 @@ from ppca_tfp.workflows.imputer.members.local_gaussians import LocalGaussians, f
 LINEAR_STEPS, FINAL_LINEAR_STEPS = 15, 4
 HARD_STEPS, SOFT_STEPS, FINAL_SOFT_STEPS = 2, 2, 1
 LOCAL_STEPS, FINAL_LOCAL_STEPS = 2, 1
-_LINEAR_TOLERANCE = 2e-3
+SETTLING_STEPS = 30
+_LINEAR_TOLERANCE, _SETTLING_TOLERANCE = 2e-3, 5e-3
 _LLOYD_STEPS = 2
 _FARTHEST_FEATURE = 4.0
 # The strengths of `gaussians.Prior`.
@@ -114,6 +115,21 @@ class Fold:
         steps, final_steps = full_steps(n_clusters)
         mixture = fit(start, self.table, steps)
         return self._trial(mixture, lambda table: fit(mixture, table, final_steps))
+
+    def settled(self, parent: "Parent") -> "Parent":
+        """Fit one full Gaussian, from a linear parent, until EM has all but converged."""
+        prior = gaussians.Prior(covariances(parent.density)[0], *_ALONE)
+        data, n_rows = self.table.data, self.table.n_rows
+        model = gaussians.from_partition(parent.filled, np.zeros(n_rows, np.intp), 1, prior)
+        for _ in range(SETTLING_STEPS):
+            before, model = model, model.step(data, np.ones(n_rows), prior)
+            if abs(model.log_peaks[0] - before.log_peaks[0]) < _SETTLING_TOLERANCE:
+                break
+        covariance = np.linalg.inv(model.precisions.T).astype(np.float64)
+        return Parent(
+            full_density(np.ones(1), model.means.T, covariance),
+            model.completed(data, np.zeros((n_rows, 1)), np.zeros(data.shape)[:, None])[0],
+        )
 
     def local(self, parent: "Parent", n_clusters: int, rng: np.random.Generator) -> Trial:
         """Fit a full-covariance Gaussian to each part of a partition of the rows."""
