@@ -343,3 +343,14 @@ def test_oil_flow_beats_a_forest_with_intervals_that_hold(real_data):
     low, high = model.impute_interval(data)
     assert error(model.impute(data), truth, data) < 0.85 * 0.277
     assert 0.87 < ((low <= truth) & (truth <= high))[np.isnan(data)].mean() < 0.93
+
+
+@pytest.mark.parametrize("dtype", [object, "string"])
+def test_numbers_read_as_text_because_of_a_stray_word_are_not_left_unfilled(dtype, rng):
+    frame = pd.DataFrame(rng.normal(size=(40, 3)), columns=list("abc"))
+    frame["id"] = pd.Series([f"{row:03}" for row in range(40)], dtype=dtype)
+    frame["b"] = frame["b"].map(str).astype(dtype)
+    frame.loc[[3, 5], "b"] = ["spilt", None]
+    with pytest.raises(ValueError, match="row 3, column 'b' holds 'spilt'"):
+        quick(frame)
+    assert quick(frame.astype({"b": "category"})).report_.index.tolist() == ["a", "c"]
