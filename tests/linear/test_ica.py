@@ -256,3 +256,14 @@ def test_a_long_signal_keeps_its_one_spike_when_drawn():
     flat, spiked = (each.get_paths()[0].vertices for each in signals(data, rate=1000).collections)
     assert np.ptp(flat[:, 1]) == 0
     assert_allclose(spiked[spiked[:, 1].argmin()], [54.3, 0.55], atol=0.07)
+
+
+@pytest.mark.parametrize("seed", [2, 4])
+def test_gaps_do_not_make_a_flat_source_look_peaked(seed):
+    rng = np.random.default_rng(seed)
+    sources = np.c_[rng.laplace(size=(600, 3)), rng.uniform(-2, 2, 600)]
+    mixing = rng.normal(size=(4, 4))
+    is_gap = np.random.default_rng(seed + 50).random((600, 4)) < 0.15
+    found = pt.ICA(4, random_state=0).fit(np.where(is_gap, np.nan, sources @ mixing.T)).loadings_
+    cosines = (found / np.linalg.norm(found, axis=0)).T @ (mixing / np.linalg.norm(mixing, axis=0))
+    assert np.abs(cosines).max(axis=0).min() > 0.95

@@ -26,7 +26,8 @@ from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.typing import Array
 
 _START = Controls(max_iter=200, tol=1e-6)
-_START_ROWS_A_SOURCE = 200
+# No more than it takes: the latent means of rows with gaps make a flat source look peaked.
+_START_ROWS_A_SOURCE = 50
 # Where there are as many sources as columns, only the sources' shapes can reveal the noise.
 _FIRST_NOISE_SHARE = 0.1
 
