@@ -130,14 +130,6 @@ def check_finite(X: TableLike, data: np.ndarray) -> None:
     """Refuse infinity, or a number too large to square, in the cells `data` of the table `X`."""
     for rows in row_slices(0, *data.shape):
         part = data[rows]
-        # One quick product clears a block that has no gaps.
-        with np.errstate(over="ignore"):
-            if (
-                part.dtype == float
-                and part.flags.forc
-                and (flat := part.ravel("K")) @ flat < LARGEST_VALUE
-            ):
-                continue
         largest = np.fmax(
             np.fmax.reduce(part, None), -float(np.fmin.reduce(part, None)), dtype=float
         )

@@ -26,15 +26,20 @@ def for_each_block(
     data: Array | Rows,
     visit: Callable[[slice, Conditional], None],
     width: int = 0,
+    needs_products: bool = True,
 ) -> None:
     """Call `visit(rows, conditional)` on blocks that cover `data`, from several threads.
 
     `width` is how many numbers `visit` holds for a row, if that is more than the kernel does.
+    Unless it `needs_products` of z, rows without gaps hold far fewer, and go in longer blocks.
     """
     centre = density.mean
     kernel = Kernel(density.shifted(-centre))
     source = as_rows(data)
-    slices = source.slices(max(width, kernel.width))
+    held = kernel.width
+    if not needs_products and isinstance(data, np.ndarray) and not np.isnan(data.max(initial=0)):
+        held = density.n_clusters * (density.rank + 1)
+    slices = source.slices(max(width, held))
     map_items(lambda rows: visit(rows, kernel.condition(source.block(rows, centre))), slices)
 
 
@@ -50,7 +55,7 @@ def collect(
     def visit(rows: slice, conditional: Conditional) -> None:
         answers[rows] = answer(conditional)
 
-    for_each_block(density, data, visit)
+    for_each_block(density, data, visit, needs_products=False)
     return answers
 
 
