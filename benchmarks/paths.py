@@ -65,6 +65,14 @@ def seconds(work, repeats=5):
     return min(times)
 
 
+def speed_up(ours, theirs):
+    times = []
+    for work in ours, theirs:
+        time.sleep(0.1)  # The last contestant's threads spin for a while.
+        times.append(seconds(work))
+    return times[1] / times[0]
+
+
 def clustered(n_rows, n_columns, share):
     rng = np.random.default_rng(7)
     labels = rng.integers(4, size=n_rows)
@@ -113,12 +121,11 @@ def time_with_gaps(name, folder):
     for label, shape in SHAPES.items():
         X, labels = clustered(*shape)
         model, frame = build(name, shape[1]), forms(X)["frame"]
-        as_array = seconds(partial(model.fit, X, labels), 2)
-        # A slow fit cannot be moved by reading a frame, so is not run again for each form.
-        sized = seconds(partial(model.fit, frame, labels), 2) if as_array < 1 else as_array
+        sized = max(seconds(partial(model.fit, rows, labels)) for rows in (X, frame))
         fits[label] = f"{sized:.2g}"
         if "auto" in (getattr(pt, name)().get_params().get(size) for size in SIZES):
-            fits[label] += f" ({seconds(partial(build(name, shape[1], {}).fit, X), 1):.2g})"
+            automatic = build(name, shape[1], sizes={})
+            fits[label] += f" ({seconds(partial(automatic.fit, X)):.2g})"
         unit, times = e_step(model, X), {}
         for form, rows in forms(X).items():
             works = calls_of(model, rows)
@@ -155,24 +162,26 @@ def against_scikit_learn(name):
         if label == "tall" and name in QUADRATIC_PEERS:
             continue
         X, ratios = clustered(n_rows, n_columns, 0)[0], {}
-        ours, peer = build(name, n_columns), PEERS[name](3)
+        ours = build(name, n_columns)
         if hasattr(ours, "n_clusters"):
-            peer = PEERS[name](4, random_state=0)
+            peer = PEERS[name](ours.n_clusters, random_state=0)
+        else:
+            peer = PEERS[name](n_components=ours.n_components)
         if getattr(ours, "covariance_type", "full") != "full":
             peer.set_params(covariance_type="diag")
+        if hasattr(peer, "n_neighbors"):
+            peer.set_params(n_neighbors=ours.fit(X).n_neighbors_)
         for rows in forms(X).values():
-            fits = [seconds(partial(model.fit, rows)) for model in (ours, peer)]
-            ratios.setdefault("fit", []).append(fits[1] / fits[0])
-            if hasattr(peer, "n_neighbors"):
-                peer.set_params(n_neighbors=ours.n_neighbors_).fit(rows)
-                ratios["fit"][-1] = seconds(partial(peer.fit, rows)) / fits[0]
+            ratio = speed_up(partial(ours.fit, rows), partial(peer.fit, rows))
+            ratios.setdefault("fit", []).append(ratio)
             works = [calls_of(model, rows) for model in (ours, peer)]
             first = "predict" if "predict" in works[1] else "transform"
             for model, each in zip((ours, peer), works, strict=True):
                 each["one row"] = partial(getattr(model, first), rows[:1])
+            if name == "KernelPCA":  # The peer's pre-images would need a second, slower fit.
+                del works[1]["inverse_transform"]
             for call in works[0].keys() & works[1].keys():
-                ratio = seconds(works[1][call]) / seconds(works[0][call])
-                ratios.setdefault(call, []).append(ratio)
+                ratios.setdefault(call, []).append(speed_up(works[0][call], works[1][call]))
         least = {call: min(each) for call, each in sorted(ratios.items())}
         results.append({"model": name, "table": label} | least)
     return results
@@ -191,8 +200,8 @@ def imputing_one_row():
 def main(names):
     with tempfile.TemporaryDirectory() as folder:
         for name in names or MODELS:  # Load any compiled code before the clock starts.
-            time_once = build(name, 5).fit(*clustered(60, 5, 0.2))
-            for work in calls_of(time_once, clustered(60, 5, 0.2)[0]).values():
+            X, labels = clustered(*SHAPES["small"])
+            for work in calls_of(build(name, X.shape[1]).fit(X, labels), X).values():
                 work()
         results = [time_with_gaps(name, Path(folder)) for name in names or MODELS]
     show("Seconds to fit, and to impute or place one new row", [fits for fits, _ in results])
