@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from ppca_tfp.gaussian.rows import Rows
-from ppca_tfp.gaussian.threads import row_slices
+from ppca_tfp.gaussian.threads import map_items, row_slices
 from ppca_tfp.typing import Array, TableLike
 
 # Sums of squares, and their reciprocals, must stay within double precision.
@@ -128,7 +128,8 @@ def _from_objects(X: TableLike, cells: Any) -> Array:
 
 def check_finite(X: TableLike, data: np.ndarray) -> None:
     """Refuse infinity, or a number too large to square, in the cells `data` of the table `X`."""
-    for rows in row_slices(0, *data.shape):
+
+    def check(rows: slice) -> None:
         part = data[rows]
         largest = np.fmax(
             np.fmax.reduce(part, None), -float(np.fmin.reduce(part, None)), dtype=float
@@ -136,6 +137,8 @@ def check_finite(X: TableLike, data: np.ndarray) -> None:
         if largest > LARGEST_VALUE:
             row, column = np.argwhere(np.abs(part, dtype=float) > LARGEST_VALUE)[0]
             raise beyond_limit(X, rows.start + row, column, part[row, column])
+
+    map_items(check, row_slices(0, *data.shape))
 
 
 def beyond_limit(X: TableLike, row: int, column: int, value: float) -> ValueError:
