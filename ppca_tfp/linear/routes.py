@@ -21,7 +21,7 @@ from ppca_tfp.typing import Array
 Route = Callable[[Density, Controls], Fit[Density]]
 
 _LOADING_SECONDS = 0.45
-_USUAL_STEPS = 40
+_FEW_STEPS, _USUAL_STEPS = 10, 40
 _CALL_SECONDS = 5e-4
 _MOST_COLUMNS = 512
 _CLEARLY_SLOWER = 10
@@ -39,12 +39,22 @@ class StepCosts(NamedTuple):
 
 
 def by_quicker_route(
-    costs: StepCosts, over_latents: Route, over_gaps: Route, start: Density, controls: Controls
+    costs: StepCosts,
+    over_latents: Route,
+    over_gaps: Route,
+    start: Density,
+    controls: Controls,
+    worth: float = 1,
 ) -> Fit[Density]:
-    """Run EM. If only the loading speaks against the gaps, change to them once the fit drags on."""
+    """Run EM over the gaps if that is quicker; else over z, and change once the fit drags on.
+
+    In a fit that drags on, one step over the gaps is as good as `worth` steps over z.
+    """
     if costs.favour_gaps(_USUAL_STEPS):
         return over_gaps(start, controls)
-    patience = max(int(_LOADING_SECONDS / 2 / costs.latents), _USUAL_STEPS)
+    costs = costs._replace(gaps=costs.gaps / worth)
+    least_patience = _FEW_STEPS if costs.favour_gaps(_USUAL_STEPS) else _USUAL_STEPS
+    patience = max(int(_LOADING_SECONDS / 2 / costs.latents), least_patience)
     if costs.gaps >= costs.latents or patience >= controls.max_iter:
         return over_latents(start, controls)
     fit = over_latents(start, replace(controls, max_iter=patience))

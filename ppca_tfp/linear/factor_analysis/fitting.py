@@ -74,11 +74,11 @@ def _is_small(table: Table) -> bool:
 def continue_em(table: Table, start: Density, controls: Controls) -> Fit[Density]:
     """Run EM. Over z it crawls as a noise variance nears zero; over the gaps it does not."""
     floor, costs = noise_floors(table, start.rank), step_costs(table, start.rank)
-    if (start.noise < _SLOW_UNIQUENESS * table.variance).any():
-        costs = costs._replace(gaps=costs.gaps / _WORTHWHILE_RATIO)
+    worth = _WORTHWHILE_RATIO if (start.noise < _SLOW_UNIQUENESS * table.variance).any() else 1
     latents = partial(em.fit_over_latents, table, is_isotropic=False, noise_floor=floor)
     start = replace(start, noise=np.maximum(start.noise, floor))
-    return by_quicker_route(costs, latents, partial(_over_gaps, table, floor), start, controls)
+    gaps = partial(_over_gaps, table, floor)
+    return by_quicker_route(costs, latents, gaps, start, controls, worth)
 
 
 def _over_gaps(table: Table, floor: Array, start: Density, controls: Controls) -> Fit[Density]:
