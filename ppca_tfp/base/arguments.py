@@ -9,6 +9,11 @@ import numpy as np
 from ppca_tfp.typing import Seed
 
 
+def is_auto(value: object) -> bool:
+    """Say whether an argument is "auto", without comparing an array to a string."""
+    return isinstance(value, str) and value == "auto"
+
+
 def check_count(name: str, value: object, low: int, high: int | None = None, why: str = "") -> int:
     """Return `value` if it is a whole number from `low` to `high`; `why` explains the range."""
     count = int(value) if isinstance(value, Integral) and not isinstance(value, bool) else low - 1

@@ -20,7 +20,7 @@ _ROWS_SEARCHED_FOR_ORIGIN = 8
 _ROWS_SEARCHED_FOR_GAPS = 128
 _NARROW_COLUMNS = 350
 _SMALL_CELLS = 2**22
-_SPARSE_SHARE = 0.12
+SPARSE_SHARE = 0.12
 _FEWEST_SPARSE_CELLS = 100_000
 
 
@@ -183,7 +183,7 @@ class CondensedTable(Table):
 
 
 def _is_sparse(n_observed: int, n_cells: int) -> bool:
-    return n_cells >= _FEWEST_SPARSE_CELLS and n_observed <= _SPARSE_SHARE * n_cells
+    return n_cells >= _FEWEST_SPARSE_CELLS and n_observed <= SPARSE_SHARE * n_cells
 
 
 def _complete_moments(data: Array | Rows) -> tuple[Array, Array] | None:

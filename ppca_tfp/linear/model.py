@@ -156,8 +156,3 @@ def check_rank(
     if not table.complete:
         check_size("A fit with gaps", (table.n_columns, rank + 1, rank + 1), f"Lower {name}.")
     return rank
-
-
-def is_auto(value: object) -> bool:
-    """Say whether an argument is "auto", without comparing an array to a string."""
-    return isinstance(value, str) and value == "auto"

@@ -11,7 +11,7 @@ from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
 from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.sampling import sample_gaps
 from ppca_tfp.gaussian.sparse import ObservedCells
-from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.table import SPARSE_SHARE, Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.inference.holdout import N_FOLDS, hidden_folds
 from ppca_tfp.linear import em
@@ -32,7 +32,6 @@ _N_DRAWS = 8
 # About how many steps a search takes at its highest ranks, which share one loading of Numba.
 _SEARCH_STEPS = 150
 _FEWEST_ROWS, _MOST_DENSE_CELLS = 200, 2**23
-_SPARSE_SHARE = 0.12
 
 
 class Fold(NamedTuple):
@@ -138,4 +137,4 @@ def _sample(table: Table, rng: np.random.Generator) -> ObservedCells:
 
 def _without(sample: ObservedCells, hidden: Mask) -> Table:
     kept = sample.keeping(~hidden)
-    return Table(kept if kept.cells.nnz < _SPARSE_SHARE * np.prod(kept.shape) else kept[:])
+    return Table(kept if kept.cells.nnz < SPARSE_SHARE * np.prod(kept.shape) else kept[:])

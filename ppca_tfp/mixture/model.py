@@ -9,14 +9,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_count
+from ppca_tfp.base.arguments import check_between, check_count, is_auto
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.mixture_model import MixtureModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.limits import check_size
-from ppca_tfp.linear.model import is_auto
 from ppca_tfp.mixture import selection
 from ppca_tfp.mixture.anomaly import anomaly_scores
 from ppca_tfp.mixture.covariance_family import Family, count_parameters

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base.arguments import check_choice, check_count
+from ppca_tfp.base.arguments import check_choice, check_count, is_auto
 from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
@@ -15,7 +15,7 @@ from ppca_tfp.gaussian.small_systems import unpack
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
-from ppca_tfp.linear.model import axis_signs, check_rank, is_auto, largest_rank
+from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
 from ppca_tfp.mixture import model, selection
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.low_rank import LowRank

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ppca_tfp.base.arguments import check_count
+from ppca_tfp.base.arguments import check_count, is_auto
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.model import Model
 from ppca_tfp.gaussian.rows import some_rows
@@ -84,7 +84,7 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _count_landmarks(self, n_rows: int, rank: int) -> int:
         if self.n_landmarks is None:
             return n_rows
-        if isinstance(self.n_landmarks, str) and self.n_landmarks == "auto":
+        if is_auto(self.n_landmarks):
             return n_rows if n_rows <= self._MOST_EXACT_ROWS else max(self._LANDMARKS, 20 * rank)
         why = "(more than n_components), 'auto' or None"
         return check_count("n_landmarks", self.n_landmarks, rank + 1, why=why)

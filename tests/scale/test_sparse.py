@@ -94,7 +94,7 @@ def test_a_mostly_missing_array_takes_the_sparse_path_to_the_same_fit(monkeypatc
     data = pt.hide_at_random(pt.make_low_rank(1000, 300, 2, random_state=0).data, 0.96, 0)
     assert isinstance(Table(data).condensed().data, ObservedCells)
     by_cells = fit("PPCA", data)
-    monkeypatch.setattr("ppca_tfp.gaussian.table._SPARSE_SHARE", 0)
+    monkeypatch.setattr("ppca_tfp.gaussian.table.SPARSE_SHARE", 0)
     assert_allclose(by_cells.loadings_, fit("PPCA", data).loadings_, atol=1e-8)
 
 

@@ -19,6 +19,7 @@ from ppca_tfp.base.frames import listing
 from ppca_tfp.base.registry import MODELS
 from ppca_tfp.base.saving import load
 from ppca_tfp.base.sources import named
+from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.typing import Array, TableLike
 
 #: A model that needs its rows in memory is fitted to this many cells of a streamed table, within
@@ -128,8 +129,7 @@ class Job:
         if model._fits_by_blocks and getattr(model, "method", None) not in ("vi", "hmc"):
             return named(values, names.tolist())
         size = np.clip(SAMPLE_CELLS // len(names), FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS)
-        rng = generator(self.request.seed, "rows")
-        rows = np.sort(rng.choice(len(values), min(size, len(values)), replace=False))
+        rows = some_rows(len(values), size, generator(self.request.seed, "rows"))
         # A column that is seldom observed could be missed altogether.
         for column in np.flatnonzero(np.isfinite(values[rows]).sum(0) < _FEWEST_CELLS_A_COLUMN):
             observed = np.flatnonzero(np.isfinite(values[:, column]))

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base.arguments import check_choice
+from ppca_tfp.base.arguments import check_choice, is_auto
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
@@ -16,7 +16,7 @@ from ppca_tfp.limits import check_size
 from ppca_tfp.linear.factor_analysis import fitting
 from ppca_tfp.linear.factor_analysis.profile import fit_profile
 from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
-from ppca_tfp.linear.model import axis_signs, check_rank, is_auto
+from ppca_tfp.linear.model import axis_signs, check_rank
 from ppca_tfp.linear.variational_model import VariationalLinearModel
 from ppca_tfp.typing import Array, Seed, TableLike
 

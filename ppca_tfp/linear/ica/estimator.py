@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base.arguments import check_choice, check_count
+from ppca_tfp.base.arguments import check_choice, check_count, is_auto
 from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
@@ -17,7 +17,7 @@ from ppca_tfp.linear.ica import fitting
 from ppca_tfp.linear.ica.calls import SourceModel
 from ppca_tfp.linear.ica.fitting import Mixing
 from ppca_tfp.linear.ica.sources import FAMILIES, MIRRORED
-from ppca_tfp.linear.model import axis_signs, check_rank, is_auto, largest_rank
+from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
 from ppca_tfp.typing import Array, Seed
 
 

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base.arguments import check_between, check_choice
+from ppca_tfp.base.arguments import check_between, check_choice, is_auto
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
@@ -13,7 +13,7 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import log_likelihood_per_cell, ppca_from_spectrum
 from ppca_tfp.linear.dimension import choose_rank
-from ppca_tfp.linear.model import check_rank, is_auto, signed
+from ppca_tfp.linear.model import check_rank, signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import random_start
 from ppca_tfp.linear.variational_model import VariationalLinearModel
