@@ -29,6 +29,7 @@ def pool(
     level : of the interval.
     complete_df : the analysis's degrees of freedom had no cell been missing, such as N - P for a
         regression. Give it for small tables, to apply Barnard and Rubin's (1999) correction.
+        None and infinity both mean a large sample.
 
     Returns
     -------
@@ -43,7 +44,7 @@ def pool(
     total = spreads.mean() + between
     share = (between / total).fillna(0)
     df = (n_draws - 1) / share**2
-    if complete_df is not None:
+    if complete_df is not None and complete_df != np.inf:
         check_between("complete_df", complete_df, 0)
         observed_df = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - share)
         # Variances of 0 were not estimated, and so cost no degrees of freedom.

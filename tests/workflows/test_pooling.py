@@ -18,6 +18,13 @@ def test_rubins_rules_on_a_worked_example():
     assert corrected.df[0] == pytest.approx(12.5 * observed_df / (12.5 + observed_df))
 
 
+def test_infinite_degrees_of_freedom_are_the_limit_of_many():
+    analyses = [1.0, 1.2, 0.9, 1.1], [0.04] * 4
+    pooled = pt.pool(*analyses, complete_df=np.inf)
+    assert_allclose(pooled, pt.pool(*analyses, complete_df=1e12))
+    assert_allclose(pooled, pt.pool(*analyses))
+
+
 def test_identical_analyses_give_the_normal_interval():
     (row,) = pt.pool([3.0] * 4, [4.0] * 4, level=0.9).itertuples()
     assert (row.low, row.high) == pytest.approx(stats.norm.interval(0.9, 3, 2))
