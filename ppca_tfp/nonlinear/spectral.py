@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from ppca_tfp.gaussian.threads import by_blocks, map_items, row_slices, sum_items
 from ppca_tfp.linear.model import axis_signs
@@ -144,15 +144,27 @@ def _leading_eigenpairs(
     unit = max(matrix.max(), -matrix.min())
     if unit == 0:
         return np.zeros(rank), np.zeros((size, rank))
+    # Among tied eigenvalues, those that find only a few can give up or lose count.
+    try:
+        values, vectors = _few_eigenpairs(matrix, unit, rank, tolerance, rng)
+    except (linalg.LinAlgError, ArpackError):
+        values = np.empty(0)
+    if len(values) < rank:
+        values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:rank], vectors[:, ::-1][:, :rank]
+
+
+def _few_eigenpairs(
+    matrix: Array, unit: float, rank: int, tolerance: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Find only the largest eigenvalues, in rising order, and their vectors."""
+    size = len(matrix)
     if size < 100 + 25 * rank:
-        values, vectors = linalg.eigh(matrix.T, subset_by_index=(size - rank, size - 1))
-        if len(values) < rank:  # LAPACK's bisection can lose count among tied eigenvalues.
-            values, vectors = np.linalg.eigh(matrix)
-        return values[::-1][:rank], vectors[:, ::-1][:, :rank]
+        return linalg.eigh(matrix.T, subset_by_index=(size - rank, size - 1))
     # The product is bound by memory, and dsymv reads only one triangle. ARPACK's tolerance is
     # absolute for small eigenvalues, hence the unit.
     product = LinearOperator(
         matrix.shape, lambda vector: linalg.blas.dsymv(1 / unit, matrix.T, vector), dtype=np.float64
     )
     values, vectors = eigsh(product, rank, which="LA", v0=rng.uniform(-1, 1, size), tol=tolerance)
-    return unit * values[::-1], vectors[:, ::-1]
+    return unit * values, vectors

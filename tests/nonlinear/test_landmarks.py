@@ -73,3 +73,29 @@ def test_a_weight_counts_as_that_many_copies(rng):
     found = spectral.embed_exactly(data @ data.T, 2, rng, copies.astype(float))
     wanted = pt.PCA(2).fit(data.repeat(copies, axis=0)).transform(data)
     assert_allclose(np.abs(data @ data.T @ found.projection - found.shift), np.abs(wanted))
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+def test_repeated_values_and_gaps_in_one_column_are_embedded_in_any_units(unit):
+    """Every gap is equally far from every other, which ties most of the eigenvalues."""
+    rng = np.random.default_rng(0)
+    column = rng.normal(size=(91, 1))[rng.integers(91, size=2758)]
+    column[rng.random(2758) < 0.3] = np.nan
+    seen = ~np.isnan(column[:, 0])
+    found = pt.MDS(random_state=0).fit_transform(column * unit)[seen, 0] / unit
+    assert_allclose(abs(np.polyfit(column[seen, 0], found, 1)[0]), 1, atol=0.01)
+
+
+@pytest.mark.parametrize("n_rows", [50, 400], ids=["LAPACK", "ARPACK"])
+def test_an_eigensolver_that_gives_up_is_replaced(n_rows, monkeypatch):
+    def giving_up(error):
+        def solver(*_, **__):
+            raise error
+
+        return solver
+
+    monkeypatch.setattr(spectral.linalg, "eigh", giving_up(np.linalg.LinAlgError()))
+    monkeypatch.setattr(spectral, "eigsh", giving_up(spectral.ArpackError(3)))
+    rows = cloud(n_rows, 4)
+    wanted = np.linalg.svdvals(rows - rows.mean(axis=0))[:2] ** 2
+    assert_allclose(pt.MDS().fit(rows).eigenvalues_, wanted)
