@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 
 from ppca_tfp.base import frames
 from ppca_tfp.base.arguments import check_between
+from ppca_tfp.linear.pca import PCA
 from ppca_tfp.plots.canvas import axes_or_new, require
 from ppca_tfp.plots.names import MOST_NAMED_ROWS, name_rows, room_for
-from ppca_tfp.typing import TableLike
+from ppca_tfp.typing import Array, TableLike
 
 _MOST_PRINTED_FACTORS = 12
 _MOST_SIGNALS = 64
@@ -21,12 +22,13 @@ def factor_loadings(
 ) -> Axes:
     """Show a linear model's standardised loadings, one row for each column of the table.
 
+    A `PCA`'s are the correlations of the columns with its components, scaled or not.
     With `sort`, columns are grouped by the factor on which they load most. Loadings of at least
     `threshold` are printed, if there is room.
     """
     require(model, "loadings_", "a linear model")
     check_between("threshold", threshold, 0, include_low=True)
-    loadings = model.loadings_ / np.sqrt(model.density_.variance)[:, None]
+    loadings = _standardised_loadings(model)
     n_columns, rank = loadings.shape
     if rank == 0:
         raise ValueError("This model has no components, so it has no loadings to show.")
@@ -38,9 +40,11 @@ def factor_loadings(
     ax = axes_or_new(ax, (room_for(names) + min(2.4 + 0.55 * rank, 10), height))
     # Smoothing would blur each factor into the next.
     image = ax.imshow(loadings, "RdBu_r", vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
-    ax.figure.colorbar(image, ax=ax, label="standardised loading", shrink=0.7)
+    is_pca = isinstance(model, PCA)
+    meaning = "correlation" if is_pca else "standardised loading"
+    ax.figure.colorbar(image, ax=ax, label=meaning, shrink=0.7)
     ticks = np.arange(0, rank, -(-rank // 20))
-    ax.set(xlabel="factor", xticks=ticks, xticklabels=ticks + 1)
+    ax.set(xlabel="component" if is_pca else "factor", xticks=ticks, xticklabels=ticks + 1)
     name_rows(ax, names)
     if has_room and rank <= _MOST_PRINTED_FACTORS:
         for row, factor in np.argwhere(np.abs(loadings) >= threshold):
@@ -48,6 +52,22 @@ def factor_loadings(
             colour = "white" if abs(value) > 0.6 else "black"
             ax.text(factor, row, f"{value:.2f}", ha="center", va="center", color=colour, size=8)
     return ax
+
+
+def _standardised_loadings(model: Any) -> Array:
+    """Return W over each column's standard deviation, (D, M); for a PCA, U Λ^½ over it.
+
+    A PCA's `loadings_` are those of its PPCA density, which are shrunk by the noise.
+    """
+    if not isinstance(model, PCA):
+        return model.loadings_ / np.sqrt(model.density_.variance)[:, None]
+    loadings = model.components_.T * np.sqrt(model.spectrum_[: model.n_components_].clip(0))
+    # Older model files lack the columns' own variances.
+    modelled = 1.0 if model.scale else model.density_.variance
+    variances = getattr(model, "_column_variances_", modelled)
+    # With gaps, a column's observed cells can vary less than the components say that it does.
+    spread = np.sqrt(np.maximum(variances, np.square(loadings).sum(axis=1)))
+    return loadings / np.where(variances > 0, spread, np.inf)[:, None]
 
 
 def signals(X: TableLike, *, rate: float | None = None, ax: Axes | None = None) -> Axes:

@@ -52,3 +52,20 @@ def test_imputed_against_true_states_the_error(model):
     error = np.sqrt(np.mean((model.impute(X) - TRUTH)[np.isnan(X)] ** 2))
     assert f"RMSE {error:.3g}" in ax.get_title()
     assert sum(len(line.get_xdata()) for line in ax.lines[:2]) == 50
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": True}, {"whiten": True}, {"solver": "power"}])
+def test_a_pcas_loadings_are_the_correlations_of_columns_with_components(options):
+    table = np.column_stack([TRUTH * np.arange(1, 13), np.full(200, 7.0)])
+    pca = pt.PCA(2, random_state=0, **options).fit(table)
+    shown = pt.plots.factor_loadings(pca, sort=False).images[0].get_array()
+    assert_allclose(shown[:12], np.corrcoef(TRUTH.T, pca.transform(table).T)[:12, 12:], atol=1e-4)
+    assert_allclose(shown[12], 0)
+
+
+def test_a_pcas_loadings_with_gaps_are_near_those_without():
+    complete, gappy = (
+        pt.plots.factor_loadings(pt.PCA(3, random_state=0).fit(table), sort=False).images[0]
+        for table in (TRUTH, pt.hide_at_random(TRUTH, 0.05, random_state=0))
+    )
+    assert_allclose(gappy.get_array(), complete.get_array(), atol=0.08)

@@ -122,6 +122,7 @@ class PCA(LinearModel, StreamingModel):
         self.explained_variance_ = variances * n_seen / (n_seen - 1)
         self.explained_variance_ratio_ = variances / (spectrum.total or 1.0)
         resolution = zero_noise.resolution(table) if self.solver_ == "em" else table.noise_floor
+        self._column_variances_ = table.variance
         self._has_variance_ = variances > resolution
 
     def _solve_for_count(
