@@ -13,6 +13,7 @@ If the coefficients are uncertain, their products are replaced by their expectat
 E-step of variational Bayes, and log p(x) becomes the row's term in the evidence lower bound.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -139,8 +140,9 @@ class Kernel:
 
 def sum_over_columns(table: Array, cells: Array) -> Array:
     """Contract a table (..., D) with a block's cells (n, D), giving (..., n)."""
+    rows = table.reshape(math.prod(table.shape[:-1]), table.shape[-1])
     # A product with sparse cells comes back transposed in memory.
-    flat = np.ascontiguousarray(table.reshape(-1, table.shape[-1]) @ cells.T)
+    flat = np.ascontiguousarray(rows @ cells.T)
     return flat.reshape(*table.shape[:-1], cells.shape[0])
 
 

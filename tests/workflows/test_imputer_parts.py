@@ -101,6 +101,15 @@ def test_shrunk_factor_analysers_learn_each_clusters_own_direction(rng):
     assert_allclose(soft.density.coefficients, hard.density.coefficients, atol=1e-8)
 
 
+@pytest.mark.parametrize("share", [0, 0.2])
+def test_a_cluster_with_no_rows_keeps_its_parents_loadings(rng, share):
+    table = Table(pt.hide_at_random(rng.normal(size=(30, 4)), share, random_state=0))
+    parent = Density.gaussian(np.zeros(4), rng.normal(size=(4, 2)), np.arange(1.0, 5))
+    mixture = factor_analysers.hard_step(factor_analysers.split(parent, 2), table, np.zeros(30))
+    assert_allclose(mixture.density.coefficients[1], parent.coefficients[0], atol=1e-12)
+    assert_allclose(mixture.density.weights, [31 / 32, 1 / 32])
+
+
 def test_only_skewed_columns_are_bent_and_moments_return_exactly(rng):
     data = np.column_stack([rng.normal(size=2000), rng.lognormal(size=2000)])
     straight, bent = fit_warps(data)
