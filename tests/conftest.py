@@ -5,12 +5,14 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "agg")
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
+_EM_USERS = "linear.em", "linear.bayesian_pca.ard", "mixture.full", "mixture.low_rank"
 
 
 @pytest.fixture
@@ -35,3 +37,31 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture
+def em_gains(monkeypatch):
+    """Collect what each plain step of EM gains. The history cannot show a fall; this can."""
+    from ppca_tfp.inference.em import run_em
+
+    gains = []
+
+    def watched_run(step, *others, **options):
+        taken = []
+
+        def watched_step(parameters):
+            objective, following = step(parameters)
+            gains.extend(objective - before for before, end in taken[-2:] if end is parameters)
+            taken.append((objective, following))
+            return objective, following
+
+        return run_em(watched_step, *others, **options)
+
+    def without_leaps(step, start, controls, coordinates=None):
+        """Leaps replace most plain steps, so first take some alone."""
+        watched_run(step, start, replace(controls, max_iter=min(controls.max_iter, 15)))
+        return watched_run(step, start, controls, coordinates)
+
+    for user in _EM_USERS:
+        monkeypatch.setattr(f"ppca_tfp.{user}.run_em", without_leaps)
+    return gains

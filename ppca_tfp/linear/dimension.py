@@ -91,8 +91,8 @@ def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls
 
     def score(rank: int) -> float:
         if eigenvalues is None:
-            start = spectral_start(table, rank, rng)
-            per_cell = em.fit_ppca(table, start, replace(controls, tol=1e-5)).history[-1]
+            fit = em.fit_ppca(table, spectral_start(table, rank, rng), replace(controls, tol=1e-5))
+            per_cell = em.log_likelihood(fit, table) / table.n_observed
         else:
             log_determinant = np.log(eigenvalues[:rank]).sum()
             log_determinant += (n_columns - rank) * np.log(eigenvalues[rank:].mean())

@@ -1,7 +1,8 @@
 """EM for x = W z + μ + noise, exact for missing cells. Densities are in working units.
 
 There are two routes to the same maximum. One hides z, and regresses the columns on it. The other
-hides only the gaps, and refits the model to the expected covariance.
+hides only the gaps, and refits the model to the expected covariance. Either's history is the
+log-likelihood less the penalty of `WeakPrior`, per observed cell.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit, Parameters
 from ppca_tfp.linear.closed_form import ppca_from_covariance
+from ppca_tfp.linear.prior import WeakPrior
 from ppca_tfp.linear.routes import by_quicker_route, step_costs
 from ppca_tfp.linear.starts import completed_start, spectral_start
 from ppca_tfp.typing import Array
@@ -72,8 +74,8 @@ def fit_ppca(
     over_gaps: bool | None = None,
 ) -> Fit[Density]:
     """Climb from `start` with isotropic noise, learned or given; by default, the quicker way."""
-    start = Density.gaussian(start.means[0], start.loadings[0], noise or start.noise.mean())
     floor = noise or table.noise_floor
+    start = Density.gaussian(start.means[0], start.loadings[0], noise or start.noise.mean())
 
     def refit(covariance: Array, _: Density) -> Density:
         return ppca_from_covariance(covariance, start.rank, floor, noise)
@@ -95,21 +97,18 @@ def fit_over_latents(
     noise_floor: Array | float,
     is_noise_known: bool = False,
 ) -> Fit[Density]:
-    """Run EM, with one noise variance or one a column. Known noise stays as it is in `start`.
-
-    The history is the log-likelihood per observed cell.
-    """
-    table = table.condensed()
+    """Run EM, with one noise variance or one a column. Known noise stays as it is in `start`."""
+    table, prior = table.condensed(), WeakPrior.of(table, start.rank)
 
     def step(density: Density) -> tuple[float, Density]:
-        statistics = expected_statistics(density, table)
+        statistics = prior.add_to_statistics(expected_statistics(density, table), density)
         updated = maximise(statistics, is_isotropic, noise_floor)
         if is_noise_known:
             updated = replace(updated, noise=start.noise)
         return statistics.log_likelihood / table.n_observed, updated
 
     run = partial(run_em, step, coordinates=coordinates(table, noise_floor))
-    fit = run(start, controls)
+    fit = run(_above_floor(start, noise_floor), controls)
     while len(fit.history) < controls.max_iter and (revived := _revived(fit.parameters)):
         again = run(revived, replace(controls, max_iter=controls.max_iter - len(fit.history)))
         if again.history[-1] <= fit.history[-1] + controls.tol:
@@ -123,16 +122,30 @@ def fit_over_latents(
 def fit_over_gaps(
     table: Table, start: Density, controls: Controls, refit: Refit, noise_floor: Array | float
 ) -> Fit[Density]:
-    """Run EM with only the gaps hidden. The history is the log-likelihood per observed cell."""
+    """Run EM with only the gaps hidden."""
+    prior = WeakPrior.of(table, start.rank)
 
     def step(density: Density) -> tuple[float, Density]:
-        objective, mean, covariance = complete(density, table)
+        per_cell, mean, covariance = complete(density, table)
+        penalty, covariance = prior.add_to_covariance(covariance, table.n_rows, density)
+        objective = per_cell - penalty / table.n_observed
         updated = refit(covariance, density).shifted(mean)
         # Leaps can follow W only if it does not turn from step to step.
         left, _, right = np.linalg.svd(updated.loadings[0].T @ density.loadings[0])
         return objective, replace(updated, loadings=updated.loadings @ (left @ right))
 
-    return run_em(step, start, controls, coordinates(table, noise_floor))
+    return run_em(step, _above_floor(start, noise_floor), controls, coordinates(table, noise_floor))
+
+
+def _above_floor(start: Density, noise_floor: Array | float) -> Density:
+    """From below the floor the first step would fall, since the M-step cannot stay there."""
+    return replace(start, noise=np.maximum(start.noise, noise_floor))
+
+
+def log_likelihood(fit: Fit[Density], table: Table) -> float:
+    """Return that of all the observed cells, without the prior's penalty."""
+    penalty = WeakPrior.of(table, fit.parameters.rank).penalty(fit.parameters)
+    return float(fit.history[-1] * table.n_observed + penalty)
 
 
 def complete(density: Density, table: Table) -> tuple[float, Array, Array]:

@@ -1,7 +1,7 @@
 """Textbook algebra on full covariance matrices: the independent route for the kernel's tests."""
 
 import numpy as np
-from scipy import special, stats
+from scipy import linalg, optimize, special, stats
 
 from ppca_tfp.gaussian.density import Density
 
@@ -51,3 +51,17 @@ def latent_posterior(density, row, k):
     loadings = density.loadings[k, seen]
     gain = loadings.T @ np.linalg.inv(covariances(density)[k][np.ix_(seen, seen)])
     return gain @ (row - density.means[k])[seen], np.eye(density.rank) - gain @ loadings
+
+
+def weak_prior_penalty(data, covariance, rank):
+    """The penalty of a table's imaginary rows, from its definition: the least over β ≤ 1."""
+    counts, variance = np.isfinite(data).sum(axis=0), np.nanvar(data, axis=0)
+    n_rows, n_columns = 3 * (rank + 2) ** 2 * np.mean(1 / counts - 1 / len(data)), len(variance)
+    ratios = linalg.eigvalsh(np.diag(variance), covariance)
+
+    def deviance(log_share):
+        misfit = np.exp(log_share) * ratios.sum() - 10 * n_columns * log_share
+        return misfit - n_columns - np.log(ratios).sum()
+
+    inner = optimize.minimize_scalar(deviance, bounds=(-40, 0), options={"xatol": 1e-10})
+    return n_rows * min(inner.fun, deviance(0)) / 2

@@ -8,6 +8,7 @@ from sklearn import datasets, decomposition
 import ppca_tfp as pt
 from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
 from ppca_tfp.plots.factors import factor_loadings
+from tests.gaussian.dense import weak_prior_penalty
 
 
 def simulate(rng, n_rows=400, n_columns=8, rank=2):
@@ -20,7 +21,7 @@ def covariance(model):
     return common + np.diag(model.noise_variance_)
 
 
-def test_the_profile_method_and_em_reach_one_maximum(rng):
+def test_the_profile_method_and_em_reach_one_maximum(em_gains, rng):
     data = simulate(rng)
     profile = pt.FactorAnalysis(2, method="profile").fit(data)
     em = pt.FactorAnalysis(2, method="em", tol=1e-12, random_state=0).fit(data)
@@ -29,7 +30,7 @@ def test_the_profile_method_and_em_reach_one_maximum(rng):
     for model in profile, em:
         dense = stats.multivariate_normal(model.mean_, covariance(model)).logpdf(data)
         assert model.history_[-1] == pytest.approx(dense.mean() / 8, abs=1e-10)
-        assert (np.diff(model.history_) >= 0).all()
+    assert min(em_gains) > -1e-12
 
 
 @pytest.mark.filterwarnings("ignore:FactorAnalysis did not converge. You")
@@ -50,7 +51,7 @@ def test_wide_tables_match_scikit_learn(shape, rng):
     assert pt.FactorAnalysis(3, random_state=0).fit(data).score(data) >= peer.score(data) - 1e-6
 
 
-def test_em_with_gaps_maximises_the_likelihood_of_the_observed_cells(rng):
+def test_em_with_gaps_maximises_the_penalised_likelihood(em_gains, rng):
     data = pt.hide_at_random(simulate(rng, 150, 4, 1), 0.2, random_state=0)
     model = pt.FactorAnalysis(1, tol=1e-12, random_state=0).fit(data)
     patterns, which = np.unique(~np.isnan(data), axis=0, return_inverse=True)
@@ -58,7 +59,7 @@ def test_em_with_gaps_maximises_the_likelihood_of_the_observed_cells(rng):
     def loss(vector):
         mean, loadings, log_noise = vector.reshape(3, 4)
         full = np.outer(loadings, loadings) + np.diag(np.exp(log_noise))
-        return -sum(
+        return weak_prior_penalty(data, full, 1) - sum(
             stats.multivariate_normal(mean[seen], full[seen][:, seen])
             .logpdf(data[which == index][:, seen])
             .sum()
@@ -67,7 +68,8 @@ def test_em_with_gaps_maximises_the_likelihood_of_the_observed_cells(rng):
         )
 
     found = np.concatenate([model.mean_, model.loadings_[:, 0], np.log(model.noise_variance_)])
-    assert loss(found) == pytest.approx(-model.score_samples(data).sum())
+    assert loss(found) == pytest.approx(-model.history_[-1] * np.isfinite(data).sum())
+    assert min(em_gains) > -1e-12
     assert optimize.minimize(loss, found, options={"maxiter": 5}).fun > loss(found) - 1e-4
 
 

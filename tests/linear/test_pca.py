@@ -110,8 +110,9 @@ def test_gaps_in_columns_of_very_different_units():
     X = load_breast_cancer().data
     gappy = pt.hide_at_random(X, 0.3, random_state=0)
     model = pt.PCA(8, random_state=0).fit(gappy)
-    assert np.sqrt(np.mean(((model.impute(gappy) - X) / X.std(axis=0))[np.isnan(gappy)] ** 2)) < 0.8
-    assert_allclose(model.explained_variance_[:2], pt.PCA(2).fit(X).explained_variance_, rtol=0.2)
+    assert np.sqrt(np.mean(((model.impute(gappy) - X) / X.std(axis=0))[np.isnan(gappy)] ** 2)) < 0.7
+    first, second = model.explained_variance_[:2] / pt.PCA(2).fit(X).explained_variance_
+    assert (first, second) == (pytest.approx(1, abs=0.015), pytest.approx(1, abs=0.25))
 
 
 def test_power_iteration_looks_past_a_dominant_column(rng):

@@ -11,12 +11,17 @@ from sklearn.model_selection import GridSearchCV
 
 import ppca_tfp as pt
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.inference.em import run_em
 from tests.gaussian import dense
 
 
 def per_cell(model, X):
     return model.score_samples(X).sum() / np.isfinite(X).sum()
+
+
+def objective(model, X):
+    covariance = model.loadings_ @ model.loadings_.T + model.noise_variance_ * np.eye(X.shape[1])
+    penalty = dense.weak_prior_penalty(X, covariance, model.n_components_)
+    return per_cell(model, X) - penalty / np.isfinite(X).sum()
 
 
 @pytest.fixture(scope="module")
@@ -52,21 +57,12 @@ def test_em_from_a_random_start_reaches_the_closed_form(digits, rows, seed):
 
 
 @pytest.mark.parametrize("init", ["spectral", "random"])
-def test_no_em_step_lowers_the_likelihood(digits, init, monkeypatch):
-    """The loop discards a step that falls, so watch the steps themselves."""
-    objectives = []
-
-    def thirty_plain_steps(step, start, *others, **options):
-        for _ in range(30):
-            objective, start = step(start)
-            objectives.append(objective)
-        return run_em(step, start, *others, **options)
-
-    monkeypatch.setattr("ppca_tfp.linear.em.run_em", thirty_plain_steps)
-    X = pt.hide_at_random(digits[:400], 0.4, random_state=0)
+def test_no_em_step_lowers_the_objective(digits, init, em_gains):
+    X = digits[:400, digits[:400].var(axis=0) > 1]
+    X = pt.hide_at_random(X, 0.4, random_state=0)
     model = pt.PPCA(6, init=init, random_state=0).fit(X)
-    assert np.diff(objectives).min() > 0
-    assert model.history_[-1] == pytest.approx(per_cell(model, X), abs=1e-12)
+    assert min(em_gains) > 0
+    assert model.history_[-1] == pytest.approx(objective(model, X), abs=1e-12)
 
 
 @pytest.mark.parametrize("known_noise", [None, 0.4])
@@ -77,12 +73,14 @@ def test_em_with_gaps_finds_the_maximum_that_a_general_optimiser_does(known_nois
     def loss(vector):
         noise = known_noise or np.exp(vector[8])
         density = Density.gaussian(vector[:4], vector[4:8, None], noise)
-        return -sum(dense.condition(density, row)[0] for row in X)
+        covariance = np.outer(vector[4:8], vector[4:8]) + noise * np.eye(4)
+        penalty = dense.weak_prior_penalty(X, covariance, 1)
+        return penalty - sum(dense.condition(density, row)[0] for row in X)
 
     start = np.concatenate([truth.mean, truth.loadings[:, 0], [0]])
     best = optimize.minimize(loss, start, method="L-BFGS-B")
     model = pt.PPCA(1, noise_variance=known_noise, tol=1e-12).fit(X)
-    assert model.score_samples(X).sum() == pytest.approx(-best.fun, abs=1e-5)
+    assert objective(model, X) * np.isfinite(X).sum() == pytest.approx(-best.fun, abs=1e-5)
     assert_allclose(model.mean_, best.x[:4], atol=1e-3)
     assert model.noise_variance_ == pytest.approx(known_noise or np.exp(best.x[8]), rel=1e-3)
 
@@ -150,7 +148,7 @@ def test_scale_equals_standardising_by_hand():
     assert_allclose(inside.impute(X), outside.impute(X / std) * std, rtol=1e-7)
     assert_allclose(inside.noise_variance_, outside.noise_variance_ * std**2, rtol=1e-7)
     assert_allclose(inside.components_, outside.components_, atol=1e-7)
-    assert inside.history_[-1] == pytest.approx(per_cell(inside, X))
+    assert inside.history_[-1] == pytest.approx(objective(inside, X))
 
 
 def test_from_parameters_keeps_them_and_answers_every_call(tmp_path):
@@ -200,11 +198,11 @@ def test_the_exact_route_loads_no_heavy_library():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_em_revives_axes_that_early_noise_smothered(seed):
+def test_em_revives_axes_that_early_noise_smothered(seed, em_gains):
     X = load_wine().data
     em = pt.PPCA(5, method="em", init="random", random_state=seed).fit(X)
     assert per_cell(em, X) == pytest.approx(per_cell(pt.PPCA(5).fit(X), X), abs=1e-6)
-    assert np.diff(em.history_).min() >= 0
+    assert min(em_gains) > -1e-9
 
 
 def test_masks_count_in_a_list_of_rows_and_set_output_is_saved(tmp_path):

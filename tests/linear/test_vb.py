@@ -57,14 +57,13 @@ def test_the_history_ends_at_the_elbo(noise, hidden, rng):
 
 
 @pytest.mark.parametrize("noise", ["isotropic", "diagonal"])
-def test_sweeps_rise_quickly_to_one_optimum_from_any_start(noise, rng):
-    """The loop stops at the first step that falls, so a faulty step would end short."""
+def test_sweeps_rise_quickly_to_one_optimum_from_any_start(noise, em_gains, rng):
     table = Table(pt.hide_at_random(pt.make_low_rank(200, 15, 3, random_state=0).data, 0.3, 0))
     controls = Controls(tol=1e-10)
     fit = fit_vb(table, 8, rng, controls, noise)
     other = fit_vb(table, 3, rng, controls, noise, start=random_start(table, 3, rng))
     assert len(fit.history) < 100
-    assert np.all(np.diff(fit.history) >= 0)
+    assert min(em_gains) > -1e-12
     assert fit.history[-1] == pytest.approx(other.history[-1], abs=1e-8)
 
 

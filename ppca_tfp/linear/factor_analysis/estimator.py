@@ -52,6 +52,7 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         decreasing order. It adds up to the sum of the communalities.
     explained_variance_ratio_ : (M,) the same, divided by D.
     history_ : the log-likelihood ("vi": a noisy estimate of the ELBO) per observed cell, by step.
+        With gaps, "em" subtracts the penalty of a weak prior.
     method_ : the method that ran last; "em" once `partial_fit` has added a batch.
     """
 

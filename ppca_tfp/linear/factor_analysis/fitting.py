@@ -15,7 +15,6 @@ from ppca_tfp.linear.factor_analysis.profile import HEYWOOD_FLOOR, fit_profile, 
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.routes import by_quicker_route, step_costs
 from ppca_tfp.linear.starts import spectral_start
-from ppca_tfp.typing import Array
 
 # Past this size a step of the profile method, an eigendecomposition, costs too many steps of EM.
 _LARGEST_PROFILED = 128
@@ -48,8 +47,8 @@ def fit_em(table: Table, rank: int, rng: np.random.Generator, controls: Controls
         return fit
     # A column that is almost free of noise is the sign of a maximum that has rivals. Steps over z
     # are gentler than the profile method's, and so may lead to one.
-    start, floor = spectral_start(table, rank, rng), noise_floors(table, rank)
-    start = em.fit_over_latents(table, start, _GENTLE, False, floor).parameters
+    start = spectral_start(table, rank, rng)
+    start = em.fit_over_latents(table, start, _GENTLE, False, table.noise_floor).parameters
     rival = continue_em(table, start, _RIVAL)
     if rival.history[-1] <= own.history[-1] + _START.tol:
         return fit
@@ -73,28 +72,12 @@ def _is_small(table: Table) -> bool:
 
 def continue_em(table: Table, start: Density, controls: Controls) -> Fit[Density]:
     """Run EM. Over z it crawls as a noise variance nears zero; over the gaps it does not."""
-    floor, costs = noise_floors(table, start.rank), step_costs(table, start.rank)
+    costs = step_costs(table, start.rank)
     worth = _WORTHWHILE_RATIO if (start.noise < _SLOW_UNIQUENESS * table.variance).any() else 1
-    latents = partial(em.fit_over_latents, table, is_isotropic=False, noise_floor=floor)
-    start = replace(start, noise=np.maximum(start.noise, floor))
-    gaps = partial(_over_gaps, table, floor)
+    latents = partial(em.fit_over_latents, table, is_isotropic=False, noise_floor=table.noise_floor)
+    floor = np.maximum(HEYWOOD_FLOOR * table.variance, table.noise_floor)
+    gaps = partial(em.fit_over_gaps, table, refit=partial(refit, floor), noise_floor=floor)
     return by_quicker_route(costs, latents, gaps, start, controls, worth)
-
-
-def _over_gaps(table: Table, floor: Array, start: Density, controls: Controls) -> Fit[Density]:
-    floor = np.maximum(floor, HEYWOOD_FLOOR * table.variance)
-    start = replace(start, noise=np.maximum(start.noise, floor))
-    return em.fit_over_gaps(table, start, controls, partial(refit, floor), floor)
-
-
-def noise_floors(table: Table, rank: int) -> Array:
-    """Return the least noise variance that each column may have, (D,).
-
-    The factors can pass through every cell of a column that is seldom observed, which says
-    nothing about its noise.
-    """
-    is_scarce = (table.counts <= 2 * (rank + 1)) & (table.counts < table.n_rows)
-    return np.maximum(is_scarce * table.variance / table.counts, table.noise_floor)
 
 
 def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls) -> int:
@@ -117,7 +100,7 @@ def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls)
 
     def score(rank: int) -> float:
         n_loadings = n_columns * rank - rank * (rank - 1) / 2
-        log_likelihood = _trial_fit(table, rank, rng, trial).history[-1] * table.n_observed
+        log_likelihood = em.log_likelihood(_trial_fit(table, rank, rng, trial), table)
         return float(log_likelihood - n_loadings / 2 * np.log(table.n_rows))
 
     return best_size(climb(score, 1, most))

@@ -13,11 +13,13 @@ from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
+from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import ppca_from_spectrum
 from ppca_tfp.linear.dimension import MOST_COMPONENTS, choose_rank
 from ppca_tfp.linear.model import LinearModel, check_rank, largest_rank, signed
 from ppca_tfp.linear.pca import zero_noise
 from ppca_tfp.linear.spectrum import Spectrum, choose_route, decompose
+from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.typing import Array, Seed, TableLike
 
 
@@ -32,9 +34,9 @@ class PCA(LinearModel, StreamingModel):
         keeps min(N, D) axes of a complete table and cross-validates the count if there are gaps.
     whiten : give each coordinate unit variance. One that has no variance is set to 0.
     solver : "covariance" (D x D), "gram" (N x N), "power" (block power iteration), "em"
-        (zero-noise EM, the one that takes gaps), or "auto" to choose by shape.
+        (zero-noise EM; with gaps, PPCA's EM), or "auto" to choose by shape.
     scale : standardise the columns inside the model.
-    max_iter, tol : for "power" and "em"; `tol` is a relative change.
+    max_iter, tol : for "power" and "em"; `tol` is a relative change or, with gaps, as in `PPCA`.
     warm_start : let "em" carry on from the present fit.
 
     Attributes
@@ -165,8 +167,14 @@ class PCA(LinearModel, StreamingModel):
             check_size(f"solver={self.solver_!r}", (side, side), "Use solver='power'.")
         if self.solver_ != "em":
             return decompose(table, rank, self.solver_, rng, controls), np.zeros(table.n_columns)
-        table = table.condensed()
-        start = self._warm_density(table) or zero_noise.starting_subspace(table, rank, rng)
-        fit = zero_noise.fit_subspace(table, start, controls)
+        table, start = table.condensed(), self._warm_density(table)
+        # With gaps, least squares would run off to wild coordinates, so the axes are PPCA's.
+        if table.complete:
+            start = start or spectral_start(table, rank, rng)
+            fit = zero_noise.fit_subspace(table, start, controls)
+        elif start:
+            fit = em.fit_ppca(table, start, controls)
+        else:
+            fit = em.search_ppca(table, rank, rng, controls, None)
         spectrum = zero_noise.spectrum_of(fit.parameters)
         return Fit(spectrum, fit.history, fit.converged), fit.parameters.means[0]

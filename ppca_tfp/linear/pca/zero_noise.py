@@ -1,40 +1,25 @@
-"""PCA by EM in the limit of no noise (Roweis, 1998), which takes gaps."""
+"""PCA by EM in the limit of no noise (Roweis, 1998), for a complete table."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.statistics import absorb_latent_moments, expected_statistics, regress_columns
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.linear.em import coordinates, fit_ppca
+from ppca_tfp.linear.em import coordinates
 from ppca_tfp.linear.spectrum import Spectrum
-from ppca_tfp.linear.starts import spectral_start
-from ppca_tfp.typing import Array
 
-# In place of zero, so that a row with fewer cells than components has one (shortest) solution.
+# In place of zero, so that z has one (shortest) solution even if some axes are empty.
 _VANISHING_NOISE = 1e-9
-_START_TOLERANCE = 1e-4
-
-
-def starting_subspace(table: Table, rank: int, rng: np.random.Generator) -> Density:
-    """Start from PPCA if there are gaps, or least squares can run off to wild coordinates."""
-    start = spectral_start(table, rank, rng)
-    return (
-        start
-        if table.complete
-        else fit_ppca(table, start, Controls(tol=_START_TOLERANCE)).parameters
-    )
 
 
 def fit_subspace(table: Table, start: Density, controls: Controls) -> Fit[Density]:
-    """Alternate least squares for z and for (W, μ), over the observed cells.
+    """Alternate least squares for z and for (W, μ).
 
-    The history is minus the log of the share of their variance left over. The result has the
+    The history is minus the log of the share of the variance left over. The result has the
     noise that the residuals imply, and the most likely variances within the subspace.
     """
     table = table.condensed()
@@ -55,22 +40,13 @@ def fit_subspace(table: Table, start: Density, controls: Controls) -> Fit[Densit
 
     start = Density.gaussian(start.means[0], start.loadings[0], vanishing)
     fit = run_em(least_squares, start, controls, coordinates(table, vanishing))
-    # Projections of rows with few cells can be wild, so their spread is no estimate of variance.
-    spent = table.total(partial(_fitted_coordinates, start.rank))
+    spent = table.n_rows * start.rank  # The degrees of freedom that the rows' own z use up.
     noise = max(
         (np.exp(-fit.history[-1]) - _VANISHING_NOISE) * total / max(table.n_observed - spent, 1),
         table.noise_floor,
     )
     noisy = Density.gaussian(fit.parameters.means[0], fit.parameters.loadings[0], noise)
     return replace(fit, parameters=run_em(rescale, noisy, Controls(tol=controls.tol)).parameters)
-
-
-def _fitted_coordinates(rank: int, block: Block) -> Array:
-    """Count the degrees of freedom that the rows' own z use up."""
-    n_rows = block.values.shape[0]
-    return np.minimum(
-        np.full(n_rows, rank) if block.mask is None else block.mask.sum(axis=1), rank
-    ).sum()
 
 
 def resolution(table: Table) -> float:

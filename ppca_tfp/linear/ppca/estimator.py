@@ -41,6 +41,7 @@ class PPCA(VariationalLinearModel, StreamingModel):
     Attributes
     ----------
     history_ : the log-likelihood ("vi": a noisy estimate of the ELBO) per observed cell, by step.
+        With gaps, "em" subtracts the penalty of a weak prior.
     method_ : the method that ran last; "em" once `partial_fit` has added a batch.
     """
 

@@ -1,0 +1,102 @@
+"""The weak prior of PCA, PPCA and factor analysis on a table with gaps.
+
+Where cells are scarce the likelihood is greatest for a model that passes through them all, with
+no noise, and which extrapolates wildly. So the fit also sees a few imaginary rows, whose columns
+are independent. To each column's regression on the others, they are a ridge.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.statistics import Statistics
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.threads import add_up
+from ppca_tfp.typing import Array
+
+_STRENGTH = 3
+# The most that an imaginary cell may be expected to miss by, squared, in the model's variances.
+_LARGEST_MISFIT = 10
+
+
+class _Rows(NamedTuple):
+    """The imaginary rows, as one density sees them.
+
+    penalty : in nats.
+    variance : β V, (D,).
+    gain : B (M, D), with E[z | x] = B (x - μ).
+    covariance : of z given x, (M, M).
+    """
+
+    penalty: float
+    variance: Array
+    gain: Array
+    covariance: Array
+
+
+class WeakPrior(NamedTuple):
+    """a = `n_rows` imaginary rows from N(μ, β V), where V = diag(`variance`).
+
+    With T = tr(C⁻¹ V) and D columns that vary, EM maximises the log-likelihood less
+
+        a [β T - 10 D log β - D + log |C| - log |V|] / 2,    β = min(1, 10 D / T).
+
+    At β = 1 that is a KL(N(0, V) ‖ N(0, C)). Beyond, it grows only as log T, so that ample cells
+    can still show that a table has no noise. β is the value that makes the penalty least.
+    """
+
+    n_rows: float
+    variance: Array
+
+    @classmethod
+    def of(cls, table: Table, rank: int) -> Self:
+        """Take a = 3 p² mean(1 / n_d - 1 / N), for columns of p = M + 2 parameters and n_d cells.
+
+        That is a row for each parameter, weighed by the parameters a cell and by the share of
+        cells that are missing. It is 0 for a complete table, and falls as 1 / N.
+        """
+        scarcity = float(np.mean(1 / table.counts - 1 / table.n_rows))
+        return cls(_STRENGTH * (rank + 2) ** 2 * scarcity, table.variance)
+
+    def penalty(self, density: Density) -> float:
+        """Return what the objective subtracts from the log-likelihood, in nats."""
+        return self._rows(density).penalty if self.n_rows else 0.0
+
+    def add_to_statistics(self, statistics: Statistics, density: Density) -> Statistics:
+        """Add the rows to an E-step over z, and take the penalty from its log-likelihood."""
+        if not self.n_rows:
+            return statistics
+        penalty, variance, gain, covariance = self._rows(density)
+        cross, moments = gain * variance, np.eye(density.rank + 1)
+        moments[:-1, :-1] = covariance + cross @ gain.T
+        latent = self.n_rows * small.pack(moments[None])
+        cross = self.n_rows * np.concatenate([cross, density.means])[:, None]
+        squares = self.n_rows * (variance + density.means**2)
+        return add_up([statistics, Statistics(-penalty, latent, latent[..., None], cross, squares)])
+
+    def add_to_covariance(
+        self, covariance: Array, n_rows: int, density: Density
+    ) -> tuple[float, Array]:
+        """Return the penalty, and the covariance (D, D) of `n_rows` real rows and these."""
+        rows, share = self._rows(density), self.n_rows / (n_rows + self.n_rows)
+        return rows.penalty, (1 - share) * covariance + np.diag(share * rows.variance)
+
+    def _rows(self, density: Density) -> _Rows:
+        # Singular values keep the weak axes' digits, which Wᵀ Ψ⁻¹ W loses if units are unlike.
+        noise, std = density.noise[0], np.sqrt(density.noise.T)
+        axes, lengths, turn = np.linalg.svd(density.loadings[0] / std, full_matrices=False)
+        unexplained, squares = 1 / (1 + lengths**2), axes**2
+        precisions = (np.maximum(1 - squares.sum(axis=1), 0) + squares @ unexplained) / noise
+        misfit, varies = float(precisions @ self.variance), self.variance > 0
+        n_varying = np.count_nonzero(varies)
+        limit = _LARGEST_MISFIT * n_varying
+        share = limit / misfit if misfit > limit else 1.0
+        # A constant column's part of log |V| is arbitrary, but must follow the table's units.
+        own = np.where(varies, self.variance, self.variance.max() or 1)
+        log_ratio = np.log(noise / own).sum() - np.log(unexplained).sum()
+        deviance = share * misfit - limit * np.log(share) - n_varying + log_ratio
+        covariance = turn.T * unexplained
+        gain = (covariance * lengths) @ (axes / std).T
+        return _Rows(self.n_rows * deviance / 2, share * self.variance, gain, covariance @ turn)
