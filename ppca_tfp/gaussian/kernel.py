@@ -27,6 +27,8 @@ from ppca_tfp.typing import Array
 
 # exp is slow where it underflows, and so are products of the subnormal numbers that it leaves.
 _SMALLEST_LOG_RATIO = -300.0
+# Past this ratio of a column's signal to its noise, a difference of squares has under 8 digits.
+_FAINT_NOISE_RATIO = 1e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +104,33 @@ class Kernel:
             deviance -= sign * np.einsum("i...,i...->...", whitened, whitened)
             np.multiply(small.multiply(root.swapaxes(0, 1), whitened), sign, out=linear[:rank])
         linear[rank] = 1
+        if self._has_faint_noise and isinstance(block.values, np.ndarray):
+            deviance = self._deviance_of_residuals(block, linear[:, 0]) + small.log_determinant(
+                root
+            )
         deviance *= -0.5
         deviance += self._log_weights
         return Conditional(*normalise(deviance), latent=linear, root=root)
+
+    @cached_property
+    def _has_faint_noise(self) -> bool:
+        """Whether this is one plain Gaussian, whose noise is lost beside its signal."""
+        density = self.density
+        if density.n_clusters > 1 or density.sign < 0 or density.uncertainty is not None:
+            return False
+        ratios = np.einsum("mkd,mkd->kd", self._linear_table[:-1], self._coefficients[:-1])
+        return bool(ratios.max() > _FAINT_NOISE_RATIO)
+
+    def _deviance_of_residuals(self, block: Block, latent: Array) -> Array:
+        """Return Σ [log 2πψ_d + (x_d - w_dᵀ z - μ_d)² / ψ_d] + |z|², (n,), for (z, 1) (M + 1, n).
+
+        At the posterior mean that is the deviance less log |P|, and nothing in it cancels.
+        """
+        cells = np.square(block.values - latent.T @ self._coefficients[:, 0]) * self._precision
+        cells += self._log_normaliser
+        if block.mask is not None:
+            cells *= block.mask
+        return cells.sum(axis=1) + np.square(latent[:-1]).sum(axis=0)
 
     def _factorise(self, quadratic: Array) -> Array:
         """Return R from the summed table, whose leading entries are turned into P in place."""

@@ -35,7 +35,9 @@ def run_em(
 
     With `coordinates`, the loop leaps to where recent steps seem to be heading, and falls back on
     the plain step if that is worse. Only accepted steps enter the history, so it never falls and
-    it ends at the objective of the returned parameters.
+    it ends at the objective of the returned parameters. A plain step that falls ends the loop. So
+    `start` must obey any floor that `step` imposes, and such a floor must be a constraint on the
+    M-step, not an addition to its result.
     """
     leaps = _Anderson(coordinates) if coordinates else None
     with serial_blas():
@@ -53,7 +55,7 @@ def run_em(
             if not objective >= history[-1]:
                 # A sound step falls only when rounding error exceeds what is left to gain.
                 converged = bool(history[-1] - objective < _LARGEST_ROUNDING)
-                break
+                return Fit(best, np.array(history), converged, has_fallen=not converged)
             best, plain = candidate, following
             history.append(objective)
             controls.report(objective)

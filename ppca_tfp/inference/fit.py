@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from ppca_tfp.typing import Array
 
 Parameters = TypeVar("Parameters")
+Other = TypeVar("Other")
 
 
 def _ignore(objective: float) -> None:
@@ -38,8 +39,14 @@ class Fit(Generic[Parameters]):
     parameters : the best that were found; always finite.
     history : the objective at each step. Larger is better.
     converged : false if the loop ran out of steps or diverged.
+    has_fallen : whether it stopped because a step made things worse, which more steps cannot cure.
     """
 
     parameters: Parameters
     history: Array
     converged: bool
+    has_fallen: bool = False
+
+    def with_parameters(self, parameters: Other) -> "Fit[Other]":
+        """Return the same outcome, with its parameters restated."""
+        return Fit(parameters, self.history, self.converged, self.has_fallen)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
@@ -67,8 +68,8 @@ class Full:
             return (log_likelihood - penalty) / table.n_observed, updated
 
         leaps = _coordinates(start.n_clusters, table) if controls.max_iter > PLAIN_STEPS else None
-        fit = run_em(step, _factorised(start), controls, leaps)
-        return Fit(_as_density(fit.parameters), fit.history, fit.converged)
+        fit = run_em(step, _floored(_factorised(start), floor), controls, leaps)
+        return fit.with_parameters(_as_density(fit.parameters))
 
 
 def stepwise(density: Density, n_rows: float, batch: Table) -> tuple[float, Density]:
@@ -88,10 +89,32 @@ def _maximise(products: Array, means: Array, prior: Prior, floor: Array) -> Gaus
     means = np.divide(sums, real, out=means.copy(), where=real > FEWEST_ROWS)
     scatter = products[:, 1:, 1:] - sums[:, :, None] * means[:, None]
     sizes = real + imagined
+    _diagonals(scatter)[:] += imagined * prior.variance
     # Rounding grows with a cluster's distance from the origin, and must not leave a variance at 0.
-    rounding = 1e-14 * len(floor) * _diagonals(products)[:, 1:]
-    _diagonals(scatter)[:] += imagined * prior.variance + sizes * floor + rounding
-    return Gaussians(sizes[:, 0] / sizes.sum(), means, _cholesky(scatter / sizes[..., None]))
+    rounding = 1e-14 * len(floor) * _diagonals(products)[:, 1:] / sizes
+    matrices = _at_least(scatter / sizes[..., None], np.maximum(floor, rounding))
+    return Gaussians(sizes[:, 0] / sizes.sum(), means, _cholesky(matrices))
+
+
+def _at_least(matrices: Array, floor: Array) -> Array:
+    """Return the likeliest C ⪰ diag(floor) for each covariance (K, D, D); `floor` is (K, D).
+
+    Adding the floor would not do: gaps hand it back to the next step, which adds it again.
+    """
+    excess = matrices.copy()
+    _diagonals(excess)[:] -= floor
+    if all(dpotrf(matrix)[1] == 0 for matrix in excess):
+        return matrices
+    std = np.sqrt(floor)[..., None]
+    variances, axes = np.linalg.eigh(matrices / (std * std.swapaxes(1, 2)))
+    lift = std * axes * np.sqrt(np.maximum(1 - variances, 0))[:, None]
+    return matrices + lift @ lift.swapaxes(1, 2)
+
+
+def _floored(gaussians: Gaussians, floor: Array) -> Gaussians:
+    matrices = gaussians.roots @ gaussians.roots.swapaxes(1, 2)
+    floors = np.broadcast_to(floor, gaussians.means.shape)
+    return gaussians._replace(roots=_cholesky(_at_least(matrices, floors)))
 
 
 def _cholesky(matrices: Array) -> Array:

@@ -1,6 +1,9 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
 
+import ppca_tfp as pt
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls
 
@@ -33,3 +36,12 @@ def test_divergence_keeps_the_last_finite_parameters():
 def test_a_real_fall_is_not_called_convergence():
     fit = run_em(lambda x: (-abs(x - 2), x + 1), 0, Controls())
     assert (fit.parameters, fit.converged) == (2, False)
+
+
+def test_only_running_out_of_steps_advises_more_of_them():
+    fallen = run_em(lambda x: (-abs(x - 2), x + 1), 0, Controls())
+    with pytest.warns(ConvergenceWarning, match="more steps will not help") as caught:
+        pt.PPCA()._record(fallen.with_parameters(None))
+    assert "max_iter" not in str(caught[0].message)
+    with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+        pt.PPCA()._record(run_em(shrink, np.ones(3), Controls(3)))

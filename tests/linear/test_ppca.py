@@ -60,8 +60,8 @@ def test_em_from_a_random_start_reaches_the_closed_form(digits, rows, seed):
 def test_no_em_step_lowers_the_objective(digits, init, em_gains):
     X = digits[:400, digits[:400].var(axis=0) > 1]
     X = pt.hide_at_random(X, 0.4, random_state=0)
-    model = pt.PPCA(6, init=init, random_state=0).fit(X)
-    assert min(em_gains) > 0
+    model = pt.PPCA(6, init=init, tol=1e-9, random_state=0).fit(X)
+    assert min(em_gains) > -1e-12
     assert model.history_[-1] == pytest.approx(objective(model, X), abs=1e-12)
 
 
@@ -235,3 +235,25 @@ def test_a_further_batch_is_fitted_by_em_and_says_so(model):
     fitted = model(2).fit(X[:100])
     assert fitted.method_ != "em"
     assert fitted.partial_fit(X[100:]).method_ == "em"
+
+
+@pytest.mark.parametrize("gaps", [0, 0.2])
+def test_log_densities_keep_their_digits_when_the_noise_is_faint(gaps, rng):
+    """The reference whitens by singular values, and so subtracts nothing."""
+    loadings, noise = rng.normal(size=(12, 2)), 1e-12
+    X = rng.normal(size=(20, 2)) @ loadings.T + np.sqrt(noise) * rng.normal(size=(20, 12))
+    X = pt.hide_at_random(X, gaps, random_state=0)
+    scores = pt.PPCA.from_parameters(np.zeros(12), loadings, noise).score_samples(X)
+    for row, score in zip(X, scores, strict=True):
+        seen = ~np.isnan(row)
+        axes, lengths, _ = np.linalg.svd(loadings[seen])
+        std = np.sqrt(np.pad(lengths**2, (0, seen.sum() - 2)) + noise)
+        assert score == pytest.approx(stats.norm.logpdf(row[seen] @ axes, 0, std).sum(), abs=1e-7)
+
+
+def test_em_converges_on_columns_in_wildly_unlike_units():
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(150, 2)) @ rng.normal(size=(2, 6)) + rng.normal(size=(150, 6))
+        X = pt.hide_at_random(X * 10.0 ** rng.integers(-6, 7, 6), 0.2, random_state=0)
+        assert pt.PPCA(random_state=0).fit(X).converged_

@@ -185,3 +185,11 @@ def test_auto_does_not_put_a_cluster_on_each_tied_value(covariance_type, rng):
 def test_full_covariances_of_a_wide_table_with_gaps_are_refused(rng):
     with pytest.raises(ValueError, match="rank 255 at most"):
         pt.GaussianMixture(2).fit(pt.hide_at_random(rng.normal(size=(20, 300)), 0.1, 0))
+
+
+@pytest.mark.parametrize("model", [pt.GaussianMixture, pt.MixturePPCA])
+@pytest.mark.parametrize("n_clusters", [1, 2])
+def test_no_step_falls_when_a_constant_column_has_gaps(model, n_clusters, em_gains, rng):
+    data = pt.hide_at_random(np.c_[rng.normal(size=(60, 3)), np.full(60, 7.0)], 0.5, 0)
+    assert model(n_clusters, random_state=0).fit(data).converged_
+    assert min(em_gains) > -1e-4

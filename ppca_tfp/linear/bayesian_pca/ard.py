@@ -75,7 +75,7 @@ def fit_ard(
         state = _State(density, 0.0, np.eye(density.rank))
         state = sweeps.sweep(state, expected_statistics(density, table))
         fit = run_em(sweeps.step, state, controls, Coordinates(sweeps.flatten, sweeps.unflatten))
-        return Fit(fit.parameters.density, fit.history, fit.converged)
+        return fit.with_parameters(fit.parameters.density)
 
     def fit_at(rank: int) -> Fit[Density]:
         first = cautious_start(table, rank, rng, priors.spread)

@@ -143,7 +143,7 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         # The log-normal that matches q(1 / σ²), a gamma distribution of shape n / 2.
         log_noise_std = np.asarray(np.sqrt(polygamma(1, columns.table.n_observed / 2)))
         posterior = LinearPosterior(fit.parameters, log_noise_std)
-        self._adopt_posterior(Fit(posterior, fit.history, fit.converged), columns)
+        self._adopt_posterior(fit.with_parameters(posterior), columns)
 
     def _fit_vi(
         self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls

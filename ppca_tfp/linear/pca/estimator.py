@@ -177,4 +177,4 @@ class PCA(LinearModel, StreamingModel):
         else:
             fit = em.search_ppca(table, rank, rng, controls, None)
         spectrum = zero_noise.spectrum_of(fit.parameters)
-        return Fit(spectrum, fit.history, fit.converged), fit.parameters.means[0]
+        return fit.with_parameters(spectrum), fit.parameters.means[0]
