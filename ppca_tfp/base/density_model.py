@@ -14,27 +14,13 @@ from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.rows import as_rows
 from ppca_tfp.limits import check_size
-from ppca_tfp.typing import Array, Factor, Seed, TableLike
+from ppca_tfp.typing import Array, Seed, TableLike
 
 
 class DensityModel(Model):
     """A model whose `_fit` leaves a `Density` in `density_`, in the data's own units."""
 
     density_: Density
-    _factors_: dict[str, Factor]
-
-    @property
-    def surrogate_posterior_(self) -> Any:
-        """A variational fit's posterior, as a TFP `JointDistributionNamed` in the data's units.
-
-        It has "loadings", on the axes of `loadings_`, and "mean"; "noise_variance" if that was
-        learned; "latent" (N, M) after a mean-field fit; and any other parameters of the model.
-        """
-        if not hasattr(self, "_factors_"):
-            raise AttributeError("Only a variational fit has a surrogate_posterior_.")
-        from ppca_tfp.joints import fitted
-
-        return fitted.surrogate(self.density_, self._factors_)
 
     def score_samples(self, X: TableLike) -> Array:
         """Return the log density of each row's observed cells, (N,); 0 for an empty row."""

@@ -13,14 +13,17 @@ import numpy as np
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.joints.masked import MaskedLowRankNormal, masked_normal
 from ppca_tfp.joints.ppca import Program
+from ppca_tfp.joints.units import UNIT_SCALE, Units
 
 
-def bayesian_pca(n_rows: int, n_columns: int, rank: int, mask: Any = None) -> Any:
+def bayesian_pca(
+    n_rows: int, n_columns: int, rank: int, mask: Any = None, units: Units = UNIT_SCALE
+) -> Any:
     """The joint of the parameters, "latent" (N, M) and "x" (N, D), observed where `mask` is."""
 
     @tfd.JointDistributionCoroutineAutoBatched
     def model() -> Program:
-        loadings, mean, noise = yield from _parameters(n_columns, rank)
+        loadings, mean, noise = yield from _parameters(n_columns, rank, units)
         latent = yield tfd.Normal(tf.zeros([n_rows, rank], tf.float64), 1, name="latent")
         signal = tf.matmul(latent, loadings, transpose_b=True) + mean
         yield masked_normal(signal, tf.sqrt(noise), mask, name="x")
@@ -28,21 +31,37 @@ def bayesian_pca(n_rows: int, n_columns: int, rank: int, mask: Any = None) -> An
     return model
 
 
-def collapsed_bayesian_pca(n_rows: int, n_columns: int, rank: int, mask: Any = None) -> Any:
+def collapsed_bayesian_pca(
+    n_rows: int, n_columns: int, rank: int, mask: Any = None, units: Units = UNIT_SCALE
+) -> Any:
     """The same joint with z integrated out: x_n ~ N(μ, W Wᵀ + σ² I)."""
 
     @tfd.JointDistributionCoroutineAutoBatched
     def model() -> Program:
-        loadings, mean, noise = yield from _parameters(n_columns, rank)
+        loadings, mean, noise = yield from _parameters(n_columns, rank, units)
         yield MaskedLowRankNormal(mean, loadings, noise, n_rows, mask, name="x")
 
     return model
 
 
-def _parameters(n_columns: int, rank: int) -> Program:
-    """Draw "precision" (M,), "loadings" (D, M), "mean" (D,) and "noise_variance"."""
-    precision = yield tfd.LogNormal(np.zeros(rank), 5, name="precision")
-    loadings = yield tfd.Normal(np.zeros([n_columns, rank]), precision**-0.5, name="loadings")
-    mean = yield tfd.Normal(np.zeros(n_columns), 1, name="mean")
-    noise = yield tfd.LogNormal(np.float64(0), 10, name="noise_variance")
+def precision_factor(squares: Any) -> dict[str, Any]:
+    """Return the arguments of the log-normal q(α) that best suits E[W_dm²], (D, M).
+
+    The prior on α is too broad to matter beside D loadings.
+    """
+    n_columns = squares.shape[0]
+    centre = -tf.math.log(tf.reduce_mean(squares, axis=0)) - 1 / n_columns
+    return {"loc": centre, "scale": np.full(centre.shape, np.sqrt(2 / n_columns))}
+
+
+def _parameters(n_columns: int, rank: int, units: Units) -> Program:
+    """Draw "precision" (M,), "loadings" (D, M), "mean" (D,) and "noise_variance".
+
+    α is the precision of W's rows once they are divided by `units.scale`.
+    """
+    precision = yield tfd.LogNormal(np.full(rank, -2 * np.log(units.widest)), 5, name="precision")
+    std = precision**-0.5 * (units.unit / units.widest)[..., None]
+    loadings = yield tfd.Normal(np.zeros([n_columns, rank]), std, name="loadings")
+    mean = yield units.mean_prior([n_columns], 1)
+    noise = yield units.shared_noise_prior([], 10)
     return loadings, mean, noise

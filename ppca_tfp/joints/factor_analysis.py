@@ -6,17 +6,23 @@ z_n ~ N(0, I),   x_n ~ N(W z_n + μ, diag ψ).
 
 from typing import Any
 
+import numpy as np
+
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.joints import ppca
 from ppca_tfp.joints.masked import MaskedLowRankNormal, masked_normal
+from ppca_tfp.joints.units import UNIT_SCALE, Units
+from ppca_tfp.typing import Array
 
 
-def factor_analysis(n_rows: int, n_columns: int, rank: int, mask: Any = None) -> Any:
+def factor_analysis(
+    n_rows: int, n_columns: int, rank: int, mask: Any = None, units: Units = UNIT_SCALE
+) -> Any:
     """The joint of the parameters, "latent" (N, M) and "x" (N, D), observed where `mask` is."""
 
     @tfd.JointDistributionCoroutineAutoBatched
     def model() -> ppca.Program:
-        loadings, mean, noise = yield from _parameters(n_columns, rank)
+        loadings, mean, noise = yield from _parameters(n_columns, rank, units)
         factors = yield tfd.Normal(tf.zeros([n_rows, rank], tf.float64), 1, name="latent")
         common = tf.matmul(factors, loadings, transpose_b=True)
         yield masked_normal(common + mean, tf.sqrt(noise), mask, name="x")
@@ -24,19 +30,40 @@ def factor_analysis(n_rows: int, n_columns: int, rank: int, mask: Any = None) ->
     return model
 
 
-def collapsed_factor_analysis(n_rows: int, n_columns: int, rank: int, mask: Any = None) -> Any:
-    """The same joint with z integrated out: x_n ~ N(μ, W Wᵀ + diag ψ)."""
+def collapsed_factor_analysis(
+    n_rows: int,
+    n_columns: int,
+    rank: int,
+    mask: Any = None,
+    units: Units = UNIT_SCALE,
+    to_factors: Array | None = None,
+) -> Any:
+    """The same joint with z integrated out: x_n ~ N(μ, W Wᵀ + diag ψ).
+
+    If the factors are T z for T = `to_factors` (M, M), "loadings" is their pattern, W T⁻¹.
+    """
 
     @tfd.JointDistributionCoroutineAutoBatched
     def model() -> ppca.Program:
-        loadings, mean, noise = yield from _parameters(n_columns, rank)
+        loadings, mean, noise = yield from _parameters(n_columns, rank, units, to_factors)
         yield MaskedLowRankNormal(mean, loadings, noise, n_rows, mask, name="x")
 
     return model
 
 
-def _parameters(n_columns: int, rank: int) -> ppca.Program:
-    """Draw "loadings" (D, M) and "mean" (D,) as PPCA does, and "noise_variance" (D,)."""
-    loadings, mean, _ = yield from ppca.parameters(n_columns, rank, noise_variance=1)
-    noise = yield tfd.LogNormal(tf.zeros(n_columns, tf.float64), 3, name="noise_variance")
+def _parameters(
+    n_columns: int, rank: int, units: Units, to_factors: Array | None = None
+) -> ppca.Program:
+    """Draw "loadings" (D, M), "mean" (D,) and "noise_variance" (D,). Return W for the first."""
+    if to_factors is None:
+        loadings, mean, _ = yield from ppca.parameters(n_columns, rank, 1, units)
+    else:
+        root = np.linalg.cholesky(np.linalg.inv(to_factors @ to_factors.T))
+        roots = units.loadings_std(rank)[..., None] * root
+        pattern = yield tfd.MultivariateNormalTriL(
+            np.zeros([n_columns, rank]), roots, name="loadings"
+        )
+        loadings = pattern @ to_factors
+        mean = yield units.mean_prior([n_columns], 1)
+    noise = yield units.column_noise_prior([n_columns], 3)
     return loadings, mean, noise

@@ -6,7 +6,9 @@ import numpy as np
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.inference.tensorflow import tf, tfd
+from ppca_tfp.joints.factors import CoupledNormal, SharedLogNormal, independent
 from ppca_tfp.joints.ppca import Program
+from ppca_tfp.typing import Array, Factor
 
 
 def marginal(density: Density) -> Any:
@@ -44,24 +46,38 @@ def generative(density: Density, n_rows: int) -> Any:
     return model
 
 
-def surrogate(density: Density, factors: dict[str, tuple[str, dict[str, Any]]]) -> Any:
+def surrogate(
+    density: Density, coupling: tuple[Array, Array] | None, factors: dict[str, Factor]
+) -> Any:
     """Return a posterior over "loadings", "mean" and `factors`, which name TFP distributions.
 
-    The first two are the marginals of the density's uncertainty.
+    The first two are [W, μ] + ε + W η, where ε has the density's uncertainty. `coupling` holds the
+    variances of η (K, M, M + 1), on axes that its maps (K, M, M) take to the density's.
     """
     assert density.uncertainty is not None
     component = 0 if density.n_clusters == 1 else slice(None)
-    covariance = density.uncertainty[component]
-    parts = {
-        "loadings": tfd.MultivariateNormalTriL(
-            density.loadings[component], np.linalg.cholesky(covariance[..., :-1, :-1])
-        ),
-        "mean": tfd.Normal(density.means[component], np.sqrt(covariance[..., -1, -1])),
-    }
-    parts |= {name: getattr(tfd, kind)(**arguments) for name, (kind, arguments) in factors.items()}
-    return tfd.JointDistributionNamed(
-        {name: tfd.Independent(part, len(part.batch_shape)) for name, part in parts.items()}
-    )
+    if coupling is None:
+        covariance = density.uncertainty[component]
+        root = np.linalg.cholesky(covariance[..., :-1, :-1])
+        loadings = independent(tfd.MultivariateNormalTriL(density.loadings[component], root))
+        mean = independent(tfd.Normal(density.means[component], np.sqrt(covariance[..., -1, -1])))
+    else:
+        shared, turn = (part[component] for part in coupling)
+        fitted = density.with_latent_map(np.linalg.inv(coupling[1]))
+        assert fitted.uncertainty is not None
+        axes, own = fitted.loadings[component], fitted.uncertainty[component].diagonal(0, -2, -1)
+        loadings = CoupledNormal(axes, own[..., :-1], axes, shared[..., :-1], turn)
+        centre = density.means[component, :, None]
+        mean = CoupledNormal(centre, own[..., -1:], axes, shared[..., -1:])
+    others = {name: _factor(*factor) for name, factor in factors.items()}
+    return tfd.JointDistributionNamed({"loadings": loadings, "mean": mean} | others)
+
+
+def _factor(kind: str, arguments: dict[str, Any]) -> Any:
+    """Build a factor. A log-normal with fewer scales than entries is one variance in many units."""
+    if kind == "LogNormal" and np.shape(arguments["loc"]) != np.shape(arguments["scale"]):
+        return SharedLogNormal(**arguments)
+    return independent(getattr(tfd, kind)(**arguments))
 
 
 def _components(density: Density, which: Any, name: str = "x") -> Any:

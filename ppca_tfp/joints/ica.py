@@ -13,28 +13,41 @@ from scipy.special import digamma, polygamma
 from ppca_tfp.inference.tensorflow import tf, tfb, tfd, tfp
 from ppca_tfp.joints.masked import masked_normal
 from ppca_tfp.joints.ppca import Program, parameters
+from ppca_tfp.joints.units import UNIT_SCALE, Units
 
 _QUADRATURE_NODES = 7
 _REFINEMENTS = 3
 
 
-def ica(n_rows: int, n_columns: int, families: Sequence[str], mask: Any = None) -> Any:
+def ica(
+    n_rows: int,
+    n_columns: int,
+    families: Sequence[str],
+    mask: Any = None,
+    units: Units = UNIT_SCALE,
+) -> Any:
     """The joint of the parameters, "latent" (N, M) and "x" (N, D), observed where `mask` is."""
 
     @tfd.JointDistributionCoroutineAutoBatched
     def model() -> Program:
-        mixing, mean, noise = yield from parameters(n_columns, len(families), None)
+        mixing, mean, noise = yield from parameters(n_columns, len(families), None, units)
         yield from _rows(n_rows, families, mixing, mean, noise, mask)
 
     return model
 
 
-def collapsed_ica(n_rows: int, n_columns: int, families: Sequence[str], mask: Any = None) -> Any:
+def collapsed_ica(
+    n_rows: int,
+    n_columns: int,
+    families: Sequence[str],
+    mask: Any = None,
+    units: Units = UNIT_SCALE,
+) -> Any:
     """The same joint, with each row's sources replaced by their term in the ELBO."""
 
     @tfd.JointDistributionCoroutineAutoBatched
     def model() -> Program:
-        mixing, mean, noise = yield from parameters(n_columns, len(families), None)
+        mixing, mean, noise = yield from parameters(n_columns, len(families), None, units)
         yield BoundedRows(n_rows, families, mixing, mean, noise, mask, name="x")
 
     return model
@@ -152,7 +165,7 @@ class BoundedRows(tfd.Distribution):
     def _log_prob(self, x: Any) -> Any:
         rank = self._mixing.shape[-1]
         observed = tf.ones_like(x) if self._mask is None else tf.cast(self._mask, tf.float64)
-        factor = self._mixing / tf.sqrt(self._noise)
+        factor = self._mixing / tf.sqrt(self._noise)[..., None]
         residual = tf.math.multiply_no_nan(x - self._location, observed) / tf.sqrt(self._noise)
         gram = tf.tensordot(observed, factor[:, :, None] * factor[:, None, :], 1)
         mean, covariance, prior = map(

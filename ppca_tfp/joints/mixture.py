@@ -11,6 +11,7 @@ import numpy as np
 from ppca_tfp.inference.tensorflow import tf, tfd, tfp
 from ppca_tfp.joints.masked import MaskedLowRankNormal
 from ppca_tfp.joints.ppca import Program
+from ppca_tfp.joints.units import UNIT_SCALE, Units
 
 
 def collapsed_mixture(
@@ -20,6 +21,7 @@ def collapsed_mixture(
     rank: int,
     noise: str = "isotropic",
     mask: Any = None,
+    units: Units = UNIT_SCALE,
 ) -> Any:
     """The joint of the parameters and "x" (N, D), with each row's cluster and z summed out.
 
@@ -28,14 +30,16 @@ def collapsed_mixture(
     """
     clusters = [n_clusters] if n_clusters > 1 else []
     zeros = tf.zeros([*clusters, n_columns, rank], tf.float64)
-    noise_shape = [*clusters, n_columns] if noise == "diagonal" else clusters
 
     @tfd.JointDistributionCoroutineAutoBatched
     def model() -> Program:
-        loadings = yield tfd.Normal(zeros, 1, name="loadings")
-        mean = yield tfd.Normal(zeros[..., 0], 3, name="mean")
-        variance = yield tfd.LogNormal(np.zeros(noise_shape), 10, name="noise_variance")
-        variance = variance if noise == "diagonal" else variance[..., None]
+        loadings = yield tfd.Normal(zeros, units.loadings_std(rank), name="loadings")
+        mean = yield units.mean_prior([*clusters, n_columns], 3)
+        if noise == "diagonal":
+            variance = yield units.column_noise_prior([*clusters, n_columns], 10)
+        else:
+            variance = yield units.shared_noise_prior(clusters, 10)
+            variance = variance[..., None] if units.scale is None else variance
         rows = MaskedLowRankNormal(mean, loadings, variance, n_rows, mask, name="x")
         if clusters:
             weights = yield tfd.Dirichlet(np.ones(n_clusters), name="weights")

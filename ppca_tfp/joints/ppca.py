@@ -2,6 +2,8 @@
 
 W_dm ~ N(0, 1),  μ_d ~ N(0, 1),  log σ² ~ N(0, 10²),
 z_n ~ N(0, I),   x_n ~ N(W z_n + μ, σ² I).
+
+`units` restates the priors for data of any other scale, here and in the other joints.
 """
 
 from collections.abc import Generator
@@ -11,18 +13,24 @@ import numpy as np
 
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.joints.masked import MaskedLowRankNormal, masked_normal
+from ppca_tfp.joints.units import UNIT_SCALE, Units
 
 Program = Generator[Any, Any, Any]
 
 
 def ppca(
-    n_rows: int, n_columns: int, rank: int, noise_variance: float | None = None, mask: Any = None
+    n_rows: int,
+    n_columns: int,
+    rank: int,
+    noise_variance: float | None = None,
+    mask: Any = None,
+    units: Units = UNIT_SCALE,
 ) -> Any:
     """The joint of the parameters, "latent" (N, M) and "x" (N, D), observed where `mask` is."""
 
     @tfd.JointDistributionCoroutineAutoBatched
     def model() -> Program:
-        loadings, mean, noise = yield from parameters(n_columns, rank, noise_variance)
+        loadings, mean, noise = yield from parameters(n_columns, rank, noise_variance, units)
         latent = yield tfd.Normal(tf.zeros([n_rows, rank], tf.float64), 1, name="latent")
         signal = tf.matmul(latent, loadings, transpose_b=True) + mean
         yield masked_normal(signal, tf.sqrt(noise), mask, name="x")
@@ -31,23 +39,31 @@ def ppca(
 
 
 def collapsed_ppca(
-    n_rows: int, n_columns: int, rank: int, noise_variance: float | None = None, mask: Any = None
+    n_rows: int,
+    n_columns: int,
+    rank: int,
+    noise_variance: float | None = None,
+    mask: Any = None,
+    units: Units = UNIT_SCALE,
 ) -> Any:
     """The same joint with z integrated out: x_n ~ N(μ, W Wᵀ + σ² I)."""
 
     @tfd.JointDistributionCoroutineAutoBatched
     def model() -> Program:
-        loadings, mean, noise = yield from parameters(n_columns, rank, noise_variance)
+        loadings, mean, noise = yield from parameters(n_columns, rank, noise_variance, units)
         yield MaskedLowRankNormal(mean, loadings, noise, n_rows, mask, name="x")
 
     return model
 
 
-def parameters(n_columns: int, rank: int, noise_variance: float | None) -> Program:
+def parameters(
+    n_columns: int, rank: int, noise_variance: float | None, units: Units = UNIT_SCALE
+) -> Program:
     """Draw "loadings" (D, M), "mean" (D,) and, unless it is given, "noise_variance"."""
-    loadings = yield tfd.Normal(tf.zeros([n_columns, rank], tf.float64), 1, name="loadings")
-    mean = yield tfd.Normal(tf.zeros([n_columns], tf.float64), 1, name="mean")
+    zeros = tf.zeros([n_columns, rank], tf.float64)
+    loadings = yield tfd.Normal(zeros, units.loadings_std(rank), name="loadings")
+    mean = yield units.mean_prior([n_columns], 1)
     if noise_variance is not None:
-        return loadings, mean, np.float64(noise_variance)
-    noise = yield tfd.LogNormal(np.float64(0), 10, name="noise_variance")
+        return loadings, mean, np.asarray(noise_variance, np.float64)
+    noise = yield units.shared_noise_prior([], 10)
     return loadings, mean, noise

@@ -1,12 +1,16 @@
-"""A trainable mean-field posterior over (W, μ) and the noise, for `tfp.vi`."""
+"""A trainable posterior over (W, μ) and the noise, for `tfp.vi`."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR
+from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
+from ppca_tfp.inference.minibatch import data_unit
 from ppca_tfp.inference.tensorflow import tf, tfd
+from ppca_tfp.joints.factors import CoupledNormal, independent
+from ppca_tfp.joints.units import Units
+from ppca_tfp.linear.variational_model import LinearPosterior
 from ppca_tfp.typing import Array
 
 # Higher than EM's floor, because gradients lose twice as many digits as values do.
@@ -14,12 +18,16 @@ _NOISE_FLOOR = 100 * RELATIVE_NOISE_FLOOR
 
 
 class LinearSurrogate:
-    """Independent normals for the entries of W and μ, and a log-normal for the noise variance.
+    """[W, μ] = means + ε + W η, as in `CoupledNormal`, and a log-normal for the noise variance.
 
-    Adam moves every variable by about the same amount, so the variables are chosen to make that
-    right at any scale. The means are [W, μ] = anchor + A · offset, where A Aᵀ = W Wᵀ + Ψ at the
-    anchor: a step in `offset` is then close to a natural-gradient step. The standard deviations
-    are multiples of √(ψ_d / n_d), which is near their optimum.
+    ε is the uncertainty that would remain if z were known, so its variances are those of a
+    regression, 1 / (n_d / ψ_d + prior precision), times a trained factor for each column of
+    [W, μ]. η is the uncertainty in the scale and origin of z, with a trained variance for each
+    entry. Predictions need only ε, since a row's own z absorbs η.
+
+    Adam moves every variable by about the same amount. So the means are measured from an anchor,
+    along both ε and η, in the widths that one row and the prior would allow: a step is then close
+    to a natural-gradient step, at any scale.
 
     Parameters
     ----------
@@ -27,70 +35,103 @@ class LinearSurrogate:
         factor gains a leading axis of that size.
     counts : n_d, the observed cells in each column, (D,).
     noise : "isotropic", "diagonal", or "known" to keep that of `start`.
+    loadings_std : roughly the prior's standard deviation of W; it broadcasts to (D, M).
+    is_coupled : false leaves η out, which suits a joint that has z.
     """
 
-    def __init__(self, start: Density, counts: Array, noise: str) -> None:
-        self._start, self._noise = start, noise
-        self._counts = counts[:, None] / start.n_clusters
-        coefficients = start.coefficients
+    def __init__(
+        self,
+        start: Density,
+        counts: Array,
+        noise: str,
+        loadings_std: Array | float = 1.0,
+        is_coupled: bool = True,
+    ) -> None:
+        self._start, self._noise, self._is_coupled = start, noise, is_coupled
+        coefficients, (n_clusters, n_columns, rank) = start.coefficients, start.loadings.shape
+        self._shares = counts[:, None] / counts.max()
+        self._n_rows = np.maximum(counts.max() * start.weights, 1)[:, None, None]
+        self._prior_precision = np.ones((n_columns, rank + 1))
+        self._prior_precision[:, :-1] /= loadings_std**2
+        cells = (self._n_rows * self._shares)[..., 0]
         log_noise = np.log(start.column_noise)
-        log_noise = log_noise if noise == "diagonal" else log_noise[:, :1]
-        self._anchor = tf.Variable(coefficients, trainable=False)
-        self._noise_root = tf.Variable(np.ones_like(coefficients[..., :1]), trainable=False)
-        self._stretch = tf.Variable(np.zeros_like(start.loadings), trainable=False)
-        self._offset = tf.Variable(np.zeros_like(coefficients))
-        self._log_spread = tf.Variable(np.zeros_like(coefficients))
+        if noise == "diagonal":
+            self._floor = _NOISE_FLOOR * start.variance
+        else:
+            self._floor = np.array(_NOISE_FLOOR)
+            log_noise, cells = log_noise[:, :1], cells.sum(axis=1, keepdims=True)
+        self._noise_cells = np.maximum(cells, 1)
+
+        own, shared = np.zeros_like(coefficients), np.zeros((n_clusters, rank, rank + 1))
+        self._anchor, self._own_step, self._shared_step, self._usual_coupling = (
+            tf.Variable(value, trainable=False) for value in (coefficients, own, shared, shared)
+        )
+        self._own_offset, self._shared_offset = tf.Variable(own), tf.Variable(shared)
+        self._log_own, self._log_coupling = tf.Variable(own[:, :1]), tf.Variable(shared)
         self._log_noise = tf.Variable(log_noise)
         self._log_noise_spread = tf.Variable(np.zeros_like(log_noise))
-        self._noise_cells = self._counts[:, 0] if noise == "diagonal" else self._counts.sum()
-        self.reanchor()
+        self.move_to(coefficients)
+
+    @classmethod
+    def of(cls, table: Table, start: Density, noise: str, is_coupled: bool = True) -> Self:
+        """Begin at a density in working units, for a joint in `Units.of(table).standardised()`."""
+        start = start.scaled(np.full(table.n_columns, 1 / data_unit(table)))
+        loadings_std = Units.of(table).standardised().loadings_std(start.rank)
+        return cls(start, table.counts, noise, loadings_std, is_coupled)
 
     @property
     def variables(self) -> list[Any]:
         """What the optimiser trains."""
+        coupled = [self._shared_offset, self._log_coupling] if self._is_coupled else []
         noise = [] if self._noise == "known" else [self._log_noise, self._log_noise_spread]
-        return [self._offset, self._log_spread, *noise]
+        return [self._own_offset, self._log_own, *coupled, *noise]
 
     def factors(self) -> dict[str, Any]:
         """Return q("loadings"), q("mean") and, unless it is known, q("noise_variance")."""
-        mean, std = self._mean(), self._std()
-        parts = {
-            "loadings": (tfd.Normal, mean[..., :-1], std[..., :-1]),
-            "mean": (tfd.Normal, mean[..., -1], std[..., -1]),
-        }
-        if self._noise != "known":
-            log_noise, log_std = tf.math.log(self._noise_variance()), self._log_noise_std()
-            if self._noise == "isotropic":
-                log_noise, log_std = log_noise[:, 0], log_std[:, 0]
-            parts["noise_variance"] = (tfd.LogNormal, log_noise, log_std)
         component = 0 if self._start.n_clusters == 1 else slice(None)
-        return {
-            name: independent(family(loc[component], scale[component]))
-            for name, (family, loc, scale) in parts.items()
-        }
+        mean, variance = self._mean()[component], self._own_variance()[component]
+        if self._is_coupled:
+            axes, coupling = mean[..., :-1], self._coupling()[component]
+            parts = {
+                "loadings": CoupledNormal(
+                    axes, variance[..., :-1], axes, coupling[..., :-1], np.eye(self._start.rank)
+                ),
+                "mean": CoupledNormal(mean[..., -1:], variance[..., -1:], axes, coupling[..., -1:]),
+            }
+        else:
+            std = tf.sqrt(variance)
+            parts = {
+                "loadings": independent(tfd.Normal(mean[..., :-1], std[..., :-1])),
+                "mean": independent(tfd.Normal(mean[..., -1], std[..., -1])),
+            }
+        if self._noise != "known":
+            entries = component, 0 if self._noise == "isotropic" else slice(None)
+            log_noise, log_std = tf.math.log(self._noise_variance()), self._log_noise_std()
+            parts["noise_variance"] = independent(
+                tfd.LogNormal(log_noise[entries], log_std[entries])
+            )
+        return parts
 
     def reanchor(self) -> None:
-        """Move the anchor to the current means, and fit A to the covariance there.
-
-        A = Ψ^½ (I + B Bᵀ), with B = U (√(1 + s²) - 1)^½ from the SVD U s Vᵀ of Ψ^-½ W.
-        """
-        mean = self._mean().numpy()
-        self.move_to(mean)
-        whitened = mean[..., :-1] / self._noise_root.numpy()
-        axes, strengths, _ = np.linalg.svd(whitened, full_matrices=False)
-        self._stretch.assign(axes * np.sqrt(np.hypot(1, strengths) - 1)[:, None])
+        """Move the anchor to the current means, and fit the steps to the widths there."""
+        self.move_to(self._mean().numpy())
 
     def move_to(self, coefficients: Array) -> None:
-        """Put the means at [W, μ], (K, D, M + 1), with A = Ψ^½, which suits a joint that has z."""
-        noise = np.broadcast_to(self._noise_variance(), coefficients.shape[:2])
+        """Put the means, and the anchor, at [W, μ], (K, D, M + 1)."""
         self._anchor.assign(coefficients)
-        self._offset.assign(np.zeros_like(coefficients))
-        self._noise_root.assign(np.sqrt(noise)[..., None])
-        self._stretch.assign(tf.zeros_like(self._stretch))
+        for offset in self._own_offset, self._shared_offset:
+            offset.assign(np.zeros(offset.shape))
+        noise = self._noise_variance().numpy()[..., None]
+        self._own_step.assign((self._shares / noise + self._prior_precision) ** -0.5)
+        from_prior = np.square(coefficients[..., :-1]).swapaxes(1, 2) @ self._prior_precision
+        self._shared_step.assign((1 + from_prior) ** -0.5)
+        # Stretching an axis changes a variance twice as fast as shearing it does a covariance.
+        from_rows = self._n_rows * (1 + np.eye(*from_prior.shape[1:]))
+        self._usual_coupling.assign(1 / (from_rows + from_prior))
 
     def density(self) -> Density:
-        """Return the surrogate's means, with its variances as the uncertainty."""
-        mean, variance = self._mean().numpy(), self._std().numpy() ** 2
+        """Return the surrogate's means, with the variances of ε as the uncertainty."""
+        mean, variance = self._mean().numpy(), self._own_variance().numpy()
         return Density(
             weights=self._start.weights,
             means=mean[..., -1],
@@ -99,26 +140,30 @@ class LinearSurrogate:
             uncertainty=variance[..., None] * np.eye(mean.shape[-1]),
         )
 
-    def log_noise_std(self) -> Array | None:
-        """Return the standard deviation of the log noise variance, or None if it is known."""
-        return None if self._noise == "known" else np.squeeze(self._log_noise_std().numpy())
+    def posterior(self, unit: float) -> LinearPosterior:
+        """Return the whole surrogate, for data `unit` times as large, free of TensorFlow."""
+        density = self.density().scaled(np.full(self._start.n_columns, unit))
+        coupling = self._coupling().numpy() if self._is_coupled else None
+        log_noise_std = None if self._noise == "known" else self._log_noise_std().numpy()
+        return LinearPosterior(density, log_noise_std, coupling)
 
     def _mean(self) -> Any:
-        along = tf.matmul(self._stretch, self._offset, transpose_a=True)
-        return self._anchor + self._noise_root * (self._offset + self._stretch @ along)
+        mean = self._anchor + self._own_step * self._own_offset
+        if not self._is_coupled:
+            return mean
+        return mean + self._anchor[..., :-1] @ (self._shared_step * self._shared_offset)
 
-    def _std(self) -> Any:
-        return tf.exp(self._log_spread) * tf.sqrt(self._noise_variance()[..., None] / self._counts)
+    def _own_variance(self) -> Any:
+        from_cells = self._n_rows * self._shares / self._noise_variance()[..., None]
+        return 1 / (tf.exp(-2 * self._log_own) * from_cells + self._prior_precision)
+
+    def _coupling(self) -> Any:
+        return tf.exp(2 * self._log_coupling) * self._usual_coupling
 
     def _noise_variance(self) -> Any:
         if self._noise == "known":
             return tf.constant(self._start.noise)
-        return tf.exp(self._log_noise) + _NOISE_FLOOR
+        return tf.exp(self._log_noise) + self._floor
 
     def _log_noise_std(self) -> Any:
         return tf.exp(self._log_noise_spread) * np.sqrt(2 / self._noise_cells)
-
-
-def independent(distribution: Any) -> Any:
-    """Make all of a distribution's batch one event."""
-    return tfd.Independent(distribution, len(distribution.batch_shape))

@@ -1,35 +1,108 @@
-"""Linear models that can hold a posterior over their parameters."""
+"""Models that can hold a posterior over their parameters."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.inference.fit import Fit
+from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear.model import LinearModel
-from ppca_tfp.typing import Array, Factor
+from ppca_tfp.typing import Array, Factor, TableLike
+
+#: How far the NumPy fit that `tfp.vi` starts from is taken.
+PILOT = Controls(max_iter=200, tol=1e-4)
 
 
 @dataclass(frozen=True, eq=False)
 class LinearPosterior:
-    """A fitted surrogate posterior, in working units.
+    """A fitted surrogate posterior, in working units: [W, μ] = means + ε + W η.
 
     Attributes
     ----------
-    density : its means, with the covariance of (W, μ) as its `uncertainty`.
-    log_noise_std : standard deviation of the log noise variance, () or (D,); None if it is known.
+    density : the means, with the covariance of ε as its `uncertainty`.
+    log_noise_std : standard deviation of the log noise variance, (K, 1) or (K, D); None if known.
+    coupling : the variances of η, (K, M, M + 1), or None if there is no such term.
     latent : mean and standard deviation, each (N, M), of every row's z, if they were fitted.
-    others : any further factors, by name.
     """
 
     density: Density
     log_noise_std: Array | None = None
+    coupling: Array | None = None
     latent: tuple[Array, Array] | None = None
-    others: dict[str, Factor] = field(default_factory=dict)
 
 
-class VariationalLinearModel(LinearModel):
+class VariationalModel(DensityModel):
+    """A model with a `method="vi"`.
+
+    `_coupling_` holds the variances of η, (K, M, M + 1), and the maps (K, M, M) that took the
+    fitted axes to those of `density_`. `_factors_` holds the posterior of all but W and μ.
+    """
+
+    _factors_: dict[str, Factor]
+    _coupling_: tuple[Array, Array]
+
+    @property
+    def surrogate_posterior_(self) -> Any:
+        """A variational fit's posterior, as a TFP `JointDistributionNamed` in the data's units.
+
+        It has "loadings", on the axes of `loadings_`, and "mean"; "noise_variance" if that was
+        learned; "latent" (N, M) after a mean-field fit; and any other parameters of the model.
+        """
+        from ppca_tfp.joints import fitted
+
+        self._require_surrogate()
+        return fitted.surrogate(*self._coefficient_posterior(), self._other_factors())
+
+    def pinned_joint(self, X: TableLike) -> Any:
+        """Return the TFP joint that `surrogate_posterior_` approximates, pinned to the table `X`.
+
+        `X` is the table that was fitted, which also sets the scale of the priors. The result's
+        `unnormalized_log_prob` takes the surrogate's draws.
+        """
+        from ppca_tfp.joints.units import Units
+
+        self._require_surrogate()
+        data = self._new_rows(X)
+        units, mask = Units.of(Table(data, self._is_standardised())), ~np.isnan(data)
+        joint = self._joint(len(data), None if mask.all() else mask, units)
+        return joint.experimental_pin(x=np.where(mask, data, 0))
+
+    def _require_surrogate(self) -> None:
+        if not hasattr(self, "_factors_"):
+            raise AttributeError("Only a variational fit has a surrogate_posterior_.")
+
+    def _is_standardised(self) -> bool:
+        return self.scale
+
+    def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
+        """Return the model's program from `ppca_tfp.joints`, at the fitted size, in these `Units`."""
+        raise NotImplementedError
+
+    def _coefficient_posterior(self) -> tuple[Density, tuple[Array, Array] | None]:
+        return self.density_, getattr(self, "_coupling_", None)
+
+    def _other_factors(self) -> dict[str, Factor]:
+        return self._factors_
+
+    def _keep_surrogate(self, posterior: LinearPosterior, turn: Array) -> None:
+        """Keep what `density_`, which is the posterior's with W times `turn`, does not hold."""
+        self._factors_ = {}
+        if posterior.coupling is not None:
+            self._coupling_ = posterior.coupling, turn
+        if (spread := posterior.log_noise_std) is not None:
+            log_noise = np.log(self.noise_variance_)  # type: ignore[attr-defined]
+            if self.density_.n_clusters == 1:
+                log_noise, spread = np.squeeze(log_noise), np.squeeze(spread)
+            elif log_noise.ndim == 1:
+                spread = spread[:, 0]
+            arguments = {"loc": np.asarray(log_noise), "scale": spread}
+            self._factors_["noise_variance"] = ("LogNormal", arguments)
+
+
+class VariationalLinearModel(LinearModel, VariationalModel):
     """A linear model with a `method="vi"`."""
 
     @staticmethod
@@ -48,13 +121,7 @@ class VariationalLinearModel(LinearModel):
             density, means=density.means * varies, loadings=density.loadings * varies[:, None]
         )
         rotation = self._adopt(density, table)
-        self._factors_ = dict(posterior.others)
-        if posterior.log_noise_std is not None:
-            log_noise = np.log(np.asarray(self.noise_variance_))
-            self._factors_["noise_variance"] = (
-                "LogNormal",
-                {"loc": np.asarray(log_noise), "scale": posterior.log_noise_std},
-            )
+        self._keep_surrogate(posterior, rotation[None])
         if posterior.latent is not None:
             mean, std = posterior.latent
             root = np.linalg.cholesky((rotation.T * std[:, None] ** 2) @ rotation)
@@ -63,3 +130,8 @@ class VariationalLinearModel(LinearModel):
                 {"loc": mean @ rotation, "scale_tril": root},
             )
         self._record(fit, -table.log_scale)
+
+
+def latent_map(before: Density, after: Density, table: Table) -> Array:
+    """Return the maps (K, M, M) that take W in working units to an adopted W in the data's."""
+    return np.linalg.pinv(before.loadings) @ (after.loadings / table.scale[:, None])

@@ -16,6 +16,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
+from ppca_tfp.linear.variational_model import LinearPosterior, VariationalModel, latent_map
 from ppca_tfp.mixture import model, selection
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.low_rank import LowRank
@@ -25,7 +26,7 @@ from ppca_tfp.typing import Array, Seed, TableLike
 _CHEAP_RANK = 12
 
 
-class MixturePPCA(model.LikelihoodMixture):
+class MixturePPCA(model.LikelihoodMixture, VariationalModel):
     """In cluster k, which has weight π_k, x = W_k z + μ_k + noise with z ~ N(0, I).
 
     Parameters
@@ -182,16 +183,22 @@ class MixturePPCA(model.LikelihoodMixture):
 
         start = race(table, plan, rng, controls).reached
         fit = fit_collapsed(table, start, self.noise, rng, controls)
-        density, log_noise_std, concentration = fit.parameters
-        order = self._adopt(density, table)
-        log_noise = np.log(self.noise_variance_)
-        spread = log_noise_std[order, 0] if log_noise.ndim == 1 else log_noise_std[order]
-        kept = slice(None) if len(order) > 1 else 0
-        arguments = {"loc": np.array(log_noise[kept]), "scale": np.array(spread[kept])}
-        self._factors_ = {"noise_variance": ("LogNormal", arguments)}
+        clusters, concentration = fit.parameters
+        assert clusters.log_noise_std is not None
+        assert clusters.coupling is not None
+        order = self._adopt(clusters.density, table)
+        density = selection.select_clusters(clusters.density, order)
+        ordered = LinearPosterior(density, clusters.log_noise_std[order], clusters.coupling[order])
+        self._keep_surrogate(ordered, latent_map(density, self.density_, table))
         if len(order) > 1:
             self._factors_["weights"] = ("Dirichlet", {"concentration": concentration[order]})
         return fit
+
+    def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
+        from ppca_tfp.joints.mixture import collapsed_mixture
+
+        n_clusters, n_columns, rank = self.loadings_.shape
+        return collapsed_mixture(n_rows, n_columns, n_clusters, rank, self.noise, mask, units)
 
     def _allowed_ranks(self, table: Table) -> range:
         if earlier := self._warm_density(table, n_components=self.n_components):

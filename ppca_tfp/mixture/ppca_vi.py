@@ -12,20 +12,20 @@ from ppca_tfp.inference.minibatch import Minibatches, data_unit
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.mixture import collapsed_mixture
+from ppca_tfp.joints.units import Units
 from ppca_tfp.linear.surrogate import LinearSurrogate
+from ppca_tfp.linear.variational_model import LinearPosterior
 from ppca_tfp.typing import Array
 
 
 class MixturePosterior(NamedTuple):
     """A fitted surrogate posterior, in working units.
 
-    density : its means, with the covariance of (W, μ) as its `uncertainty`.
-    log_noise_std : standard deviation of the log noise variances, (K, 1) or (K, D).
+    clusters : that of every cluster's W, μ and noise.
     concentration : of the Dirichlet distribution of the weights, (K,).
     """
 
-    density: Density
-    log_noise_std: Array
+    clusters: LinearPosterior
     concentration: Array
 
 
@@ -33,9 +33,9 @@ def fit_collapsed(
     table: Table, start: Density, noise: str, rng: np.random.Generator, controls: Controls
 ) -> Fit[MixturePosterior]:
     """Fit q(π) q(W) q(μ) q(noise) on minibatches of rows. `noise` is "isotropic" or "diagonal"."""
-    unit = np.full(table.n_columns, data_unit(table))
+    unit, units = data_unit(table), Units.of(table).standardised()
     n_clusters, n_columns, rank = start.loadings.shape
-    linear = LinearSurrogate(start.scaled(1 / unit), table.counts, noise)
+    linear = LinearSurrogate.of(table, start, noise)
     log_concentration = tf.Variable(np.log(1 + table.n_rows * start.weights))
 
     def factors() -> dict[str, Any]:
@@ -45,17 +45,15 @@ def fit_collapsed(
 
     def snapshot() -> MixturePosterior:
         concentration = np.exp(log_concentration.numpy())
-        density = replace(
-            linear.density().scaled(unit), weights=concentration / concentration.sum()
-        )
-        log_noise_std = np.asarray(linear.log_noise_std()).reshape(n_clusters, -1)
-        return MixturePosterior(density, log_noise_std, concentration)
+        clusters = linear.posterior(unit)
+        density = replace(clusters.density, weights=concentration / concentration.sum())
+        return MixturePosterior(replace(clusters, density=density), concentration)
 
     problem = Problem(
         joint=lambda n_rows, mask: collapsed_mixture(
-            n_rows, n_columns, n_clusters, rank, noise, mask
+            n_rows, n_columns, n_clusters, rank, noise, mask, units
         ),
-        batches=Minibatches.of(table, unit[0], rng),
+        batches=Minibatches.of(table, unit, rng),
         surrogate=factors,
         variables=linear.variables + ([log_concentration] if n_clusters > 1 else []),
         snapshot=snapshot,

@@ -1,6 +1,7 @@
 """Bayesian principal component analysis (Bishop, 1998 and 1999), which finds its own dimension."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import polygamma
@@ -9,10 +10,11 @@ from ppca_tfp.base.arguments import check_choice
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
-from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.stepwise import Memory, blended_statistics
 from ppca_tfp.limits import check_size
+from ppca_tfp.linear.bayesian_pca.error_bars import laplace_posterior
 from ppca_tfp.linear.bayesian_pca.evidence import fit_evidence
 from ppca_tfp.linear.bayesian_pca.priors import expected_squares
 from ppca_tfp.linear.bayesian_pca.stream import supported_posterior, with_spare_columns
@@ -20,8 +22,8 @@ from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.linear.columns import DistinctColumns
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
 from ppca_tfp.linear.model import check_rank, largest_rank
-from ppca_tfp.linear.variational_model import LinearPosterior, VariationalLinearModel
-from ppca_tfp.typing import Array, Seed, TableLike
+from ppca_tfp.linear.variational_model import PILOT, LinearPosterior, VariationalLinearModel
+from ppca_tfp.typing import Array, Factor, Seed, TableLike
 
 _MOST_SAMPLED_LOADINGS = 1000
 _MOST_SAMPLED_CELLS = 20_000
@@ -101,8 +103,44 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         return super()._latent_rows(Z, n_components)
 
     def _coefficient_std(self) -> Array:
-        assert self.density_.uncertainty is not None
-        return np.sqrt(self.density_.uncertainty[0].diagonal(axis1=1, axis2=2))
+        """From the draws after "hmc", and otherwise by Laplace's method, (D, M + 1)."""
+        if hasattr(self, "_sampled_std_"):
+            return self._sampled_std_
+        density, coupling = self._laplace_posterior()
+        assert density.uncertainty is not None
+        own = density.uncertainty[0].diagonal(axis1=1, axis2=2)
+        return np.sqrt(own + self.loadings_**2 @ coupling[0])
+
+    def _laplace_posterior(self) -> tuple[Density, Array]:
+        memory, fitted = Memory(*self._memory_), self.density_.scaled(1 / self.scale_)
+        density, coupling = laplace_posterior(fitted, memory.n_rows, memory.counts)
+        assert density.uncertainty is not None
+        assert fitted.uncertainty is not None
+        # A constant column was left out of the fit, and given next to no uncertainty.
+        is_constant = fitted.uncertainty[0, :, -1, -1] < 2 * RELATIVE_NOISE_FLOOR * fitted.noise[0]
+        density.uncertainty[0, is_constant] = fitted.uncertainty[0, is_constant]
+        return density.scaled(self.scale_), coupling
+
+    def _coefficient_posterior(self) -> tuple[Density, tuple[Array, Array] | None]:
+        if self.method_ == "vi":
+            return super()._coefficient_posterior()
+        density, coupling = self._laplace_posterior()
+        return density, (coupling, np.eye(density.rank)[None])
+
+    def _other_factors(self) -> dict[str, Factor]:
+        from ppca_tfp.joints import bayesian_pca, fitted
+
+        loadings = fitted.surrogate(*self._coefficient_posterior(), {}).model["loadings"]
+        squares = (loadings.mean() ** 2 + loadings.variance()) / self.scale_[:, None] ** 2
+        return self._factors_ | {"precision": ("LogNormal", bayesian_pca.precision_factor(squares))}
+
+    def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
+        from ppca_tfp.joints.bayesian_pca import collapsed_bayesian_pca
+
+        if np.ndim(noise := self.noise_variance_):
+            # A copy of a column has its noise, in other units, even without `scale=True`.
+            units = replace(units, scale=self.scale_[0] * np.sqrt(noise / np.ravel(noise)[0]))
+        return collapsed_bayesian_pca(n_rows, self.n_features_in_, self.n_components_, mask, units)
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         check_choice("method", self.method, ("auto", "em", "vb", "vi", "hmc"))
@@ -141,7 +179,7 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
     ) -> None:
         fit = fit_vb(columns.table, rank, rng, controls, start=self._start(columns))
         # The log-normal that matches q(1 / σ²), a gamma distribution of shape n / 2.
-        log_noise_std = np.asarray(np.sqrt(polygamma(1, columns.table.n_observed / 2)))
+        log_noise_std = np.full((1, 1), np.sqrt(polygamma(1, columns.table.n_observed / 2)))
         posterior = LinearPosterior(fit.parameters, log_noise_std)
         self._adopt_posterior(fit.with_parameters(posterior), columns)
 
@@ -150,7 +188,8 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
     ) -> None:
         from ppca_tfp.linear.bayesian_pca.vi import fit_vi
 
-        self._adopt_posterior(fit_vi(columns.table, rank, rng, controls), columns)
+        start = fit_vb(columns.table, rank, rng, PILOT).parameters
+        self._adopt_posterior(fit_vi(columns.table, start, rng, controls), columns)
 
     def _fit_hmc(
         self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls
@@ -192,7 +231,7 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         self._adopt(
             supported_posterior(updated, memory.after(batch), batch.typical_variance), batch
         )
-        for sampled in "draws_", "diagnostics_":
+        for sampled in "draws_", "diagnostics_", "n_divergences_", "_sampled_std_":
             self.__dict__.pop(sampled, None)
         return statistics.log_likelihood
 

@@ -17,7 +17,7 @@ from ppca_tfp.linear.factor_analysis import fitting
 from ppca_tfp.linear.factor_analysis.profile import fit_profile
 from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
 from ppca_tfp.linear.model import axis_signs, check_rank
-from ppca_tfp.linear.variational_model import VariationalLinearModel
+from ppca_tfp.linear.variational_model import PILOT, VariationalLinearModel
 from ppca_tfp.typing import Array, Seed, TableLike
 
 
@@ -100,16 +100,6 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         """ψ, (D,)."""
         return self.density_.noise[0]
 
-    @property
-    def surrogate_posterior_(self) -> Any:
-        """The posterior of "loadings", "mean" and "noise_variance" after "vi", as a TFP joint."""
-        if not hasattr(self, "_factors_"):
-            return super().surrogate_posterior_
-        from ppca_tfp.joints import fitted
-
-        oblique = self.density_.with_latent_map(np.linalg.inv(self._to_factors_))
-        return fitted.surrogate(oblique, self._factors_)
-
     def transform(self, X: TableLike) -> Array:
         """Return the factor scores E[z | observed cells], (N, M)."""
         data = self._new_source(X)
@@ -144,7 +134,8 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
             if self.method_ == "vi":
                 from ppca_tfp.linear.factor_analysis.vi import fit_collapsed
 
-                return self._adopt_surrogate(fit_collapsed(table, rank, rng, controls), table)
+                start = fitting.fit_em(table, rank, rng, PILOT).parameters
+                return self._adopt_surrogate(fit_collapsed(table, start, rng, controls), table)
             if self.method_ == "profile":
                 fit = fit_profile(table, rank, controls)
             elif earlier:
@@ -159,6 +150,22 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         if method == "vi":
             return VariationalLinearModel._default_stopping(method, table)
         return 1000, 1e-9 if method == "profile" else 1e-8 if table.complete else 1e-6
+
+    def _is_standardised(self) -> bool:
+        return True
+
+    def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
+        from ppca_tfp.joints.factor_analysis import collapsed_factor_analysis
+
+        return collapsed_factor_analysis(
+            n_rows, self.n_features_in_, self.n_components_, mask, units, self._to_factors_
+        )
+
+    def _coefficient_posterior(self) -> tuple[Density, tuple[Array, Array] | None]:
+        """State W as the pattern, which differs from the density's after promax."""
+        density, coupling = super()._coefficient_posterior()
+        shear = np.linalg.inv(self._to_factors_)
+        return density.with_latent_map(shear), coupling and (coupling[0], coupling[1] @ shear)
 
     def _has_isotropic_noise(self) -> bool:
         return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from ppca_tfp.linear.ica.calls import SourceModel
 from ppca_tfp.linear.ica.fitting import Mixing
 from ppca_tfp.linear.ica.sources import FAMILIES, MIRRORED
 from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
+from ppca_tfp.linear.variational_model import latent_map
 from ppca_tfp.typing import Array, Seed
 
 
@@ -144,14 +145,19 @@ class ICA(SourceModel):
         else:
             from ppca_tfp.linear.ica.vi import fit_variational
 
-            fit, log_noise_std = fit_variational(table, start, rng, controls)
+            varied = fit_variational(table, start, rng, controls)
+            posterior = varied.parameters
+            fit = Fit(replace(start, density=posterior.density), varied.history, varied.converged)
         density = fitting.with_unit_sources(table, fit.parameters.density, start.families)
         self._adopt_mixing(replace(start, density=density), table)
         if self.method_ == "vi":
-            log_noise = np.asarray(np.log(self.noise_variance_))
-            arguments = {"loc": log_noise, "scale": log_noise_std}
-            self._factors_ = {"noise_variance": ("LogNormal", arguments)}
+            self._keep_surrogate(posterior, latent_map(posterior.density, self.density_, table))
         return fit
+
+    def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
+        from ppca_tfp.joints.ica import collapsed_ica
+
+        return collapsed_ica(n_rows, self.n_features_in_, self.source_densities_, mask, units)
 
     def _adopt_mixing(self, mixing: Mixing, table: Table) -> None:
         """Take a fit in working units, with the strongest source first and fixed signs."""

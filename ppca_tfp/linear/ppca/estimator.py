@@ -1,6 +1,6 @@
 """Probabilistic principal component analysis (Tipping and Bishop, 1999)."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from ppca_tfp.linear.dimension import choose_rank
 from ppca_tfp.linear.model import check_rank, signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import random_start
-from ppca_tfp.linear.variational_model import VariationalLinearModel
+from ppca_tfp.linear.variational_model import PILOT, VariationalLinearModel
 from ppca_tfp.typing import Seed
 
 
@@ -31,7 +31,8 @@ class PPCA(VariationalLinearModel, StreamingModel):
     noise_variance : σ² if it is known; in standardised units under `scale=True`.
     surrogate : for "vi". "collapsed" integrates z out and takes minibatches; "mean_field" is the
         textbook surrogate, over W and every row's z.
-    init : where "em" starts: "spectral" or "random". "vi" always starts at random.
+    init : "spectral" starts "em" from the principal axes, and "vi" from the fit that "auto" would
+        make. "random" starts either from loadings that know nothing of the table.
     scale : standardise the columns inside the model.
     max_iter : the most steps; by default 1,000 for "em" and 10,000 for "vi".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-5
@@ -102,7 +103,7 @@ class PPCA(VariationalLinearModel, StreamingModel):
         check_choice("surrogate", self.surrogate, ("collapsed", "mean_field"))
         check_choice("init", self.init, ("spectral", "random"))
         if self.warm_start and self.method == "vi":
-            raise ValueError("method='vi' always starts at random. Use 'em' with warm_start.")
+            raise ValueError("method='vi' always starts afresh. Use 'em' with warm_start.")
         if self.noise_variance is not None:
             check_between("noise_variance", self.noise_variance, 0)
         if self.method == "closed_form" and not table.complete:
@@ -145,5 +146,21 @@ class PPCA(VariationalLinearModel, StreamingModel):
     ) -> None:
         from ppca_tfp.linear.ppca import vi
 
+        if self.init == "random":
+            start = random_start(table, rank, rng)
+        else:
+            exact = self._fit_closed_form if table.complete else self._fit_em
+            start = exact(table, rank, rng, PILOT).parameters
+        noise = "isotropic"
+        if self.noise_variance is not None:
+            noise = "known"
+            start = Density.gaussian(start.means[0], start.loadings[0], self.noise_variance)
         solve = vi.fit_collapsed if self.surrogate == "collapsed" else vi.fit_mean_field
-        self._adopt_surrogate(solve(table, rank, self.noise_variance, rng, controls), table)
+        self._adopt_surrogate(solve(table, start, noise, rng, controls), table)
+
+    def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
+        from ppca_tfp.joints.ppca import collapsed_ppca, ppca
+
+        program = ppca if "latent" in self._factors_ else collapsed_ppca
+        known: Any = None if "noise_variance" in self._factors_ else self.noise_variance_
+        return program(n_rows, self.n_features_in_, self.n_components_, known, mask, units)

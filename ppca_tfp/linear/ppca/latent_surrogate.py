@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.density import Density
 from ppca_tfp.inference.tensorflow import tf, tfd
-from ppca_tfp.linear.surrogate import LinearSurrogate, independent
-from ppca_tfp.typing import Array, Mask
+from ppca_tfp.joints.factors import independent
+from ppca_tfp.linear.surrogate import LinearSurrogate
+from ppca_tfp.typing import Array
 
 # How far a unit step moves a mean, in standard deviations, and a log standard deviation. The
 # second is small because its gradient is skewed, which biases Adam.
@@ -18,14 +21,17 @@ class LatentSurrogate:
     """Independent normals for z (N, M), beside a `LinearSurrogate` for the parameters.
 
     The variables are measured from an anchor, in units of the standard deviation that the current
-    W and noise imply: (1 + Σ w_dm² / ψ_d)^-½, summed over the `observed` (N, D) cells of a row.
+    W and noise imply: (1 + Σ w_dm² / ψ_d)^-½, summed over a row's observed cells. The means
+    start at E[z | x], for `rows` (N, D) in the units of the parameters, with NaN in the gaps.
     """
 
-    def __init__(self, parameters: LinearSurrogate, observed: Mask) -> None:
-        self._parameters, self._observed = parameters, observed
-        zeros = np.zeros((len(observed), parameters.density().rank))
-        self._anchor = tf.Variable(zeros, trainable=False)
-        self._unit = tf.Variable(zeros + 1, trainable=False)
+    def __init__(self, parameters: LinearSurrogate, rows: Array) -> None:
+        self._parameters, self._observed = parameters, ~np.isnan(rows)
+        start = parameters.density()
+        means = predict.latent_means(start, rows)[:, 0]
+        zeros = np.zeros_like(means)
+        self._anchor = tf.Variable(means, trainable=False)
+        self._unit = tf.Variable(self._implied_std(start), trainable=False)
         self._offset, self._log_spread = self.variables = [tf.Variable(zeros), tf.Variable(zeros)]
         self.reanchor()
 
@@ -55,9 +61,10 @@ class LatentSurrogate:
         self._anchor.assign(np.linalg.solve(change, mean.T).T)
         for variable in self.variables:
             variable.assign(np.zeros_like(mean))
-        self._unit.assign(
-            (1 + self._observed @ (density.loadings[0] ** 2 / density.noise.T)) ** -0.5
-        )
+        self._unit.assign(self._implied_std(density))
+
+    def _implied_std(self, density: Density) -> Array:
+        return (1 + self._observed @ (density.loadings[0] ** 2 / density.noise.T)) ** -0.5
 
     def _mean(self) -> Any:
         return self._anchor + _MEAN_STEP * self._unit * self._offset

@@ -1,6 +1,6 @@
-"""PPCA by `tfp.vi`, from a random start."""
+"""PPCA by `tfp.vi`. Starts are in working units, and hold the noise variance if it is known."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,60 +10,44 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.minibatch import Minibatches, data_unit
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.ppca import collapsed_ppca, ppca
+from ppca_tfp.joints.units import Units
 from ppca_tfp.linear.ppca.latent_surrogate import LatentSurrogate
-from ppca_tfp.linear.starts import random_start
 from ppca_tfp.linear.surrogate import LinearSurrogate
 from ppca_tfp.linear.variational_model import LinearPosterior
 
 
 def fit_collapsed(
-    table: Table, rank: int, noise: float | None, rng: np.random.Generator, controls: Controls
+    table: Table, start: Density, noise: str, rng: np.random.Generator, controls: Controls
 ) -> Fit[LinearPosterior]:
-    """Fit q(W) q(μ) q(σ²) to the joint with z integrated out, on minibatches of rows."""
-    unit = data_unit(table)
-    known = None if noise is None else noise / unit**2
-    surrogate = _random_surrogate(table, rank, known, unit, rng)
+    """Fit q(W) q(μ) q(σ²) to the joint with z integrated out; `noise` is "isotropic" or "known"."""
+    unit, units = data_unit(table), Units.of(table).standardised()
+    known = start.noise[0, 0] / unit**2 if noise == "known" else None
+    surrogate = LinearSurrogate.of(table, start, noise)
     problem = Problem(
-        joint=lambda n_rows, mask: collapsed_ppca(n_rows, table.n_columns, rank, known, mask),
+        joint=lambda n, mask: collapsed_ppca(n, table.n_columns, start.rank, known, mask, units),
         batches=Minibatches.of(table.condensed(), unit, rng),
         surrogate=surrogate.factors,
         variables=surrogate.variables,
-        snapshot=lambda: _posterior(surrogate, unit),
+        snapshot=lambda: surrogate.posterior(unit),
         after_stage=surrogate.reanchor,
     )
     return run_vi(problem, controls, rng)
 
 
 def fit_mean_field(
-    table: Table, rank: int, noise: float | None, rng: np.random.Generator, controls: Controls
+    table: Table, start: Density, noise: str, rng: np.random.Generator, controls: Controls
 ) -> Fit[LinearPosterior]:
     """Fit q(W) q(μ) q(σ²) Π q(z_nm) to the full joint, on the whole table at every step."""
-    unit = data_unit(table)
-    known = None if noise is None else noise / unit**2
-    surrogate = _random_surrogate(table, rank, known, unit, rng)
-    latent = LatentSurrogate(surrogate, observed=~np.isnan(table.data))
+    unit, units = data_unit(table), Units.of(table).standardised()
+    known = start.noise[0, 0] / unit**2 if noise == "known" else None
+    surrogate = LinearSurrogate.of(table, start, noise, is_coupled=False)
+    latent = LatentSurrogate(surrogate, table.working_rows() / unit)
     problem = Problem(
-        joint=lambda n_rows, mask: ppca(n_rows, table.n_columns, rank, known, mask),
+        joint=lambda n_rows, mask: ppca(n_rows, table.n_columns, start.rank, known, mask, units),
         batches=Minibatches.whole(table, unit),
         surrogate=lambda: surrogate.factors() | {"latent": latent.factor()},
         variables=[*surrogate.variables, *latent.variables],
-        snapshot=lambda: _posterior(surrogate, unit, latent.moments()),
+        snapshot=lambda: replace(surrogate.posterior(unit), latent=latent.moments()),
         after_stage=latent.reanchor,
     )
     return run_vi(problem, controls, rng)
-
-
-def _random_surrogate(
-    table: Table, rank: int, known_noise: float | None, unit: float, rng: np.random.Generator
-) -> LinearSurrogate:
-    start = random_start(table, rank, rng).scaled(np.full(table.n_columns, 1 / unit))
-    if known_noise is None:
-        return LinearSurrogate(start, table.counts, "isotropic")
-    start = Density.gaussian(start.means[0], start.loadings[0], known_noise)
-    return LinearSurrogate(start, table.counts, "known")
-
-
-def _posterior(surrogate: LinearSurrogate, unit: float, latent: Any = None) -> LinearPosterior:
-    density = surrogate.density()
-    density = density.scaled(np.full(density.n_columns, unit))
-    return LinearPosterior(density, surrogate.log_noise_std(), latent)

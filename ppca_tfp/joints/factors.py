@@ -1,0 +1,121 @@
+"""Distributions over a model's parameters that TFP lacks."""
+
+from typing import Any
+
+import numpy as np
+
+from ppca_tfp.inference.tensorflow import tf, tfd, tfp
+from ppca_tfp.joints.masked import MaskedLowRankNormal
+from ppca_tfp.typing import Array
+
+
+class _OneEvent(tfd.Distribution):
+    """A distribution without batch axes, whose draws have this shape."""
+
+    def __init__(self, shape: Any, name: str) -> None:
+        self._shape = tf.TensorShape(shape)
+        super().__init__(tf.float64, tfd.FULLY_REPARAMETERIZED, False, True, name=name)
+
+    def _batch_shape(self) -> Any:
+        return tf.TensorShape([])
+
+    def _batch_shape_tensor(self) -> Any:
+        return tf.constant([], tf.int32)
+
+    def _event_shape(self) -> Any:
+        return self._shape
+
+    def _event_shape_tensor(self) -> Any:
+        return tf.constant(self._shape, tf.int32)
+
+
+class CoupledNormal(_OneEvent):
+    """Columns c_j = loc_j + ε_j + W η_j, where all entries of ε and η are independent normals.
+
+    Redefining z as A z + b turns (W, μ) into (W A, μ + W b), which N rows fix only to about
+    1 / √N however small the noise is. The terms W η are that freedom, which independent entries
+    cannot express.
+
+    Parameters
+    ----------
+    loc, variance : the columns' means and the variances of ε, each (..., D, J).
+    axes : W, (..., D, M).
+    coupling : the variances of η, (..., M, J).
+    turn : (..., J, J). A draw is the columns times this, (..., D, J). With None there must be one
+        column, and a draw is that, (..., D).
+    """
+
+    def __init__(
+        self,
+        loc: Any,
+        variance: Any,
+        axes: Any,
+        coupling: Any,
+        turn: Array | None = None,
+        name: str = "CoupledNormal",
+    ) -> None:
+        self._loc, self._own, self._axes, self._coupling = (
+            tf.convert_to_tensor(part, tf.float64) for part in (loc, variance, axes, coupling)
+        )
+        self._turn = turn
+        super().__init__(self._loc.shape[: -1 if turn is None else None], name)
+
+    def _turned(self, columns: Any, power: int = 1) -> Any:
+        return columns[..., 0] if self._turn is None else columns @ self._turn**power
+
+    def _mean(self) -> Any:
+        return self._turned(self._loc)
+
+    def _variance(self) -> Any:
+        return self._turned(self._own + self._axes**2 @ self._coupling, power=2)
+
+    def _sample_n(self, n: Any, seed: Any = None) -> Any:
+        own, shared = (
+            tf.sqrt(variance)
+            * tf.random.stateless_normal([n, *variance.shape], part, dtype="double")
+            for variance, part in zip(
+                (self._own, self._coupling), tfp.random.split_seed(seed), strict=True
+            )
+        )
+        return self._turned(self._loc + own + self._axes @ shared)
+
+    def _log_prob(self, x: Any) -> Any:
+        columns, stretch = x[..., None], 0.0
+        if self._turn is not None:
+            columns = x @ np.linalg.inv(self._turn)
+            turns = np.broadcast_to(self._turn, (*self._shape[:-2], *self._turn.shape[-2:]))
+            stretch = self._shape[-2] * np.linalg.slogdet(turns)[1].sum()
+        by_column = tf.linalg.matrix_transpose
+        factors = self._axes[..., None, :, :] * tf.sqrt(by_column(self._coupling))[..., None, :]
+        each = MaskedLowRankNormal(by_column(self._loc), factors, by_column(self._own), 1)
+        terms = each.log_prob(by_column(columns)[..., None, :])
+        return tf.reduce_sum(terms, list(range(-len(self._loc.shape), 0))) - stretch
+
+
+class SharedLogNormal(_OneEvent):
+    """One variance in D units: exp(loc + scale · ε), (..., D), with one normal ε for all D.
+
+    The density is that of the first of the D, which fixes the others. `scale` is (..., 1) or ().
+    """
+
+    def __init__(self, loc: Array, scale: Array | float, name: str = "SharedLogNormal") -> None:
+        self._first = tfd.LogNormal(loc[..., :1], np.asarray(scale, np.float64))
+        self._ratios = np.exp(loc - loc[..., :1])
+        super().__init__(loc.shape, name)
+
+    def _mean(self) -> Any:
+        return self._first.mean() * self._ratios
+
+    def _variance(self) -> Any:
+        return self._first.variance() * self._ratios**2
+
+    def _sample_n(self, n: Any, seed: Any = None) -> Any:
+        return self._first.sample(n, seed=seed) * self._ratios
+
+    def _log_prob(self, x: Any) -> Any:
+        return tf.reduce_sum(self._first.log_prob(x[..., :1]), list(range(-len(self._shape), 0)))
+
+
+def independent(distribution: Any) -> Any:
+    """Make all of a distribution's batch one event."""
+    return tfd.Independent(distribution, len(distribution.batch_shape))

@@ -1,0 +1,70 @@
+"""Error bars for W and μ, by Laplace's method on the model with z integrated out.
+
+A fit's `uncertainty` is that of regressing each column on a known z, which is what predictions
+need. The parameters are far less certain than that, since N rows fix the mean and covariance of z
+itself only to about 1 / √N.
+
+The curvature is Fisher's information, with gaps taken to fall at random within each column. W is
+identified only up to a rotation, so its errors are those left after turning it to face the fit.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR
+from ppca_tfp.typing import Array
+
+_MOST_ROUNDS = 100
+_SETTLED = 1e-3
+
+
+def laplace_posterior(density: Density, n_rows: float, counts: Array) -> tuple[Density, Array]:
+    """Return the posterior as [W, μ] + ε + W η: a density with Cov ε, and Var η, (1, M, M + 1).
+
+    W must have orthogonal columns u_i √λ_i, and `counts` (D,) are the observed cells. The sample
+    covariance along u_i and u_j has variance l_i l_j (1 + δ_ij) / N, where l is λ plus the noise.
+    Once rotation is taken out, w_j bears the share λ_j / (λ_i + λ_j) of that error.
+    """
+    loadings, rank = density.loadings[0], density.rank
+    noise = _equivalent_noise(loadings, density.noise[0], counts / n_rows)
+    signal = np.maximum(np.square(loadings).sum(axis=0), RELATIVE_NOISE_FLOOR * noise.min())
+    axes = loadings / np.sqrt(signal)
+    noise_along = (axes.T * noise) @ axes
+
+    total = 1 + noise_along.diagonal() / signal
+    share = signal / np.add.outer(signal, signal)
+    coupling = np.outer(total, total) * (1 + np.eye(rank)) * share**2 / n_rows
+
+    # Across the axes, each column is regressed on E[z], under the prior α = D / λ.
+    across = np.maximum(1 - np.square(axes).sum(axis=1), RELATIVE_NOISE_FLOOR)
+    noise_across = noise * (2 * across - 1) + np.vecdot(axes @ noise_along, axes)
+    noise_across = np.maximum(noise_across / across, density.noise[0])
+    reliability = 1 - _latent_covariance(loadings, noise).diagonal()
+    precision = n_rows * reliability / noise_across[:, None] + density.n_columns / signal
+    variances = np.column_stack([across[:, None] / precision, noise / n_rows])
+    uncertainty = variances[None, ..., None] * np.eye(rank + 1)
+    coupling = np.column_stack([coupling, np.full(rank, 1 / n_rows)])
+    return replace(density, uncertainty=uncertainty), coupling[None]
+
+
+def _equivalent_noise(loadings: Array, noise: Array, shares: Array) -> Array:
+    """Return the noise (D,) at which a complete table would be as informative as one with gaps.
+
+    A cell that is seen in a share p of the rows, and that the rest of its row predicts with
+    variance ψ + v, tells as much as one always seen with variance (ψ + v) / p. Each v depends on
+    the other columns' answers, so they are iterated.
+    """
+    equivalent = noise / shares
+    for _ in range(_MOST_ROUNDS):
+        known = np.vecdot(loadings @ _latent_covariance(loadings, equivalent), loadings)
+        from_others = known / np.maximum(1 - known / equivalent, RELATIVE_NOISE_FLOOR)
+        previous, equivalent = equivalent, (noise + (1 - shares) * from_others) / shares
+        if np.allclose(equivalent, previous, rtol=_SETTLED, atol=0):
+            break
+    return equivalent
+
+
+def _latent_covariance(loadings: Array, noise: Array) -> Array:
+    return np.linalg.inv(np.eye(loadings.shape[1]) + (loadings.T / noise) @ loadings)
