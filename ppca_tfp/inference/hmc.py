@@ -20,6 +20,9 @@ _N_LEAPS = 32
 # A path of one fixed length would, along some direction, end where it began.
 _SMALLEST_STEP_SHARE = 0.5
 _ENOUGH_EFFECTIVE_DRAWS = 400
+# A path whose energy errs by this much has left the posterior, as Stan and TFP's NUTS judge it.
+_DIVERGENT_ENERGY = 1000.0
+_MOST_RESTARTS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +35,14 @@ class Chains:
     watched : (S, C, Q), the quantities on which the chains were judged.
     r_hat : (Q,) the spread over all half-chains relative to that within one; 1 at best.
     effective_size : (Q,) how many independent draws would be as informative as all of these.
+    n_divergences : how many of the draws' paths diverged, and so may have missed a narrow region.
     """
 
     draws: Array
     watched: Array
     r_hat: Array
     effective_size: Array
+    n_divergences: int
 
 
 def run_hmc(
@@ -52,37 +57,49 @@ def run_hmc(
     One chain runs from each of `starts` (C, P). `watch` takes draws (S, C, P) to the quantities
     (S, C, Q) that matter. The chains stop once each of those has an R-hat within `tol` of 1 and
     an effective size of 400, or at `max_iter` draws each. The history is their mean log density.
+
+    If a path diverges, the draws so far are discarded and the step size is halved, up to three
+    times. A run whose kept draws still include a divergence has not converged.
     """
     stage = _compile(log_density)
     states, step_sizes = list(starts), [np.float64(_FIRST_STEP_SIZE)] * len(starts)
 
-    def advance(n_stages: int, rate: float) -> tuple[Array, Array]:
+    def advance(n_stages: int, rate: float) -> tuple[Array, Array, Array]:
         draws = np.empty((n_stages, _STAGE_DRAWS, *starts.shape))
-        levels = np.empty(draws.shape[:-1])
+        levels, errors = np.empty((2, *draws.shape[:-1]))
         for index in range(n_stages):
             for chain in range(len(starts)):
                 share = 1.0 if rate else rng.uniform(_SMALLEST_STEP_SHARE, 1)
                 seed = rng.integers(2**31, size=2, dtype=np.int32)
                 arguments = states[chain], share * step_sizes[chain], np.float64(rate), seed
-                path, level, step_size = stage(*map(tf.convert_to_tensor, arguments))
+                path, level, errors[index, :, chain], step_size = stage(
+                    *map(tf.convert_to_tensor, arguments)
+                )
                 step_sizes[chain] = step_size.numpy() / share
                 draws[index, :, chain], levels[index, :, chain] = path, level
                 states[chain] = draws[index, -1, chain]
             controls.report(levels[index].mean())
-        return draws.reshape(-1, *starts.shape), levels.mean(axis=-1).ravel()
+        diverged = np.sum(~(np.abs(errors) < _DIVERGENT_ENERGY), axis=-1).ravel()
+        return draws.reshape(-1, *starts.shape), levels.mean(axis=-1).ravel(), diverged
 
     advance(_WARM_UP_STAGES, _ADAPTATION_RATE)
     step_sizes[:] = [np.median(step_sizes)] * len(starts)
-    rounds: list[tuple[Array, Array, Array]] = []
-    n_draws, converged = 0, False
-    while n_draws < controls.max_iter and not converged:
+    rounds: list[tuple[Array, ...]] = []
+    n_draws, n_restarts, agree = 0, 0, False
+    while n_draws < controls.max_iter and not agree:
         left = controls.max_iter - n_draws
-        draws, levels = advance(min(_STAGES_BETWEEN_CHECKS, -(-left // _STAGE_DRAWS)), 0.0)
-        rounds.append((draws[:left], watch(draws[:left]), levels[:left]))
-        draws, watched, levels = map(np.concatenate, zip(*rounds, strict=True))
+        n_stages = min(_STAGES_BETWEEN_CHECKS, -(-left // _STAGE_DRAWS))
+        draws, levels, diverged = (part[:left] for part in advance(n_stages, 0.0))
+        if diverged.any() and n_restarts < _MOST_RESTARTS:
+            step_sizes[:] = [size / 2 for size in step_sizes]
+            rounds, n_draws, n_restarts = [], 0, n_restarts + 1
+            continue
+        rounds.append((draws, watch(draws), levels, diverged))
+        draws, watched, levels, diverged = map(np.concatenate, zip(*rounds, strict=True))
         n_draws, (r_hat, size) = len(draws), _diagnose(watched)
-        converged = bool(np.all((r_hat <= 1 + controls.tol) & (size >= _ENOUGH_EFFECTIVE_DRAWS)))
-    return Fit(Chains(draws, watched, r_hat, size), levels, converged)
+        agree = bool(np.all((r_hat <= 1 + controls.tol) & (size >= _ENOUGH_EFFECTIVE_DRAWS)))
+    chains = Chains(draws, watched, r_hat, size, int(diverged.sum()))
+    return Fit(chains, levels, agree and not chains.n_divergences)
 
 
 def _compile(log_density: Callable[[Any], Any]) -> Any:
@@ -100,17 +117,18 @@ def _compile(log_density: Callable[[Any], Any]) -> Any:
             target_accept_prob=np.float64(0.8),
             adaptation_rate=rate,
         )
-        draws, (levels, sizes) = tfp.mcmc.sample_chain(
+        draws, (levels, errors, sizes) = tfp.mcmc.sample_chain(
             _STAGE_DRAWS,
             state,
             kernel=kernel,
             trace_fn=lambda _, results: (
                 results.inner_results.accepted_results.target_log_prob,
+                results.inner_results.log_accept_ratio,
                 results.new_step_size,
             ),
             seed=seed,
         )
-        return draws, levels, sizes[-1]
+        return draws, levels, errors, sizes[-1]
 
     return stage
 

@@ -78,7 +78,7 @@ class VariationalModel(DensityModel):
         return self.scale
 
     def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
-        """Return the model's program from `ppca_tfp.joints`, at the fitted size, in these `Units`."""
+        """Return the model's TFP program, at the fitted size, in these `Units`."""
         raise NotImplementedError
 
     def _coefficient_posterior(self) -> tuple[Density, tuple[Array, Array] | None]:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy.special import polygamma
+from sklearn.exceptions import ConvergenceWarning
 
 from ppca_tfp.base.arguments import check_choice
 from ppca_tfp.base.continuing import StreamingModel
+from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
@@ -49,11 +51,14 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
     ----------
     n_components_ : the columns that the data support, which may be none.
     precisions_ : α, (M,), in standardised units under `scale=True`.
-    loadings_std_, mean_std_ : posterior standard deviations, (D, M) and (D,).
+    loadings_std_, mean_std_ : posterior standard deviations, (D, M) and (D,): of the draws for
+        "hmc", and otherwise by Laplace's method with z integrated out.
     history_ : the method's objective per observed cell, by step; the ELBO for "vb" and "vi".
     method_ : the method that ran last; "em" once `partial_fit` has added a batch.
     diagnostics_ : for "hmc", a table of the posterior mean, std, R-hat and effective sample size
-        of σ² and of the covariance's leading eigenvalues; standardised under `scale=True`.
+        of σ², the covariance's leading eigenvalues and diagonal, μ and the aligned loadings. They
+        are those of the centred columns, standardised under `scale=True`.
+    n_divergences_ : for "hmc", the draws whose paths diverged. Any at all make `converged_` false.
     draws_ : for "hmc", "loadings", "mean" and "noise_variance" by draw and chain, in the data's
         units. These loadings have all `max_components` columns, in no fixed rotation.
     """
@@ -199,7 +204,18 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
 
         fit, table = fit_hmc(columns.table, rank, rng, controls), columns.whole
         draws, noise = fit.parameters.draws, fit.parameters.draws["noise_variance"]
-        self._adopt(columns.restore(fit.parameters.density), table)
+        rotation = self._adopt(columns.restore(fit.parameters.density), table)
+        spread = columns.restore(fit.parameters.spread).with_latent_map(rotation)
+        assert spread.uncertainty is not None
+        variances = spread.uncertainty[0].diagonal(axis1=1, axis2=2)
+        self._sampled_std_ = np.sqrt(variances) * table.scale[:, None]
+        self.n_divergences_ = fit.parameters.n_divergences
+        if self.n_divergences_:
+            warn(
+                f"{self.n_divergences_} of HMC's paths diverged, even with shorter steps, so the "
+                "draws may miss part of the posterior. Lower max_components, or use method='vb'.",
+                ConvergenceWarning,
+            )
         self.diagnostics_ = fit.parameters.diagnostics
         self.draws_ = {
             "loadings": columns.widen(draws["loadings"], axis=2) * table.scale[:, None],
