@@ -71,8 +71,10 @@ class MaskedLowRankNormal(tfd.Distribution):
             gram = observed @ tf.reshape(outer, [*outer.shape[:-2], rank**2])
             gram = tf.reshape(gram, [*gram.shape[:-1], rank, rank])
         residual /= std
-        log_determinant, covariance = _log_determinant_and_inverse(gram + np.eye(rank))
-        latent = tf.stop_gradient(tf.linalg.matvec(covariance, residual @ factor))
+        log_determinant, root = _log_determinant_and_root(gram + np.eye(rank))
+        # Multiplying by P⁻¹ would leave errors in z that, with little noise, swamp the gradient.
+        latent = tf.stop_gradient(tf.linalg.cholesky_solve(root, (residual @ factor)[..., None]))
+        latent = latent[..., 0]
         unexplained = residual - observed * tf.matmul(latent, factor, transpose_b=True)
         distance = tf.reduce_sum(unexplained**2, -1) + tf.reduce_sum(latent**2, -1)
         log_noise = tf.linalg.matvec(observed, tf.math.log(2 * np.pi * self._noise))
@@ -88,9 +90,12 @@ class MaskedLowRankNormal(tfd.Distribution):
 
 
 @tf.custom_gradient
-def _log_determinant_and_inverse(matrices: Any) -> Any:
-    """log |P| and P⁻¹, differentiable in the first only, whose gradient is the second."""
+def _log_determinant_and_root(matrices: Any) -> Any:
+    """log |P| and P's Cholesky factor, differentiable in the first only, whose gradient is P⁻¹."""
     root = tf.linalg.cholesky(matrices)
-    inverse = tf.linalg.inv(matrices)
     log_determinant = 2 * tf.reduce_sum(tf.math.log(tf.linalg.diag_part(root)), -1)
-    return (log_determinant, inverse), lambda upstream, _: upstream[..., None, None] * inverse
+
+    def gradient(upstream: Any, _: Any) -> Any:
+        return upstream[..., None, None] * tf.linalg.inv(matrices)
+
+    return (log_determinant, root), gradient

@@ -13,9 +13,6 @@ from ppca_tfp.joints.units import Units
 from ppca_tfp.linear.variational_model import LinearPosterior
 from ppca_tfp.typing import Array
 
-# Higher than EM's floor, because gradients lose twice as many digits as values do.
-_NOISE_FLOOR = 100 * RELATIVE_NOISE_FLOOR
-
 
 class LinearSurrogate:
     """[W, μ] = means + ε + W η, as in `CoupledNormal`, and a log-normal for the noise variance.
@@ -36,6 +33,7 @@ class LinearSurrogate:
     counts : n_d, the observed cells in each column, (D,).
     noise : "isotropic", "diagonal", or "known" to keep that of `start`.
     loadings_std : roughly the prior's standard deviation of W; it broadcasts to (D, M).
+    floor : the least noise variance, one number or (D,).
     is_coupled : false leaves η out, which suits a joint that has z.
     """
 
@@ -45,9 +43,10 @@ class LinearSurrogate:
         counts: Array,
         noise: str,
         loadings_std: Array | float = 1.0,
+        floor: Array | float = RELATIVE_NOISE_FLOOR,
         is_coupled: bool = True,
     ) -> None:
-        self._start, self._noise, self._is_coupled = start, noise, is_coupled
+        self._start, self._noise, self._floor, self._is_coupled = start, noise, floor, is_coupled
         coefficients, (n_clusters, n_columns, rank) = start.coefficients, start.loadings.shape
         self._shares = counts[:, None] / counts.max()
         self._n_rows = np.maximum(counts.max() * start.weights, 1)[:, None, None]
@@ -55,10 +54,7 @@ class LinearSurrogate:
         self._prior_precision[:, :-1] /= loadings_std**2
         cells = (self._n_rows * self._shares)[..., 0]
         log_noise = np.log(start.column_noise)
-        if noise == "diagonal":
-            self._floor = _NOISE_FLOOR * start.variance
-        else:
-            self._floor = np.array(_NOISE_FLOOR)
+        if noise != "diagonal":
             log_noise, cells = log_noise[:, :1], cells.sum(axis=1, keepdims=True)
         self._noise_cells = np.maximum(cells, 1)
 
@@ -73,11 +69,25 @@ class LinearSurrogate:
         self.move_to(coefficients)
 
     @classmethod
-    def of(cls, table: Table, start: Density, noise: str, is_coupled: bool = True) -> Self:
+    def of(
+        cls,
+        table: Table,
+        start: Density,
+        noise: str,
+        loadings_std: Array | None = None,
+        is_coupled: bool = True,
+    ) -> Self:
         """Begin at a density in working units, for a joint in `Units.of(table).standardised()`."""
-        start = start.scaled(np.full(table.n_columns, 1 / data_unit(table)))
-        loadings_std = Units.of(table).standardised().loadings_std(start.rank)
-        return cls(start, table.counts, noise, loadings_std, is_coupled)
+        unit, by_column = data_unit(table), Units.of(table).standardised().loadings_std
+        variances = by_column(1)[:, 0] ** 2
+        return cls(
+            start.scaled(np.full(table.n_columns, 1 / unit)),
+            table.counts,
+            noise,
+            by_column(start.rank) if loadings_std is None else loadings_std / unit,
+            RELATIVE_NOISE_FLOOR * (variances if noise == "diagonal" else variances.mean()),
+            is_coupled,
+        )
 
     @property
     def variables(self) -> list[Any]:

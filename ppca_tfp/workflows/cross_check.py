@@ -23,13 +23,13 @@ def cross_check(
     """Fit PPCA in closed form (if there are no gaps), by EM and by VI, and compare the fits.
 
     On a complete table EM starts at random, since its usual start is nearly the closed form. VI
-    always does. The columns are those of `compare_fits`, and `seconds`.
+    always does, so it owes nothing to the other fits. The columns are those of `compare_fits`, and `seconds`.
     """
     check_count("n_components", n_components, 1)
     is_complete = not np.isnan(frames.as_array(X)).any()
     models, seconds = {}, []
     for method in ("closed_form", "em", "vi") if is_complete else ("em", "vi"):
-        init = "random" if is_complete else "spectral"
+        init = "random" if is_complete or method == "vi" else "spectral"
         model = PPCA(
             n_components,
             method=method,

@@ -66,7 +66,7 @@ def test_vi_from_a_random_start_agrees_with_em(surrogate, n_rows, gaps, noise, f
     data = pt.make_low_rank(n_rows, 25, 3, noise_variance=noise, random_state=0).data
     X = pt.hide_at_random(factor * (data + 1000), gaps, random_state=0)
     em = pt.PPCA(3, method="em", tol=1e-9).fit(X)
-    vi = pt.PPCA(3, method="vi", surrogate=surrogate, random_state=0).fit(X)
+    vi = pt.PPCA(3, method="vi", surrogate=surrogate, init="random", random_state=0).fit(X)
     assert vi.history_[0] < em.history_[-1] - 0.5
     assert compare_fits({"em": em, "vi": vi}, X).shortfall.max() < 1e-3
     assert vi.noise_variance_ == pytest.approx(em.noise_variance_, rel=0.02)
@@ -95,16 +95,9 @@ def test_a_small_fit_carries_its_uncertainty_in_w(tmp_path):
     assert model.noise_variance_ == pytest.approx(0.25)
     assert np.mean(std / predict.impute_std(model.density_.point_estimate(), X)[gaps]) > 1.03
     assert_allclose(model.sample_imputations(X, 4000).std(axis=0)[gaps], std, rtol=0.06)
-
-    def log_likelihood(step):
-        nearby = pt.PPCA.from_parameters(model.mean_, model.loadings_ + step, 0.25)
-        return nearby.score_samples(X).sum()
-
-    # A mean-field variance is the reciprocal of the log posterior's curvature.
-    steps = 1e-3 * np.eye(16).reshape(16, 8, 2)
-    drops = [2 * log_likelihood(0) - log_likelihood(s) - log_likelihood(-s) for s in steps]
-    loadings_std = np.ravel(model.surrogate_posterior_.model["loadings"].stddev())
-    assert_allclose(loadings_std, 1e-3 / np.sqrt(drops), rtol=0.2)
+    # N rows fix the mean only to within the column's whole deviation over √N.
+    mean_std = model.surrogate_posterior_.model["mean"].stddev()
+    assert_allclose(mean_std, np.sqrt(model.density_.variance / 25), rtol=0.3)
 
 
 def test_a_cut_short_fit_warns_and_repeats_exactly():

@@ -20,14 +20,20 @@ _MOST_ROUNDS = 100
 _SETTLED = 1e-3
 
 
-def laplace_posterior(density: Density, n_rows: float, counts: Array) -> tuple[Density, Array]:
+def laplace_posterior(
+    density: Density, n_rows: float, counts: Array, is_mode: bool = False
+) -> tuple[Density, Array]:
     """Return the posterior as [W, μ] + ε + W η: a density with Cov ε, and Var η, (1, M, M + 1).
 
     W must have orthogonal columns u_i √λ_i, and `counts` (D,) are the observed cells. The sample
     covariance along u_i and u_j has variance l_i l_j (1 + δ_ij) / N, where l is λ plus the noise.
-    Once rotation is taken out, w_j bears the share λ_j / (λ_i + λ_j) of that error.
+    Once rotation is taken out, w_j bears the share λ_j / (λ_i + λ_j) of that error. A covariance
+    about a fitted mean and M fitted axes has N - M - 1 rows' worth of freedom.
+
+    If W `is_mode`, the prior has shrunk W Wᵀ to N / (N + D) of the table's own covariance.
     """
-    loadings, rank = density.loadings[0], density.rank
+    rank, inflation = density.rank, 1 + is_mode * density.n_columns / n_rows
+    loadings = density.loadings[0] * np.sqrt(inflation)
     noise = _equivalent_noise(loadings, density.noise[0], counts / n_rows)
     signal = np.maximum(np.square(loadings).sum(axis=0), RELATIVE_NOISE_FLOOR * noise.min())
     axes = loadings / np.sqrt(signal)
@@ -35,7 +41,7 @@ def laplace_posterior(density: Density, n_rows: float, counts: Array) -> tuple[D
 
     total = 1 + noise_along.diagonal() / signal
     share = signal / np.add.outer(signal, signal)
-    coupling = np.outer(total, total) * (1 + np.eye(rank)) * share**2 / n_rows
+    coupling = np.outer(total, total) * (1 + np.eye(rank)) * share**2 / max(n_rows - rank - 1, 1)
 
     # Across the axes, each column is regressed on E[z], under the prior α = D / λ.
     across = np.maximum(1 - np.square(axes).sum(axis=1), RELATIVE_NOISE_FLOOR)
@@ -46,7 +52,7 @@ def laplace_posterior(density: Density, n_rows: float, counts: Array) -> tuple[D
     variances = np.column_stack([across[:, None] / precision, noise / n_rows])
     uncertainty = variances[None, ..., None] * np.eye(rank + 1)
     coupling = np.column_stack([coupling, np.full(rank, 1 / n_rows)])
-    return replace(density, uncertainty=uncertainty), coupling[None]
+    return replace(density, uncertainty=uncertainty), inflation * coupling[None]
 
 
 def _equivalent_noise(loadings: Array, noise: Array, shares: Array) -> Array:

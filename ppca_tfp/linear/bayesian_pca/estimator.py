@@ -118,7 +118,8 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
 
     def _laplace_posterior(self) -> tuple[Density, Array]:
         memory, fitted = Memory(*self._memory_), self.density_.scaled(1 / self.scale_)
-        density, coupling = laplace_posterior(fitted, memory.n_rows, memory.counts)
+        is_mode = self.method_ == "em" and not hasattr(self, "_carried_")
+        density, coupling = laplace_posterior(fitted, memory.n_rows, memory.counts, is_mode)
         assert density.uncertainty is not None
         assert fitted.uncertainty is not None
         # A constant column was left out of the fit, and given next to no uncertainty.

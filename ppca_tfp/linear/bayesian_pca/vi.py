@@ -25,9 +25,8 @@ def fit_vi(
     Gradients switch a spare column off only slowly, and meanwhile it passes for noise.
     """
     unit, n_columns = data_unit(table), table.n_columns
-    start = start.scaled(np.full(n_columns, 1 / unit))
     loadings_std = np.sqrt(expected_squares(start)[:, :-1].mean(axis=0))
-    surrogate = LinearSurrogate(start, table.counts, "isotropic", loadings_std)
+    surrogate = LinearSurrogate.of(table, start, "isotropic", loadings_std)
 
     def factors() -> dict[str, Any]:
         # Given q(W), the best q(α) is known, so it needs no variables.

@@ -1,5 +1,6 @@
 """Probabilistic principal component analysis (Tipping and Bishop, 1999)."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -147,7 +148,10 @@ class PPCA(VariationalLinearModel, StreamingModel):
         from ppca_tfp.linear.ppca import vi
 
         if self.init == "random":
+            # The prior expects of each column's loadings that column's own variance.
             start = random_start(table, rank, rng)
+            sizes = np.sqrt(table.variance / table.typical_variance)[:, None]
+            start = replace(start, loadings=start.loadings * sizes)
         else:
             exact = self._fit_closed_form if table.complete else self._fit_em
             start = exact(table, rank, rng, PILOT).parameters
