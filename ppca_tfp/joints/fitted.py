@@ -63,7 +63,7 @@ def surrogate(
         mean = independent(tfd.Normal(density.means[component], np.sqrt(covariance[..., -1, -1])))
     else:
         shared, turn = (part[component] for part in coupling)
-        fitted = density.with_latent_map(np.linalg.inv(coupling[1]))
+        fitted = density.with_latent_map(np.asarray(np.linalg.inv(coupling[1])))
         assert fitted.uncertainty is not None
         axes, own = fitted.loadings[component], fitted.uncertainty[component].diagonal(0, -2, -1)
         loadings = CoupledNormal(axes, own[..., :-1], axes, shared[..., :-1], turn)

@@ -93,7 +93,7 @@ class VariationalModel(DensityModel):
         if posterior.coupling is not None:
             self._coupling_ = posterior.coupling, turn
         if (spread := posterior.log_noise_std) is not None:
-            log_noise = np.log(self.noise_variance_)  # type: ignore[attr-defined]
+            log_noise = np.log(self.noise_variance_)
             if self.density_.n_clusters == 1:
                 log_noise, spread = np.squeeze(log_noise), np.squeeze(spread)
             elif log_noise.ndim == 1:

@@ -23,7 +23,9 @@ def cross_check(
     """Fit PPCA in closed form (if there are no gaps), by EM and by VI, and compare the fits.
 
     On a complete table EM starts at random, since its usual start is nearly the closed form. VI
-    always does, so it owes nothing to the other fits. The columns are those of `compare_fits`, and `seconds`.
+    always does, so it owes nothing to the other fits.
+
+    The columns are those of `compare_fits`, and `seconds`.
     """
     check_count("n_components", n_components, 1)
     is_complete = not np.isnan(frames.as_array(X)).any()

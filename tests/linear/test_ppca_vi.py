@@ -70,7 +70,10 @@ def test_vi_from_a_random_start_agrees_with_em(surrogate, n_rows, gaps, noise, f
     assert vi.history_[0] < em.history_[-1] - 0.5
     assert compare_fits({"em": em, "vi": vi}, X).shortfall.max() < 1e-3
     assert vi.noise_variance_ == pytest.approx(em.noise_variance_, rel=0.02)
-    assert_allclose(vi.components_, em.components_, atol=0.05)
+    # The first two axes nearly tie, so only the covariance that they make is well determined.
+    relative = np.linalg.pinv(em.loadings_) @ vi.loadings_
+    assert_allclose(relative @ relative.T, np.eye(3), atol=0.03)
+    assert_allclose(em.loadings_ @ relative, vi.loadings_, atol=0.01 * np.abs(em.loadings_).max())
     posterior = vi.surrogate_posterior_.model
     assert_allclose(posterior["loadings"].mean(), vi.loadings_)
     assert float(posterior["noise_variance"].mean()) == pytest.approx(vi.noise_variance_, rel=1e-3)

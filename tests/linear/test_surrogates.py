@@ -1,4 +1,4 @@
-"""What every variational fit owes: its twin's predictions, and a posterior that its joint scores."""
+"""What every variational fit owes: its twin's predictions, and a posterior its joint scores."""
 
 import numpy as np
 import pytest

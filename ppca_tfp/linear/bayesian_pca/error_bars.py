@@ -73,4 +73,4 @@ def _equivalent_noise(loadings: Array, noise: Array, shares: Array) -> Array:
 
 
 def _latent_covariance(loadings: Array, noise: Array) -> Array:
-    return np.linalg.inv(np.eye(loadings.shape[1]) + (loadings.T / noise) @ loadings)
+    return np.asarray(np.linalg.inv(np.eye(loadings.shape[1]) + (loadings.T / noise) @ loadings))

@@ -57,6 +57,7 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
     """
 
     _fits_sparse_blocks = True
+    _to_factors_: Array
 
     def __init__(
         self,
