@@ -57,7 +57,6 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
     """
 
     _fits_sparse_blocks = True
-    _to_factors_: Array
 
     def __init__(
         self,
@@ -159,7 +158,12 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         from ppca_tfp.joints.factor_analysis import collapsed_factor_analysis
 
         return collapsed_factor_analysis(
-            n_rows, self.n_features_in_, self.n_components_, mask, units, self._to_factors_
+            n_rows,
+            self.n_features_in_,
+            self.n_components_,
+            mask,
+            units,
+            np.asarray(self._to_factors_),
         )
 
     def _coefficient_posterior(self) -> tuple[Density, tuple[Array, Array] | None]:
