@@ -235,3 +235,19 @@ def test_copies_of_a_column_add_no_dimension(gaps, scale):
     np.testing.assert_allclose(filled[:, 13], 32 - 1.8 * filled[:, 5])
     np.testing.assert_allclose(std[:, 13], 1.8 * std[:, 5])
     assert scale or pt.PPCA(random_state=0).fit(copied).n_components_ == 3
+
+
+@pytest.mark.parametrize("method", ["vb", "em"])
+@pytest.mark.parametrize("n_rows", [5000, 20_000])
+def test_a_long_table_gains_no_spare_columns(n_rows, method):
+    data = pt.hide_at_random(pt.make_low_rank(n_rows, 20, 5, random_state=0).data, 0.2, 0)
+    model = pt.BayesianPCA(method=method, random_state=0).fit(data)
+    assert model.n_components_ == 5
+    assert model.noise_variance_ == pytest.approx(0.25, rel=0.02)
+
+
+def test_a_long_table_keeps_a_weak_column_that_is_real(rng):
+    lengths = np.sqrt([30, 10, 0.3])
+    loadings = np.linalg.qr(rng.normal(size=(20, 3)))[0] * lengths
+    data = rng.normal(size=(20_000, 3)) @ loadings.T + rng.normal(size=(20_000, 20))
+    assert pt.BayesianPCA(random_state=0).fit(pt.hide_at_random(data, 0.2, 0)).n_components_ == 3

@@ -24,6 +24,9 @@ _CROWDED_SHARE = 0.75
 _DOUBTFUL_FALL = 2.0
 # Smothered columns gain more than this, in nats a cell. Marginal ones are not worth another fit.
 _TELLING_GAIN = 0.01
+# Sweeps wear a spare column down by about this many nats a loading, however long the table is. A
+# tolerance for each cell may come to more, and so stop the loop first.
+_SPARE_LOADING_GAIN = 0.2
 # While a sweep cuts the noise by more than this, a weak column may yet stand out from it.
 _SETTLED_NOISE_RATIO = 0.9
 
@@ -72,9 +75,15 @@ def fit_ard(
 
     def fit_from(density: Density) -> Fit[Density]:
         sweeps = _Sweeps(table, priors, rule)
-        state = _State(density, 0.0, np.eye(density.rank))
-        state = sweeps.sweep(state, expected_statistics(density, table))
-        fit = run_em(sweeps.step, state, controls, Coordinates(sweeps.flatten, sweeps.unflatten))
+        leaps = Coordinates(sweeps.flatten, sweeps.unflatten)
+        fit = run_em(sweeps.step, sweeps.first_state(density), controls, leaps)
+        is_coarse = controls.tol * table.counts.mean() > _SPARE_LOADING_GAIN
+        while is_coarse and fit.converged and (n_left := controls.max_iter - len(fit.history)):
+            state = sweeps.without_flat_tail(fit.parameters.density, fit.history[-1])
+            if state is None:
+                break
+            rest = run_em(sweeps.step, state, replace(controls, max_iter=n_left), leaps)
+            fit = replace(rest, history=np.append(fit.history, rest.history))
         return fit.with_parameters(fit.parameters.density)
 
     def fit_at(rank: int) -> Fit[Density]:
@@ -118,6 +127,23 @@ def stands_out(density: Density, table: Table) -> Mask:
     return excess >= tracy_widom_unit(table.n_rows, table.n_columns)
 
 
+def noise_edge(n_rows: float, n_columns: int) -> float:
+    """Return how far above N the largest squared singular value of unit noise seldom goes."""
+    return 2 * np.sqrt(n_rows * n_columns) + n_columns + tracy_widom_unit(n_rows, n_columns)
+
+
+def n_above_flat_tail(density: Density, table: Table) -> int:
+    """Count the columns of W before the first that is no further above the later ones than noise.
+
+    Many weak columns can each stand out from a noise variance that, between them, they have made
+    too small. So each is set against the mean variance of its own and all later directions.
+    """
+    ratios = (table.counts / density.noise[0]) @ np.square(density.loadings[0])
+    levels = np.cumsum(ratios[::-1])[::-1] / (table.n_columns - np.arange(density.rank))
+    excess = (ratios - levels) / (1 + levels / table.counts.mean())
+    return int(np.argmin(np.append(excess > noise_edge(table.n_rows, table.n_columns), False)))
+
+
 def tracy_widom_unit(n_rows: float, n_columns: int) -> float:
     """Return the scale on which the largest squared singular value of unit noise varies."""
     roots = np.sqrt([n_rows, n_columns])
@@ -149,6 +175,24 @@ class _Sweeps:
     def __init__(self, table: Table, priors: Priors, rule: Rule) -> None:
         self._table, self._priors, self._rule = table, priors, rule
         self._unit = np.sqrt(priors.spread)[:, None]
+
+    def first_state(self, density: Density) -> _State:
+        """Sweep once, which gives any density the form that the rule works in."""
+        state = _State(density, 0.0, np.eye(density.rank))
+        return self.sweep(state, expected_statistics(density, self._table))
+
+    def without_flat_tail(self, density: Density, objective: float) -> _State | None:
+        """Hand a flat tail of columns to the noise; None if there is none, or that is worse."""
+        rank = n_above_flat_tail(density, self._table)
+        if rank == density.rank:
+            return None
+        variances = np.square(density.loadings[..., rank:]).sum(axis=2)
+        noise = density.noise + (variances if self._priors.is_diagonal else variances.mean())
+        kept = density.with_latent_map(np.eye(density.rank)[:, :rank])
+        state = self.first_state(replace(kept, noise=noise))
+        statistics = expected_statistics(state.density, self._table)
+        is_better = self._objective(state, statistics) >= objective
+        return state._replace(statistics=statistics) if is_better else None
 
     def step(self, state: _State) -> tuple[float, _State]:
         """Return the objective, and the next state: pruned, if that leaves it no lower."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.inference.stepwise import Memory
-from ppca_tfp.linear.bayesian_pca.ard import tracy_widom_unit
+from ppca_tfp.linear.bayesian_pca.ard import noise_edge
 
 _SPARE_COLUMNS = 4
 
@@ -31,10 +31,10 @@ def supported_posterior(density: Density, memory: Memory, spread: float) -> Dens
     The test is that of `ard.stands_out`, for eigenvalues that no prior has shrunk. The posterior
     is the variational M-step on the statistics that the density implies; μ has variance `spread`.
     """
-    n_rows, n_columns = memory.n_rows, density.n_columns
+    n_columns = density.n_columns
     axes, lengths, _ = np.linalg.svd(density.loadings[0], full_matrices=False)
     signal, rank = lengths**2, density.rank
-    edge = 2 * np.sqrt(n_rows * n_columns) + n_columns + tracy_widom_unit(n_rows, n_columns)
+    edge = noise_edge(memory.n_rows, n_columns)
 
     def noise_beyond(rank: int) -> float:
         return density.noise[0, 0] + signal[rank:].sum() / (n_columns - rank)
