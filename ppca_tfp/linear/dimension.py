@@ -1,6 +1,7 @@
 """How many latent dimensions a table supports. Each criterion scores ranks; higher is better."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,6 +25,12 @@ MOST_COMPONENTS = 64
 
 _CLEAR_RISE = 3
 _ROWS_A_FULL_COLUMN = 5
+# What an axis gains, in nats a row, if its variance is two thirds above that of the noise.
+_MINOR_GAIN = 0.08
+# With fewer cells than this times D in a column, noise alone makes axes nearly so strong, and the
+# criteria already refuse them.
+_ROWS_TO_SEE_MINOR_AXES = 16
+_SHORTEST_SCREE = 3
 
 
 class Verdict(NamedTuple):
@@ -31,6 +38,10 @@ class Verdict(NamedTuple):
 
     rank: int
     scores: Scores
+
+
+#: Gives a criterion's verdict when each dimension is charged so many nats a row.
+Judge = Callable[[float], Verdict]
 
 
 def choose_rank(table: Table, rng: np.random.Generator, controls: Controls) -> int:
@@ -47,11 +58,26 @@ def judge_ranks(
 
     Constant columns and copies count for nothing. Cross-validation keeps the former in its fits,
     unscored, since at a high rank they drag the noise of the final fit to zero.
+
+    Enough rows show any departure from equal noise, and a criterion then spends many dimensions
+    on it. So where it takes over a third of them, "auto" drops any scree: a last run of axes that
+    each gain little.
     """
     distinct = DistinctColumns(table).table
-    criterion = default_criterion(distinct) if criterion == "auto" else criterion
-    judged = DistinctColumns(table, keep_constant=True).table if criterion == "cv" else distinct
-    return criterion, CRITERIA[criterion](judged, min(most, largest_rank(distinct)), rng, controls)
+    name = default_criterion(distinct) if criterion == "auto" else criterion
+    judged = DistinctColumns(table, keep_constant=True).table if name == "cv" else distinct
+    judge = CRITERIA[name](judged, min(most, largest_rank(distinct)), rng, controls)
+    verdict = judge(0)
+    if criterion == "auto" and _may_end_in_scree(verdict.rank, distinct):
+        major = judge(_MINOR_GAIN)
+        if 0 < major.rank <= verdict.rank - _SHORTEST_SCREE:
+            return name, major
+    return name, verdict
+
+
+def _may_end_in_scree(rank: int, table: Table) -> bool:
+    is_long = table.counts.mean() >= _ROWS_TO_SEE_MINOR_AXES * table.n_columns
+    return is_long and rank > max(table.n_columns / 3, _SHORTEST_SCREE)
 
 
 def default_criterion(table: Table) -> str:
@@ -59,7 +85,7 @@ def default_criterion(table: Table) -> str:
     return "minka" if table.complete and table.n_rows > table.n_columns else "cv"
 
 
-def by_minka(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Verdict:
+def by_minka(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Judge:
     """Laplace's approximation of log p(table | rank) (Minka, 2000), up to a constant."""
     if not table.complete:
         raise ValueError("Minka's evidence needs a table without gaps. Use 'cv' or 'bic'.")
@@ -81,10 +107,10 @@ def by_minka(table: Table, most: int, rng: np.random.Generator, controls: Contro
             - np.log(np.maximum(np.triu(curvature, 1), 1)).sum() / 2
             - rank / 2 * np.log(n_rows)
         )
-    return Verdict(best_size(scores), scores)
+    return _judge_of_totals(scores, table.n_rows)
 
 
-def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Verdict:
+def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Judge:
     """The maximum log-likelihood, less ½ log N for each free parameter (-BIC / 2)."""
     table, n_columns = table.condensed(), table.n_columns
     eigenvalues = _all_eigenvalues(table, rng, controls) if table.complete else None
@@ -104,12 +130,12 @@ def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls
     scores = (
         {rank: score(rank) for rank in range(most + 1)} if table.complete else climb(score, 0, most)
     )
-    return Verdict(best_size(scores), scores)
+    return _judge_of_totals(scores, table.n_rows)
 
 
 def by_cross_validation(
     table: Table, most: int, rng: np.random.Generator, controls: Controls
-) -> Verdict:
+) -> Judge:
     """The mean log predictive density of cells hidden from the fit, in working units.
 
     Unlike a squared error, this also marks down a model whose error bars are too narrow. Ranks
@@ -119,7 +145,7 @@ def by_cross_validation(
     """
     folds = make_folds(table, rng)
     if not folds:
-        return Verdict(0, {0: 0.0})
+        return _judge_of_totals({0: 0.0}, table.n_rows)
 
     trials = [Trials(fold, rng, controls) for fold in folds]
     errors: dict[int, Array] = {}
@@ -149,18 +175,40 @@ def by_cross_validation(
     scores = climb(score, 0, most)
     if tries_full and most not in scores:
         scores = close_in(score, scores | {most: score(most)})
-    best = densities[best_size(scores)]
 
-    def is_as_good(rank: int) -> bool:
+    def scored(rank: int) -> float:
         if rank not in scores:
             scores[rank] = score(rank)
-        return scores[rank] > -np.inf and _in_errors(best - densities[rank] - TRIAL_TOLERANCE) <= 1
+        return scores[rank]
 
-    # The ladder closed in on the best, and may have stepped over the first that is as good.
-    rank = min(filter(is_as_good, scores))
-    below = max((tried for tried in scores if tried < rank), default=-1)
-    rank = bisect_left(range(rank), True, below + 1, key=is_as_good)
-    return Verdict(rank, {tried: float(densities[tried].mean()) for tried in sorted(densities)})
+    def judge(price: float) -> Verdict:
+        charge = price / n_columns
+        charged = {rank: scored(rank) - charge * rank for rank in scores}
+        best = best_size(close_in(lambda rank: scored(rank) - charge * rank, charged))
+
+        def is_as_good(rank: int) -> bool:
+            allowed = TRIAL_TOLERANCE + charge * (best - rank)
+            if scored(rank) == -np.inf:
+                return False
+            return _in_errors(densities[best] - densities[rank] - allowed) <= 1
+
+        # The ladder closed in on the best, and may have stepped over the first that is as good.
+        rank = min(filter(is_as_good, scores))
+        below = max((tried for tried in scores if tried < rank), default=-1)
+        rank = bisect_left(range(rank), True, below + 1, key=is_as_good)
+        return Verdict(rank, {tried: float(densities[tried].mean()) for tried in sorted(densities)})
+
+    return judge
+
+
+def _judge_of_totals(scores: Scores, n_rows: int) -> Judge:
+    """For scores in nats for the whole table."""
+
+    def judge(price: float) -> Verdict:
+        charged = {rank: score - price * n_rows * rank for rank, score in scores.items()}
+        return Verdict(best_size(charged), scores)
+
+    return judge
 
 
 def _in_errors(differences: Array) -> float:

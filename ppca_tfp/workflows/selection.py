@@ -20,8 +20,8 @@ class Selection:
 
     Attributes
     ----------
-    n_components : the best candidate (for "cv", the smallest within one standard error of it);
-        0 if the table looks like noise.
+    n_components : the best candidate (for "cv", the smallest within one standard error of it),
+        less any minor axes that "auto" dropped; 0 if the table looks like noise.
     criterion : "minka", "bic" or "cv".
     scores : by candidate, higher being better. "minka" and "bic" are in nats for the table, and
         "cv" is in nats per hidden cell. Where each candidate needs a fit, only some are tried.
@@ -45,8 +45,9 @@ def select_n_components(
 
     `criterion` is "minka" (Laplace's approximation of the evidence; no gaps), "bic", or "cv"
     (the predictive density of hidden cells). "auto" takes "minka" for a complete table with more
-    rows than columns and "cv" otherwise, as `PPCA(n_components="auto")` does. Constant columns
-    and copies are left out.
+    rows than columns and "cv" otherwise, as `PPCA(n_components="auto")` does. On a long table it
+    also drops a last run of minor axes, which a named criterion keeps. Constant columns and copies
+    are left out.
     """
     check_choice("criterion", criterion, ("auto", *CRITERIA))
     table = PPCA(scale=scale)._training_table(X)

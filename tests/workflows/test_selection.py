@@ -109,3 +109,27 @@ def test_hinton_takes_awkward_names_and_a_model_with_no_components():
     ax = hinton(pt.BayesianPCA().fit(frame))
     ax.figure.canvas.draw()
     assert not ax.collections[0].get_paths()
+
+
+@pytest.mark.parametrize("hidden", [0, 0.1])
+def test_unequal_noise_on_a_long_table_is_not_counted_as_dimensions(hidden, rng):
+    noise = rng.normal(size=(3000, 20)) * np.linspace(0.75, 1.25, 20)
+    data = rng.normal(size=(3000, 3)) @ rng.normal(size=(3, 20)) + noise
+    data = pt.hide_at_random(data, hidden, 0)
+    result = pt.select_n_components(data, random_state=0)
+    assert result.n_components in (3, 4)
+    assert pt.select_n_components(data, result.criterion, random_state=0).n_components > 8
+
+
+@pytest.mark.parametrize("signal", [[9] * 14, [9, 9, 0.4, 0.4, 0.4], [9] * 8 + [0.4]])
+def test_many_strong_axes_or_a_few_weak_ones_are_no_scree(signal, rng):
+    loadings = np.linalg.qr(rng.normal(size=(20, len(signal))))[0] * np.sqrt(signal)
+    data = rng.normal(size=(5000, len(signal))) @ loadings.T + rng.normal(size=(5000, 20))
+    assert pt.select_n_components(data).n_components == len(signal)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_a_personality_questionnaire_has_a_handful_of_dimensions(scale, real_data):
+    items = pd.read_csv(real_data("bfi.csv")).iloc[:, :25]
+    for table in items, items.dropna():
+        assert 5 <= pt.select_n_components(table, scale=scale, random_state=0).n_components <= 8
