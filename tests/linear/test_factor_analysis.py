@@ -219,3 +219,33 @@ def test_the_loadings_plot_groups_columns_by_factor():
     ax = factor_loadings(pt.FactorAnalysis.from_parameters(np.zeros(3), loadings, 1))
     assert [label.get_text() for label in ax.get_yticklabels()] == ["2", "0", "1"]
     assert [text.get_text() for text in ax.texts] == ["0.95", "0.67", "0.89"]
+
+
+@pytest.mark.parametrize(("n_columns", "rank", "bound"), [(5, 3, 2), (6, 4, 3), (2, 1, 0)])
+def test_more_factors_than_the_columns_determine_draw_a_warning(n_columns, rank, bound, rng):
+    data = np.c_[simulate(rng, n_columns=n_columns), np.ones(400)]
+    with pytest.warns(UserWarning, match=f"not identified: {n_columns} .* at most {bound} factor"):
+        pt.FactorAnalysis(rank).fit(data)
+
+
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_a_heywood_case_names_its_column(gaps, rng):
+    """One factor would need a squared loading of 0.8 * 0.8 / 0.5 on the middle column."""
+    correlation = [[1, 0.8, 0.5], [0.8, 1, 0.8], [0.5, 0.8, 1]]
+    frame = pd.DataFrame(rng.multivariate_normal([0] * 3, correlation, 500), columns=list("abc"))
+    with pytest.warns(UserWarning, match="Heywood case: the factors leave column 'b' with"):
+        pt.FactorAnalysis(1, random_state=0).fit(pt.hide_at_random(frame, gaps, 0))
+
+
+@pytest.mark.filterwarnings("error")
+def test_precise_and_constant_columns_are_no_heywood_case():
+    data = pt.make_low_rank(300, 12, 2, noise_variance=1e-3, random_state=0).data
+    assert pt.FactorAnalysis(2).fit(np.c_[data, np.ones(300)]).communalities_.max() > 0.999
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("gaps", [0, 0.2])
+def test_the_default_fit_finds_no_strong_factor_in_noise(gaps):
+    for seed in range(8):
+        data = pt.hide_at_random(np.random.default_rng(seed).normal(size=(300, 10)), gaps, 0)
+        assert pt.FactorAnalysis(random_state=0).fit(data).communalities_.max() < 0.55

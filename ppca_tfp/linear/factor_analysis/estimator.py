@@ -14,6 +14,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.factor_analysis import fitting
+from ppca_tfp.linear.factor_analysis.degeneracy import warn_if_degenerate
 from ppca_tfp.linear.factor_analysis.profile import fit_profile
 from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
 from ppca_tfp.linear.model import axis_signs, check_rank
@@ -112,11 +113,15 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         return Posterior(mean @ to_factors.T, to_factors @ covariance @ to_factors.T)
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
-        check_choice("method", self.method, ("auto", "profile", "em", "vi"))
-        check_choice("rotation", self.rotation, (None, "varimax", "promax"))
         if not table.standardised:
             table = Table(table.data, standardise=True, covariance_next=True)
             self._units_ = table.scale * (table.variance > 0)
+        self._fit_standardised(table, rng)
+        warn_if_degenerate(self.density_.scaled(1 / table.scale), table, self._columns_)
+
+    def _fit_standardised(self, table: Table, rng: np.random.Generator) -> None:
+        check_choice("method", self.method, ("auto", "profile", "em", "vi"))
+        check_choice("rotation", self.rotation, (None, "varimax", "promax"))
         earlier = self._warm_density(table, n_components=self.n_components)
         preferred = "em" if earlier else fitting.default_method(table)
         self.method_ = preferred if self.method == "auto" else self.method
@@ -142,6 +147,8 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
                 fit = fitting.continue_em(table, earlier.point_estimate(), controls)
             else:
                 fit = fitting.fit_em(table, rank, rng, controls)
+            if is_auto(self.n_components) and not earlier:
+                fit = fitting.restrained_if_unsupported(fit, table, rng, controls)
         self._adopt(fit.parameters, table)
         self._record(fit, -table.log_scale)
 

@@ -11,6 +11,7 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.ladder import best_size, climb
 from ppca_tfp.linear import em
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
+from ppca_tfp.linear.factor_analysis.degeneracy import ledermann_bound
 from ppca_tfp.linear.factor_analysis.profile import HEYWOOD_FLOOR, fit_profile, refit
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.routes import by_quicker_route, step_costs
@@ -26,6 +27,7 @@ _TRIAL_STEPS = 30
 _SLOW_UNIQUENESS, _WORTHWHILE_RATIO = 0.15, 3
 # A trial fit may stop this many nats a column short, which is little beside a factor's penalty.
 _TRIAL_SHORTFALL = 0.05
+_LEAST_UNSUPPORTED_UNIQUENESS = 0.5
 
 
 def default_method(table: Table) -> str:
@@ -87,10 +89,9 @@ def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls)
     there are rows to support: near an exact fit the likelihood outgrows any penalty.
     """
     n_columns = table.n_columns
-    identifiable = int((2 * n_columns + 1 - np.sqrt(8 * n_columns + 1)) / 2)
     share = table.n_observed / (table.n_rows * n_columns)
     supported = int(table.n_rows * max(share**2 / 3, share / 10))
-    most = min(largest_rank(table), MOST_COMPONENTS, identifiable, supported)
+    most = min(largest_rank(table), MOST_COMPONENTS, ledermann_bound(table), supported)
     if most <= 1:
         return 1
     table = table.condensed()
@@ -98,12 +99,32 @@ def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls)
         controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_SHORTFALL * n_columns / table.n_observed
     )
 
-    def score(rank: int) -> float:
-        n_loadings = n_columns * rank - rank * (rank - 1) / 2
-        log_likelihood = em.log_likelihood(_trial_fit(table, rank, rng, trial), table)
-        return float(log_likelihood - n_loadings / 2 * np.log(table.n_rows))
+    scores = climb(lambda rank: _bic(_trial_fit(table, rank, rng, trial), table), 1, most)
+    return best_size(scores)
 
-    return best_size(climb(score, 1, most))
+
+def _bic(fit: Fit[Density], table: Table) -> float:
+    """Return the log-likelihood, less ½ log N for each free loading."""
+    rank = fit.parameters.rank
+    n_loadings = table.n_columns * rank - rank * (rank - 1) / 2
+    return float(em.log_likelihood(fit, table) - n_loadings / 2 * np.log(table.n_rows))
+
+
+def restrained_if_unsupported(
+    fit: Fit[Density], table: Table, rng: np.random.Generator, controls: Controls
+) -> Fit[Density]:
+    """Keep a lone factor from taking over half of any column, if BIC would rather have none.
+
+    The likelihood is then almost flat, and often greatest where the factor copies one column.
+    """
+    floor = np.maximum(_LEAST_UNSUPPORTED_UNIQUENESS * table.variance, table.noise_floor)
+    if fit.parameters.rank > 1 or (fit.parameters.noise >= floor).all():
+        return fit
+    variance = np.maximum(table.variance, table.noise_floor)
+    independent = -table.counts @ (np.log(2 * np.pi * variance) + table.variance / variance) / 2
+    if _bic(fit, table) > independent:
+        return fit
+    return em.fit_over_latents(table, spectral_start(table, 1, rng), controls, False, floor)
 
 
 def _trial_fit(
