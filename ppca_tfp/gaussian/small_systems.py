@@ -15,6 +15,9 @@ from ppca_tfp.typing import Array, Indices
 # A pivot below this share of its diagonal entry is rounding error.
 _SMALLEST_PIVOT = 1e-15
 
+# Below this many numbers in all, the cost of a NumPy call outweighs that of a copy.
+_FEW_NUMBERS = 2**13
+
 _lower_triangle = cache(np.tril_indices)
 
 
@@ -28,6 +31,7 @@ def matrix_size(packed: Array) -> int:
     return (isqrt(8 * len(packed) + 1) - 1) // 2
 
 
+@cache
 def packed_row(row: int) -> slice:
     """Locate entries (row, 0), ..., (row, row) in a packed matrix."""
     return slice(packed_size(row), packed_size(row + 1))
@@ -41,6 +45,7 @@ def packed_positions(size: int) -> Indices:
     return larger * (larger + 1) // 2 + np.minimum(rows, columns)
 
 
+@cache
 def packed_diagonal(size: int) -> Indices:
     """Give the places of the diagonal in a packed matrix, (M,)."""
     return packed_positions(size).diagonal()
@@ -48,16 +53,20 @@ def packed_diagonal(size: int) -> Indices:
 
 def pack(matrices: Array) -> Array:
     """Symmetric matrices (..., M, M) to packed ones (T, ...)."""
-    return np.moveaxis(matrices, (-2, -1), (0, 1))[_lower_triangle(matrices.shape[-1])]
+    matrix_first = matrices.transpose(-2, -1, *range(matrices.ndim - 2))
+    return matrix_first[_lower_triangle(matrices.shape[-1])]
 
 
 def unpack(packed: Array) -> Array:
     """Packed matrices (T, ...) to symmetric ones (..., M, M)."""
-    return np.moveaxis(packed[packed_positions(matrix_size(packed))], (0, 1), (-2, -1))
+    return packed[packed_positions(matrix_size(packed))].transpose(*range(2, packed.ndim + 1), 0, 1)
 
 
 def packed_outer(vectors: Array) -> Array:
     """Return v vᵀ, packed (T, ...), for vectors (M, ...)."""
+    if len(vectors) * vectors.size < 2 * _FEW_NUMBERS:
+        rows, columns = _lower_triangle(len(vectors))
+        return vectors.take(rows, axis=0) * vectors.take(columns, axis=0)
     packed = np.empty((packed_size(len(vectors)), *vectors.shape[1:]))
     for row, entry in enumerate(vectors):
         np.multiply(vectors[: row + 1], entry, out=packed[packed_row(row)])
@@ -79,9 +88,9 @@ def inverse_cholesky(packed: Array) -> Array:
     """
     size = matrix_size(packed)
     root = np.zeros((size, size, *packed.shape[1:]))
-    for j in range(size):
-        column = packed[packed_positions(size)[j:, j]]
-        floor = _SMALLEST_PIVOT * column[0]
+    positions, floors = packed_positions(size), _SMALLEST_PIVOT * packed[packed_diagonal(size)]
+    for j, floor in enumerate(floors):
+        column = packed.take(positions[j, j:], axis=0)
         if j > 0:
             column -= np.einsum("ik...,k...->i...", root[j:, :j], root[j, :j])
         reciprocal = np.divide(1, np.sqrt(np.maximum(column[0], floor)), out=root[j, j])

@@ -106,11 +106,10 @@ def regress_columns(statistics: Statistics) -> Regression:
 def maximise(statistics: Statistics, is_isotropic: bool, noise_floor: Array | float) -> Density:
     """Make the whole M-step of maximum likelihood, with one noise a component or one a column."""
     coefficients, residual = regress_columns(statistics)
-    counts, floor = statistics.counts, np.broadcast_to(noise_floor, residual.shape)
+    counts, floor = statistics.counts, np.asarray(noise_floor)
     if is_isotropic:
-        residual, counts, floor = (
-            part.mean(1, keepdims=True) for part in (residual, counts, floor)
-        )
+        residual, counts = residual.sum(1, keepdims=True), counts.sum(1, keepdims=True)
+        floor = floor.mean(axis=-1, keepdims=True) if floor.ndim else floor
     noise = np.maximum(residual / counts, floor) * np.ones(coefficients.shape[1])
     weights = statistics.cluster_sizes / statistics.cluster_sizes.sum()
     updated = Density(weights, coefficients[..., -1], coefficients[..., :-1], noise)

@@ -90,17 +90,14 @@ class _Anderson(Generic[Parameters]):
         self._moves.append(end - self._coordinates.flatten(current))
         if len(self._moves) < 2:
             return plain
-        overlaps = np.array([[left @ right for left in self._moves] for right in self._moves])
+        moves = np.array(self._moves)
+        overlaps = moves @ moves.T
         if not 0 < overlaps[-1, -1] < np.inf:
             return plain
         overlaps /= overlaps[-1, -1]
-        overlaps[np.diag_indices_from(overlaps)] += 1e-8 * (1 + overlaps.diagonal())
+        overlaps += np.diag(1e-8 * (1 + overlaps.diagonal()))
         blend = np.linalg.solve(overlaps, np.ones(len(overlaps)))
-        blend /= blend.sum()
-        leap = np.zeros_like(end)
-        for share, past_end in zip(blend, self._ends, strict=True):
-            leap += share * past_end
-        return self._coordinates.unflatten(leap)
+        return self._coordinates.unflatten(blend / blend.sum() @ np.array(self._ends))
 
     def forget(self) -> None:
         """Drop the steps that led to a bad leap."""

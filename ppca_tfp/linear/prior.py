@@ -5,6 +5,8 @@ no noise, and which extrapolates wildly. So the fit also sees a few imaginary ro
 are independent. To each column's regression on the others, they are a ridge.
 """
 
+from math import log
+from operator import add
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,7 +15,6 @@ from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import Statistics
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import add_up
 from ppca_tfp.typing import Array
 
 _STRENGTH = 3
@@ -39,16 +40,19 @@ class _Rows(NamedTuple):
 class WeakPrior(NamedTuple):
     """a = `n_rows` imaginary rows from N(μ, β V), where V = diag(`variance`).
 
-    With T = tr(C⁻¹ V) and D columns that vary, EM maximises the log-likelihood less
+    With T = tr(C⁻¹ V) and D = `n_varying` columns that vary, EM maximises the log-likelihood less
 
         a [β T - 10 D log β - D + log |C| - log |V|] / 2,    β = min(1, 10 D / T).
 
     At β = 1 that is a KL(N(0, V) ‖ N(0, C)). Beyond, it grows only as log T, so that ample cells
     can still show that a table has no noise. β is the value that makes the penalty least.
+    `log_determinant` is log |V|.
     """
 
     n_rows: float
     variance: Array
+    n_varying: int
+    log_determinant: float
 
     @classmethod
     def of(cls, table: Table, rank: int) -> Self:
@@ -58,7 +62,10 @@ class WeakPrior(NamedTuple):
         cells that are missing. It is 0 for a complete table, and falls as 1 / N.
         """
         scarcity = float(np.mean(1 / table.counts - 1 / table.n_rows))
-        return cls(_STRENGTH * (rank + 2) ** 2 * scarcity, table.variance)
+        n_rows, varies = _STRENGTH * (rank + 2) ** 2 * scarcity, table.variance > 0
+        # A constant column's part of log |V| is arbitrary, but must follow the table's units.
+        own = np.where(varies, table.variance, table.typical_variance)
+        return cls(n_rows, table.variance, int(varies.sum()), float(np.log(own).sum()))
 
     def penalty(self, density: Density) -> float:
         """Return what the objective subtracts from the log-likelihood, in nats."""
@@ -74,7 +81,9 @@ class WeakPrior(NamedTuple):
         latent = self.n_rows * small.pack(moments[None])
         cross = self.n_rows * np.concatenate([cross, density.means])[:, None]
         squares = self.n_rows * (variance + density.means**2)
-        return add_up([statistics, Statistics(-penalty, latent, latent[..., None], cross, squares)])
+        return Statistics(
+            *map(add, statistics, (-penalty, latent, latent[..., None], cross, squares))
+        )
 
     def add_to_covariance(
         self, covariance: Array, n_rows: int, density: Density
@@ -87,16 +96,12 @@ class WeakPrior(NamedTuple):
         # Singular values keep the weak axes' digits, which Wᵀ Ψ⁻¹ W loses if units are unlike.
         noise, std = density.noise[0], np.sqrt(density.noise.T)
         axes, lengths, turn = np.linalg.svd(density.loadings[0] / std, full_matrices=False)
-        unexplained, squares = 1 / (1 + lengths**2), axes**2
-        precisions = (np.maximum(1 - squares.sum(axis=1), 0) + squares @ unexplained) / noise
-        misfit, varies = float(precisions @ self.variance), self.variance > 0
-        n_varying = np.count_nonzero(varies)
-        limit = _LARGEST_MISFIT * n_varying
+        unexplained, ratios = 1 / (1 + lengths**2), self.variance / noise
+        misfit = float(ratios @ np.maximum(1 - axes**2 @ (1 - unexplained), 0))
+        limit = _LARGEST_MISFIT * self.n_varying
         share = limit / misfit if misfit > limit else 1.0
-        # A constant column's part of log |V| is arbitrary, but must follow the table's units.
-        own = np.where(varies, self.variance, self.variance.max() or 1)
-        log_ratio = np.log(noise / own).sum() - np.log(unexplained).sum()
-        deviance = share * misfit - limit * np.log(share) - n_varying + log_ratio
+        log_ratio = np.log(noise).sum() - np.log(unexplained).sum() - self.log_determinant
+        deviance = share * misfit - limit * log(share) - self.n_varying + log_ratio
         covariance = turn.T * unexplained
         gain = (covariance * lengths) @ (axes / std).T
         return _Rows(self.n_rows * deviance / 2, share * self.variance, gain, covariance @ turn)
