@@ -85,6 +85,23 @@ def block_statistics(kernel: Kernel, block: Block) -> Statistics:
     )
 
 
+def imaginary_statistics(
+    density: Density, n_rows: float, variance: Array, gain: Array, covariance: Array, penalty: float
+) -> Statistics:
+    """Return those of a prior's complete rows from each N(μ_k, diag `variance`), less its penalty.
+
+    For such a row z has mean B (x - μ), with B = `gain` (K, M, D), and `covariance` (K, M, M).
+    """
+    cross = gain * variance
+    moments = np.zeros((density.n_clusters, density.rank + 1, density.rank + 1))
+    moments[:, :-1, :-1] = covariance + cross @ gain.swapaxes(1, 2)
+    moments[:, -1, -1] = 1
+    latent = n_rows * small.pack(moments)
+    cross = n_rows * np.concatenate([cross.swapaxes(0, 1), density.means[None]])
+    squares = n_rows * (variance + density.means**2)
+    return Statistics(-penalty, latent, latent[..., None], cross, squares)
+
+
 def regress_columns(statistics: Statistics) -> Regression:
     """Solve gram · (w, μ) = cross for every column and component."""
     coefficients = np.empty(statistics.cross.shape)

@@ -11,9 +11,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.statistics import Statistics
+from ppca_tfp.gaussian.statistics import Statistics, imaginary_statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.typing import Array
 
@@ -76,14 +75,8 @@ class WeakPrior(NamedTuple):
         if not self.n_rows:
             return statistics
         penalty, variance, gain, covariance = self._rows(density)
-        cross, moments = gain * variance, np.eye(density.rank + 1)
-        moments[:-1, :-1] = covariance + cross @ gain.T
-        latent = self.n_rows * small.pack(moments[None])
-        cross = self.n_rows * np.concatenate([cross, density.means])[:, None]
-        squares = self.n_rows * (variance + density.means**2)
-        return Statistics(
-            *map(add, statistics, (-penalty, latent, latent[..., None], cross, squares))
-        )
+        own = imaginary_statistics(density, self.n_rows, variance, gain[None], covariance, penalty)
+        return Statistics(*map(add, statistics, own))
 
     def add_to_covariance(
         self, covariance: Array, n_rows: int, density: Density

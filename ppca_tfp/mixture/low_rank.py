@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import (
     Statistics,
     absorb_latent_moments,
     expected_statistics,
+    imaginary_statistics,
     regress_columns,
 )
 from ppca_tfp.gaussian.table import Table
@@ -138,20 +138,14 @@ def _imagined(density: Density, prior: Prior) -> Statistics:
     n_rows, rank = max(prior.n_rows, FEWEST_ROWS), density.rank
     weighted = density.loadings.swapaxes(1, 2) / density.noise[:, None]
     precision = np.eye(rank) + weighted @ density.loadings
-    covariance = np.linalg.inv(precision)
+    covariance = np.asarray(np.linalg.inv(precision))
     gain = covariance @ weighted
     penalty = prior.penalty(
         density.weights,
         np.log(density.noise).sum(axis=1) + np.linalg.slogdet(precision)[1],
         1 / density.noise - (gain * weighted).sum(axis=1),
     )
-    moments = np.zeros((density.n_clusters, rank + 1, rank + 1))
-    moments[:, :-1, :-1] = covariance + gain * prior.variance @ gain.swapaxes(1, 2)
-    moments[:, -1, -1] = 1
-    latent = n_rows * small.pack(moments)
-    cross = np.concatenate([gain.swapaxes(0, 1) * prior.variance, density.means[None]])
-    squares = prior.variance + density.means**2
-    return Statistics(-penalty, latent, latent[..., None], n_rows * cross, n_rows * squares)
+    return imaginary_statistics(density, n_rows, prior.variance, gain, covariance, penalty)
 
 
 def _coordinates(like: Density, unit: Array, floor: Array) -> Coordinates[Density]:
