@@ -5,6 +5,8 @@ from typing import Self
 import numpy as np
 
 from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.base.imputing_model import FEWEST_SAMPLED_ROWS
+from ppca_tfp.gaussian.calibration import EXACT
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
@@ -64,13 +66,13 @@ class StreamingModel(WarmModel):
         data = self._checked_rows(X, self._read_for_fit)
         if not hasattr(self, "_memory_"):
             raise ValueError("partial_fit needs a model fitted to data, not one from parameters.")
-        if len(data) == 0 or (batch := Table(data)).n_observed == 0:
+        if len(data) == 0 or (table := Table(data)).n_observed == 0:
             return self
         density = self._streamed_density()
         # A column that has been constant so far has no unit yet, and takes the first that it shows.
-        units = np.where(self._units_ > 0, self._units_, np.sqrt(batch.variance))
+        units = np.where(self._units_ > 0, self._units_, np.sqrt(table.variance))
         scale = np.where(units > 0, units, 1)
-        batch = batch.in_units(density.mean, scale, density.variance / scale**2)
+        batch = table.in_units(density.mean, scale, density.variance / scale**2)
         density = density.shifted(-batch.mean).scaled(1 / batch.scale)
         memory = Memory(*self._memory_).faded(batch.n_rows)
         with self._undoing_failure(), serial_blas():
@@ -80,6 +82,9 @@ class StreamingModel(WarmModel):
             self.history_ = np.append(self.history_, objective)
             self.n_iter_ = len(self.history_)
             self.__dict__.pop("_factors_", None)  # Any variational posterior is now out of date.
+            self._calibration_ = EXACT
+            if table.n_rows >= FEWEST_SAMPLED_ROWS:
+                self._defer_calibration(table, may_refit=False)
         return self
 
     def _training_table(self, X: TableLike) -> Table:

@@ -8,16 +8,21 @@ from numpy.typing import ArrayLike
 
 from ppca_tfp.base import frames, sources
 from ppca_tfp.base.arguments import check_between, check_count, generator
-from ppca_tfp.base.model import Model
+from ppca_tfp.base.imputing_model import ImputingModel
 from ppca_tfp.gaussian import predict, sampling
+from ppca_tfp.gaussian.calibration import Calibration
 from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.rows import as_rows
+from ppca_tfp.inference.calibration import Marginals, by_leverage
 from ppca_tfp.limits import check_size
-from ppca_tfp.typing import Array, Seed, TableLike
+from ppca_tfp.typing import Array, Mask, Seed, TableLike
+
+# Past K D M² of this, a row with gaps is so slow that saving a model must not wait for hundreds.
+_MOST_TESTED_PRODUCTS = 2**25
 
 
-class DensityModel(Model):
+class DensityModel(ImputingModel):
     """A model whose `_fit` leaves a `Density` in `density_`, in the data's own units."""
 
     density_: Density
@@ -34,12 +39,12 @@ class DensityModel(Model):
     def impute(self, X: TableLike) -> TableLike:
         """Return a copy of `X` (N, D) with each gap filled by its posterior mean."""
         data = self._new_rows(X)
-        return frames.like(X, predict.impute(self.density_, data))
+        return frames.like(X, predict.impute(self.density_, data, self._calibration))
 
     def impute_std(self, X: TableLike) -> TableLike:
         """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
         data = self._new_rows(X)
-        return frames.like(X, predict.impute_std(self.density_, data))
+        return frames.like(X, predict.impute_std(self.density_, data, self._calibration))
 
     def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
         """Return `(low, high)`, each (N, D): the central interval holding `level` of each gap.
@@ -48,7 +53,8 @@ class DensityModel(Model):
         """
         tail = (1 - check_between("level", level, 0, 1)) / 2
         data = self._new_rows(X)
-        low, high = predict.impute_quantiles(self.density_, data, [tail, 1 - tail])
+        levels = [tail, 1 - tail]
+        low, high = predict.impute_quantiles(self.density_, data, levels, self._calibration)
         return frames.like(X, low), frames.like(X, high)
 
     def predict_cells(
@@ -61,6 +67,8 @@ class DensityModel(Model):
         data = self._new_source(X)
         rows, columns = sources.check_cells(rows, columns, data.shape)
         mean, variance = cell_moments(self.density_, data, rows, columns)
+        calibration = self._calibration
+        mean, variance = calibration.mean(mean, columns), calibration.variance(variance, columns)
         known = as_rows(data).lookup(rows, columns)
         is_gap = np.isnan(known)
         return np.where(is_gap, mean, known), np.sqrt(variance) * is_gap
@@ -76,7 +84,7 @@ class DensityModel(Model):
         n_draws = check_count("n_draws", n_draws, 1)
         check_size("These draws", (n_draws, *data.shape), "Ask for fewer draws at a time.")
         rng = self._generator(random_state, "imputations")
-        draws = sampling.sample_gaps(self.density_, data, n_draws, rng)
+        draws = sampling.sample_gaps(self.density_, data, n_draws, rng, self._calibration)
         return [frames.like(X, draw) for draw in draws] if isinstance(X, pd.DataFrame) else draws
 
     def sample(self, n: int = 1, random_state: Seed = None) -> Array:
@@ -99,6 +107,22 @@ class DensityModel(Model):
 
         self._require_fit()
         return fitted.generative(self.density_, check_count("n_rows", n_rows, 1))
+
+    def _gap_moments(self, data: Array, chosen: Mask) -> tuple[Array, Array]:
+        return predict.gap_moments(self.density_, data, chosen)
+
+    def _n_coefficients(self) -> int:
+        return self.density_.n_clusters * (self.density_.rank + 1)
+
+    def _cross_validate(
+        self, sample: Array, labels: np.ndarray | None, marginals: Marginals, refits: bool
+    ) -> Calibration:
+        if self.density_.loadings.size * self.density_.rank > _MOST_TESTED_PRODUCTS:
+            return self._untested(marginals)
+        return super()._cross_validate(sample, labels, marginals, refits)
+
+    def _untested(self, marginals: Marginals) -> Calibration:
+        return by_leverage(marginals, self._n_coefficients(), self.density_.variance)
 
     def _generator(self, random_state: Seed, purpose: str) -> np.random.Generator:
         return generator(self.random_state if random_state is None else random_state, purpose)

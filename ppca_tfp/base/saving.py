@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.frozen import FrozenEstimator
 
+from ppca_tfp.base.deferred import Deferred
 from ppca_tfp.base.files import replacing
 from ppca_tfp.base.registry import MODELS, model_class
 from ppca_tfp.gaussian.density import Density
@@ -94,6 +95,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return {"frame": each({"columns": columns, **index})}
         case Density():
             return {"density": each({f.name: getattr(value, f.name) for f in fields(value)})}
+        case Deferred():
+            return _encode(value.result(), arrays)
         case FrozenEstimator():
             return {"frozen": _encode(value.estimator, arrays)}
         case np.random.Generator() | np.random.RandomState():

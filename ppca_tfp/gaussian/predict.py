@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional, Kernel
 from ppca_tfp.gaussian.rows import Block, Rows, as_rows, centred_block, zero_gaps
@@ -94,13 +95,13 @@ def latent_posteriors(density: Density, data: Array | Rows) -> Posterior:
     return Posterior(mean, covariance)
 
 
-def impute(density: Density, data: Array) -> Array:
+def impute(density: Density, data: Array, calibration: Calibration = EXACT) -> Array:
     """Return `data` with each gap filled by E[x_d | observed cells]."""
     predictive = Predictive(density)
     filled = np.empty(data.shape)
 
     def visit(rows: slice, conditional: Conditional) -> None:
-        fill_gaps(data[rows], predictive.mean(conditional), out=filled[rows])
+        fill_gaps(data[rows], calibration.mean(predictive.mean(conditional)), out=filled[rows])
 
     for_each_block(density, data, visit)
     return filled
@@ -122,13 +123,13 @@ def expected_projection(density: Density, data: Array | Rows, directions: Array)
     return by_blocks(project, len(data), density.n_columns, directions.shape[1])
 
 
-def impute_std(density: Density, data: Array) -> Array:
+def impute_std(density: Density, data: Array, calibration: Calibration = EXACT) -> Array:
     """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
     predictive = Predictive(density)
     std = np.empty(data.shape)
 
     def visit(rows: slice, conditional: Conditional) -> None:
-        np.sqrt(predictive.variance(conditional), out=std[rows])
+        np.sqrt(calibration.variance(predictive.variance(conditional)), out=std[rows])
         zero_gaps(std[rows], np.isnan(data[rows]))
 
     for_each_block(density, data, visit)
@@ -150,20 +151,29 @@ def gap_moments(density: Density, data: Array, chosen: Mask) -> tuple[Array, Arr
     return mean, variance
 
 
-def impute_quantiles(density: Density, data: Array, levels: list[float]) -> list[Array]:
+def impute_quantiles(
+    density: Density, data: Array, levels: list[float], calibration: Calibration = EXACT
+) -> list[Array]:
     """Return a copy of `data` for each level, with each gap at that quantile of its predictive."""
     predictive = Predictive(density)
     tables = [np.empty(data.shape) for _ in levels]
 
     def visit_gaussian(rows: slice, conditional: Conditional) -> None:
-        mean, std = predictive.mean(conditional), np.sqrt(predictive.variance(conditional))
+        mean = calibration.mean(predictive.mean(conditional))
+        std = np.sqrt(calibration.variance(predictive.variance(conditional)))
         for level, table in zip(levels, tables, strict=True):
             fill_gaps(data[rows], mean + ndtri(level) * std, out=table[rows])
 
     def visit_mixture(rows: slice, conditional: Conditional) -> None:
         from ppca_tfp.gaussian.quantiles import fill_quantiles  # One Gaussian need not load Numba.
 
-        mixtures = conditional.responsibilities, *predictive.components(conditional)
+        means, variances = predictive.components(conditional)
+        if not calibration.is_exact:
+            shift, gain, blur = predictive.transport(conditional, calibration)
+            means *= gain
+            means += shift
+            variances = variances * gain**2 + blur
+        mixtures = conditional.responsibilities, means, variances
         for level, table in zip(levels, tables, strict=True):
             table[rows] = data[rows]
             fill_quantiles(*mixtures, np.isnan(data[rows]), level, out=table[rows])
@@ -231,6 +241,13 @@ class Predictive:
         if uncertainty is not None:
             variances = variances + _each_component(conditional.second_moments(), uncertainty)
         return means, np.broadcast_to(variances, means.shape)
+
+    def transport(
+        self, conditional: Conditional, calibration: Calibration
+    ) -> tuple[Array, Array, Array]:
+        """Return `Calibration.transport` for every cell, each (n, D)."""
+        moments = self.mean(conditional), self.variance(conditional)
+        return calibration.transport(*moments, is_mixture=self._density.n_clusters > 1)
 
     def _variance_tables(self) -> tuple[Array, Array | None]:
         """(w, μ) (w, μ)ᵀ and Σ, packed (T', K, D) and weighted so that contracting is a trace."""

@@ -4,9 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional
-from ppca_tfp.gaussian.predict import contract, for_each_block
+from ppca_tfp.gaussian.predict import Predictive, contract, for_each_block
 from ppca_tfp.gaussian.threads import map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
 
@@ -45,7 +46,13 @@ def sample(density: Density, n_rows: int, rng: np.random.Generator) -> Array:
     return samples
 
 
-def sample_gaps(density: Density, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
+def sample_gaps(
+    density: Density,
+    data: Array,
+    n_draws: int,
+    rng: np.random.Generator,
+    calibration: Calibration = EXACT,
+) -> Array:
     """Complete `data` (N, D) `n_draws` times, drawing each row's gaps jointly: (n_draws, N, D).
 
     All rows of one draw share one draw of any uncertain coefficients, so that the spread between
@@ -55,6 +62,7 @@ def sample_gaps(density: Density, data: Array, n_draws: int, rng: np.random.Gene
     draws = np.empty((n_draws, *data.shape))
     coefficients = _draw_coefficients(density, n_draws, rng)
     std = np.sqrt(density.column_noise)
+    predictive = None if calibration.is_exact else Predictive(density)
 
     def visit(rows: slice, conditional: Conditional) -> None:
         block_rng = np.random.default_rng([seed, rows.start])
@@ -62,6 +70,8 @@ def sample_gaps(density: Density, data: Array, n_draws: int, rng: np.random.Gene
         cells = np.flatnonzero(gaps)
         gap_rows, gap_columns = np.divmod(cells, density.n_columns)
         cumulative = np.cumsum(conditional.responsibilities[:-1], axis=0)
+        if predictive:
+            origin, gain, blur = (a[gaps] for a in predictive.transport(conditional, calibration))
         for draw in range(n_draws):
             labels = (cumulative < block_rng.random(len(gaps))).sum(axis=0)
             latent, root = _chosen(conditional.latent, labels), _chosen(conditional.root, labels)
@@ -74,6 +84,10 @@ def sample_gaps(density: Density, data: Array, n_draws: int, rng: np.random.Gene
             shift = np.einsum("ji...,j...->i...", root, shock)
             latent = np.vstack([latent[:-1] + shift, latent[-1]])
             noise += _in_components(latent, labels, coefficients[draw]).take(cells)
+            if predictive:
+                noise = origin + gain * noise
+                if density.n_clusters > 1:
+                    noise += np.sqrt(blur) * block_rng.standard_normal(len(cells))
             draws[draw, rows] = data[rows]
             draws[draw, rows].reshape(-1)[cells] = noise
 

@@ -1,13 +1,26 @@
 """Choose observed cells to hide from a fit, so that its predictions of them can be judged."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.typing import Array, Indices, Mask
 
 #: The cells are dealt into this many folds, so each hides about a tenth of them.
 N_FOLDS = 10
 
 _FEWEST_KEPT = 2
+_ENOUGH_CELLS = 1500
+# Rows that are held out of a complete table lose up to this share of their cells.
+_MOST_NEW_GAPS = 0.6
+
+
+class Fold(NamedTuple):
+    """The cells (N, D) to hide and predict, and the rows (N,) whose other cells may be fitted."""
+
+    hidden: Mask
+    training: Mask
 
 
 def hidden_folds(columns: Indices, n_folds: int, rng: np.random.Generator) -> list[Mask]:
@@ -23,3 +36,26 @@ def hidden_cells(data: Array, rng: np.random.Generator) -> Mask:
     rows, columns = np.nonzero(hidden)
     (hidden[rows, columns],) = hidden_folds(columns, 1, rng)
     return hidden
+
+
+def calibration_folds(data: Array, rng: np.random.Generator) -> list[Fold]:
+    """Return folds of rows (N, D) that hide enough cells between them, but none that is constant.
+
+    The gaps that a fit to a complete table meets are in new rows, so there whole rows are held
+    out. The choice follows the cells, whatever the order of the rows and columns.
+    """
+    table = Table(data, standardise=True)
+    sizes = np.abs(table.block().values)
+    order = np.ix_(*(np.argsort(sizes.sum(axis).round(6), kind="stable") for axis in (1, 0)))
+    scores, turns = np.empty(data.shape), np.empty(data.shape, np.intp)
+    scores[order] = rng.random(data.shape)
+    is_usable = np.isfinite(data) & (table.variance > 0) & (table.counts > _FEWEST_KEPT)
+    if table.complete:
+        turns[order] = rng.permutation(len(data))[:, None]
+        is_usable &= scores < _MOST_NEW_GAPS * (turns + 1) / len(data)
+    else:
+        turns[order] = rng.integers(N_FOLDS, size=table.n_columns)
+        turns += np.where(is_usable, scores, 1).argsort(axis=0).argsort(axis=0)
+    n_folds = min(-(-_ENOUGH_CELLS * N_FOLDS // max(is_usable.sum(), 1)), N_FOLDS)
+    masks = (is_usable & (turns % N_FOLDS == fold) for fold in range(n_folds))
+    return [Fold(mask, ~(mask.any(axis=1) & table.complete)) for mask in masks if mask.any()]

@@ -1,7 +1,7 @@
 """What the linear models share: one Gaussian component, stated along its principal axes."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -77,6 +77,10 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
         check_size("These covariances", shape, "Pass fewer rows at a time.")
         mean, covariance = predict.latent_posteriors(self.density_, data)
         return Posterior(mean[:, 0], covariance[:, 0])
+
+    def _same_model(self, n_rows: int) -> dict[str, Any]:
+        size = "max_components" if hasattr(self, "max_components") else "n_components"
+        return {size: max(min(self.n_components_, n_rows - 1, self.n_features_in_ - 1), 1)}
 
     def _adopt(self, density: Density, table: Table) -> Array:
         """Take a density in working units as the fit, turned onto its principal axes.

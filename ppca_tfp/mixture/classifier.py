@@ -1,12 +1,13 @@
 """Classify rows with gaps, by one density a class and Bayes' rule."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
@@ -62,24 +63,15 @@ class DensityClassifier(ClassifierMixin, DensityModel):
 
     def fit(self, X: TableLike, y: Any = None) -> Self:
         """Fit to a table (N, D) with gaps, and a label for each row (N,)."""
-        with self._refitting():
-            table = self._training_table(X)
-            self.classes_, codes = _encode(y, table.n_rows)
-            self.priors_ = self._class_priors(np.bincount(codes))
-            template, rng = self._template(), generator(self.random_state, "fit")
-            self.models_, self._densities_, self.scale_ = [], [], table.scale
-            for code, label in enumerate(self.classes_.tolist()):
-                rows = table.data[codes == code]
-                if self.scale:
-                    rows = (rows - table.mean) / table.scale
-                seen = ~np.isnan(rows).all(axis=0)
-                fitted = _fit_class(inner_copy(template, rng, self.progress), rows[:, seen], label)
-                density = _with_unseen_columns(fitted.density_, seen, table)
-                self.models_.append(fitted)
-                self._densities_.append(density)
-            self.n_iter_ = max(getattr(fitted, "n_iter_", 1) for fitted in self.models_)
-            self.density_ = _union(self._densities_, self.priors_)
-        return self
+        rng = generator(self.random_state, "fit")
+
+        def fit_class(rows: Array, label: object) -> DensityModel:
+            try:
+                return inner_copy(self._template(rows.shape[1]), rng, self.progress).fit(rows)
+            except ValueError as error:
+                raise ValueError(f"In class {label!r}: {error}") from error
+
+        return self._fit_classes(X, y, fit_class)
 
     def predict_log_proba(self, X: TableLike) -> Array:
         """Return log p(class | observed cells), (N, C)."""
@@ -97,9 +89,33 @@ class DensityClassifier(ClassifierMixin, DensityModel):
         codes = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[codes]
 
-    def _template(self) -> DensityModel:
+    def _fit_classes(self, X: TableLike, y: Any, fit_class: Callable[[Array, Any], Any]) -> Self:
+        """`fit_class` takes a class's rows, on the columns that it observes, and its label."""
+        with self._refitting():
+            table = self._training_table(X)
+            self.classes_, codes = _encode(y, table.n_rows)
+            self.priors_ = self._class_priors(np.bincount(codes))
+            self.models_, self._densities_, self.scale_ = [], [], table.scale
+            for code, label in enumerate(self.classes_.tolist()):
+                rows = table.data[codes == code]
+                if self.scale:
+                    rows = (rows - table.mean) / table.scale
+                seen = ~np.isnan(rows).all(axis=0)
+                self.models_.append(fitted := fit_class(rows[:, seen], label))
+                self._densities_.append(_with_unseen_columns(fitted.density_, seen, table))
+            self.n_iter_ = max(getattr(fitted, "n_iter_", 1) for fitted in self.models_)
+            self.density_ = _union(self._densities_, self.priors_)
+            self._defer_calibration(table, codes)
+        return self
+
+    def _refit(self, rows: Array, labels: np.ndarray | None) -> Self:
+        return clone(self)._fit_classes(
+            rows, labels, lambda own, code: self.models_[code]._refit(own, None)
+        )
+
+    def _template(self, n_columns: int) -> DensityModel:
         if self.model is None:
-            return PPCA() if self.n_features_in_ > 1 else GaussianMixture(1)
+            return PPCA() if n_columns > 1 else GaussianMixture(1)
         if not isinstance(self.model, DensityModel) or isinstance(self.model, DensityClassifier):
             raise TypeError(
                 "model must be a density model of ppca_tfp, such as PPCA(), or None; "
@@ -132,13 +148,6 @@ def _encode(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError("Input y contains infinity, which is not a label.")
     check_classification_targets(labels)
     return np.unique(labels, return_inverse=True)
-
-
-def _fit_class(model: DensityModel, rows: Array, label: object) -> DensityModel:
-    try:
-        return model.fit(rows)
-    except ValueError as error:
-        raise ValueError(f"In class {label!r}: {error}") from error
 
 
 def _with_unseen_columns(density: Density, seen: Mask, table: Table) -> Density:

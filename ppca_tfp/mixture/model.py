@@ -113,6 +113,9 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingM
             )
         return len(centres), (centres - table.mean) / table.scale
 
+    def _same_model(self, n_rows: int) -> dict[str, Any]:
+        return {"n_clusters": self.n_clusters_, "init": self.means_}
+
     def _n_starts(self) -> int | None:
         if is_auto(self.n_init):
             return None

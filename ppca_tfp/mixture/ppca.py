@@ -212,6 +212,9 @@ class MixturePPCA(model.LikelihoodMixture, VariationalModel):
             highest = min(highest, max(table.n_observed // (2 * table.n_rows), _CHEAP_RANK))
         return range(1, highest + 1)
 
+    def _same_model(self, n_rows: int) -> dict[str, Any]:
+        return super()._same_model(n_rows) | {"n_components": self.n_components_}
+
     def _adopt_step(self, density: Density, batch: Table) -> None:
         super()._adopt_step(_on_principal_axes(density), batch)
 

@@ -9,19 +9,19 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from ppca_tfp.base import frames
 from ppca_tfp.base.arguments import check_between, check_choice, check_count
 from ppca_tfp.base.density_model import DensityModel
-from ppca_tfp.base.model import Model
+from ppca_tfp.base.imputing_model import ImputingModel
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import by_blocks
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.nonlinear import gaps
 from ppca_tfp.nonlinear.network import ACTIVATIONS, forward, random_layers
-from ppca_tfp.typing import Array, Seed, TableLike
+from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
 _MOST_ROWS_HELD_OUT = 10_000
 
 
-class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
+class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingModel):
     """z = f(x) and x ≈ g(z), for networks that minimise the squared error of the observed cells.
 
     The encoder sees each gap at its mean under `density_model`. Only `fit` needs TensorFlow.
@@ -92,7 +92,14 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def impute(self, X: TableLike) -> TableLike:
         """Return a copy of `X` (N, D) with each gap taken from the row's reconstruction."""
         data = self._new_rows(X)
-        return frames.like(X, np.where(np.isnan(data), self._decode(self._encode(data)), data))
+        guesses = self._calibration.mean(self._decode(self._encode(data)))
+        return frames.like(X, np.where(np.isnan(data), guesses, data))
+
+    def _gap_moments(self, data: Array, chosen: Mask) -> tuple[Array, None]:
+        return self._decode(self._encode(data))[chosen], None
+
+    def _n_coefficients(self) -> int:
+        return 0
 
     def _encode(self, data: Array) -> Array:
         return self._run(self.encoder_, self._inputs(data))

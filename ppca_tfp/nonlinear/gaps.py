@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import clone
 
 from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.inference.holdout import hidden_cells
 from ppca_tfp.linear.bayesian_pca import BayesianPCA
@@ -62,5 +63,7 @@ def _better_imputer(
     sample = data[np.union1d(some_rows(len(data), _MOST_TRIAL_ROWS, rng), one_for_each_column)]
     hidden = hidden_cells(sample, rng)
     training = np.where(hidden, np.nan, sample)
-    guesses = {model: model.fit(training).impute(training) for model in (flat, curved)}
+    guesses = {
+        model: predict.impute(model.fit(training).density_, training) for model in (flat, curved)
+    }
     return min(guesses, key=lambda m: np.square((guesses[m] - sample) / flat.scale_)[hidden].sum())

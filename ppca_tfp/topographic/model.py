@@ -158,6 +158,9 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
         self.noise_variance_, self.scale_ = float(surface.variance), table.scale
         self._record(fit, -table.log_scale)
 
+    def _n_coefficients(self) -> int:
+        return len(self.basis_weights_)
+
     def _check_sizes(self, n_nodes: int, n_basis: int, table: Table) -> None:
         widest = max(n_basis, table.n_columns)
         check_size("This map", (16, max(n_nodes, n_basis), widest), "Use fewer nodes or bases.")

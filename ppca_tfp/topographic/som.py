@@ -8,20 +8,20 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.base import frames
 from ppca_tfp.base.arguments import check_between, check_choice, check_count
-from ppca_tfp.base.model import Model
+from ppca_tfp.base.imputing_model import ImputingModel
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.topographic import lattice, som_fit
 from ppca_tfp.topographic.principal_layout import principal_layout
 from ppca_tfp.topographic.projection import nearest_nodes
-from ppca_tfp.typing import Array, Indices, Seed, TableLike
+from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 # Side neighbours are 1 apart, diagonal ones √2, and the next on a hexagonal grid √3.
 _BEYOND_SIDES, _BEYOND_DIAGONALS = 1.2, 1.5
 
 
-class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
+class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingModel):
     """A grid of prototypes, trained so that neighbours on the grid are alike.
 
     A row's best-matching unit is the prototype nearest to its observed cells.
@@ -93,7 +93,8 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def impute(self, X: TableLike) -> TableLike:
         """Return a copy of `X` (N, D) with each gap filled from the row's best-matching unit."""
         data = self._new_rows(X)
-        return frames.like(X, np.where(np.isnan(data), self.prototypes_[self.predict(data)], data))
+        guesses = self._calibration.mean(self.prototypes_[self.predict(data)])
+        return frames.like(X, np.where(np.isnan(data), guesses, data))
 
     def hits(self, X: TableLike) -> Indices:
         """Return how many rows each node matches best, in the grid's shape."""
@@ -124,6 +125,12 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         units = nearest_nodes(self._new_rows(X), self.prototypes_, self.scale_, count=2)
         best, second = self.nodes_[units.T]
         return float(np.mean(np.linalg.norm(best - second, axis=1) > _BEYOND_DIAGONALS))
+
+    def _gap_moments(self, data: Array, chosen: Mask) -> tuple[Array, None]:
+        return self.prototypes_[self.predict(data)][chosen], None
+
+    def _n_coefficients(self) -> int:
+        return len(self.nodes_)
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         check_choice("topology", self.topology, ("rectangular", "hexagonal"))

@@ -6,6 +6,7 @@ from scipy.linalg import subspace_angles
 from sklearn.exceptions import ConvergenceWarning
 
 import ppca_tfp as pt
+from ppca_tfp.gaussian import predict
 
 exact_methods = pytest.mark.parametrize("method", ["em", "vb"])
 
@@ -231,7 +232,7 @@ def test_copies_of_a_column_add_no_dimension(gaps, scale):
     assert model.n_components_ == plain.n_components_
     covariance = model.loadings_[:12] @ model.loadings_[:12].T
     np.testing.assert_allclose(covariance, plain.loadings_ @ plain.loadings_.T, atol=1e-6)
-    filled, std = model.impute(copied), model.impute_std(copied)
+    filled, std = (call(model.density_, copied) for call in (predict.impute, predict.impute_std))
     np.testing.assert_allclose(filled[:, 13], 32 - 1.8 * filled[:, 5])
     np.testing.assert_allclose(std[:, 13], 1.8 * std[:, 5])
     assert scale or pt.PPCA(random_state=0).fit(copied).n_components_ == 3

@@ -65,12 +65,17 @@ class SourceModel(VariationalLinearModel):
     def impute(self, X: TableLike) -> TableLike:
         """Return a copy of `X` (N, D) with each gap filled by its posterior mean."""
         data = self._new_rows(X)
-        return frames.like(X, self._fill(data, data, Predictive(self.density_).mean))
+        predictive, calibration = Predictive(self.density_), self._calibration
+        filled = self._fill(data, data, lambda given: calibration.mean(predictive.mean(given)))
+        return frames.like(X, filled)
 
     def impute_std(self, X: TableLike) -> TableLike:
         """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
         data = self._new_rows(X)
-        variance = self._fill(data, np.zeros(data.shape), Predictive(self.density_).variance)
+        predictive, calibration = Predictive(self.density_), self._calibration
+        variance = self._fill(
+            data, np.zeros(data.shape), lambda q: calibration.variance(predictive.variance(q))
+        )
         return frames.like(X, np.sqrt(variance))
 
     def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
@@ -102,13 +107,16 @@ class SourceModel(VariationalLinearModel):
         check_size("These draws", shape, "Ask for fewer draws at a time.")
         seed = self._generator(random_state, "imputations").integers(2**63)
         draws, places = np.broadcast_to(data, shape).copy(), np.flatnonzero(_has_gaps(data))
+        predictive, calibration = Predictive(self.density_), self._calibration
 
         def visit(rows: slice, given: Conditional) -> None:
             rng, cells = np.random.default_rng([seed, rows.start]), data[places[rows]]
+            shift, gain, _ = predictive.transport(given, calibration)
             for draw in draws:
                 shocks = rng.standard_normal((self.n_components_, len(cells)))
                 drawn = given.latent[:-1, 0] + np.einsum("jin,jn->in", given.root[:, :, 0], shocks)
-                draw[places[rows]] = np.where(np.isnan(cells), self._emit(drawn.T, rng), cells)
+                values = shift + gain * self._emit(drawn.T, rng)
+                draw[places[rows]] = np.where(np.isnan(cells), values, cells)
 
         self._for_each_block(data[places], visit)
         return draws if frames.column_names(X) is None else [frames.like(X, d) for d in draws]
@@ -141,6 +149,18 @@ class SourceModel(VariationalLinearModel):
         self._require_fit()
         parameters = self.loadings_, self.mean_, self.density_.noise[0]
         return generative(check_count("n_rows", n_rows, 1), self.source_densities_, *parameters)
+
+    def _gap_moments(self, data: Array, chosen: Mask) -> tuple[Array, Array]:
+        predictive = Predictive(self.density_)
+        moments = self._infer(
+            data,
+            (data.shape[1], 2),
+            lambda given: np.dstack([predictive.mean(given), predictive.variance(given)]),
+        )
+        return tuple(moments[chosen].T)
+
+    def _same_model(self, n_rows: int) -> dict[str, Any]:
+        return {"n_components": min(self.n_components_, n_rows - 1)}
 
     def _unmix(self, data: Array) -> tuple[Array, Mask]:
         """Apply the unmixing matrix, and tell for which rows that is not the answer."""

@@ -21,6 +21,8 @@ from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
 from ppca_tfp.linear.variational_model import latent_map
 from ppca_tfp.typing import Array, Seed
 
+_CELLS_A_SOURCE = 5
+
 
 class GaussianSourcesWarning(UserWarning):
     """Two or more sources look Gaussian, so any rotation of them fits as well."""
@@ -32,7 +34,8 @@ class ICA(SourceModel):
     Parameters
     ----------
     n_components : M, from 1 to min(N - 1, D). None takes as many as the table has independent
-        directions; with gaps or noise, D. "auto" takes as many as stand above the noise.
+        directions; with gaps or noise, D if every column has 5 D cells, or else as "auto" does.
+        "auto" takes as many as stand above the noise.
     method : "ml" (no noise, no gaps), "ep" (the noisy model, by expectation propagation), "vi"
         (the same by `tfp.vi`), or "auto" for the first of these that applies.
     scale : standardise the columns inside the model.
@@ -125,7 +128,10 @@ class ICA(SourceModel):
     def _count_sources(
         self, table: Table, rng: np.random.Generator, controls: Controls
     ) -> int | None:
-        if is_auto(self.n_components):
+        # With noise, a source for every column would pass through every cell of a short table.
+        is_short = table.counts.min() < _CELLS_A_SOURCE * table.n_columns
+        is_open = self.n_components is None and self.method_ != "ml" and is_short
+        if is_open or is_auto(self.n_components):
             return choose_rank(table, rng, Controls(report=controls.report))
         largest = min(table.n_rows - 1, table.n_columns)
         if self.n_components is None:
@@ -137,7 +143,7 @@ class ICA(SourceModel):
         self, table: Table, rank: int | None, rng: np.random.Generator, controls: Controls
     ) -> Fit[Mixing]:
         largest_rank(table)
-        rank = rank or min(table.n_rows - 1, table.n_columns)
+        rank = rank or table.n_columns
         check_count("n_components", rank, 1, 2 * MOST_COMPONENTS, "with gaps or noise")
         start = fitting.gaussian_start(table, rank, rng)
         if self.method_ == "ep":

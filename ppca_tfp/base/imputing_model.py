@@ -1,0 +1,117 @@
+"""Models that fill gaps, and test themselves on hidden cells before they do."""
+
+import copy
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from ppca_tfp.base.arguments import generator
+from ppca_tfp.base.deferred import Deferred
+from ppca_tfp.base.model import Model
+from ppca_tfp.base.warning import silenced
+from ppca_tfp.gaussian.calibration import EXACT, Calibration
+from ppca_tfp.gaussian.rows import some_rows
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.threads import serial_blas
+from ppca_tfp.inference.calibration import HiddenCells, Marginals, calibrate
+from ppca_tfp.inference.holdout import calibration_folds
+from ppca_tfp.typing import Array, Mask, TableLike
+
+# With this many cells for each coefficient, a fit predicts its own within 2% as well as new ones.
+_AMPLE_CELLS = 50
+_SAMPLED_CELLS, _MOST_DENSE_CELLS, FEWEST_SAMPLED_ROWS = 2**15, 2**20, 100
+_ROUGH_FIT: dict[str, Any] = {"tol": 1e-3, "max_iter": 50, "random_state": 0, "progress": False}
+
+
+class ImputingModel(Model):
+    """A model whose answers about gaps are calibrated by cross-validation.
+
+    That takes further fits, which many uses of a model have no need of. So `fit` only sets some
+    rows aside, until the model is first asked about a gap, saved or pickled.
+    """
+
+    _calibration_: Deferred[Calibration] | tuple[Any, ...] = EXACT
+
+    def fit(self, X: TableLike, y: object = None) -> Self:
+        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
+        with self._refitting():
+            table = self._training_table(X)
+            self._fit(table, generator(self.random_state, "fit"))
+            self._defer_calibration(table)
+        return self
+
+    @property
+    def _calibration(self) -> Calibration:
+        held = self._calibration_
+        return held.result() if isinstance(held, Deferred) else Calibration.from_tuples(*held)
+
+    def _gap_moments(self, data: Array, chosen: Mask) -> tuple[Array, Array | None]:
+        """Return the uncalibrated mean and any variance (C,) of the `chosen` gaps, by rows."""
+        raise NotImplementedError
+
+    def _n_coefficients(self) -> int:
+        """Count the parameters that predict one column."""
+        raise NotImplementedError
+
+    def _same_model(self, n_rows: int) -> dict[str, Any]:
+        """Return the arguments that fit this model's like to `n_rows` rows, with no search."""
+        return {}
+
+    def _defer_calibration(
+        self, table: Table, labels: np.ndarray | None = None, may_refit: bool = True
+    ) -> None:
+        """Keep a table that must be refitted, or else a sample of it. `labels` are `fit`'s y."""
+        leverage = self._n_coefficients() * np.mean(1 / np.maximum(table.counts, 1))
+        refits = bool(may_refit and table.is_at_hand and _AMPLE_CELLS * leverage > 1)
+        rows = np.arange(table.n_rows) if refits else _sampled_rows(table)
+        fitted = copy.copy(self)
+        fitted._calibration_ = EXACT
+        labels = None if labels is None else labels[rows]
+        self._calibration_ = Deferred(
+            partial(fitted._cross_validate, table.data[rows], labels, Marginals.of(table), refits)
+        )
+
+    def _cross_validate(
+        self, sample: Array, labels: np.ndarray | None, marginals: Marginals, refits: bool
+    ) -> Calibration:
+        """Pair the errors of fits that never saw some cells with this fit's variances for them."""
+        tested = []
+        with serial_blas(), silenced():
+            for hidden, training in calibration_folds(sample, generator(0, "calibration")):
+                shown, rows = np.where(hidden, np.nan, sample), hidden.any(axis=1)
+                # A fold of a tiny table may leave too little to fit a model of this size.
+                with suppress(ValueError):
+                    mean, variance = self._gap_moments(shown[rows], hidden[rows])
+                    if refits:
+                        twin = self._refit(
+                            shown[training], None if labels is None else labels[training]
+                        )
+                        mean = twin._gap_moments(shown[rows], hidden[rows])[0]
+                    variance = np.ones(len(mean)) if variance is None else variance
+                    tested.append((np.nonzero(hidden)[1], sample[hidden], mean, variance))
+            if not tested:
+                return self._untested(marginals)
+            empty = np.full((1, sample.shape[1]), np.nan)
+            cells = HiddenCells(*map(np.concatenate, zip(*tested, strict=True)))
+            return calibrate(sample, marginals, cells, self._gap_moments(empty, np.isnan(empty))[1])
+
+    def _untested(self, marginals: Marginals) -> Calibration:
+        """Return the calibration to use if no cell can be hidden."""
+        return EXACT
+
+    def _refit(self, rows: Array, labels: np.ndarray | None) -> "ImputingModel":
+        """Fit a copy roughly, and without TensorFlow. A warm start would recall hidden cells."""
+        twin = clone(self)
+        arguments = {name: _ROUGH_FIT[name] for name in _ROUGH_FIT.keys() & twin.get_params(False)}
+        if getattr(self, "method", None) in ("vi", "hmc"):
+            arguments["method"] = "auto"
+        return twin.set_params(**arguments | self._same_model(len(rows))).fit(rows, labels)
+
+
+def _sampled_rows(table: Table) -> np.ndarray:
+    wanted = table.n_rows * _SAMPLED_CELLS // table.n_observed
+    size = max(min(wanted, _MOST_DENSE_CELLS // table.n_columns), FEWEST_SAMPLED_ROWS)
+    return some_rows(table.n_rows, size, generator(0, "calibration"))

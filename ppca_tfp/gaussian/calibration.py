@@ -1,0 +1,107 @@
+"""Corrections to a model's predictions of gaps. `inference.calibration` learns them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppca_tfp.typing import Array, Indices, Mask
+
+#: The column of each value, or `EVERY_COLUMN` for values (..., D).
+Columns = Indices | slice
+EVERY_COLUMN = slice(None)
+
+
+class Shrinkage(NamedTuple):
+    """m' = centre + trust (clip(m, low, high) - centre), with every field (D,)."""
+
+    centre: Array
+    trust: Array
+    low: Array
+    high: Array
+
+    def __call__(self, mean: Array, columns: Columns = EVERY_COLUMN) -> Array:
+        """Return the corrected means."""
+        centre, trust, low, high = (field[columns] for field in self)
+        return centre + trust * (mean.clip(low, high) - centre)
+
+
+class Widening(NamedTuple):
+    """v' = actual φ(v / stated), with every field (D,).
+
+    `stated` is the model's variance of a column and `actual` the data's, so φ takes the share of
+    the variance that the model says a row leaves unexplained to the share that it really leaves.
+    φ is piecewise linear through (`claimed`, `found`), as seen on hidden cells, and (1, 1), since
+    an empty row explains nothing. See `share` for the two ends.
+    """
+
+    stated: Array
+    actual: Array
+    claimed: Array
+    found: Array
+    is_untested: Mask
+
+    def __call__(self, variance: Array, columns: Columns = EVERY_COLUMN) -> Array:
+        """Return the corrected variances."""
+        knee = self.claimed[columns], self.found[columns], self.is_untested[columns]
+        return self.actual[columns] * share(variance / self.stated[columns], *knee)
+
+
+def share(stated: Array, claimed: Array, found: Array, is_untested: Mask | bool = False) -> Array:
+    """Return φ(stated).
+
+    Below the knee, an excess of error stays as it is and a shortfall shrinks in proportion. But
+    where a column `is_untested`, what the model claims to know beyond the knee counts as error.
+    Above 1, which only a mixture reaches, φ is proportional.
+    """
+    top = np.maximum(found, 1)
+    rise = ((stated - claimed) / np.where(claimed < 1, 1 - claimed, np.inf)).clip(0, 1)
+    above = (found + (top - found) * rise) * np.maximum(stated / np.maximum(claimed, 1), 1)
+    below = np.maximum(stated + found - claimed, stated * np.minimum(found / claimed, 1))
+    below = np.where(is_untested, found + claimed - stated, below)
+    return np.where(stated < claimed, below, above)
+
+
+class Calibration(NamedTuple):
+    """Corrections to the mean and to the variance. None leaves the model's own."""
+
+    shrinkage: Shrinkage | None = None
+    widening: Widening | None = None
+
+    @classmethod
+    def from_tuples(cls, shrinkage: Any, widening: Any) -> "Calibration":
+        """Restore the field names, which a model file does not keep."""
+        return cls(shrinkage and Shrinkage(*shrinkage), widening and Widening(*widening))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether nothing is corrected."""
+        return self.shrinkage is None and self.widening is None
+
+    def mean(self, mean: Array, columns: Columns = EVERY_COLUMN) -> Array:
+        """Correct predictive means."""
+        return mean if self.shrinkage is None else self.shrinkage(mean, columns)
+
+    def variance(self, variance: Array, columns: Columns = EVERY_COLUMN) -> Array:
+        """Correct predictive variances."""
+        return variance if self.widening is None else self.widening(variance, columns)
+
+    def transport(
+        self, mean: Array, variance: Array, is_mixture: bool, columns: Columns = EVERY_COLUMN
+    ) -> tuple[Array, Array, Array]:
+        """Return a, g and τ² for which a + g x + N(0, τ²) has the corrected moments.
+
+        Here x is the model's own predictive, with these moments. A Gaussian is only moved and
+        stretched, which keeps the correlations between gaps. That would put the sharp peaks of a
+        mixture in the wrong places, so it is blurred, the more so the more it is corrected.
+        """
+        wanted = self.variance(variance, columns)
+        ratio = np.divide(wanted, variance, out=np.ones_like(wanted), where=variance > 0)
+        gain = np.sqrt(ratio)
+        if is_mixture:
+            gain = np.minimum(ratio, 1 if self.shrinkage is None else self.shrinkage.trust[columns])
+        blur = np.maximum(wanted - gain**2 * variance, 0)
+        return self.mean(mean, columns) - gain * mean, gain, blur
+
+
+#: Leaves every prediction as the model makes it.
+EXACT = Calibration()

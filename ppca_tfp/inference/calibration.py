@@ -1,0 +1,176 @@
+"""Learn, from cells that were hidden from a model, how far to believe its predictions of gaps.
+
+Each column's estimates are shrunk toward the whole table's. A correction is kept only if it
+predicts the hidden cells better than the model does, each cell being left out of its own estimate.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from ppca_tfp.gaussian.calibration import Calibration, Shrinkage, Widening, share
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.typing import Array, Indices, Mask
+
+# What the whole table's estimate is worth, in cells of one column.
+_PRIOR_CELLS = 20
+# The level at which intervals are checked.
+_LEVEL = 0.9
+# A column's bulk leaves out this share of its cells at each end, and its fences lie this many
+# times the bulk's width beyond it.
+_TAIL_SHARE, _FENCE = 0.01, 2
+_MOST_COLUMNS_PAIRED = 256
+_SMALLEST_SHARE = 1e-16
+
+
+class HiddenCells(NamedTuple):
+    """The column, the value, and the predictive mean and variance of C cells, each (C,)."""
+
+    columns: Indices
+    truth: Array
+    mean: Array
+    variance: Array
+
+
+class Marginals(NamedTuple):
+    """The count, mean and variance of each column's observed cells, (D,), in the data's units."""
+
+    counts: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        """Read them from a table."""
+        return cls(table.counts, table.mean, table.variance * table.scale**2)
+
+    def spread(self, stated: Array) -> Array:
+        """Return the variance (D,) that gives Student's interval for one more cell of a column.
+
+        Where n cells all agree, the next has the `stated` variance once in n + 1 times.
+        """
+        freedom, level = np.maximum(self.counts - 1, 1), (1 + _LEVEL) / 2
+        inflation = (self.counts + 1) / freedom * (stdtrit(freedom, level) / ndtri(level)) ** 2
+        return np.where(self.variance > 0, self.variance * inflation, stated / (self.counts + 1))
+
+
+def calibrate(
+    sample: Array, marginals: Marginals, cells: HiddenCells, stated: Array | None
+) -> Calibration:
+    """Learn from cells hidden in a `sample` (N, D) of a table's rows, or in all of them.
+
+    `stated` (D,) is the model's variance of each column, or None if it gives no variances.
+    """
+    low, high, marginals = _fenced(sample, marginals, cells)
+    columns = cells.columns
+    truth, guess = (part.clip(low[columns], high[columns]) for part in (cells.truth, cells.mean))
+    unit = np.sqrt(marginals.spread(np.ones(len(low)) if stated is None else stated))[columns]
+    centre = marginals.mean[columns]
+    centre += (centre - truth) / (marginals.counts[columns] - 1)
+    trust, errors = _trust((truth - centre) / unit, (guess - centre) / unit, columns, len(low))
+    is_shrunk = (trust < 1).any() or np.isfinite(low).any()
+    return Calibration(
+        Shrinkage(marginals.mean, trust, low, high) if is_shrunk else None,
+        None if stated is None else _widening(sample, marginals, cells, errors, stated),
+    )
+
+
+def by_leverage(marginals: Marginals, n_coefficients: int, stated: Array) -> Calibration:
+    """Correct a model that cannot be tested, as generalised cross-validation would.
+
+    With p coefficients for n cells, errors on new cells are 1 / (1 - p / n) times the residuals.
+    A model that passes through every cell has shown nothing, and gets the columns' own spread.
+    """
+    residual = 1 - n_coefficients / marginals.counts
+    is_saturated, ones = residual <= 0, np.ones(len(stated))
+    widening = Widening(
+        stated=stated * np.where(is_saturated, 1, residual**2),
+        actual=marginals.spread(stated),
+        claimed=np.where(is_saturated, _SMALLEST_SHARE, 1),
+        found=ones,
+        is_untested=ones < 0,
+    )
+    return Calibration(widening=widening)
+
+
+def _trust(truth: Array, guess: Array, columns: Indices, n_columns: int) -> tuple[Array, Array]:
+    """Regress centred cells on their predictions, (C,). Return slopes (D,) and squared errors."""
+    errors, power, ones = np.square(truth - guess), np.square(guess).mean(), np.ones(n_columns)
+    if power == 0:
+        return ones, errors
+    products = _pooled(guess * truth, columns, ones * np.clip(np.mean(guess * truth), 0, power))
+    squares = _pooled(np.square(guess), columns, ones * power)
+    trust, left_out = ((a / b).clip(0, 1) for a, b in zip(products, squares, strict=True))
+    shrunk = np.square(truth - left_out * guess)
+    gains = errors - shrunk
+    return (trust, shrunk) if gains.mean() > gains.std() / np.sqrt(len(gains)) else (ones, errors)
+
+
+def _widening(
+    sample: Array, marginals: Marginals, cells: HiddenCells, errors: Array, stated: Array
+) -> Widening | None:
+    """Find the knee of each column's φ, from squared errors (C,) in units of its spread."""
+    columns, actual = cells.columns, marginals.spread(stated)
+    claims = np.maximum(cells.variance / stated[columns], _SMALLEST_SHARE)
+    typical, counts = claims.mean(), np.bincount(columns, minlength=len(stated))
+    claimed = (np.bincount(columns, claims, len(stated)) + typical) / (counts + 1)
+    overall = (errors.sum() + typical) / (len(errors) + 1)
+    found, left_out = _pooled(errors, columns, share(claimed, typical, overall))
+    shares = share(claims, claimed[columns], left_out)
+    # Matching variances covers too seldom if errors have light tails, or the shares are uneven.
+    reach = np.quantile(errors / shares, _LEVEL, method="weibull")
+    factor = max(reach / ndtri((1 + _LEVEL) / 2) ** 2, 1)
+
+    def deviance(variances: Array) -> float:
+        return np.sum(np.log(variances) + errors / variances)
+
+    is_untested = _are_never_paired(sample)
+    is_testable = marginals.counts.min() >= _PRIOR_CELLS and not is_untested.any()
+    if is_testable and deviance(claims * (stated / actual)[columns]) <= deviance(factor * shares):
+        return None
+    return Widening(stated, factor * actual, claimed, found, is_untested)
+
+
+def _pooled(values: Array, columns: Indices, prior: Array) -> tuple[Array, Array]:
+    """Return each column's mean (D,), shrunk toward `prior`; and without each cell in turn (C,)."""
+    sums = np.bincount(columns, values, len(prior))
+    counts = np.bincount(columns, minlength=len(prior)) + _PRIOR_CELLS
+    others = (sums[columns] - values) + _PRIOR_CELLS * prior[columns]
+    return (sums + _PRIOR_CELLS * prior) / counts, others / (counts[columns] - 1)
+
+
+def _fenced(
+    sample: Array, marginals: Marginals, cells: HiddenCells
+) -> tuple[Array, Array, Marginals]:
+    """Return limits (D,) for the fills of a table with gross outliers, and winsorised marginals.
+
+    A stray cell draws a cluster or an axis to itself, and the few fills that this ruins are seldom
+    among the hidden cells. The limits are infinite if there are no strays, or if they double the
+    error of the predictions that they stop, as for a minority that the other columns reveal.
+    """
+    ordered, counts = np.sort(sample, axis=0), np.isfinite(sample).sum(axis=0)
+    every, depth = np.arange(len(counts)), np.ceil(_TAIL_SHARE * counts).astype(np.intp)
+    first, last = ordered[depth, every], ordered[(counts - 1 - depth).clip(0), every]
+    has_bulk = (last > first) & (counts >= np.minimum(marginals.counts, _PRIOR_CELLS))
+    low = np.where(has_bulk, first - _FENCE * (last - first), -np.inf)
+    high = np.where(has_bulk, last + _FENCE * (last - first), np.inf)
+    # A stray that the sample missed still shows in the whole table's variance.
+    has_strays = (ordered[0] < low) | (ordered[counts - 1, every] > high)
+    has_strays |= has_bulk & (marginals.variance > (last - first) ** 2)
+    columns = cells.columns
+    fenced = cells.mean.clip(low[columns], high[columns])
+    weights = (fenced != cells.mean) / marginals.variance[columns]
+    without, within = (weights @ np.square(mean - cells.truth) for mean in (cells.mean, fenced))
+    if not has_strays.any() or within > 2 * without:
+        return np.full(len(counts), -np.inf), np.full(len(counts), np.inf), marginals
+    winsorised = Marginals.of(Table(sample.clip(low, high)))
+    return low, high, Marginals(*np.where(has_strays, winsorised, marginals))
+
+
+def _are_never_paired(sample: Array) -> Mask:
+    """Find the columns (D,) that are never observed beside some other, and not by chance."""
+    observed = np.isfinite(sample).astype(np.float32)
+    others = observed[:, :: 1 + sample.shape[1] // _MOST_COLUMNS_PAIRED]
+    expected = np.outer(observed.mean(axis=0), others.sum(axis=0))
+    return ((observed.T @ others == 0) & (expected > np.log(expected.size))).any(axis=1)

@@ -1,0 +1,162 @@
+"""Answers about gaps are corrected where a model is wrong, and left alone where it is right."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from sklearn.datasets import load_diabetes, load_wine
+
+import ppca_tfp as pt
+from tests.contract.cases import fit, models
+from tests.gaussian import dense
+
+
+def covered(model, X, truth, level=0.9):
+    low, high = model.impute_interval(X, level)
+    return np.where(np.isnan(X), (low <= truth) & (truth <= high), np.nan)
+
+
+def relative_error(filled, X, truth):
+    gaps = np.isnan(X)
+    return np.sqrt(
+        np.mean((filled - truth)[gaps] ** 2) / np.mean((np.nanmean(X, 0) - truth)[gaps] ** 2)
+    )
+
+
+def skewed_counts(rng, n_rows, n_columns):
+    scores = stats.zscore(pt.make_low_rank(n_rows, n_columns, 3, random_state=1).data)
+    return rng.poisson(np.exp(rng.uniform(-1, 3, n_columns) + 0.8 * scores)).astype(float)
+
+
+def gaussian_conditionals(model, X):
+    """Fill and standard deviation by the textbook formula."""
+    covariance = dense.covariances(model.density_)[0]
+    filled, std = X.copy(), np.zeros(X.shape)
+    for row, gaps in enumerate(np.isnan(X)):
+        gain = np.linalg.solve(covariance[np.ix_(~gaps, ~gaps)], covariance[np.ix_(~gaps, gaps)]).T
+        filled[row, gaps] = model.mean_[gaps] + gain @ (X[row] - model.mean_)[~gaps]
+        left = covariance[np.ix_(gaps, gaps)] - gain @ covariance[np.ix_(~gaps, gaps)]
+        std[row, gaps] = np.sqrt(left.diagonal())
+    return filled, std
+
+
+@pytest.mark.parametrize("gaps", [0, 0.2])
+def test_a_model_that_is_right_gives_its_exact_conditionals(gaps):
+    truth = pt.make_low_rank(2000, 12, 3, random_state=0).data
+    model = pt.PPCA(3, random_state=0).fit(pt.hide_at_random(truth, gaps, random_state=0))
+    X = pt.hide_at_random(truth[:20], 0.4, random_state=1)
+    assert_allclose([model.impute(X), model.impute_std(X)], gaussian_conditionals(model, X))
+
+
+def test_the_density_stays_as_fitted_and_given_parameters_stay_exact():
+    X = pt.hide_at_random(load_wine().data, 0.2, random_state=0)
+    model = pt.PPCA(2, random_state=0).fit(X)
+    scores, std = model.score_samples(X), model.impute_std(X)
+    given = pt.PPCA.from_parameters(model.mean_, model.loadings_, model.noise_variance_)
+    assert_allclose([model.score_samples(X), given.score_samples(X)], [scores, scores])
+    assert_allclose([given.impute(X), given.impute_std(X)], gaussian_conditionals(model, X))
+    assert not np.allclose(std, given.impute_std(X), rtol=0.5)
+
+
+def test_each_column_gets_its_own_width():
+    truth = load_wine().data
+    X = pt.hide_at_random(truth, 0.3, random_state=0)
+    model = pt.PPCA(1, random_state=0).fit(X)
+    assert np.nanmean(covered(model, X, truth), axis=0).min() > 0.75
+    assert (model.impute_std(X).max(axis=0) < 1.3 * truth.std(axis=0)).all()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [pt.PPCA(12), pt.ICA(), pt.MixturePPCA(2, 6), pt.GaussianMixture(2), pt.GTM()],
+    ids=repr,
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_overfitted_model_is_neither_wild_nor_overconfident(model, rng):
+    truth = skewed_counts(rng, 60, 30)
+    X = pt.hide_at_random(truth, 0.4, random_state=0)
+    model.set_params(random_state=0).fit(X)
+    assert relative_error(model.impute(X), X, truth) < 1.05
+    assert 0.85 < np.nanmean(covered(model, X, truth)) < 0.96
+
+
+@pytest.mark.parametrize(
+    "model", [pt.PCA(), pt.ICA(), pt.PPCA(15), pt.GaussianMixture(1)], ids=repr
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_fit_to_a_short_complete_table_is_honest_about_new_rows(model):
+    truth = pt.make_low_rank(325, 40, 3, random_state=0).data
+    X = pt.hide_at_random(truth[25:], 0.3, random_state=0)
+    model.set_params(random_state=0).fit(truth[:25])
+    assert 0.84 < np.nanmean(covered(model, X, truth[25:])) < 0.97
+
+
+def test_a_model_too_large_to_test_allows_for_its_parameters():
+    truth = pt.make_low_rank(703, 330, 3, random_state=0).data
+    X = pt.hide_at_random(truth[700:], 0.3, random_state=0)
+    assert 0.85 < np.nanmean(covered(pt.PCA().fit(truth[:700]), X, truth[700:])) < 0.99
+
+
+@pytest.mark.parametrize("name", ["GTM", "PPS", "SphericalPPS", "SOM", "KMeans", "PPCA"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_mistyped_cell_spoils_no_other_row(name):
+    truth = load_diabetes().data[:, :3]
+    X = pt.hide_at_random(truth, 0.1, random_state=0)
+    mistyped = X.copy()
+    mistyped[np.isfinite(X).all(axis=1).argmax(), 0] = 500
+    filled = getattr(pt, name)(random_state=0).fit(mistyped).impute(mistyped)
+    assert relative_error(filled, X, truth) < 1.2  # Against the means of the table without it.
+
+
+def test_a_small_minority_that_other_columns_reveal_is_not_fenced_out(rng):
+    truth = rng.normal(size=(3000, 4))
+    truth[:25] += [100, 30, 30, 30]
+    X = pt.hide_at_random(truth, 0.2, random_state=0)
+    filled = pt.GaussianMixture(2, random_state=0).fit(X).impute(X)
+    assert_allclose(filled[:25, 0], truth[:25, 0], atol=10)
+
+
+def test_columns_that_never_meet_are_not_trusted_to_predict_each_other(rng):
+    truth = skewed_counts(rng, 400, 6)
+    X = truth.copy()
+    X[:200, :2] = X[200:, -2:] = np.nan
+    assert np.nanmean(covered(pt.GaussianMixture(3, random_state=0).fit(X), X, truth)) > 0.85
+
+
+@models("sample_imputations", without=["Imputer"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_every_answer_comes_from_one_corrected_distribution(name, rng):
+    X = pt.hide_at_random(skewed_counts(rng, 50, 6), 0.3, random_state=0)
+    model, rows = fit(name, X), X[:6]
+    assert not model._calibration.is_exact
+    gaps, mean, std = np.isnan(rows), model.impute(rows), model.impute_std(rows)
+    assert_allclose(model.predict_cells(rows, *np.nonzero(gaps)), [mean[gaps], std[gaps]])
+    draws = model.sample_imputations(rows, 4000, random_state=0)[:, gaps]
+    assert_allclose((draws.mean(axis=0) - mean[gaps]) / std[gaps], 0, atol=0.07)
+    assert_allclose(draws.std(axis=0), std[gaps], rtol=0.12)
+    low, high = (end[gaps] for end in model.impute_interval(rows, 0.8))
+    assert_allclose([(draws < low).mean(axis=0), (draws > high).mean(axis=0)], 0.1, atol=0.025)
+
+
+@models("impute", without=["Imputer"])
+def test_rows_set_aside_are_a_copy_and_never_leave_the_process(name, tmp_path):
+    X = pt.hide_at_random(pt.make_low_rank(60, 5, 2, random_state=0).data, 0.1, random_state=0)
+    wanted, table = fit(name, X).impute(X), X.copy()
+    saved, pickled = fit(name, table), fit(name, table)
+    table[:] = 0
+    saved.save(tmp_path / "model.ppca")
+    for held in (tmp_path / "model.ppca").read_bytes(), pickle.dumps(pickled):
+        assert not any(row.tobytes() in held for row in X)
+    assert_array_equal(pt.load(tmp_path / "model.ppca").impute(X), wanted)
+    assert_array_equal(pickle.loads(pickle.dumps(pickled)).impute(X), wanted)
+
+
+def test_a_stream_is_calibrated_on_its_latest_batch():
+    truth = pt.make_low_rank(3000, 6, 2, random_state=0).data
+    truth[:, 0] += np.random.default_rng(0).normal(0, 2, 3000)
+    X, model = pt.hide_at_random(truth, 0.2, random_state=0), pt.PPCA(1, random_state=0)
+    for batch in np.split(X, 5):
+        model.partial_fit(batch)
+    assert_allclose(np.nanmean(covered(model, X, truth), axis=0), 0.9, atol=0.06)
