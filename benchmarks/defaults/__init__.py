@@ -1,0 +1,1 @@
+"""Every imputing model, with its default arguments, on varied tables."""

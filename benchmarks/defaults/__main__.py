@@ -1,0 +1,48 @@
+"""How often default fits go wrong: `python -m benchmarks.defaults [TABLES] [MODEL ...]`."""
+
+import sys
+
+import pandas as pd
+
+from benchmarks.defaults.tables import varied_table
+from benchmarks.defaults.verdicts import TOO_SELDOM, WORSE, judge
+from benchmarks.harness import show
+
+FIRST_SEED = 10_000
+QUICK = """Imputer PCA PPCA BayesianPCA FactorAnalysis ICA KMeans GaussianMixture MixturePPCA
+    DensityClassifier GTM PPS SphericalPPS SOM""".split()  # noqa: SIM905
+# These trace a TensorFlow graph for every fit, and get a fifth as many tables.
+SLOW = ["Autoencoder"]
+SLOW += [f"{name}:vi" for name in ("PPCA", "BayesianPCA", "FactorAnalysis", "ICA", "MixturePPCA")]
+
+
+def rates(label, n_tables):
+    verdicts, n_failed = [], 0
+    for seed in range(FIRST_SEED, FIRST_SEED + n_tables // (5 if label in SLOW else 1)):
+        case = varied_table(seed)
+        try:
+            verdicts.append(judge(label, case))
+        except Exception as error:
+            n_failed += 1
+            print(f"{label} on seed {seed} ({case.about}): {error!r}", file=sys.stderr)
+    found = pd.DataFrame(verdicts)
+    error, coverage = found.error.dropna(), found.coverage.dropna()
+    row = {
+        "model": label,
+        "tables": len(found) + n_failed,
+        "failed or absurd": n_failed + int(found.is_absurd.sum()),
+        "worse": f"{(error > WORSE).sum()} of {len(error)}",
+        "error": f"{error.median():.2f}",
+    }
+    if len(coverage):
+        row["under 80%"] = f"{(coverage < TOO_SELDOM).sum()} of {len(coverage)}"
+        row["coverage"] = f"{coverage.median():.0%}"
+        row["interval score"] = f"{found.interval_score.median():.2f}"
+    seconds = found[["fit_seconds", "first_fill_seconds"]].median()
+    return row | {"fit, ms": 1e3 * seconds.iloc[0], "first fill, ms": 1e3 * seconds.iloc[1]}
+
+
+if __name__ == "__main__":
+    n_tables = int(sys.argv[1]) if len(sys.argv) > 1 else 200
+    rows = [rates(label, n_tables) for label in sys.argv[2:] or QUICK + SLOW]
+    show("Default fits of varied tables", rows)
