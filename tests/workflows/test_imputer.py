@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.preprocessing import scale
 
 import ppca_tfp as pt
@@ -354,3 +354,110 @@ def test_numbers_read_as_text_because_of_a_stray_word_are_not_left_unfilled(dtyp
     with pytest.raises(ValueError, match="row 3, column 'b' holds 'spilt'"):
         quick(frame)
     assert quick(frame.astype({"b": "category"})).report_.index.tolist() == ["a", "c"]
+
+
+def coverage(model, data, truth):
+    low, high = model.impute_interval(data)
+    return ((low <= truth) & (truth <= high))[np.isnan(data)].mean()
+
+
+def test_repeated_rows_of_a_wide_table_are_copied_though_clusters_empty(rng):
+    truth = rng.poisson(5, (10, 240))[rng.integers(10, size=54)].astype(float)
+    data = truth.copy()
+    data[:5, :60] = np.nan
+    assert error(quick(data, 1).impute(data), truth, data) < 0.1
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_columns_never_seen_together_get_intervals_and_draws_that_hold(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(rng.normal(size=(1000, 3)) @ rng.normal(size=(3, 10)), 0.3)
+    truth = softmax(logits / logits.std(axis=0), axis=1)
+    data = truth.copy()
+    data[:500, :3] = data[500:, -3:] = np.nan
+    quick(data, 1).save(tmp_path / "model")
+    model = pt.load(tmp_path / "model")
+    assert coverage(model, data, truth) == pytest.approx(0.9, abs=0.07)
+    low, high = np.quantile(model.sample_imputations(data, 60), [0.05, 0.95], 0, method="weibull")
+    assert ((low <= truth) & (truth <= high))[np.isnan(data)].mean() == pytest.approx(0.9, abs=0.07)
+
+
+@pytest.mark.parametrize("ranks", [np.s_[-30:], np.s_[485:515]], ids=["at an end", "in the middle"])
+@pytest.mark.parametrize("jump", [100, -100])
+def test_a_minority_that_another_column_foretells_is_kept(rng, ranks, jump):
+    truth = rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 4)) / 2
+    truth[np.argsort(truth[:, 1])[ranks], 0] += jump
+    data = truth.copy()
+    data[rng.random(1000) < 0.3, 0] = np.nan
+    data[np.argmin(truth[:, 1])] = 1e4 * jump, 0, 0, 0
+    model = quick(data, 1)
+    assert model.report_["outliers"].tolist() == [1, 0, 0, 0]
+    is_minority = np.isnan(data[:, 0]) & (np.abs(truth[:, 0]) > 50)
+    assert model.impute(data)[is_minority, 0].mean() / jump > 0.2
+    assert model.sample(5000)[:, 0].mean() == pytest.approx(truth[:, 0].mean(), rel=0.5)
+
+
+def test_scattered_errors_and_a_foretold_code_are_still_ignored(rng):
+    data = rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 4)) / 2
+    data[:, 3] = data[:, 3] > 1
+    data[:30, 0] += 100
+    data[np.argsort(data[:, 1])[-30:], 2] = 999
+    data[40:44, 3] = 998, 998, 999, 999
+    assert quick(data).report_["outliers"].tolist() == [30, 0, 30, 4]
+
+
+@pytest.mark.parametrize("n_cells", [5, 7, 9])
+def test_a_mistyped_cell_does_not_spread_along_a_short_column(rng, n_cells):
+    truth = rng.normal(rng.normal(size=(200, 1)), 0.3, (200, 4))
+    data = truth.copy()
+    data[n_cells:, 3] = np.nan
+    assert quick(data).report_["outliers"].sum() == 0
+    data[0, 3] = 1e4
+    model = quick(data)
+    assert model.report_["outliers"].tolist() == [0, 0, 0, 1]
+    assert error(model.impute(data), truth, data) < 1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_eight_rows_along_a_line_are_followed_whatever_the_seed(seed):
+    x = np.array([1.2, 2.1, 3.3, 4.4, 5.2, 6.5, 7.7, 9.1])
+    data = np.column_stack([x, 5 * x + [0.1, -0.1, 0, 0.1, -0.1, 0, 0.1, 0]])
+    data[1, 1] = data[6, 0] = np.nan
+    filled = pt.Imputer(random_state=seed).fit_transform(data)
+    assert_allclose([filled[1, 1] / 5, filled[6, 0]], [2.1, 7.7], atol=0.4)
+
+
+@pytest.mark.parametrize("n_cells", [2, 3, 5])
+def test_columns_of_a_few_cells_are_covered_and_filled_no_worse_than_by_means(rng, n_cells):
+    truth = rng.normal(size=(40, 100))
+    data = np.where(rng.random(truth.shape).argsort(axis=0) < n_cells, truth, np.nan)
+    model, by_means = quick(data), np.broadcast_to(np.nanmean(data, axis=0), data.shape)
+    assert coverage(model, data, truth) == pytest.approx(0.9, abs=0.06)
+    assert error(model.impute(data), truth, data) < 1.03 * error(by_means, truth, data)
+
+
+@pytest.mark.parametrize("value", [0, 2])
+def test_a_few_cells_that_agree_leave_doubt_and_many_leave_none(rng, value, tmp_path):
+    data = np.column_stack([rng.normal(size=(60, 2)), np.full((60, 3), float(value))])
+    data[2:, 2] = data[6:, 3] = data[40:, 4] = np.nan
+    quick(data).save(tmp_path / "model")
+    model = pt.load(tmp_path / "model")
+    assert_array_equal(model.impute(data)[:, 2:], value)
+    low, high = (end[-1, 2:] for end in model.impute_interval(data))
+    for two, six, forty in model.impute_std(data)[-1, 2:], high - value, value - low:
+        assert two > six > forty == 0
+
+
+def test_two_errors_in_one_row_give_no_wild_draws(rng):
+    data = rng.normal(rng.normal(size=(40, 1)), 0.5, (40, 4))
+    model = quick(data, 2)
+    draws = model.sample_imputations([[1e4, 8, np.nan, np.nan]], 50)[..., 2:]
+    assert np.abs(draws).max() < 100 * np.ptp(data)
+
+
+def test_easy_hidden_cells_do_not_narrow_the_intervals_of_empty_rows(rng):
+    """Every row is one of twelve, so a hidden cell is known exactly from the rest of its row."""
+    truth = rng.normal(size=(12, 8))[rng.integers(12, size=400)]
+    model, empty = quick(hidden(truth, 0.05), 1), np.full(truth.shape, np.nan)
+    assert coverage(model, empty, truth) > 0.8
+    assert_allclose(model.impute_std(empty)[0], truth.std(axis=0), rtol=0.25)

@@ -12,10 +12,12 @@ from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.workflows.imputer import piles, stacking, trend
+from ppca_tfp.workflows.imputer.apart import find_separations
 from ppca_tfp.workflows.imputer.calibration import calibrate
 from ppca_tfp.workflows.imputer.categories import find_categories
 from ppca_tfp.workflows.imputer.members import LowRank, factor_analysers, gaussians
 from ppca_tfp.workflows.imputer.members.local_gaussians import LocalGaussians
+from ppca_tfp.workflows.imputer.scarcity import Margins
 from ppca_tfp.workflows.imputer.warps import fit_warps
 
 
@@ -169,7 +171,7 @@ def test_each_column_can_prefer_its_own_predictor(rng):
 def test_calibration_learns_each_columns_scale_and_shape(rng):
     shapes = stats.norm(0, 3), stats.expon(-1)
     errors = np.concatenate([shape.rvs(20_000, rng) for shape in shapes])
-    fitted = calibrate(errors, np.ones(40_000), np.repeat([0, 1], 20_000), 2)
+    fitted = calibrate(errors, np.ones(40_000), np.repeat([0, 1], 20_000), np.ones(2))
     assert_allclose(fitted.scale, [3, 1], rtol=0.03)
     for level in 0.05, 0.3, 0.95:
         assert_allclose(fitted.quantile(level), [shape.ppf(level) for shape in shapes], rtol=0.05)
@@ -178,7 +180,7 @@ def test_calibration_learns_each_columns_scale_and_shape(rng):
 def test_a_few_very_wide_cells_do_not_narrow_the_rest(rng):
     errors, std = rng.normal(size=300) / 2, np.full(300, 0.5)
     std[:2] = 30
-    assert calibrate(errors, std, np.zeros(300, int), 1).scale == pytest.approx(1, abs=0.1)
+    assert calibrate(errors, std, np.zeros(300, int), np.ones(1)).scale == pytest.approx(1, abs=0.1)
 
 
 def test_knots_recover_a_known_map_and_leave_precise_draws_alone(rng):
@@ -190,3 +192,45 @@ def test_knots_recover_a_known_map_and_leave_precise_draws_alone(rng):
     assert_allclose(piles.mapped(grid, knots).clip(0), censored(grid), atol=0.08)
     knots = piles.fit_knots(np.tile(truth[:90], (8, 1)), truth[:90])
     assert_allclose(piles.mapped(grid, knots), grid, atol=1e-12)
+
+
+def test_a_full_column_does_not_calibrate_one_that_holds_the_gaps(rng):
+    errors, columns = rng.normal(size=302) / 4, np.repeat([0, 1], [300, 2])
+    errors[-2:] = -1, 1
+    fitted = calibrate(errors, np.ones(302), columns, np.array([0.1, 1.1]))
+    assert_allclose(fitted.quantile(0.95), [0.41, 1.64], atol=0.35)
+
+
+def test_two_cells_give_students_interval_whatever_the_members_say():
+    cells = np.array([[1.0], [4.0]])
+    mean, variance = Margins.of(cells).tempered(np.array([50.0]), np.array([1e-3]))
+    wanted = stats.t.interval(0.9, 1, 2.5, cells.std(ddof=1) * np.sqrt(1.5))
+    assert_allclose(np.ravel(stats.norm.interval(0.9, mean, np.sqrt(variance))), wanted)
+
+
+def test_many_cells_leave_a_prediction_alone(rng):
+    margins = Margins.of(rng.normal(size=(20_000, 1)))
+    assert_allclose(margins.tempered(np.array([2.0]), np.array([0.1])), [[2], [0.1]], rtol=1e-3)
+
+
+def test_a_cell_is_taken_out_of_its_columns_margins(rng):
+    data = rng.normal(size=(6, 3))
+    assert_allclose(Margins.of(data).without(data[0]), Margins.of(data[1:]))
+
+
+def test_columns_are_apart_by_design_and_never_by_chance(rng):
+    data = pt.hide_at_random(rng.normal(size=(300, 6)), 0.1, random_state=0)
+    data[:150, :2] = data[150:, 5] = np.nan
+    found = {tuple(tuple(np.flatnonzero(part)) for part in each) for each in find_separations(data)}
+    assert found == {((0, 1), (5,)), ((5,), (0, 1))}
+    for shape, share in ((300, 200), 0.9), ((12, 500), 0.5):
+        assert find_separations(np.where(rng.random(shape) < share, np.nan, 1)) == []
+
+
+def test_many_separations_are_merged_and_none_is_lost():
+    """Each column is seen in a window of rows, which overlaps only its neighbours'."""
+    data = np.where(np.abs(np.arange(3000)[:, None] // 200 - np.arange(15)) <= 1, 1, np.nan)
+    separations = find_separations(data)
+    assert len(separations) == 4
+    covered = sum(np.outer(*each) for each in separations)
+    assert covered[np.isfinite(data).T @ np.isfinite(data) == 0].all()

@@ -137,8 +137,10 @@ def fit_domain(data: Array) -> Domain:
     is_open = ~(is_rating | is_pile_low)
     # Just above 0, so that the logarithm of a positive column stays finite.
     floor = np.where(is_whole, np.sign(smallest), _FLOOR_SHARE * smallest)
+    # A few cells can all be positive by luck, if the table shows that values can be negative.
+    has_floor = (smallest >= 0) & ((counts >= _CELLS_PER_LEVEL) | (smallest >= 0).all())
     return Domain(
-        low=np.where(is_open, np.where(smallest >= 0, floor, -np.inf), smallest),
+        low=np.where(is_open, np.where(has_floor, floor, -np.inf), smallest),
         high=np.where(is_rating | is_pile_high, largest, np.inf),
         is_open=is_open,
         is_piled=(is_pile_low | is_pile_high) & (n_values > 2),

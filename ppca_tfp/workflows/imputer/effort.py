@@ -12,7 +12,7 @@ from ppca_tfp.gaussian.small_systems import packed_size
 from ppca_tfp.typing import Array
 from ppca_tfp.workflows.imputer.members import trials
 
-_SMALLEST_BUDGET, _LARGEST_BUDGET = 1.0, 55.0
+_BUDGET_FLOORS, _LARGEST_BUDGET = (0.07, 1.0), 55.0
 _HIGHEST_RANK = 64
 # Of the budget, for one kind of linear member and for one start of a low-rank mixture.
 _LINEAR_SHARE, _MIXTURE_SHARE = 0.12, 0.08
@@ -40,7 +40,8 @@ class Effort(NamedTuple):
         n_rows, n_columns = data.shape
         gaps = 0.9 * np.isnan(data).sum(axis=1) + 0.1 * n_columns
         wanted = n_columns * (0.017 + n_rows * (0.9e-5 + 7e-7 * n_columns))
-        floor = min(_SMALLEST_BUDGET, data.size / 2000)
+        # The lowest floor buys one full Gaussian, which a few rows need most.
+        floor = float(np.clip(data.size / 2000, *_BUDGET_FLOORS))
         budget = factor * min(max(wanted, floor), _LARGEST_BUDGET)
         return cls(n_rows, n_columns, n_folds, float(np.cbrt(np.mean(gaps**3))), budget)
 

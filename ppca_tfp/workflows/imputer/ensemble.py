@@ -7,10 +7,12 @@ import numpy as np
 
 from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.workflows.imputer.apart import Separation
 from ppca_tfp.workflows.imputer.calibration import Calibration
 from ppca_tfp.workflows.imputer.categories import Category
 from ppca_tfp.workflows.imputer.domains import Domain
 from ppca_tfp.workflows.imputer.members import Member, gap_moments, restored
+from ppca_tfp.workflows.imputer.scarcity import Margins
 from ppca_tfp.workflows.imputer.trend import Lines, Trend
 from ppca_tfp.workflows.imputer.warps import Warp
 
@@ -18,6 +20,9 @@ Moments = tuple[Array, Array]
 
 # Every member's predictions are held at once, for this many cells of the table.
 _BATCH_CELLS = 2**20
+# How far a gap follows columns that it was never seen with. They help if a few factors drive the
+# whole table and mislead if not, and the table cannot tell which.
+_UNTESTED_SHARE = 0.5
 
 
 class Group(NamedTuple):
@@ -40,15 +45,28 @@ class Group(NamedTuple):
 
 
 class Ensemble(NamedTuple):
-    """Weighted groups of members, lines beyond them, valid values, and corrected error bars."""
+    """Weighted groups of members, lines beyond them, valid values, and corrected error bars.
+
+    Older model files lack the last two fields.
+    """
 
     groups: list[Group]
     trend: Trend
     domain: Domain
     calibration: Calibration
+    margins: Margins | None = None
+    separations: Sequence[Separation] = ()
 
     @classmethod
-    def from_tuples(cls, groups: Any, trend: Any, domain: Any, calibration: Any) -> "Ensemble":
+    def from_tuples(
+        cls,
+        groups: Any,
+        trend: Any,
+        domain: Any,
+        calibration: Any,
+        margins: Any = None,
+        separations: Any = (),
+    ) -> "Ensemble":
         """Restore the field names, which a model file does not keep."""
         named = [
             Group(name, Warp(*warp), list(map(restored, members)), weights)
@@ -57,7 +75,9 @@ class Ensemble(NamedTuple):
         warp, linear, lines = trend
         domain = Domain(*domain)._replace(categories=[Category(*each) for each in domain[-1]])
         trend = Trend(Warp(*warp), restored(linear), Lines(*lines))
-        return cls(named, trend, domain, Calibration(*calibration))
+        margins = margins and Margins(*margins)
+        separations = [Separation(*each) for each in separations]
+        return cls(named, trend, domain, Calibration(*calibration), margins, separations)
 
     def mean(self, data: Array) -> Array:
         """Return the expected value of each gap, (C,), by rows."""
@@ -66,13 +86,13 @@ class Ensemble(NamedTuple):
     def std(self, data: Array) -> Array:
         """Return the standard deviation of each gap, (C,)."""
         _, std, columns = self._doubtful(data)
-        return std * (self.calibration.scale * (self.domain.high > self.domain.low))[columns]
+        return self.calibration.spread(std, columns) * (self.domain.high > self.domain.low)[columns]
 
     def quantiles(self, data: Array, levels: list[float]) -> Array:
         """Return quantiles of each gap, (L, C)."""
         mean, std, columns = self._doubtful(data)
-        scores = np.array([self.calibration.quantile(level)[columns] for level in levels])
-        return self.domain.clip(mean + scores * std, columns)
+        offsets = np.array([self.calibration.offset(level, std, columns) for level in levels])
+        return self.domain.clip(mean + offsets, columns)
 
     def draw_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
         """Draw valid values for the gaps, (n_draws, C)."""
@@ -97,7 +117,8 @@ class Ensemble(NamedTuple):
             tables = member.sample_gaps(group.warp.forward(data), len(chosen), rng)
             drawn = group.warp.of_columns(columns).predicted(tables[:, gaps])
             scores[chosen] = (drawn - centre) / np.sqrt(variance)
-        return mean, std * np.where(is_piled, 1, self.calibration.scale[columns]), scores
+        scores = self._bounded(scores, columns)
+        return mean, np.where(is_piled, std, self.calibration.spread(std, columns)), scores
 
     def draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Draw synthetic rows (n_rows, D), each from one member."""
@@ -109,7 +130,7 @@ class Ensemble(NamedTuple):
             drawn = group.warp.predicted(member.sample(len(chosen), rng))
             scores[chosen] = (drawn - mean) / std
         mean = self.domain.expected(empty, mean, columns)
-        return self.domain.valid(empty, mean, std, scores, rng)
+        return self.domain.valid(empty, mean, std, self._bounded(scores, columns), rng)
 
     def ignored(self, data: Array) -> Mask:
         """Mark the cells (N, D) that every member takes for gross errors, in rows with gaps."""
@@ -138,11 +159,28 @@ class Ensemble(NamedTuple):
 
     def _unlimited(self, data: Array, moments: Array) -> tuple[Array, Array, Indices]:
         """Do the same from the groups' moments, with no regard to the columns' limits."""
+        rows, columns = np.nonzero(np.isnan(data))
+        mean, variance = self._averaged(data, moments)
+        for apart, others in self.separations:
+            is_untested = apart[columns] & (np.isfinite(data) @ others)[rows]
+            if len(cells := np.flatnonzero(is_untested)):
+                chosen, places = np.unique(rows[cells], return_inverse=True)
+                blind = np.where(others, np.nan, data[chosen])
+                tested = np.empty((2, *blind.shape))
+                tested[:, np.isnan(blind)] = self._averaged(blind, self._group_moments(blind))
+                centre, spread = tested[:, places, columns[cells]]
+                shift = _UNTESTED_SHARE * (mean[cells] - centre)
+                mean[cells], variance[cells] = centre + shift, spread + shift**2
+        if self.margins is not None:
+            own = self.margins.of_columns(columns)
+            mean, variance = own.tempered(mean, variance * own.optimism())
+        return mean, np.sqrt(variance), columns
+
+    def _averaged(self, data: Array, moments: Array) -> Moments:
+        """Weigh the groups' moments by column, and extend them along the lines."""
         columns = np.nonzero(np.isnan(data))[1]
         weights = np.array([group.weights[columns] for group in self.groups])
-        mean, variance = mixed(moments, weights)
-        mean, variance = self.trend.extended(data, mean, variance, columns)
-        return mean, np.sqrt(variance), columns
+        return self.trend.extended(data, *mixed(moments, weights), columns)
 
     def _group_moments(self, data: Array) -> Array:
         """Return every group's means and variances, (J, 2, C)."""
@@ -151,6 +189,11 @@ class Ensemble(NamedTuple):
         with serial_blas():
             parts = [[group.moments(batch) for group in self.groups] for batch in batches]
         return np.concatenate(parts, axis=-1)
+
+    def _bounded(self, scores: Array, columns: Indices) -> Array:
+        if self.margins is None:
+            return scores
+        return self.margins.of_columns(columns).bounded_scores(scores)
 
     def _shares(self) -> Array:
         return np.array([group.weights.mean() for group in self.groups])

@@ -13,8 +13,9 @@ from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
-from ppca_tfp.typing import Array, Seed, TableLike
+from ppca_tfp.typing import Array, Indices, Seed, TableLike
 from ppca_tfp.workflows.imputer import passthrough
+from ppca_tfp.workflows.imputer.constants import Doubt
 from ppca_tfp.workflows.imputer.ensemble import Ensemble
 from ppca_tfp.workflows.imputer.fitting import fit_ensemble
 
@@ -70,7 +71,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         effort = check_between("effort", self.effort, 0)
         # Constant columns tell nothing, and are left out unless there is nothing else.
         self._is_modelled_ = (table.variance > 0) | (table.variance == 0).all()
-        self._constants_ = table.mean
+        self._constants_, self._doubt_ = table.mean, Doubt.of(table)
         with progress_bar(type(self).__name__, self.progress) as report:
             ensemble, findings = fit_ensemble(
                 table.data[:, self._is_modelled_], effort, rng, report
@@ -85,7 +86,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
             names = [(self._columns_ or range(table.n_columns))[column] for column in lone]
             warn(
                 f"Column {frames.listing(names)} is observed only once. Its gaps take that value, "
-                "and its error bars mean nothing."
+                "and its error bars are a guess."
             )
         self.report_.insert(0, "missing", 1 - table.counts / table.n_rows)
         self.members_ = pd.DataFrame(
@@ -107,6 +108,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         data = self._numbers(X)
         std = np.zeros(data.shape)
         std[np.isnan(data) & self._is_modelled_] = self._ensemble.std(self._modelled(data))
+        cells = self._doubted(data)
+        std[cells] = self._doubt.std(cells[1])
         return passthrough.merged(X, self._is_numeric_, std, np.ones(data.shape[1], bool))
 
     def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
@@ -116,8 +119,13 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         """
         tail = (1 - check_between("level", level, 0, 1)) / 2
         data = self._numbers(X)
-        low, high = self._ensemble.quantiles(self._modelled(data), [tail, 1 - tail])
-        return self._filled(X, data, low), self._filled(X, data, high)
+        levels, columns = [tail, 1 - tail], self._doubted(data)[1]
+        ends = self._ensemble.quantiles(self._modelled(data), levels)
+        low, high = (
+            self._filled(X, data, end, self._doubt.quantile(level, columns))
+            for end, level in zip(ends, levels, strict=True)
+        )
+        return low, high
 
     def sample_imputations(
         self, X: TableLike, n_draws: int = 5, random_state: Seed = None
@@ -150,6 +158,15 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
             self._ensemble_ = Ensemble.from_tuples(*self._ensemble_)
         return self._ensemble_
 
+    @property
+    def _doubt(self) -> Doubt:
+        # Older model files have none, and are sure of every constant.
+        return Doubt(*getattr(self, "_doubt_", np.zeros((3, len(self._constants_)))))
+
+    def _doubted(self, data: Array) -> tuple[Indices, ...]:
+        """Return the rows and columns of the gaps in columns that may not be truly constant."""
+        return np.nonzero(np.isnan(data) & (self._doubt.chance > 0))
+
     def _numbers(self, X: TableLike) -> Array:
         """Validate new rows, and return their numeric columns."""
         self._require_fit()
@@ -175,9 +192,16 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
             )
         return modelled
 
-    def _filled(self, X: TableLike, data: Array, values: Array) -> TableLike:
-        """Put values (C,) in the gaps of the modelled columns, and constants in the other gaps."""
+    def _filled(
+        self, X: TableLike, data: Array, values: Array, differences: Array | None = None
+    ) -> TableLike:
+        """Put values (C,) in the gaps of the modelled columns, and constants in the other gaps.
+
+        `differences` are added to the constants in the doubted gaps.
+        """
         gaps = np.isnan(data)
         cells = np.where(gaps, self._constants_, data)
         cells[gaps & self._is_modelled_] = values
+        if differences is not None:
+            cells[self._doubted(data)] += differences
         return passthrough.merged(X, self._is_numeric_, cells, gaps.sum(axis=0) > 0)

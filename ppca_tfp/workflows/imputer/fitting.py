@@ -4,14 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ppca_tfp.gaussian.table import Table
 from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.workflows.imputer.apart import find_separations
 from ppca_tfp.workflows.imputer.calibration import calibrate
 from ppca_tfp.workflows.imputer.domains import by_column, fit_domain
 from ppca_tfp.workflows.imputer.effort import Effort
 from ppca_tfp.workflows.imputer.ensemble import Ensemble
 from ppca_tfp.workflows.imputer.folds import HiddenCells, hide_cells
 from ppca_tfp.workflows.imputer.piles import fit_knots
+from ppca_tfp.workflows.imputer.scarcity import Margins
+from ppca_tfp.workflows.imputer.scores import Forecast
 from ppca_tfp.workflows.imputer.search import Search
 from ppca_tfp.workflows.imputer.trend import fit_trend
 from ppca_tfp.workflows.imputer.warps import fit_warps
@@ -21,6 +23,8 @@ REPORTED_LEVEL = 0.9
 # A table with more cells and more rows than these is learned from a sample of its rows.
 _MOST_CELLS, _MOST_ROWS = 2_000_000, 5000
 _SCARCE_CELLS = 200
+# Even a complete column is expected to have this share of gaps in new rows.
+_NEW_GAPS = 0.1
 _TRIAL_CELLS, _TRIAL_ROWS, _TRIAL_DRAWS, _TRIAL_PARTS = 100_000, (50, 3000), 12, 5
 
 
@@ -34,25 +38,43 @@ def fit_ensemble(
     hidden = hide_cells(sample, warps, domain, rng)
     allowed = Effort.of(sample, len(hidden.masks), effort)
     search = Search(sample, warps, hidden, allowed, rng, report)
-    groups, (mean, errors, std) = search.run()
-    trend = fit_trend(sample, warps[0], search.linear, hidden, hidden.errors(mean))
+    groups, forecast = search.run()
+    trend = fit_trend(sample, warps[0], search.linear, hidden, hidden.errors(forecast.mean))
 
     n_columns = data.shape[1]
-    calibration = calibrate(errors, std, hidden.columns, n_columns)
+    is_gross = np.isnan(warps[-1].forward(data, keep_corroborated=False)) & ~np.isnan(data)
+    margins = Margins.of(np.where(is_gross, np.nan, data))
+    mean, errors, std = _tempered(forecast, margins, hidden)
+    demand = np.isnan(sample).mean(axis=0) + _NEW_GAPS
+    reach = np.zeros(n_columns)
+    np.maximum.at(reach, hidden.columns, std * hidden.unit)
+    calibration = calibrate(errors, std, hidden.columns, demand)._replace(reach=reach)
     counts = np.bincount(hidden.columns, minlength=n_columns)
 
     def column_means(values: Array | Mask) -> Array:
         return np.bincount(hidden.columns, values, n_columns) / np.where(counts, counts, np.nan)
 
     rmse = np.sqrt(column_means((hidden.truth - domain.clip(mean, hidden.columns)) ** 2))
-    is_gross = np.isnan(warps[-1].forward(data, keep_corroborated=False)) & ~np.isnan(data)
-    return _with_piles(Ensemble(groups, trend, domain, calibration), sample, rng), {
+    ensemble = _with_piles(Ensemble(groups, trend, domain, calibration, margins), sample, rng)
+    return ensemble._replace(separations=find_separations(sample)), {
         "hidden": counts,
         "rmse": rmse,
-        "relative_rmse": rmse / Table(np.where(is_gross, np.nan, data), standardise=True).scale,
-        "coverage": column_means(_is_covered(errors, std, hidden, n_columns, rng)),
+        "relative_rmse": rmse / np.sqrt(margins.variance),
+        "coverage": column_means(_is_covered(errors, std, hidden, demand, rng)),
         "outliers": is_gross.sum(axis=0),
     }
+
+
+def _tempered(forecast: Forecast, margins: Margins, hidden: HiddenCells) -> Forecast:
+    """Treat each hidden cell as a gap will be treated, given the rest of its column."""
+    whole = margins.of_columns(hidden.columns)
+    rest = whole.without(hidden.truth)
+    # The same optimism as a gap's, so that calibration can undo it for members that have none.
+    variance = (forecast.std * hidden.unit) ** 2 * whole.optimism()
+    mean, variance = rest.tempered(forecast.mean, variance)
+    errors = forecast.errors + hidden.errors(forecast.mean) - hidden.errors(mean)
+    std = np.sqrt(variance) / hidden.unit
+    return Forecast(mean, rest.gaussian_scores(errors / std) * std, std)
 
 
 def _with_piles(ensemble: Ensemble, data: Array, rng: np.random.Generator) -> Ensemble:
@@ -90,13 +112,13 @@ def _sampled_rows(data: Array, rng: np.random.Generator) -> Array:
 
 
 def _is_covered(
-    errors: Array, std: Array, hidden: HiddenCells, n_columns: int, rng: np.random.Generator
+    errors: Array, std: Array, hidden: HiddenCells, demand: Array, rng: np.random.Generator
 ) -> Mask:
     """Test each half of the hidden cells against intervals calibrated on the other half."""
     is_covered, halves = np.empty(len(errors), bool), rng.permutation(len(errors)) % 2
     tail = (1 - REPORTED_LEVEL) / 2
     for tested in halves == 0, halves == 1:
-        fitted = calibrate(errors[~tested], std[~tested], hidden.columns[~tested], n_columns)
+        fitted = calibrate(errors[~tested], std[~tested], hidden.columns[~tested], demand)
         low, high = (fitted.quantile(level)[hidden.columns] * std for level in (tail, 1 - tail))
         is_covered[tested] = ((low <= errors) & (errors <= high))[tested]
     return is_covered

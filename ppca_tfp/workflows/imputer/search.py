@@ -13,6 +13,7 @@ from ppca_tfp.workflows.imputer.effort import Effort
 from ppca_tfp.workflows.imputer.ensemble import Group
 from ppca_tfp.workflows.imputer.folds import HiddenCells
 from ppca_tfp.workflows.imputer.kinds import Kind
+from ppca_tfp.workflows.imputer.members import LowRank
 from ppca_tfp.workflows.imputer.members.trials import Fold, Parent, Trial
 from ppca_tfp.workflows.imputer.trend import FEW_COLUMNS
 from ppca_tfp.workflows.imputer.warps import Warp
@@ -204,7 +205,7 @@ class Search:
             (kind, trial)
             for kind, record in kept.items()
             for start in record.starts
-            for trial in (start if kind.n_clusters else start[:1])
+            for trial in (start if kind.n_clusters else [max(start, key=_rank_of)])
         ]
         fitted = map_items(lambda job: job[1].finish(self._tables[job[0].view]), jobs)
         groups = [
@@ -217,3 +218,9 @@ class Search:
             for kind, own_weights in zip(kept, weights, strict=True)
         ]
         return groups, scores.forecast(kept, weights, self._hidden)
+
+
+def _rank_of(linear: Trial) -> int:
+    """A linear member goes on from its fullest fold, since it can drop a factor but not add one."""
+    assert isinstance(linear.member, LowRank)
+    return linear.member.point_estimate.rank

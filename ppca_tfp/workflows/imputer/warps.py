@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
+from scipy.stats import rankdata
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.typing import Array, Indices
@@ -19,8 +20,12 @@ _STRAIGHT = 1e6
 _SMALLEST_GAIN = 0.01
 # In the same units. For a Gaussian column, 14 standard deviations from the mean.
 _FENCE = 3.5
+# With fewer cells, a fence so near would often shut out a sound one.
+_FENCED_CELLS = 10
 # Extremes are real if two columns share them in this many rows, and this share of the time.
 _RECURRING_ROWS, _RECURRING_SHARE, _RECURRING_MARGIN = 3, 0.3, 1.5
+# Or if another column foretells them, by a test that errors pass this often.
+_FALSE_ALARMS = 0.01
 _GAUSSIAN_BULK = 3.5
 _LARGEST_EXPONENT = 30.0
 
@@ -95,7 +100,8 @@ def fit_warps(data: Array) -> list[Warp]:
     quantiles = _quantiles(ordered, _LEVELS)
     low, high = _bulk(ordered, quantiles)
     span = np.where(high > low, high - low, 1)
-    best = _misfit(quantiles - low) - _SMALLEST_GAIN
+    # The quantiles of n Gaussian cells stray by about 1 / n.
+    best = _misfit(quantiles - low) - np.maximum(_SMALLEST_GAIN, 1 / np.isfinite(data).sum(axis=0))
     straight = low, _STRAIGHT * span
     centre, width = straight
     for position in _CENTRES:
@@ -120,17 +126,39 @@ def _quantiles(ordered: Array, levels: Array) -> Array:
 def _bulk(ordered: Array, quantiles: Array) -> tuple[Array, Array]:
     """Return the ends of each column's bulk.
 
-    Where one value fills most of a column, the bulk takes in that of its distinct values. With
-    few cells or few values, nothing can be called an outlier, and it is the whole range.
+    Where one value fills most of a column, the bulk takes in that of the other cells. With few
+    cells or few values, it is the whole range but for any stray.
     """
     low, high = quantiles[[0, -1]]
+    median = quantiles[len(quantiles) // 2]
+    others = _quantiles(
+        np.sort(np.where(ordered == median, np.nan, ordered), axis=0), _LEVELS[[0, -1]]
+    )
+    is_tied = (quantiles == median).mean(axis=0) > 0.5
+    low = np.where(is_tied, np.fmin(low, others[0]), low)
+    high = np.where(is_tied, np.fmax(high, others[1]), high)
+    is_whole = (high <= low) | (np.isfinite(ordered).sum(axis=0) < _FENCED_CELLS)
+    least, most = _range_without_stray(ordered)
+    return np.where(is_whole, least, low), np.where(is_whole, most, high)
+
+
+def _range_without_stray(ordered: Array) -> Array:
+    """Return the ends (2, D) of each sorted column, less one value that lies far from the rest.
+
+    One of n cells lies F times the range of the others beyond them with a chance that falls as
+    F^(2 - n). So the fence moves out as n falls, and false alarms stay as rare. A repeated value
+    says less about the range, and counts as half a cell.
+    """
     is_repeat = np.diff(ordered, axis=0, prepend=np.nan) == 0
-    distinct = _quantiles(np.sort(np.where(is_repeat, np.nan, ordered), axis=0), _LEVELS[[0, -1]])
-    is_tied = (quantiles == quantiles[len(quantiles) // 2]).mean(axis=0) > 0.5
-    low = np.where(is_tied, np.minimum(low, distinct[0]), low)
-    high = np.where(is_tied, np.maximum(high, distinct[1]), high)
-    is_whole = (high <= low) | (np.isfinite(ordered).sum(axis=0) < 10)
-    return np.where(is_whole, ordered[0], low), np.where(is_whole, np.fmax.reduce(ordered), high)
+    values = np.sort(np.where(is_repeat, np.nan, ordered), axis=0)
+    counts = np.isfinite(values).sum(axis=0)
+    ranks = np.array([[0], [1], [-2], [-1]]) % counts
+    first, second, next_to_last, last = np.take_along_axis(values, ranks, axis=0)
+    n_cells = (counts + is_repeat.sum(axis=0) / 2).clip(3, _FENCED_CELLS)
+    fence = _FENCE ** ((_FENCED_CELLS - 2) / (n_cells - 2))
+    is_low = (counts > 2) & (second - first > fence * (last - second))
+    is_high = (counts > 2) & (last - next_to_last > fence * (next_to_last - first))
+    return np.where([is_low, is_high], [second, next_to_last], [first, last])
 
 
 def _misfit(quantiles: Array) -> Array:
@@ -154,11 +182,42 @@ def _recurring_extremes(warped: Array, fences: Array) -> Array:
     return np.where(is_gross[rows] & ((gross @ pairs).toarray() > 0), warped[rows], np.nan)
 
 
+def _predicted_extremes(warped: Array, fences: Array) -> Array:
+    """Return the farthest cells (2, D) beyond each fence that another column foretells, or NaN.
+
+    Errors strike rows at random, but a group's rows bunch in some other column. Rayleigh's test on
+    ranks laid round a circle finds a bunch at either end, at both, or between. Equal values count
+    once, since a code for "not asked" is foretold too.
+    """
+    n_columns = warped.shape[1]
+    farthest, threshold = np.full((2, n_columns), np.nan), np.log(n_columns / _FALSE_ALARMS)
+    is_gross = np.array([warped < fences[0], warped > fences[1]])
+    if len(suspects := np.argwhere(is_gross.sum(axis=1) > threshold)) == 0:
+        return farthest
+    is_seen = np.isfinite(warped)
+    ranks = rankdata(np.where(is_seen, warped, np.inf), axis=0)
+    points = is_seen * np.exp(2j * np.pi * ranks / is_seen.sum(axis=0))
+    points -= is_seen * points.sum(axis=0) / is_seen.sum(axis=0)
+    for side, column in suspects:
+        rows = np.flatnonzero(is_gross[side, :, column])
+        values, firsts = np.unique(warped[rows, column], return_index=True)
+        rows = rows[firsts]
+        bunching = np.abs(points[rows].sum(axis=0)) ** 2 / is_seen[rows].sum(axis=0).clip(1)
+        if np.delete(bunching, column).max(initial=0) > threshold:
+            # The group can hold a true error, far beyond the rest of it.
+            distances = np.abs(values - fences[:, column].mean())
+            sound = distances <= _FENCE * np.median(distances)
+            farthest[side, column] = values[sound][distances[sound].argmax()]
+    return farthest
+
+
 def _standardised(data: Array, centre: Array, width: Array, bulk: Array) -> Warp:
     low, high = np.arcsinh((bulk - centre) / width)
     fences = np.array([low - _FENCE * (high - low), high + _FENCE * (high - low)])
     warped = np.arcsinh((data - centre) / width)
-    recurring = _recurring_extremes(warped, fences) - low
+    recurring = (
+        np.vstack([_recurring_extremes(warped, fences), _predicted_extremes(warped, fences)]) - low
+    )
     fences[0] = np.minimum(
         fences[0], low + _RECURRING_MARGIN * np.fmin.reduce(recurring, initial=0)
     )
