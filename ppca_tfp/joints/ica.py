@@ -175,7 +175,7 @@ class BoundedRows(tfd.Distribution):
         misfit = residual - observed * tf.matmul(mean, factor, transpose_b=True)
         deviance = tf.reduce_sum(misfit**2 + observed * tf.math.log(2 * np.pi * self._noise), -1)
         deviance += tf.reduce_sum(gram * covariance, [-2, -1])
-        entropy = tf.linalg.slogdet(covariance)[1] + rank * np.log(2 * np.pi * np.e)
+        entropy = tf.linalg.slogdet(covariance)[1] + rank * (1 + np.log(2 * np.pi))
         return tf.reduce_sum(prior, -1) + (entropy - deviance) / 2
 
     def _posterior(self, gram: Any, linear: Any) -> tuple[Any, Any, Any]:
