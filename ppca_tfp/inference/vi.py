@@ -27,6 +27,7 @@ class Problem(Generic[Parameters]):
     variables : those to train; steps of 0.1 should be bold and steps of 0.001 negligible.
     snapshot : returns the current result, free of TensorFlow.
     after_stage : may re-express the variables, or improve them by other means, between stages.
+    first_rate : Adam's rate in the first stage.
     """
 
     joint: Callable[[int, Any], Any]
@@ -35,6 +36,7 @@ class Problem(Generic[Parameters]):
     variables: Sequence[Any]
     snapshot: Callable[[], Parameters]
     after_stage: Callable[[], None] = lambda: None
+    first_rate: float = _FIRST_RATE
 
 
 def run_vi(
@@ -46,7 +48,7 @@ def run_vi(
     noisy to tell progress from luck. The history is that loss, as an ELBO per observed cell.
     """
     table, unit = problem.batches.table, problem.batches.unit
-    optimizer = tf_keras.optimizers.legacy.Adam(_FIRST_RATE, beta_1=0.8, beta_2=0.95)
+    optimizer = tf_keras.optimizers.legacy.Adam(problem.first_rate, beta_1=0.8, beta_2=0.95)
     loss, train = _compile(problem, optimizer)
     checks = [(tf.constant(step, tf.int64), _seed(rng)) for step in problem.batches.check_steps]
 
@@ -54,7 +56,7 @@ def run_vi(
         return -losses.numpy() / table.n_observed - np.log(unit)
 
     history: list[float] = []
-    result, level, rate, converged = problem.snapshot(), -np.inf, _FIRST_RATE, False
+    result, level, rate, converged = problem.snapshot(), -np.inf, problem.first_rate, False
     while len(history) < controls.max_iter and not converged:
         n_steps = min(_STAGE_STEPS, controls.max_iter - len(history))
         trace = per_cell(train(n_steps, _seed(rng)))

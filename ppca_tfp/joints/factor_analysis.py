@@ -6,8 +6,6 @@ z_n ~ N(0, I),   x_n ~ N(W z_n + μ, diag ψ).
 
 from typing import Any
 
-import numpy as np
-
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.joints import ppca
 from ppca_tfp.joints.masked import MaskedLowRankNormal, masked_normal
@@ -45,25 +43,15 @@ def collapsed_factor_analysis(
 
     @tfd.JointDistributionCoroutineAutoBatched
     def model() -> ppca.Program:
-        loadings, mean, noise = yield from _parameters(n_columns, rank, units, to_factors)
+        loadings, mean, noise = yield from _parameters(n_columns, rank, units)
+        loadings = loadings if to_factors is None else loadings @ to_factors
         yield MaskedLowRankNormal(mean, loadings, noise, n_rows, mask, name="x")
 
     return model
 
 
-def _parameters(
-    n_columns: int, rank: int, units: Units, to_factors: Array | None = None
-) -> ppca.Program:
-    """Draw "loadings" (D, M), "mean" (D,) and "noise_variance" (D,). Return W for the first."""
-    if to_factors is None:
-        loadings, mean, _ = yield from ppca.parameters(n_columns, rank, 1, units)
-    else:
-        root = np.linalg.cholesky(np.linalg.inv(to_factors @ to_factors.T))
-        roots = units.loadings_std(rank)[..., None] * root
-        pattern = yield tfd.MultivariateNormalTriL(
-            np.zeros([n_columns, rank]), roots, name="loadings"
-        )
-        loadings = pattern @ to_factors
-        mean = yield units.mean_prior([n_columns], 1)
+def _parameters(n_columns: int, rank: int, units: Units) -> ppca.Program:
+    """Draw "loadings" (D, M) and "mean" (D,) as PPCA does, and "noise_variance" (D,)."""
+    loadings, mean, _ = yield from ppca.parameters(n_columns, rank, 1, units)
     noise = yield units.column_noise_prior([n_columns], 3)
     return loadings, mean, noise

@@ -29,11 +29,10 @@ def collapsed_mixture(
     for "diagonal" `noise` (K, D), and "weights" (K,). One cluster has no weights and no K axis.
     """
     clusters = [n_clusters] if n_clusters > 1 else []
-    zeros = tf.zeros([*clusters, n_columns, rank], tf.float64)
 
     @tfd.JointDistributionCoroutineAutoBatched
     def model() -> Program:
-        loadings = yield tfd.Normal(zeros, units.loadings_std(rank), name="loadings")
+        loadings = yield units.loadings_prior([*clusters, n_columns, rank])
         mean = yield units.mean_prior([*clusters, n_columns], 3)
         if noise == "diagonal":
             variance = yield units.column_noise_prior([*clusters, n_columns], 10)

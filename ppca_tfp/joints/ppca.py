@@ -60,8 +60,7 @@ def parameters(
     n_columns: int, rank: int, noise_variance: float | None, units: Units = UNIT_SCALE
 ) -> Program:
     """Draw "loadings" (D, M), "mean" (D,) and, unless it is given, "noise_variance"."""
-    zeros = tf.zeros([n_columns, rank], tf.float64)
-    loadings = yield tfd.Normal(zeros, units.loadings_std(rank), name="loadings")
+    loadings = yield units.loadings_prior([n_columns, rank])
     mean = yield units.mean_prior([n_columns], 1)
     if noise_variance is not None:
         return loadings, mean, np.asarray(noise_variance, np.float64)

@@ -1,6 +1,7 @@
 """A trainable posterior over (W, μ) and the noise, for `tfp.vi`."""
 
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class LinearSurrogate:
         factor gains a leading axis of that size.
     counts : n_d, the observed cells in each column, (D,).
     noise : "isotropic", "diagonal", or "known" to keep that of `start`.
-    loadings_std : roughly the prior's standard deviation of W; it broadcasts to (D, M).
+    loadings_std : roughly the prior's standard deviation of W; it broadcasts to (K, D, M).
     floor : the least noise variance, one number or (D,).
     is_coupled : false leaves η out, which suits a joint that has z.
     """
@@ -47,11 +48,11 @@ class LinearSurrogate:
         is_coupled: bool = True,
     ) -> None:
         self._start, self._noise, self._floor, self._is_coupled = start, noise, floor, is_coupled
-        coefficients, (n_clusters, n_columns, rank) = start.coefficients, start.loadings.shape
+        coefficients, (n_clusters, _, rank) = start.coefficients, start.loadings.shape
         self._shares = counts[:, None] / counts.max()
         self._n_rows = np.maximum(counts.max() * start.weights, 1)[:, None, None]
-        self._prior_precision = np.ones((n_columns, rank + 1))
-        self._prior_precision[:, :-1] /= loadings_std**2
+        self._prior_precision = np.ones_like(coefficients)
+        self._prior_precision[..., :-1] /= loadings_std**2
         cells = (self._n_rows * self._shares)[..., 0]
         log_noise = np.log(start.column_noise)
         if noise != "diagonal":
@@ -67,27 +68,6 @@ class LinearSurrogate:
         self._log_noise = tf.Variable(log_noise)
         self._log_noise_spread = tf.Variable(np.zeros_like(log_noise))
         self.move_to(coefficients)
-
-    @classmethod
-    def of(
-        cls,
-        table: Table,
-        start: Density,
-        noise: str,
-        loadings_std: Array | None = None,
-        is_coupled: bool = True,
-    ) -> Self:
-        """Begin at a density in working units, for a joint in `Units.of(table).standardised()`."""
-        unit, by_column = data_unit(table), Units.of(table).standardised().loadings_std
-        variances = by_column(1)[:, 0] ** 2
-        return cls(
-            start.scaled(np.full(table.n_columns, 1 / unit)),
-            table.counts,
-            noise,
-            by_column(start.rank) if loadings_std is None else loadings_std / unit,
-            RELATIVE_NOISE_FLOOR * (variances if noise == "diagonal" else variances.mean()),
-            is_coupled,
-        )
 
     @property
     def variables(self) -> list[Any]:
@@ -150,12 +130,11 @@ class LinearSurrogate:
             uncertainty=variance[..., None] * np.eye(mean.shape[-1]),
         )
 
-    def posterior(self, unit: float) -> LinearPosterior:
-        """Return the whole surrogate, for data `unit` times as large, free of TensorFlow."""
-        density = self.density().scaled(np.full(self._start.n_columns, unit))
+    def posterior(self) -> LinearPosterior:
+        """Return the whole surrogate, free of TensorFlow."""
         coupling = self._coupling().numpy() if self._is_coupled else None
         log_noise_std = None if self._noise == "known" else self._log_noise_std().numpy()
-        return LinearPosterior(density, log_noise_std, coupling)
+        return LinearPosterior(self.density(), log_noise_std, coupling)
 
     def _mean(self) -> Any:
         mean = self._anchor + self._own_step * self._own_offset
@@ -177,3 +156,51 @@ class LinearSurrogate:
 
     def _log_noise_std(self) -> Any:
         return tf.exp(self._log_noise_spread) * np.sqrt(2 / self._noise_cells)
+
+
+class TableSurrogate(LinearSurrogate):
+    """A `LinearSurrogate` for a table of any scale, from a `start` in its working units.
+
+    With more columns than rows, the prior outweighs the table in setting the length of each column
+    of W. So the prior expects of each the share of the variance that it has in `start`.
+
+    Attributes
+    ----------
+    unit : what the table must be divided by, for this surrogate and for the joint.
+    units : the joint's priors.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        start: Density,
+        noise: str,
+        loadings_std: Array | None = None,
+        is_coupled: bool = True,
+    ) -> None:
+        """Give `loadings_std`, in working units, for a joint with its own prior on W."""
+        self.unit, units = data_unit(table), Units.of(table).standardised()
+        start = start.scaled(np.full(table.n_columns, 1 / self.unit))
+        assert units.column_std is not None
+        variances = units.column_std**2
+        shares = _variance_shares(start, variances, table.counts)
+        self._prior_shares = shares[..., None] * np.eye(start.rank)
+        self.units = replace(units, shares=self._prior_shares[0 if len(shares) == 1 else ...])
+        std = np.sqrt(variances[:, None] * shares[:, None])
+        std = std if loadings_std is None else loadings_std / self.unit
+        floor = RELATIVE_NOISE_FLOOR * (variances if noise == "diagonal" else variances.mean())
+        super().__init__(start, table.counts, noise, std, floor, is_coupled)
+
+    def posterior(self) -> LinearPosterior:
+        """Return the whole surrogate in the table's working units, free of TensorFlow."""
+        posterior = super().posterior()
+        density = posterior.density.scaled(np.full(self._start.n_columns, self.unit))
+        return replace(posterior, density=density, prior_shares=self._prior_shares)
+
+
+def _variance_shares(start: Density, variances: Array, counts: Array) -> Array:
+    """Return the mean over d of E[w_dm²] / s_d², (K, M), for W known as well as n_d cells allow."""
+    cells = np.maximum(start.weights[:, None] * counts, 1)
+    doubt = np.minimum(start.noise / cells, variances / max(start.rank, 1))
+    squares = start.loadings**2 + doubt[..., None]
+    return np.mean(squares / np.maximum(variances, squares.sum(axis=2))[..., None], axis=1)

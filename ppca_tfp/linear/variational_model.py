@@ -10,7 +10,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear.model import LinearModel
-from ppca_tfp.typing import Array, Factor, TableLike
+from ppca_tfp.typing import Array, Factor, Indices, TableLike
 
 #: How far the NumPy fit that `tfp.vi` starts from is taken.
 PILOT = Controls(max_iter=200, tol=1e-4)
@@ -26,19 +26,30 @@ class LinearPosterior:
     log_noise_std : standard deviation of the log noise variance, (K, 1) or (K, D); None if known.
     coupling : the variances of η, (K, M, M + 1), or None if there is no such term.
     latent : mean and standard deviation, each (N, M), of every row's z, if they were fitted.
+    prior_shares : the Λ (K, M, M) of the prior on W that it was fitted under; see `Units`.
     """
 
     density: Density
     log_noise_std: Array | None = None
     coupling: Array | None = None
     latent: tuple[Array, Array] | None = None
+    prior_shares: Array | None = None
+
+    def select(self, density: Density, order: Indices) -> "LinearPosterior":
+        """Put a mixture's clusters in this order, which `density` has already."""
+        noise, coupling, shares = (
+            None if part is None else part[order]
+            for part in (self.log_noise_std, self.coupling, self.prior_shares)
+        )
+        return LinearPosterior(density, noise, coupling, prior_shares=shares)
 
 
 class VariationalModel(DensityModel):
     """A model with a `method="vi"`.
 
     `_coupling_` holds the variances of η, (K, M, M + 1), and the maps (K, M, M) that took the
-    fitted axes to those of `density_`. `_factors_` holds the posterior of all but W and μ.
+    fitted axes to those of `density_`. `_factors_` holds the posterior of all but W and μ, and
+    `_prior_shares_` the Λ of the prior on W, on the axes of `density_`.
     """
 
     _factors_: dict[str, Factor]
@@ -66,7 +77,8 @@ class VariationalModel(DensityModel):
 
         self._require_surrogate()
         data = self._new_rows(X)
-        units, mask = Units.of(Table(data, self._is_standardised())), ~np.isnan(data)
+        table, mask = Table(data, self._is_standardised()), ~np.isnan(data)
+        units = Units.of(table, getattr(self, "_prior_shares_", None))
         joint = self._joint(len(data), None if mask.all() else mask, units)
         return joint.experimental_pin(x=np.where(mask, data, 0))
 
@@ -92,6 +104,9 @@ class VariationalModel(DensityModel):
         self._factors_ = {}
         if posterior.coupling is not None:
             self._coupling_ = posterior.coupling, turn
+        if posterior.prior_shares is not None:
+            shares = turn.swapaxes(1, 2) @ posterior.prior_shares @ turn
+            self._prior_shares_ = shares[0] if len(shares) == 1 else shares
         if (spread := posterior.log_noise_std) is not None:
             log_noise = np.log(self.noise_variance_)
             if self.density_.n_clusters == 1:
@@ -130,6 +145,11 @@ class VariationalLinearModel(LinearModel, VariationalModel):
                 {"loc": mean @ rotation, "scale_tril": root},
             )
         self._record(fit, -table.log_scale)
+
+
+def on_principal_axes(pilot: Density) -> Density:
+    """Make the columns of each W orthogonal, so that a prior can scale them one by one."""
+    return pilot.with_latent_map(np.linalg.svd(pilot.loadings, False)[2].swapaxes(1, 2))
 
 
 def latent_map(before: Density, after: Density, table: Table) -> Array:

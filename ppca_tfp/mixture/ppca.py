@@ -16,7 +16,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
-from ppca_tfp.linear.variational_model import LinearPosterior, VariationalModel, latent_map
+from ppca_tfp.linear.variational_model import VariationalModel, latent_map
 from ppca_tfp.mixture import model, selection
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.low_rank import LowRank
@@ -181,14 +181,12 @@ class MixturePPCA(model.LikelihoodMixture, VariationalModel):
     ) -> Fit[Any]:
         from ppca_tfp.mixture.ppca_vi import fit_collapsed
 
-        start = race(table, plan, rng, controls).reached
+        start = _on_principal_axes(race(table, plan, rng, controls).reached)
         fit = fit_collapsed(table, start, self.noise, rng, controls)
         clusters, concentration = fit.parameters
-        assert clusters.log_noise_std is not None
-        assert clusters.coupling is not None
         order = self._adopt(clusters.density, table)
         density = selection.select_clusters(clusters.density, order)
-        ordered = LinearPosterior(density, clusters.log_noise_std[order], clusters.coupling[order])
+        ordered = clusters.select(density, order)
         self._keep_surrogate(ordered, latent_map(density, self.density_, table))
         if len(order) > 1:
             self._factors_["weights"] = ("Dirichlet", {"concentration": concentration[order]})

@@ -8,12 +8,11 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.minibatch import Minibatches, data_unit
+from ppca_tfp.inference.minibatch import Minibatches
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.mixture import collapsed_mixture
-from ppca_tfp.joints.units import Units
-from ppca_tfp.linear.surrogate import LinearSurrogate
+from ppca_tfp.linear.surrogate import TableSurrogate
 from ppca_tfp.linear.variational_model import LinearPosterior
 from ppca_tfp.typing import Array
 
@@ -33,9 +32,9 @@ def fit_collapsed(
     table: Table, start: Density, noise: str, rng: np.random.Generator, controls: Controls
 ) -> Fit[MixturePosterior]:
     """Fit q(π) q(W) q(μ) q(noise) on minibatches of rows. `noise` is "isotropic" or "diagonal"."""
-    unit, units = data_unit(table), Units.of(table).standardised()
     n_clusters, n_columns, rank = start.loadings.shape
-    linear = LinearSurrogate.of(table, start, noise)
+    linear = TableSurrogate(table, start, noise)
+    unit, units = linear.unit, linear.units
     log_concentration = tf.Variable(np.log(1 + table.n_rows * start.weights))
 
     def factors() -> dict[str, Any]:
@@ -45,7 +44,7 @@ def fit_collapsed(
 
     def snapshot() -> MixturePosterior:
         concentration = np.exp(log_concentration.numpy())
-        clusters = linear.posterior(unit)
+        clusters = linear.posterior()
         density = replace(clusters.density, weights=concentration / concentration.sum())
         return MixturePosterior(replace(clusters, density=density), concentration)
 

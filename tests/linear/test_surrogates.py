@@ -48,6 +48,15 @@ def test_vi_fills_as_well_as_its_twin_and_its_density_covers(model, name):
     assert name != "wide" or noises[1] == pytest.approx(0.25, abs=0.03)
 
 
+@pytest.mark.parametrize("model", [pt.PPCA, pt.BayesianPCA])
+def test_a_wide_table_keeps_its_unequal_axes(model, rng):
+    latent = rng.normal(size=(40, 3)) * [3, 1, 0.5]
+    X = rng.normal(latent @ rng.normal(size=(3, 300)), 0.5)
+    fitted = model(3, method="vi", random_state=0).fit(X)
+    eigenvalues = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)[:3] ** 2 / 40
+    assert_allclose(fitted.explained_variance_, eigenvalues, rtol=0.2)
+
+
 def test_the_coupled_normal_equals_dense_algebra(rng):
     loc, axes, turn = rng.normal(size=(5, 2)), rng.normal(size=(5, 3)), rng.normal(size=(2, 2))
     variance, coupling = rng.uniform(0.1, 1, (5, 2)), rng.uniform(0.1, 1, (3, 2))

@@ -7,14 +7,17 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.minibatch import Minibatches, data_unit
+from ppca_tfp.inference.minibatch import Minibatches
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.bayesian_pca import collapsed_bayesian_pca, precision_factor
 from ppca_tfp.joints.factors import independent
 from ppca_tfp.linear.bayesian_pca.priors import expected_squares
-from ppca_tfp.linear.surrogate import LinearSurrogate
+from ppca_tfp.linear.surrogate import TableSurrogate
 from ppca_tfp.linear.variational_model import LinearPosterior
+
+# With α free, little holds the length of a column of W, and the jitter of bold steps adds to it.
+_FIRST_RATE = 0.0125
 
 
 def fit_vi(
@@ -24,9 +27,9 @@ def fit_vi(
 
     Gradients switch a spare column off only slowly, and meanwhile it passes for noise.
     """
-    unit, n_columns = data_unit(table), table.n_columns
+    n_columns = table.n_columns
     loadings_std = np.sqrt(expected_squares(start)[:, :-1].mean(axis=0))
-    surrogate = LinearSurrogate.of(table, start, "isotropic", loadings_std)
+    surrogate = TableSurrogate(table, start, "isotropic", loadings_std)
 
     def factors() -> dict[str, Any]:
         # Given q(W), the best q(α) is known, so it needs no variables.
@@ -37,10 +40,11 @@ def fit_vi(
 
     problem = Problem(
         joint=lambda n_rows, mask: collapsed_bayesian_pca(n_rows, n_columns, start.rank, mask),
-        batches=Minibatches.of(table.condensed(), unit, rng),
+        batches=Minibatches.of(table.condensed(), surrogate.unit, rng),
         surrogate=factors,
         variables=surrogate.variables,
-        snapshot=lambda: surrogate.posterior(unit),
+        snapshot=surrogate.posterior,
         after_stage=surrogate.reanchor,
+        first_rate=_FIRST_RATE,
     )
     return run_vi(problem, controls, rng)

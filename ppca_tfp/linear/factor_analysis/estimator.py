@@ -1,5 +1,6 @@
 """Factor analysis: a few common factors, and a noise variance for each column."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from ppca_tfp.linear.factor_analysis.degeneracy import warn_if_degenerate
 from ppca_tfp.linear.factor_analysis.profile import fit_profile
 from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
 from ppca_tfp.linear.model import axis_signs, check_rank
-from ppca_tfp.linear.variational_model import PILOT, VariationalLinearModel
+from ppca_tfp.linear.variational_model import PILOT, VariationalLinearModel, on_principal_axes
 from ppca_tfp.typing import Array, Seed, TableLike
 
 
@@ -139,7 +140,7 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
             if self.method_ == "vi":
                 from ppca_tfp.linear.factor_analysis.vi import fit_collapsed
 
-                start = fitting.fit_em(table, rank, rng, PILOT).parameters
+                start = on_principal_axes(fitting.fit_em(table, rank, rng, PILOT).parameters)
                 return self._adopt_surrogate(fit_collapsed(table, start, rng, controls), table)
             if self.method_ == "profile":
                 fit = fit_profile(table, rank, controls)
@@ -164,6 +165,9 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
     def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
         from ppca_tfp.joints.factor_analysis import collapsed_factor_analysis
 
+        if units.shares is not None:
+            shear = np.linalg.inv(self._to_factors_)
+            units = replace(units, shares=shear.T @ units.shares @ shear)
         return collapsed_factor_analysis(
             n_rows,
             self.n_features_in_,

@@ -5,11 +5,10 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.minibatch import Minibatches, data_unit
+from ppca_tfp.inference.minibatch import Minibatches
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.factor_analysis import collapsed_factor_analysis
-from ppca_tfp.joints.units import Units
-from ppca_tfp.linear.surrogate import LinearSurrogate
+from ppca_tfp.linear.surrogate import TableSurrogate
 from ppca_tfp.linear.variational_model import LinearPosterior
 
 
@@ -17,8 +16,8 @@ def fit_collapsed(
     table: Table, start: Density, rng: np.random.Generator, controls: Controls
 ) -> Fit[LinearPosterior]:
     """Fit q(W) q(μ) q(ψ) to the joint with z integrated out, on minibatches of rows."""
-    unit, units = data_unit(table), Units.of(table).standardised()
-    surrogate = LinearSurrogate.of(table, start, "diagonal")
+    surrogate = TableSurrogate(table, start, "diagonal")
+    unit, units = surrogate.unit, surrogate.units
     problem = Problem(
         joint=lambda n, mask: collapsed_factor_analysis(
             n, table.n_columns, start.rank, mask, units
@@ -26,7 +25,7 @@ def fit_collapsed(
         batches=Minibatches.of(table.condensed(), unit, rng),
         surrogate=surrogate.factors,
         variables=surrogate.variables,
-        snapshot=lambda: surrogate.posterior(unit),
+        snapshot=surrogate.posterior,
         after_stage=surrogate.reanchor,
     )
     return run_vi(problem, controls, rng)

@@ -4,12 +4,11 @@ import numpy as np
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.minibatch import Minibatches, data_unit
+from ppca_tfp.inference.minibatch import Minibatches
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.ica import collapsed_ica
-from ppca_tfp.joints.units import Units
 from ppca_tfp.linear.ica.fitting import Mixing
-from ppca_tfp.linear.surrogate import LinearSurrogate
+from ppca_tfp.linear.surrogate import TableSurrogate
 from ppca_tfp.linear.variational_model import LinearPosterior
 
 
@@ -17,14 +16,14 @@ def fit_variational(
     table: Table, start: Mixing, rng: np.random.Generator, controls: Controls
 ) -> Fit[LinearPosterior]:
     """Fit q(A) q(μ) q(σ²) on minibatches of rows."""
-    unit, units = data_unit(table), Units.of(table).standardised()
-    surrogate = LinearSurrogate.of(table, start.density, "isotropic")
+    surrogate = TableSurrogate(table, start.density, "isotropic")
+    unit, units = surrogate.unit, surrogate.units
     problem = Problem(
         joint=lambda n, mask: collapsed_ica(n, table.n_columns, start.families, mask, units),
         batches=Minibatches.of(table, unit, rng),
         surrogate=surrogate.factors,
         variables=surrogate.variables,
-        snapshot=lambda: surrogate.posterior(unit),
+        snapshot=surrogate.posterior,
         after_stage=surrogate.reanchor,
     )
     return run_vi(problem, controls, rng)

@@ -17,7 +17,7 @@ from ppca_tfp.linear.dimension import choose_rank
 from ppca_tfp.linear.model import check_rank, signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import random_start
-from ppca_tfp.linear.variational_model import PILOT, VariationalLinearModel
+from ppca_tfp.linear.variational_model import PILOT, VariationalLinearModel, on_principal_axes
 from ppca_tfp.typing import Seed
 
 
@@ -154,7 +154,7 @@ class PPCA(VariationalLinearModel, StreamingModel):
             start = replace(start, loadings=start.loadings * sizes)
         else:
             exact = self._fit_closed_form if table.complete else self._fit_em
-            start = exact(table, rank, rng, PILOT).parameters
+            start = on_principal_axes(exact(table, rank, rng, PILOT).parameters)
         noise = "isotropic"
         if self.noise_variance is not None:
             noise = "known"
