@@ -96,7 +96,11 @@ def test_a_small_fit_carries_its_uncertainty_in_w(tmp_path):
     model, gaps = pt.load(tmp_path / "model"), np.isnan(X)
     std = model.impute_std(X)[gaps]
     assert model.noise_variance_ == pytest.approx(0.25)
-    assert np.mean(std / predict.impute_std(model.density_.point_estimate(), X)[gaps]) > 1.03
+    whole, point = (
+        predict.impute_std(density, X)[gaps]
+        for density in (model.density_, model.density_.point_estimate())
+    )
+    assert np.mean(whole / point) > 1.03
     assert_allclose(model.sample_imputations(X, 4000).std(axis=0)[gaps], std, rtol=0.06)
     # N rows fix the mean only to within the column's whole deviation over √N.
     mean_std = model.surrogate_posterior_.model["mean"].stddev()

@@ -32,20 +32,24 @@ TRUTHS = {
         (pt.MixturePPCA(), "wine"),
     ],
 )
-def test_vi_fills_as_well_as_its_twin_and_its_density_covers(model, name):
+def test_vi_fills_and_covers_as_well_as_its_twin(model, name):
     truth = TRUTHS[name]
     X = pt.hide_at_random(truth, 0.2, random_state=1)
-    gaps, errors, noises = np.isnan(X), [], []
+    gaps, errors, uncalibrated = np.isnan(X), [], []
+
+    def coverage(low, high):
+        return ((low < truth) & (truth < high))[gaps].mean()
+
     for method in "auto", "vi":
         density = model.set_params(method=method, random_state=0).fit(X).density_
         misses = (predict.impute(density, X) - truth) / truth.std(axis=0)
         errors.append(np.sqrt(np.mean(misses[gaps] ** 2)))
-        noises.append(density.noise.mean())
-    low, high = predict.impute_quantiles(density, X, [0.05, 0.95])
+        uncalibrated.append(coverage(*predict.impute_quantiles(density, X, [0.05, 0.95])))
     assert model.converged_
     assert errors[1] < 1.1 * errors[0]
-    assert 0.85 < ((low < truth) & (truth < high))[gaps].mean() < 0.95
-    assert name != "wide" or noises[1] == pytest.approx(0.25, abs=0.03)
+    assert abs(uncalibrated[1] - 0.9) < abs(uncalibrated[0] - 0.9) + 0.025
+    assert 0.85 < coverage(*model.impute_interval(X, 0.9)) < 0.95
+    assert name != "wide" or density.noise.mean() == pytest.approx(0.25, abs=0.03)
 
 
 @pytest.mark.parametrize("model", [pt.PPCA, pt.BayesianPCA])
