@@ -37,7 +37,7 @@ class DensityModel(ImputingModel):
         return float(np.asarray(self.score_samples(X)).mean())
 
     def impute(self, X: TableLike) -> TableLike:
-        """Return a copy of `X` (N, D) with each gap filled by its posterior mean."""
+        """Return a copy of `X` (N, D) with each gap filled by its calibrated posterior mean."""
         data = self._new_rows(X)
         return frames.like(X, predict.impute(self.density_, data, self._calibration))
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from ppca_tfp.base.arguments import generator
@@ -42,6 +43,18 @@ class ImputingModel(Model):
             self._fit(table, generator(self.random_state, "fit"))
             self._defer_calibration(table)
         return self
+
+    @property
+    def calibration_(self) -> pd.DataFrame:
+        """How each column's gaps are corrected: "trust", "low", "high" and "widening"."""
+        self._require_fit()
+        shrinkage, widening = self._calibration
+        found: dict[str, Any] = {"trust": 1.0, "low": -np.inf, "high": np.inf}
+        if shrinkage is not None:
+            found = {name: getattr(shrinkage, name) for name in found}
+        found["widening"] = 1.0 if widening is None else widening.typical_factor
+        index = pd.Index(self._columns_ or range(self.n_features_in_), name="column")
+        return pd.DataFrame(found, index)
 
     @property
     def _calibration(self) -> Calibration:

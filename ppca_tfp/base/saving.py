@@ -17,7 +17,7 @@ from ppca_tfp.base.registry import MODELS, model_class
 from ppca_tfp.gaussian.density import Density
 
 FORMAT = "ppca_tfp model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _DOCUMENT = "model.json"
 _OUTPUT_SETTING = "_sklearn_output_config"

@@ -40,6 +40,11 @@ class Widening(NamedTuple):
     found: Array
     is_untested: Mask
 
+    @property
+    def typical_factor(self) -> Array:
+        """What a standard deviation at the knee is multiplied by, (D,)."""
+        return np.sqrt(self.actual * self.found / (self.stated * self.claimed))
+
     def __call__(self, variance: Array, columns: Columns = EVERY_COLUMN) -> Array:
         """Return the corrected variances."""
         knee = self.claimed[columns], self.found[columns], self.is_untested[columns]
@@ -53,12 +58,12 @@ def share(stated: Array, claimed: Array, found: Array, is_untested: Mask | bool 
     where a column `is_untested`, what the model claims to know beyond the knee counts as error.
     Above 1, which only a mixture reaches, φ is proportional.
     """
-    top = np.maximum(found, 1)
-    rise = ((stated - claimed) / np.where(claimed < 1, 1 - claimed, np.inf)).clip(0, 1)
-    above = (found + (top - found) * rise) * np.maximum(stated / np.maximum(claimed, 1), 1)
-    below = np.maximum(stated + found - claimed, stated * np.minimum(found / claimed, 1))
-    below = np.where(is_untested, found + claimed - stated, below)
-    return np.where(stated < claimed, below, above)
+    start = np.where(is_untested, found + claimed, np.maximum(found - claimed, 0))
+    end, top = np.maximum(claimed, 1), np.where(claimed < 1, np.maximum(found, 1), found)
+    below = np.minimum(stated, claimed) * ((found - start) / claimed)
+    between = np.clip(stated - claimed, 0, end - claimed)
+    between *= (top - found) / np.where(claimed < 1, end - claimed, 1)
+    return start + below + between + np.maximum(stated - end, 0) * (top / end)
 
 
 class Calibration(NamedTuple):

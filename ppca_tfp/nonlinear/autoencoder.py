@@ -90,7 +90,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingMod
         return self._decode(self._latent_rows(Z, self._n_features_out))
 
     def impute(self, X: TableLike) -> TableLike:
-        """Return a copy of `X` (N, D) with each gap taken from the row's reconstruction."""
+        """Return a copy of `X` (N, D) with gaps from each row's reconstruction, calibrated."""
         data = self._new_rows(X)
         guesses = self._calibration.mean(self._decode(self._encode(data)))
         return frames.like(X, np.where(np.isnan(data), guesses, data))

@@ -91,7 +91,7 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingModel):
         return self.prototypes_[KDTree(self.nodes_).query(latent)[1]]
 
     def impute(self, X: TableLike) -> TableLike:
-        """Return a copy of `X` (N, D) with each gap filled from the row's best-matching unit."""
+        """Return a copy of `X` (N, D) with gaps from each row's best-matching unit, calibrated."""
         data = self._new_rows(X)
         guesses = self._calibration.mean(self.prototypes_[self.predict(data)])
         return frames.like(X, np.where(np.isnan(data), guesses, data))

@@ -66,6 +66,10 @@ def test_each_column_gets_its_own_width():
     model = pt.PPCA(1, random_state=0).fit(X)
     assert np.nanmean(covered(model, X, truth), axis=0).min() > 0.75
     assert (model.impute_std(X).max(axis=0) < 1.3 * truth.std(axis=0)).all()
+    given = pt.PPCA.from_parameters(model.mean_, model.loadings_, model.noise_variance_)
+    factors = model.impute_std(X).sum(axis=0) / given.impute_std(X).sum(axis=0)
+    assert_allclose(model.calibration_.widening, factors, rtol=0.15)
+    assert (given.calibration_[["trust", "widening"]] == 1).all(axis=None)
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ class SourceModel(VariationalLinearModel):
         return scores
 
     def impute(self, X: TableLike) -> TableLike:
-        """Return a copy of `X` (N, D) with each gap filled by its posterior mean."""
+        """Return a copy of `X` (N, D) with each gap filled by its calibrated posterior mean."""
         data = self._new_rows(X)
         predictive, calibration = Predictive(self.density_), self._calibration
         filled = self._fill(data, data, lambda given: calibration.mean(predictive.mean(given)))
