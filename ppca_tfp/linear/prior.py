@@ -1,4 +1,4 @@
-"""The weak prior of PCA, PPCA and factor analysis on a table with gaps.
+"""The weak prior of PCA, PPCA, factor analysis and ICA on a table with gaps.
 
 Where cells are scarce the likelihood is greatest for a model that passes through them all, with
 no noise, and which extrapolates wildly. So the fit also sees a few imaginary rows, whose columns
@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.small_systems import unpack
 from ppca_tfp.gaussian.statistics import Statistics, imaginary_statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.typing import Array
@@ -60,7 +61,7 @@ class WeakPrior(NamedTuple):
         That is a row for each parameter, weighed by the parameters a cell and by the share of
         cells that are missing. It is 0 for a complete table, and falls as 1 / N.
         """
-        scarcity = float(np.mean(1 / table.counts - 1 / table.n_rows))
+        scarcity = float(np.mean(1 / np.maximum(table.counts, 1) - 1 / table.n_rows))
         n_rows, varies = _STRENGTH * (rank + 2) ** 2 * scarcity, table.variance > 0
         # A constant column's part of log |V| is arbitrary, but must follow the table's units.
         own = np.where(varies, table.variance, table.typical_variance)
@@ -74,9 +75,15 @@ class WeakPrior(NamedTuple):
         """Add the rows to an E-step over z, and take the penalty from its log-likelihood."""
         if not self.n_rows:
             return statistics
-        penalty, variance, gain, covariance = self._rows(density)
-        own = imaginary_statistics(density, self.n_rows, variance, gain[None], covariance, penalty)
-        return Statistics(*map(add, statistics, own))
+        return Statistics(*map(add, statistics, self._statistics(density)))
+
+    def gradients(self, density: Density) -> tuple[float, Array, float]:
+        """Return minus the penalty, and its gradients in [W, μ], (D, M + 1), and in log σ²."""
+        own, coefficients = self._statistics(density), density.coefficients[0]
+        cross, noise = own.cross[:, 0].T, density.noise[0, 0]
+        pull = cross - coefficients @ unpack(own.latent[:, 0])
+        squares = own.squares.sum() - np.vdot(coefficients, cross + pull)
+        return own.log_likelihood, pull / noise, (squares / noise - own.counts.sum()) / 2
 
     def add_to_covariance(
         self, covariance: Array, n_rows: int, density: Density
@@ -84,6 +91,10 @@ class WeakPrior(NamedTuple):
         """Return the penalty, and the covariance (D, D) of `n_rows` real rows and these."""
         rows, share = self._rows(density), self.n_rows / (n_rows + self.n_rows)
         return rows.penalty, (1 - share) * covariance + np.diag(share * rows.variance)
+
+    def _statistics(self, density: Density) -> Statistics:
+        penalty, variance, gain, covariance = self._rows(density)
+        return imaginary_statistics(density, self.n_rows, variance, gain[None], covariance, penalty)
 
     def _rows(self, density: Density) -> _Rows:
         # Singular values keep the weak axes' digits, which Wᵀ Ψ⁻¹ W loses if units are unlike.

@@ -20,6 +20,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import add_up
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear.em import fit_over_latents
 from ppca_tfp.linear.spectrum import orthonormal
 from ppca_tfp.mixture.covariance_family import PLAIN_STEPS
 from ppca_tfp.mixture.groups import Groups
@@ -82,8 +83,10 @@ class LowRank:
         return start.weights @ start.noise
 
     def run(self, table: Table, start: Density, prior: Prior, controls: Controls) -> Fit[Density]:
-        """Run parameter-expanded EM."""
+        """Run parameter-expanded EM. One cluster with no prior of its own is a linear model."""
         floor = self._pooled(variance_floor(table))
+        if start.n_clusters == 1 and self.rank and not prior.n_rows:
+            return fit_over_latents(table, start, controls, self.is_isotropic, floor)
         if start.n_clusters == 1 and table.complete:
             table = table.condensed()
 

@@ -36,7 +36,7 @@ class MixturePPCA(model.LikelihoodMixture, VariationalModel):
         12 or half of a row's observed cells.
     noise : "isotropic", one variance a cluster; or "diagonal", one a cluster and column.
     method : "em" (or "auto"), or "vi" for `tfp.vi` on the joint with z and k summed out.
-    n_init, init, prior_rows : as in `GaussianMixture`. "auto" gives one cluster no prior.
+    n_init, init, prior_rows : as in `GaussianMixture`. "auto" fits one cluster as `PPCA` does.
     scale : standardise the columns inside the model.
     max_iter : the most steps from the best start; by default 1,000, or 10,000 for "vi".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-5,

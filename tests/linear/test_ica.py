@@ -267,3 +267,10 @@ def test_gaps_do_not_make_a_flat_source_look_peaked(seed):
     found = pt.ICA(4, random_state=0).fit(np.where(is_gap, np.nan, sources @ mixing.T)).loadings_
     cosines = (found / np.linalg.norm(found, axis=0)).T @ (mixing / np.linalg.norm(mixing, axis=0))
     assert np.abs(cosines).max(axis=0).min() > 0.95
+
+
+@pytest.mark.parametrize(("n_rows", "n_sources"), [(25, 2), (200, 8)])
+def test_with_gaps_only_a_long_table_gets_a_source_for_every_column(n_rows, n_sources):
+    X = pt.hide_at_random(pt.make_low_rank(n_rows, 8, 2, random_state=0).data, 0.1, random_state=0)
+    with pytest.warns(GaussianSourcesWarning):
+        assert pt.ICA(random_state=0).fit(X).n_components_ == n_sources

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize
 
 import ppca_tfp as pt
+from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear import em
@@ -75,3 +77,22 @@ def test_a_start_below_the_noise_floor_does_not_make_a_step_fall(over_gaps, em_g
     start.noise[:] /= 2
     assert em.fit_ppca(table, start, Controls(), None, over_gaps).converged
     assert min(em_gains) > -1e-3
+
+
+@pytest.mark.parametrize("noise", [0.5, 1e-3])
+def test_the_gradients_that_ica_uses_are_those_of_the_penalty(noise, rng):
+    X = pt.hide_at_random(rng.normal(size=(20, 4)), 0.3, random_state=0)
+    prior, point = WeakPrior.of(Table(X), 2), np.append(rng.normal(size=12), np.log(noise))
+
+    def parts(vector):
+        coefficients = vector[:-1].reshape(4, 3)
+        return coefficients[:, -1], coefficients[:, :-1], np.exp(vector[-1])
+
+    def gain(vector):
+        _, loadings, variance = parts(vector)
+        return -dense.weak_prior_penalty(X, loadings @ loadings.T + variance * np.eye(4), 2)
+
+    value, by_coefficient, by_log_noise = prior.gradients(Density.gaussian(*parts(point)))
+    assert value == pytest.approx(gain(point))
+    wanted = optimize.approx_fprime(point, gain)
+    assert_allclose(np.append(by_coefficient, by_log_noise), wanted, atol=1e-3)

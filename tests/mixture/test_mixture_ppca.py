@@ -13,8 +13,7 @@ def test_one_cluster_is_ppca(hidden):
     data = table(hidden=hidden)
     mixture, single = pt.MixturePPCA(1, 2, tol=1e-13).fit(data), pt.PPCA(2, tol=1e-13).fit(data)
     assert_allclose(mixture.loadings_[0], single.loadings_, atol=1e-3)
-    # With gaps, PPCA's weak prior holds it just short of the maximum.
-    assert -1e-8 < mixture.score(data) - single.score(data) < (5e-8 if hidden else 1e-8)
+    assert mixture.score(data) == pytest.approx(single.score(data), abs=1e-8)
 
 
 @pytest.mark.parametrize("hidden", [0, 0.2])

@@ -10,7 +10,7 @@ from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import row_slices, sum_items
+from ppca_tfp.gaussian.threads import add_up, row_slices, sum_items
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
 from ppca_tfp.linear import em
@@ -21,6 +21,7 @@ from ppca_tfp.linear.ica.propagation import (
     condition,
     first_sites,
 )
+from ppca_tfp.linear.prior import WeakPrior
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.typing import Array
@@ -134,11 +135,11 @@ def gaussian_start(table: Table, rank: int, rng: np.random.Generator) -> Mixing:
 
 
 def fit_noisy(table: Table, start: Mixing, controls: Controls) -> Fit[Mixing]:
-    """Maximise expectation propagation's estimate of the likelihood, per observed cell.
+    """Maximise expectation propagation's estimate of the likelihood, less `WeakPrior`'s penalty.
 
     EM's steps would shrink with the noise, so its statistics serve only to give the gradient.
     """
-    unit = np.sqrt(table.typical_variance)
+    unit, prior = np.sqrt(table.typical_variance), WeakPrior.of(table, start.density.rank)
     floor = RELATIVE_NOISE_FLOOR * unit**2
     blocks = [
         (table.block(rows), first_sites(start.density.rank, rows.stop - rows.start))
@@ -154,6 +155,8 @@ def fit_noisy(table: Table, start: Mixing, controls: Controls) -> Fit[Mixing]:
         density = unflatten(vector)
         mixing, noise = density.loadings[0] / unit, density.noise[0, 0] / unit**2
         sums = sum_items(lambda item: _gradient_sums(density, start.families, *item), blocks)
+        if prior.n_rows:
+            sums = add_up([sums, prior.gradients(density)])
         log_likelihood, by_coefficient, by_log_noise = (part / table.n_observed for part in sums)
         free_share = np.exp(vector[-1]) / noise
         gradient = np.append(by_coefficient * unit, by_log_noise * free_share)
