@@ -26,7 +26,7 @@ class Shrinkage(NamedTuple):
 
 
 class Widening(NamedTuple):
-    """v' = actual φ(v / stated), with every field (D,).
+    """v' = actual max(φ(v / stated), floor), with every field (D,).
 
     `stated` is the model's variance of a column and `actual` the data's, so φ takes the share of
     the variance that the model says a row leaves unexplained to the share that it really leaves.
@@ -39,6 +39,7 @@ class Widening(NamedTuple):
     claimed: Array
     found: Array
     is_untested: Mask
+    floor: Array
 
     @property
     def typical_factor(self) -> Array:
@@ -48,7 +49,8 @@ class Widening(NamedTuple):
     def __call__(self, variance: Array, columns: Columns = EVERY_COLUMN) -> Array:
         """Return the corrected variances."""
         knee = self.claimed[columns], self.found[columns], self.is_untested[columns]
-        return self.actual[columns] * share(variance / self.stated[columns], *knee)
+        shares = share(variance / self.stated[columns], *knee)
+        return self.actual[columns] * np.maximum(shares, self.floor[columns])
 
 
 def share(stated: Array, claimed: Array, found: Array, is_untested: Mask | bool = False) -> Array:

@@ -11,17 +11,20 @@ from scipy.special import ndtri, stdtrit
 
 from ppca_tfp.gaussian.calibration import Calibration, Shrinkage, Widening, share
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.inference.holdout import FEWEST_KEPT, never_paired
+from ppca_tfp.typing import Array, Indices
 
 # What the whole table's estimate is worth, in cells of one column.
 _PRIOR_CELLS = 20
 # The level at which intervals are checked.
 _LEVEL = 0.9
+# With this multiple of its variance, a Gaussian interval covers any distribution at that level.
+_CHEBYSHEV = 1 / (1 - _LEVEL) / ndtri((1 + _LEVEL) / 2) ** 2
 # A column's bulk leaves out this share of its cells at each end, and its fences lie this many
 # times the bulk's width beyond it.
 _TAIL_SHARE, _FENCE = 0.01, 2
-_MOST_COLUMNS_PAIRED = 256
 _SMALLEST_SHARE = 1e-16
+_FLOORS = np.append(0, np.logspace(-12, 0, 25))
 
 
 class HiddenCells(NamedTuple):
@@ -69,6 +72,8 @@ def calibrate(
     centre = marginals.mean[columns]
     centre += (centre - truth) / (marginals.counts[columns] - 1)
     trust, errors = _trust((truth - centre) / unit, (guess - centre) / unit, columns, len(low))
+    # No hidden cell can speak for the many gaps of a column that has so few.
+    trust[(marginals.counts <= FEWEST_KEPT) & (2 * marginals.counts < len(sample))] = 0
     is_shrunk = (trust < 1).any() or np.isfinite(low).any()
     return Calibration(
         Shrinkage(marginals.mean, trust, low, high) if is_shrunk else None,
@@ -90,6 +95,7 @@ def by_leverage(marginals: Marginals, n_coefficients: int, stated: Array) -> Cal
         claimed=np.where(is_saturated, _SMALLEST_SHARE, 1),
         found=ones,
         is_untested=ones < 0,
+        floor=0 * ones,
     )
     return Calibration(widening=widening)
 
@@ -103,6 +109,10 @@ def _trust(truth: Array, guess: Array, columns: Indices, n_columns: int) -> tupl
     squares = _pooled(np.square(guess), columns, ones * power)
     trust, left_out = ((a / b).clip(0, 1) for a, b in zip(products, squares, strict=True))
     shrunk = np.square(truth - left_out * guess)
+    # A column that is mostly predicted exactly, such as a total, must not be shrunk with the rest.
+    harms = np.log((shrunk + _SMALLEST_SHARE) / (errors + _SMALLEST_SHARE)) - 1
+    is_harmed = np.bincount(columns, harms, n_columns) > _PRIOR_CELLS
+    trust[is_harmed], shrunk = 1, np.where(is_harmed[columns], errors, shrunk)
     gains = errors - shrunk
     return (trust, shrunk) if gains.mean() > gains.std() / np.sqrt(len(gains)) else (ones, errors)
 
@@ -118,18 +128,22 @@ def _widening(
     overall = (errors.sum() + typical) / (len(errors) + 1)
     found, left_out = _pooled(errors, columns, share(claimed, typical, overall))
     shares = share(claims, claimed[columns], left_out)
-    # Matching variances covers too seldom if errors have light tails, or the shares are uneven.
-    reach = np.quantile(errors / shares, _LEVEL, method="weibull")
-    factor = max(reach / ndtri((1 + _LEVEL) / 2) ** 2, 1)
 
     def deviance(variances: Array) -> float:
         return np.sum(np.log(variances) + errors / variances)
 
-    is_untested = _are_never_paired(sample)
+    # Cells that the model takes to be certain may not be, whatever the rest of their column.
+    floor = min(_FLOORS, key=lambda floor: deviance(np.maximum(shares, floor * left_out)))
+    shares = np.maximum(shares, floor * left_out)
+    # Matching variances covers too seldom if errors have light tails, or the shares are uneven.
+    reach = np.quantile(errors / shares, _LEVEL, method="weibull")
+    factor = np.clip(reach / ndtri((1 + _LEVEL) / 2) ** 2, 1, _CHEBYSHEV)
+    is_untested = never_paired(sample) > 0
     is_testable = marginals.counts.min() >= _PRIOR_CELLS and not is_untested.any()
     if is_testable and deviance(claims * (stated / actual)[columns]) <= deviance(factor * shares):
         return None
-    return Widening(stated, factor * actual, claimed, found, is_untested)
+    found = np.minimum(found, _CHEBYSHEV / factor)
+    return Widening(stated, factor * actual, claimed, found, is_untested, floor * found)
 
 
 def _pooled(values: Array, columns: Indices, prior: Array) -> tuple[Array, Array]:
@@ -166,11 +180,3 @@ def _fenced(
         return np.full(len(counts), -np.inf), np.full(len(counts), np.inf), marginals
     winsorised = Marginals.of(Table(sample.clip(low, high)))
     return low, high, Marginals(*np.where(has_strays, winsorised, marginals))
-
-
-def _are_never_paired(sample: Array) -> Mask:
-    """Find the columns (D,) that are never observed beside some other, and not by chance."""
-    observed = np.isfinite(sample).astype(np.float32)
-    others = observed[:, :: 1 + sample.shape[1] // _MOST_COLUMNS_PAIRED]
-    expected = np.outer(observed.mean(axis=0), others.sum(axis=0))
-    return ((observed.T @ others == 0) & (expected > np.log(expected.size))).any(axis=1)

@@ -164,3 +164,36 @@ def test_a_stream_is_calibrated_on_its_latest_batch():
     for batch in np.split(X, 5):
         model.partial_fit(batch)
     assert_allclose(np.nanmean(covered(model, X, truth), axis=0), 0.9, atol=0.06)
+
+
+def test_a_total_is_still_filled_exactly_beside_columns_that_are_shrunk(rng):
+    truth = np.exp(1.5 * rng.normal(size=(150, 15)))
+    truth[:, :2] = rng.normal(size=(150, 2))
+    truth[:, 2] = truth[:, 0] + truth[:, 1]
+    X = pt.hide_at_random(truth, 0.03, random_state=0)
+    model = pt.PPCA(14, scale=True, random_state=0).fit(X)
+    assert model.calibration_.trust[3:].max() < 0.7
+    rows = np.where(np.arange(15) == 2, np.nan, truth)
+    assert_allclose(model.impute(rows)[:, 2], truth[:, 2], atol=0.1)
+
+
+def test_an_exact_relation_does_not_widen_the_gaps_that_it_cannot_fill(rng):
+    share = rng.uniform(size=300)
+    truth = np.column_stack([share, 1 - share])
+    X = pt.hide_at_random(truth, 0.4, random_state=0)
+    std, n_gaps = pt.PPCA(1, random_state=0).fit(X).impute_std(X), np.isnan(X).sum(axis=1)
+    assert_allclose(std[n_gaps == 2], share.std(), rtol=0.2)
+    assert std[n_gaps == 1].max() < 0.01
+
+
+def test_a_column_of_two_cells_is_filled_with_their_mean(rng):
+    X = rng.normal(size=(60, 2))
+    X[2:, 0], X[:2, 1] = np.nan, [0.1, 0.11]
+    assert_allclose(pt.GaussianMixture(1).fit(X).impute(X)[2:, 0], X[:2, 0].mean())
+
+
+def test_forms_that_share_too_few_columns_get_honest_intervals():
+    truth = pt.make_low_rank(600, 9, 4, noise_variance=0.001, random_state=0).data
+    X = truth.copy()
+    X[:300, :3] = X[300:, -3:] = np.nan
+    assert np.nanmean(covered(pt.PPCA(4, random_state=0).fit(X), X, truth)) > 0.8
