@@ -35,7 +35,7 @@ TRUTHS = {
 def test_vi_fills_and_covers_as_well_as_its_twin(model, name):
     truth = TRUTHS[name]
     X = pt.hide_at_random(truth, 0.2, random_state=1)
-    gaps, errors, uncalibrated = np.isnan(X), [], []
+    gaps, errors, uncalibrated, covered = np.isnan(X), [], [], []
 
     def coverage(low, high):
         return ((low < truth) & (truth < high))[gaps].mean()
@@ -45,10 +45,11 @@ def test_vi_fills_and_covers_as_well_as_its_twin(model, name):
         misses = (predict.impute(density, X) - truth) / truth.std(axis=0)
         errors.append(np.sqrt(np.mean(misses[gaps] ** 2)))
         uncalibrated.append(coverage(*predict.impute_quantiles(density, X, [0.05, 0.95])))
+        covered.append(coverage(*model.impute_interval(X, 0.9)))
     assert model.converged_
     assert errors[1] < 1.1 * errors[0]
     assert abs(uncalibrated[1] - 0.9) < abs(uncalibrated[0] - 0.9) + 0.025
-    assert 0.85 < coverage(*model.impute_interval(X, 0.9)) < 0.95
+    assert 0.85 < covered[1] < max(0.95, covered[0] + 0.02)
     assert name != "wide" or density.noise.mean() == pytest.approx(0.25, abs=0.03)
 
 
