@@ -3,7 +3,7 @@
 import copy
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.calibration import HiddenCells, Marginals, calibrate
-from ppca_tfp.inference.holdout import calibration_folds
+from ppca_tfp.inference.holdout import N_FOLDS, calibration_folds
 from ppca_tfp.typing import Array, Mask, TableLike
 
 # With this many cells for each coefficient, a fit predicts its own within 2% as well as new ones.
@@ -35,6 +35,7 @@ class ImputingModel(Model):
     """
 
     _calibration_: Deferred[Calibration] | tuple[Any, ...] = EXACT
+    _most_folds: ClassVar[int] = N_FOLDS
 
     def fit(self, X: TableLike, y: object = None) -> Self:
         """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
@@ -93,7 +94,8 @@ class ImputingModel(Model):
         """Pair the errors of fits that never saw some cells with this fit's variances for them."""
         tested = []
         with serial_blas(), silenced():
-            for hidden, training in calibration_folds(sample, generator(0, "calibration")):
+            folds = calibration_folds(sample, generator(0, "calibration"))
+            for hidden, training in folds[: self._most_folds]:
                 shown, rows = np.where(hidden, np.nan, sample), hidden.any(axis=1)
                 # A fold of a tiny table may leave too little to fit a model of this size.
                 with suppress(ValueError):
@@ -116,7 +118,7 @@ class ImputingModel(Model):
         return EXACT
 
     def _refit(self, rows: Array, labels: np.ndarray | None) -> "ImputingModel":
-        """Fit a copy roughly, and without TensorFlow. A warm start would recall hidden cells."""
+        """Fit a copy roughly, by the quickest method. A warm start would recall hidden cells."""
         twin = clone(self)
         arguments = {name: _ROUGH_FIT[name] for name in _ROUGH_FIT.keys() & twin.get_params(False)}
         if getattr(self, "method", None) in ("vi", "hmc"):

@@ -35,7 +35,7 @@ class Table:
     data : (N, D), the rows as given: an array, or `Rows` if not held as one. Never changed.
     counts : (D,) observed cells in each column.
     mean : (D,) of the observed cells. Exact for a constant column.
-    scale : (D,) standard deviations if `standardise` (1 for a constant column), or else ones.
+    scale : (D,) standard deviations if `standardise` (at most 1 for a constant column), or ones.
     variance : (D,) of the observed cells, in working units.
     """
 
@@ -54,7 +54,8 @@ class Table:
             self.counts, self.mean, variance = _column_moments(data)
         self.scale = np.ones(self.n_columns)
         if standardise:
-            np.sqrt(variance, out=self.scale, where=variance > 0)
+            # A constant column's noise floor must not dwarf a table in tiny units.
+            self.scale = np.sqrt(np.where(variance > 0, variance, min(variance.max() or 1, 1)))
         self.variance = variance / self.scale**2
         self.n_observed = int(self.counts.sum())
         self.complete = self.n_observed == self.n_rows * self.n_columns

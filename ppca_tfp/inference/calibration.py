@@ -12,7 +12,7 @@ from scipy.special import ndtri, stdtrit
 from ppca_tfp.gaussian.calibration import Calibration, Shrinkage, Widening, share
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.holdout import FEWEST_KEPT, never_paired
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
 # What the whole table's estimate is worth, in cells of one column.
 _PRIOR_CELLS = 20
@@ -23,6 +23,8 @@ _CHEBYSHEV = 1 / (1 - _LEVEL) / ndtri((1 + _LEVEL) / 2) ** 2
 # A column's bulk leaves out this share of its cells at each end, and its fences lie this many
 # times the bulk's width beyond it.
 _TAIL_SHARE, _FENCE = 0.01, 2
+# Fills stay as they are for a smaller share of the squared error, if that may also be chance.
+_SLIGHT_GAIN = 0.01
 _SMALLEST_SHARE = 1e-16
 _FLOORS = np.append(0, np.logspace(-12, 0, 25))
 
@@ -48,14 +50,25 @@ class Marginals(NamedTuple):
         """Read them from a table."""
         return cls(table.counts, table.mean, table.variance * table.scale**2)
 
+    @property
+    def are_ample(self) -> bool:
+        """Whether every column has cells enough to vouch for a model as it is."""
+        return bool(self.counts.min() >= _PRIOR_CELLS)
+
+    @property
+    def student_factor(self) -> Array:
+        """What takes `spread` to the variance (D,) of a Gaussian with Student's interval."""
+        level = (1 + _LEVEL) / 2
+        return (stdtrit(np.maximum(self.counts - 1, 1), level) / ndtri(level)) ** 2
+
     def spread(self, stated: Array) -> Array:
-        """Return the variance (D,) that gives Student's interval for one more cell of a column.
+        """Return the variance (D,) of one more cell about its column's mean.
 
         Where n cells all agree, the next has the `stated` variance once in n + 1 times.
         """
-        freedom, level = np.maximum(self.counts - 1, 1), (1 + _LEVEL) / 2
-        inflation = (self.counts + 1) / freedom * (stdtrit(freedom, level) / ndtri(level)) ** 2
-        return np.where(self.variance > 0, self.variance * inflation, stated / (self.counts + 1))
+        own = self.variance * (self.counts + 1) / np.maximum(self.counts - 1, 1)
+        guess = np.minimum(stated, self.variance.max() or np.inf) / (self.counts + 1)
+        return np.where(self.variance > 0, own, guess)
 
 
 def calibrate(
@@ -71,9 +84,8 @@ def calibrate(
     unit = np.sqrt(marginals.spread(np.ones(len(low)) if stated is None else stated))[columns]
     centre = marginals.mean[columns]
     centre += (centre - truth) / (marginals.counts[columns] - 1)
-    trust, errors = _trust((truth - centre) / unit, (guess - centre) / unit, columns, len(low))
-    # No hidden cell can speak for the many gaps of a column that has so few.
-    trust[(marginals.counts <= FEWEST_KEPT) & (2 * marginals.counts < len(sample))] = 0
+    trust, errors = _trust((truth - centre) / unit, (guess - centre) / unit, columns, marginals)
+    trust[_are_beyond_prediction(sample, marginals)] = 0
     is_shrunk = (trust < 1).any() or np.isfinite(low).any()
     return Calibration(
         Shrinkage(marginals.mean, trust, low, high) if is_shrunk else None,
@@ -91,7 +103,7 @@ def by_leverage(marginals: Marginals, n_coefficients: int, stated: Array) -> Cal
     is_saturated, ones = residual <= 0, np.ones(len(stated))
     widening = Widening(
         stated=stated * np.where(is_saturated, 1, residual**2),
-        actual=marginals.spread(stated),
+        actual=marginals.spread(stated) * marginals.student_factor,
         claimed=np.where(is_saturated, _SMALLEST_SHARE, 1),
         found=ones,
         is_untested=ones < 0,
@@ -100,8 +112,19 @@ def by_leverage(marginals: Marginals, n_coefficients: int, stated: Array) -> Cal
     return Calibration(widening=widening)
 
 
-def _trust(truth: Array, guess: Array, columns: Indices, n_columns: int) -> tuple[Array, Array]:
+def _are_beyond_prediction(sample: Array, marginals: Marginals) -> Mask:
+    """Find the columns (D,) with too few cells to hide one, or with none beside another cell."""
+    observed = np.isfinite(sample)
+    is_scarce = (marginals.counts <= FEWEST_KEPT) & (2 * marginals.counts < len(sample))
+    is_alone = ~observed[observed.sum(axis=1) > 1].any(axis=0)
+    return is_scarce | (is_alone & (observed.sum(axis=0) == marginals.counts))
+
+
+def _trust(
+    truth: Array, guess: Array, columns: Indices, marginals: Marginals
+) -> tuple[Array, Array]:
     """Regress centred cells on their predictions, (C,). Return slopes (D,) and squared errors."""
+    n_columns = len(marginals.counts)
     errors, power, ones = np.square(truth - guess), np.square(guess).mean(), np.ones(n_columns)
     if power == 0:
         return ones, errors
@@ -109,12 +132,14 @@ def _trust(truth: Array, guess: Array, columns: Indices, n_columns: int) -> tupl
     squares = _pooled(np.square(guess), columns, ones * power)
     trust, left_out = ((a / b).clip(0, 1) for a, b in zip(products, squares, strict=True))
     shrunk = np.square(truth - left_out * guess)
-    # A column that is mostly predicted exactly, such as a total, must not be shrunk with the rest.
+    # A total is mostly predicted exactly. It is spared a shrinkage that gains it little elsewhere.
     harms = np.log((shrunk + _SMALLEST_SHARE) / (errors + _SMALLEST_SHARE)) - 1
     is_harmed = np.bincount(columns, harms, n_columns) > _PRIOR_CELLS
+    is_harmed &= np.bincount(columns, shrunk - 0.9 * errors, n_columns) > 0
     trust[is_harmed], shrunk = 1, np.where(is_harmed[columns], errors, shrunk)
     gains = errors - shrunk
-    return (trust, shrunk) if gains.mean() > gains.std() / np.sqrt(len(gains)) else (ones, errors)
+    is_slight = gains.mean() <= min(gains.std() / np.sqrt(len(gains)), _SLIGHT_GAIN * errors.mean())
+    return (ones, errors) if is_slight and marginals.are_ample else (trust, shrunk)
 
 
 def _widening(
@@ -139,11 +164,12 @@ def _widening(
     reach = np.quantile(errors / shares, _LEVEL, method="weibull")
     factor = np.clip(reach / ndtri((1 + _LEVEL) / 2) ** 2, 1, _CHEBYSHEV)
     is_untested = never_paired(sample) > 0
-    is_testable = marginals.counts.min() >= _PRIOR_CELLS and not is_untested.any()
+    is_testable = marginals.are_ample and not is_untested.any()
     if is_testable and deviance(claims * (stated / actual)[columns]) <= deviance(factor * shares):
         return None
     found = np.minimum(found, _CHEBYSHEV / factor)
-    return Widening(stated, factor * actual, claimed, found, is_untested, floor * found)
+    actual *= factor * marginals.student_factor
+    return Widening(stated, actual, claimed, found, is_untested, floor * found)
 
 
 def _pooled(values: Array, columns: Indices, prior: Array) -> tuple[Array, Array]:

@@ -47,6 +47,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingMod
     density_model_ : the fitted model of the gaps.
     """
 
+    _most_folds = 1  # Each costs as much as the fit.
+
     def __init__(
         self,
         n_components: int = 2,
@@ -99,7 +101,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingMod
         return self._decode(self._encode(data))[chosen], None
 
     def _n_coefficients(self) -> int:
-        return 0
+        return len(self.decoder_[-2]) + 1
 
     def _encode(self, data: Array) -> Array:
         return self._run(self.encoder_, self._inputs(data))

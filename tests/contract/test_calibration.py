@@ -67,8 +67,8 @@ def test_each_column_gets_its_own_width():
     assert np.nanmean(covered(model, X, truth), axis=0).min() > 0.75
     assert (model.impute_std(X).max(axis=0) < 1.3 * truth.std(axis=0)).all()
     given = pt.PPCA.from_parameters(model.mean_, model.loadings_, model.noise_variance_)
-    factors = model.impute_std(X).sum(axis=0) / given.impute_std(X).sum(axis=0)
-    assert_allclose(model.calibration_.widening, factors, rtol=0.15)
+    corrected, own = (np.linalg.norm(each.impute_std(X), axis=0) for each in (model, given))
+    assert_allclose(model.calibration_.widening, corrected / own, rtol=0.2)
     assert (given.calibration_[["trust", "widening"]] == 1).all(axis=None)
 
 
@@ -197,3 +197,15 @@ def test_forms_that_share_too_few_columns_get_honest_intervals():
     X = truth.copy()
     X[:300, :3] = X[300:, -3:] = np.nan
     assert np.nanmean(covered(pt.PPCA(4, random_state=0).fit(X), X, truth)) > 0.8
+
+
+@pytest.mark.parametrize("name", ["SOM", "KMeans", "GTM"])
+def test_two_columns_that_never_meet_are_filled_with_their_means(name, rng):
+    X = rng.poisson(3, size=(200, 2)).astype(float)
+    X[:100, 0] = X[100:, 1] = np.nan
+    assert_allclose(fit(name, X).impute(X), np.where(np.isnan(X), np.nanmean(X, axis=0), X))
+
+
+def test_a_constant_column_in_tiny_units_draws_no_huge_values(rng):
+    X = 1e-12 * np.column_stack([rng.normal(size=(50, 4)), np.ones(50)])
+    assert np.abs(pt.PPCA(1, scale=True).fit(X).sample(100, 0)[:, -1] - 1e-12).max() < 1e-11
