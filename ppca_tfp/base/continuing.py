@@ -84,7 +84,7 @@ class StreamingModel(WarmModel):
             self.__dict__.pop("_factors_", None)  # Any variational posterior is now out of date.
             self._calibration_ = EXACT
             if table.n_rows >= FEWEST_SAMPLED_ROWS:
-                self._defer_calibration(table, may_refit=False)
+                self._defer_calibration(table, n_seen=self._memory_[0])
         return self
 
     def _training_table(self, X: TableLike) -> Table:

@@ -114,12 +114,8 @@ class DensityModel(ImputingModel):
     def _n_coefficients(self) -> int:
         return self.density_.n_clusters * (self.density_.rank + 1)
 
-    def _cross_validate(
-        self, sample: Array, labels: np.ndarray | None, marginals: Marginals, refits: bool
-    ) -> Calibration:
-        if self.density_.loadings.size * self.density_.rank > _MOST_TESTED_PRODUCTS:
-            return self._untested(marginals)
-        return super()._cross_validate(sample, labels, marginals, refits)
+    def _is_too_slow_to_test(self) -> bool:
+        return self.density_.loadings.size * self.density_.rank > _MOST_TESTED_PRODUCTS
 
     def _untested(self, marginals: Marginals) -> Calibration:
         return by_leverage(marginals, self._n_coefficients(), self.density_.variance)

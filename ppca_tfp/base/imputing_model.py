@@ -21,9 +21,13 @@ from ppca_tfp.inference.calibration import HiddenCells, Marginals, calibrate
 from ppca_tfp.inference.holdout import N_FOLDS, calibration_folds
 from ppca_tfp.typing import Array, Mask, TableLike
 
+#: Fewer rows than this say too little of a table that has more.
+FEWEST_SAMPLED_ROWS = 100
+
 # With this many cells for each coefficient, a fit predicts its own within 2% as well as new ones.
 _AMPLE_CELLS = 50
-_SAMPLED_CELLS, _MOST_DENSE_CELLS, FEWEST_SAMPLED_ROWS = 2**15, 2**20, 100
+# The observed cells to sample, the most to make dense for them, and the most to keep in any case.
+_SAMPLED_CELLS, _MOST_DENSE_CELLS, _MOST_KEPT_CELLS = 2**14, 2**20, 2**22
 _ROUGH_FIT: dict[str, Any] = {"tol": 1e-3, "max_iter": 50, "random_state": 0, "progress": False}
 
 
@@ -74,48 +78,65 @@ class ImputingModel(Model):
         """Return the arguments that fit this model's like to `n_rows` rows, with no search."""
         return {}
 
+    def _is_too_slow_to_test(self) -> bool:
+        return False
+
+    def _untested(self, marginals: Marginals) -> Calibration:
+        """Return the calibration to use if no cell can be hidden."""
+        return EXACT
+
     def _defer_calibration(
-        self, table: Table, labels: np.ndarray | None = None, may_refit: bool = True
+        self, table: Table, labels: np.ndarray | None = None, n_seen: int | None = None
     ) -> None:
-        """Keep a table that must be refitted, or else a sample of it. `labels` are `fit`'s y."""
-        leverage = self._n_coefficients() * np.mean(1 / np.maximum(table.counts, 1))
-        refits = bool(may_refit and table.is_at_hand and _AMPLE_CELLS * leverage > 1)
-        rows = np.arange(table.n_rows) if refits else _sampled_rows(table)
-        fitted = copy.copy(self)
+        """Keep a table that must be refitted, or else a sample of it.
+
+        `labels` are `fit`'s y. If the table is only the latest batch, `n_seen` counts all the rows.
+        """
+        fitted, marginals = copy.copy(self), Marginals.of(table)
         fitted._calibration_ = EXACT
-        labels = None if labels is None else labels[rows]
+        most_rows = _MOST_KEPT_CELLS // table.n_columns
+        leverage = self._n_coefficients() * float(np.mean(1 / np.maximum(table.counts, 1)))
+        leverage *= table.n_rows / (n_seen or table.n_rows)
+        refits = n_seen is None and table.n_rows <= most_rows and _AMPLE_CELLS * leverage > 1
+        size = table.n_rows if refits else _sample_size(table)
+        if size > most_rows or self._is_too_slow_to_test() or (leverage >= 1 and not refits):
+            self._calibration_ = Deferred(partial(fitted._untested, marginals))
+            return
+        # Not the model's own seed, or a fit that needs none would give answers that vary.
+        rows = some_rows(table.n_rows, size, np.random.default_rng(0))
+        kept = table.data[rows], None if labels is None else labels[rows]
         self._calibration_ = Deferred(
-            partial(fitted._cross_validate, table.data[rows], labels, Marginals.of(table), refits)
+            partial(fitted._cross_validate, *kept, marginals, None if refits else leverage)
         )
 
     def _cross_validate(
-        self, sample: Array, labels: np.ndarray | None, marginals: Marginals, refits: bool
+        self, sample: Array, labels: np.ndarray | None, marginals: Marginals, leverage: float | None
     ) -> Calibration:
-        """Pair the errors of fits that never saw some cells with this fit's variances for them."""
+        """Pair the errors of fits that never saw some cells with this fit's variances for them.
+
+        Given a cell's `leverage` h on its own prediction, this fit's errors over 1 - h will serve.
+        """
         tested = []
         with serial_blas(), silenced():
-            folds = calibration_folds(sample, generator(0, "calibration"))
+            folds = calibration_folds(sample, generator(0, "calibration"), leverage is not None)
             for hidden, training in folds[: self._most_folds]:
                 shown, rows = np.where(hidden, np.nan, sample), hidden.any(axis=1)
+                question, truth = (shown[rows], hidden[rows]), sample[hidden]
                 # A fold of a tiny table may leave too little to fit a model of this size.
                 with suppress(ValueError):
-                    mean, variance = self._gap_moments(shown[rows], hidden[rows])
-                    if refits:
-                        twin = self._refit(
-                            shown[training], None if labels is None else labels[training]
-                        )
-                        mean = twin._gap_moments(shown[rows], hidden[rows])[0]
+                    mean, variance = self._gap_moments(*question)
+                    if leverage is None:
+                        classes = None if labels is None else labels[training]
+                        mean = self._refit(shown[training], classes)._gap_moments(*question)[0]
+                    else:
+                        mean = truth + (mean - truth) / (1 - leverage)
                     variance = np.ones(len(mean)) if variance is None else variance
-                    tested.append((np.nonzero(hidden)[1], sample[hidden], mean, variance))
+                    tested.append((np.nonzero(hidden)[1], truth, mean, variance))
             if not tested:
                 return self._untested(marginals)
             empty = np.full((1, sample.shape[1]), np.nan)
             cells = HiddenCells(*map(np.concatenate, zip(*tested, strict=True)))
             return calibrate(sample, marginals, cells, self._gap_moments(empty, np.isnan(empty))[1])
-
-    def _untested(self, marginals: Marginals) -> Calibration:
-        """Return the calibration to use if no cell can be hidden."""
-        return EXACT
 
     def _refit(self, rows: Array, labels: np.ndarray | None) -> "ImputingModel":
         """Fit a copy roughly, by the quickest method. A warm start would recall hidden cells."""
@@ -126,7 +147,7 @@ class ImputingModel(Model):
         return twin.set_params(**arguments | self._same_model(len(rows))).fit(rows, labels)
 
 
-def _sampled_rows(table: Table) -> np.ndarray:
+def _sample_size(table: Table) -> int:
     wanted = table.n_rows * _SAMPLED_CELLS // table.n_observed
     size = max(min(wanted, _MOST_DENSE_CELLS // table.n_columns), FEWEST_SAMPLED_ROWS)
-    return some_rows(table.n_rows, size, generator(0, "calibration"))
+    return min(size, table.n_rows)

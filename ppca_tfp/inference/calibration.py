@@ -99,7 +99,7 @@ def by_leverage(marginals: Marginals, n_coefficients: int, stated: Array) -> Cal
     With p coefficients for n cells, errors on new cells are 1 / (1 - p / n) times the residuals.
     A model that passes through every cell has shown nothing, and gets the columns' own spread.
     """
-    residual = 1 - n_coefficients / marginals.counts
+    residual = 1 - n_coefficients / np.maximum(marginals.counts, 1)
     is_saturated, ones = residual <= 0, np.ones(len(stated))
     widening = Widening(
         stated=stated * np.where(is_saturated, 1, residual**2),

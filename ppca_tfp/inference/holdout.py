@@ -54,8 +54,8 @@ def never_paired(data: Array) -> Indices:
     return (groups + 1) * is_unmet.any(axis=1)
 
 
-def calibration_folds(data: Array, rng: np.random.Generator) -> list[Fold]:
-    """Return folds of rows (N, D) that hide enough cells between them, but none that is constant.
+def calibration_folds(data: Array, rng: np.random.Generator, take_all: bool) -> list[Fold]:
+    """Return folds of rows (N, D) that hide no constant cell: all ten, or else just enough.
 
     The gaps that a fit to a complete table meets are in new rows, so there whole rows are held
     out. Columns that go missing together, as on one form of a survey, are hidden together.
@@ -77,6 +77,8 @@ def calibration_folds(data: Array, rng: np.random.Generator) -> list[Fold]:
         forms = never_paired(data)
         turns = np.where(forms > 0, row_turns + forms, turns)
     n_folds = min(-(-_ENOUGH_CELLS * N_FOLDS // max(is_usable.sum(), 1)), N_FOLDS)
-    masks = (is_usable & (turns % N_FOLDS == fold) for fold in range(n_folds))
+    masks = (
+        is_usable & (turns % N_FOLDS == fold) for fold in range(N_FOLDS if take_all else n_folds)
+    )
     masks = (mask & (table.counts - mask.sum(axis=0) >= FEWEST_KEPT) for mask in masks)
     return [Fold(mask, ~(mask.any(axis=1) & table.complete)) for mask in masks if mask.any()]
