@@ -13,7 +13,7 @@ N_FOLDS = 10
 #: The cells that a fold leaves in every column.
 FEWEST_KEPT = 2
 
-_ENOUGH_CELLS = 1500
+_ENOUGH_CELLS = 1000
 _MOST_COLUMNS_PAIRED = 256
 # Rows that are held out of a complete table lose up to this share of their cells.
 _MOST_NEW_GAPS = 0.6

@@ -7,6 +7,7 @@ from sklearn.base import clone
 
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.calibration import EXACT
 from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.inference.holdout import hidden_cells
 from ppca_tfp.linear.bayesian_pca import BayesianPCA
@@ -45,11 +46,14 @@ def fit_density_model(
         return PPCA.from_parameters(np.nanmean(data, axis=0), [[0.0]], variance)
     shared: dict[str, Any] = {"scale": scale, "random_state": seed, "progress": progress}
     flat = BayesianPCA(min(_MOST_COMPONENTS, n_rows - 1, n_columns - 1), tol=_TOLERANCE, **shared)
-    if n_rows < _FEWEST_ROWS_FOR_A_MIXTURE:
-        return flat.fit(data)
-    size = min(_MOST_PATCHES, n_rows // _ROWS_A_PATCH), min(_PATCH_RANK, n_columns - 1)
-    curved = MixturePPCA(*size, n_init=1, tol=_TOLERANCE, **shared)
-    return _better_imputer(flat, curved, data, np.random.default_rng(seed)).fit(data)
+    chosen: DensityModel = flat
+    if n_rows >= _FEWEST_ROWS_FOR_A_MIXTURE:
+        size = min(_MOST_PATCHES, n_rows // _ROWS_A_PATCH), min(_PATCH_RANK, n_columns - 1)
+        curved = MixturePPCA(*size, n_init=1, tol=_TOLERANCE, **shared)
+        chosen = _better_imputer(flat, curved, data, np.random.default_rng(seed))
+    # An embedding reports no error bars, and on a small table the test would cost more than it.
+    chosen.fit(data)._calibration_ = EXACT
+    return chosen
 
 
 def _better_imputer(
