@@ -133,3 +133,13 @@ def test_a_personality_questionnaire_has_a_handful_of_dimensions(scale, real_dat
     items = pd.read_csv(real_data("bfi.csv")).iloc[:, :25]
     for table in items, items.dropna():
         assert 5 <= pt.select_n_components(table, scale=scale, random_state=0).n_components <= 8
+
+
+@pytest.mark.parametrize(
+    ("n_columns", "rank", "signal"), [(20, 16, 3), (12, 8, 0.7), (20, 10, 0.7)]
+)
+def test_a_plateau_that_ends_in_a_step_is_no_scree(n_columns, rank, signal, rng):
+    lengths = np.sqrt([9, 5, *[signal] * (rank - 2)])
+    loadings = np.linalg.qr(rng.normal(size=(n_columns, rank)))[0] * lengths
+    data = rng.normal(size=(5000, rank)) @ loadings.T + rng.normal(size=(5000, n_columns))
+    assert pt.select_n_components(data).n_components == rank
