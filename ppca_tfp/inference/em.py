@@ -97,7 +97,9 @@ class _Anderson(Generic[Parameters]):
         overlaps /= overlaps[-1, -1]
         overlaps += np.diag(1e-8 * (1 + overlaps.diagonal()))
         blend = np.linalg.solve(overlaps, np.ones(len(overlaps)))
-        return self._coordinates.unflatten(blend / blend.sum() @ np.array(self._ends))
+        # A matrix product would round tied entries, such as a shared noise, each in its own way.
+        shares = (blend / blend.sum())[:, None]
+        return self._coordinates.unflatten((shares * np.array(self._ends)).sum(axis=0))
 
     def forget(self) -> None:
         """Drop the steps that led to a bad leap."""

@@ -18,7 +18,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.typing import Array
 
 _STRENGTH = 3
-# The most that an imaginary cell may be expected to miss by, squared, in the model's variances.
+# The most that an imaginary row may be expected to miss by, squared, along each axis of pure noise.
 _LARGEST_MISFIT = 10
 
 
@@ -42,7 +42,7 @@ class WeakPrior(NamedTuple):
 
     With T = tr(C⁻¹ V) and D = `n_varying` columns that vary, EM maximises the log-likelihood less
 
-        a [β T - 10 D log β - D + log |C| - log |V|] / 2,    β = min(1, 10 D / T).
+        a [β T - L log β - D + log |C| - log |V|] / 2,    β = min(1, L / T),    L = D + 9 (D - M).
 
     At β = 1 that is a KL(N(0, V) ‖ N(0, C)). Beyond, it grows only as log T, so that ample cells
     can still show that a table has no noise. β is the value that makes the penalty least.
@@ -102,7 +102,7 @@ class WeakPrior(NamedTuple):
         axes, lengths, turn = np.linalg.svd(density.loadings[0] / std, full_matrices=False)
         unexplained, ratios = 1 / (1 + lengths**2), self.variance / noise
         misfit = float(ratios @ np.maximum(1 - axes**2 @ (1 - unexplained), 0))
-        limit = _LARGEST_MISFIT * self.n_varying
+        limit = self.n_varying + (_LARGEST_MISFIT - 1) * max(len(noise) - density.rank, 1)
         share = limit / misfit if misfit > limit else 1.0
         log_ratio = np.log(noise).sum() - np.log(unexplained).sum() - self.log_determinant
         deviance = share * misfit - limit * log(share) - self.n_varying + log_ratio

@@ -60,7 +60,7 @@ def weak_prior_penalty(data, covariance, rank):
     ratios = linalg.eigvalsh(np.diag(variance), covariance)
 
     def deviance(log_share):
-        misfit = np.exp(log_share) * ratios.sum() - 10 * n_columns * log_share
+        misfit = np.exp(log_share) * ratios.sum() - (10 * n_columns - 9 * rank) * log_share
         return misfit - n_columns - np.log(ratios).sum()
 
     inner = optimize.minimize_scalar(deviance, bounds=(-40, 0), options={"xatol": 1e-10})

@@ -96,3 +96,16 @@ def test_the_gradients_that_ica_uses_are_those_of_the_penalty(noise, rng):
     assert value == pytest.approx(gain(point))
     wanted = optimize.approx_fprime(point, gain)
     assert_allclose(np.append(by_coefficient, by_log_noise), wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_short_table_still_shows_that_a_total_is_exact(seed):
+    parts = np.random.default_rng(seed).normal(size=(60, 4))
+    data = pt.hide_at_random(np.column_stack([parts, parts.sum(axis=1)]), 0.2, seed)
+    assert pt.PPCA(4).fit(data).noise_variance_ < 1e-6
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_leaps_leave_a_shared_noise_one_number(seed):
+    data = pt.hide_at_random(pt.make_low_rank(60, 5, 3, random_state=seed).data, 0.2, seed)
+    assert isinstance(pt.PPCA(4).fit(data).noise_variance_, float)
