@@ -11,6 +11,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.gaussian.threads import serial_blas
+from ppca_tfp.inference.calibration import Marginals
 from ppca_tfp.inference.stepwise import Memory, blended_statistics
 from ppca_tfp.typing import Array, TableLike
 
@@ -54,6 +55,8 @@ class StreamingModel(WarmModel):
 
     _memory_: tuple[int, float, Array]
     _units_: Array
+    _marginals_: tuple[Array, ...] = ()
+    _n_seen_at_test_: int = 0
 
     def partial_fit(self, X: TableLike, y: object = None) -> Self:
         """Learn from one more batch of rows, by a step of stepwise EM.
@@ -69,6 +72,8 @@ class StreamingModel(WarmModel):
         if len(data) == 0 or (table := Table(data)).n_observed == 0:
             return self
         density = self._streamed_density()
+        # A file of format 1 has only the density to describe the earlier rows.
+        earlier = Marginals(*self._marginals_ or (self._memory_[2], density.mean, density.variance))
         # A column that has been constant so far has no unit yet, and takes the first that it shows.
         units = np.where(self._units_ > 0, self._units_, np.sqrt(table.variance))
         scale = np.where(units > 0, units, 1)
@@ -82,14 +87,23 @@ class StreamingModel(WarmModel):
             self.history_ = np.append(self.history_, objective)
             self.n_iter_ = len(self.history_)
             self.__dict__.pop("_factors_", None)  # Any variational posterior is now out of date.
-            self._calibration_ = EXACT
-            if table.n_rows >= FEWEST_SAMPLED_ROWS:
-                self._defer_calibration(table, n_seen=self._memory_[0])
+            self._recalibrate(table, earlier)
         return self
+
+    def _recalibrate(self, batch: Table, earlier: Marginals) -> None:
+        """Test on this batch. If it is short, the last test serves until the rows have doubled."""
+        n_seen, marginals = self._memory_[0], earlier.joined(Marginals.of(batch))
+        self._marginals_ = tuple(marginals)
+        if batch.n_rows >= FEWEST_SAMPLED_ROWS:
+            self._defer_calibration(batch, stream=marginals)
+            self._n_seen_at_test_ = n_seen
+        elif n_seen > 2 * self._n_seen_at_test_:
+            self._calibration_ = EXACT
 
     def _training_table(self, X: TableLike) -> Table:
         table = super()._training_table(X)
         self._memory_ = table.n_rows, table.n_rows, table.counts
+        self._marginals_, self._n_seen_at_test_ = tuple(Marginals.of(table)), table.n_rows
         self._units_ = table.scale * ((table.variance > 0) | (not table.standardised))
         return table
 

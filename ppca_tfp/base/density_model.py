@@ -66,8 +66,8 @@ class DensityModel(ImputingModel):
         """
         data = self._new_source(X)
         rows, columns = sources.check_cells(rows, columns, data.shape)
-        mean, variance = cell_moments(self.density_, data, rows, columns)
         calibration = self._calibration
+        mean, variance = cell_moments(self.density_, calibration.winsorised(data), rows, columns)
         mean, variance = calibration.mean(mean, columns), calibration.variance(variance, columns)
         known = as_rows(data).lookup(rows, columns)
         is_gap = np.isnan(known)

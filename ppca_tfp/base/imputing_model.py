@@ -1,7 +1,6 @@
 """Models that fill gaps, and test themselves on hidden cells before they do."""
 
 import copy
-from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -17,8 +16,9 @@ from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.gaussian.threads import serial_blas
-from ppca_tfp.inference.calibration import HiddenCells, Marginals, calibrate
-from ppca_tfp.inference.holdout import N_FOLDS, calibration_folds
+from ppca_tfp.inference.calibration import Marginals
+from ppca_tfp.inference.cross_validation import CrossValidation, GapMoments
+from ppca_tfp.inference.holdout import N_FOLDS
 from ppca_tfp.typing import Array, Mask, TableLike
 
 #: Fewer rows than this say too little of a table that has more.
@@ -86,57 +86,39 @@ class ImputingModel(Model):
         return EXACT
 
     def _defer_calibration(
-        self, table: Table, labels: np.ndarray | None = None, n_seen: int | None = None
+        self, table: Table, labels: np.ndarray | None = None, stream: Marginals | None = None
     ) -> None:
         """Keep a table that must be refitted, or else a sample of it.
 
-        `labels` are `fit`'s y. If the table is only the latest batch, `n_seen` counts all the rows.
+        `labels` are `fit`'s y. If the table is only the latest batch, `stream` describes all.
         """
-        fitted, marginals = copy.copy(self), Marginals.of(table)
+        fitted, marginals = copy.copy(self), stream or Marginals.of(table)
         fitted._calibration_ = EXACT
         most_rows = _MOST_KEPT_CELLS // table.n_columns
-        leverage = self._n_coefficients() * float(np.mean(1 / np.maximum(table.counts, 1)))
-        leverage *= table.n_rows / (n_seen or table.n_rows)
-        refits = n_seen is None and table.n_rows <= most_rows and _AMPLE_CELLS * leverage > 1
+        leverage = self._n_coefficients() * float(np.mean(1 / np.maximum(marginals.counts, 1)))
+        refits = stream is None and table.n_rows <= most_rows and _AMPLE_CELLS * leverage > 1
         size = table.n_rows if refits else _sample_size(table)
         if size > most_rows or self._is_too_slow_to_test() or (leverage >= 1 and not refits):
             self._calibration_ = Deferred(partial(fitted._untested, marginals))
             return
         # Not the model's own seed, or a fit that needs none would give answers that vary.
         rows = some_rows(table.n_rows, size, np.random.default_rng(0))
-        kept = table.data[rows], None if labels is None else labels[rows]
-        self._calibration_ = Deferred(
-            partial(fitted._cross_validate, *kept, marginals, None if refits else leverage)
-        )
+        refit = partial(fitted._refit_moments, labels) if refits else None
+        test = CrossValidation(table.data[rows], marginals, fitted._gap_moments, leverage, refit)
+        self._calibration_ = Deferred(partial(fitted._cross_validate, test))
 
-    def _cross_validate(
-        self, sample: Array, labels: np.ndarray | None, marginals: Marginals, leverage: float | None
-    ) -> Calibration:
-        """Pair the errors of fits that never saw some cells with this fit's variances for them.
-
-        Given a cell's `leverage` h on its own prediction, this fit's errors over 1 - h will serve.
-        """
-        tested = []
+    def _cross_validate(self, test: CrossValidation) -> Calibration:
         with serial_blas(), silenced():
-            folds = calibration_folds(sample, generator(0, "calibration"), leverage is not None)
-            for hidden, training in folds[: self._most_folds]:
-                shown, rows = np.where(hidden, np.nan, sample), hidden.any(axis=1)
-                question, truth = (shown[rows], hidden[rows]), sample[hidden]
-                # A fold of a tiny table may leave too little to fit a model of this size.
-                with suppress(ValueError):
-                    mean, variance = self._gap_moments(*question)
-                    if leverage is None:
-                        classes = None if labels is None else labels[training]
-                        mean = self._refit(shown[training], classes)._gap_moments(*question)[0]
-                    else:
-                        mean = truth + (mean - truth) / (1 - leverage)
-                    variance = np.ones(len(mean)) if variance is None else variance
-                    tested.append((np.nonzero(hidden)[1], truth, mean, variance))
-            if not tested:
-                return self._untested(marginals)
-            empty = np.full((1, sample.shape[1]), np.nan)
-            cells = HiddenCells(*map(np.concatenate, zip(*tested, strict=True)))
-            return calibrate(sample, marginals, cells, self._gap_moments(empty, np.isnan(empty))[1])
+            found = test.run(self._most_folds, generator(0, "calibration"))
+        return self._untested(test.marginals) if found is None else found
+
+    def _refit_moments(
+        self, labels: np.ndarray | None, data: Array, rows: Mask
+    ) -> GapMoments | None:
+        try:
+            return self._refit(data[rows], None if labels is None else labels[rows])._gap_moments
+        except ValueError:  # A tiny table's fold may not hold a model of this size.
+            return None
 
     def _refit(self, rows: Array, labels: np.ndarray | None) -> "ImputingModel":
         """Fit a copy roughly, by the quickest method. A warm start would recall hidden cells."""

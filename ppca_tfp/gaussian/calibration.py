@@ -1,6 +1,6 @@
 """Corrections to a model's predictions of gaps. `inference.calibration` learns them."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from ppca_tfp.typing import Array, Indices, Mask
 #: The column of each value, or `EVERY_COLUMN` for values (..., D).
 Columns = Indices | slice
 EVERY_COLUMN = slice(None)
+
+#: An array, or `Rows`.
+Cells = TypeVar("Cells", bound=Any)
 
 
 class Shrinkage(NamedTuple):
@@ -56,11 +59,10 @@ class Widening(NamedTuple):
 def share(stated: Array, claimed: Array, found: Array, is_untested: Mask | bool = False) -> Array:
     """Return φ(stated).
 
-    Below the knee, an excess of error stays as it is and a shortfall shrinks in proportion. But
-    where a column `is_untested`, what the model claims to know beyond the knee counts as error.
-    Above 1, which only a mixture reaches, φ is proportional.
+    Below the knee it is proportional, and so it is above 1, which only a mixture reaches. But where
+    a column `is_untested`, what the model claims to know beyond the knee counts as error.
     """
-    start = np.where(is_untested, found + claimed, np.maximum(found - claimed, 0))
+    start = np.where(is_untested, found + claimed, 0)
     end, top = np.maximum(claimed, 1), np.where(claimed < 1, np.maximum(found, 1), found)
     below = np.minimum(stated, claimed) * ((found - start) / claimed)
     between = np.clip(stated - claimed, 0, end - claimed)
@@ -84,6 +86,12 @@ class Calibration(NamedTuple):
         """Whether nothing is corrected."""
         return self.shrinkage is None and self.widening is None
 
+    def winsorised(self, data: Cells) -> Cells:
+        """Return rows (N, D) as the model should read them, with any strays at the fences."""
+        if self.shrinkage is None or np.isinf(self.shrinkage.low).all():
+            return data
+        return data.clip(self.shrinkage.low, self.shrinkage.high)
+
     def mean(self, mean: Array, columns: Columns = EVERY_COLUMN) -> Array:
         """Correct predictive means."""
         return mean if self.shrinkage is None else self.shrinkage(mean, columns)
@@ -92,22 +100,22 @@ class Calibration(NamedTuple):
         """Correct predictive variances."""
         return variance if self.widening is None else self.widening(variance, columns)
 
-    def transport(
-        self, mean: Array, variance: Array, is_mixture: bool, columns: Columns = EVERY_COLUMN
-    ) -> tuple[Array, Array, Array]:
-        """Return a, g and τ² for which a + g x + N(0, τ²) has the corrected moments.
+    def transport(self, mean: Array, variance: Array, within: Array | None) -> tuple[Array, ...]:
+        """Return a, g and τ² for which a + g x + N(0, τ²) has the corrected moments, (n, D).
 
-        Here x is the model's own predictive, with these moments. A Gaussian is only moved and
-        stretched, which keeps the correlations between gaps. That would put the sharp peaks of a
-        mixture in the wrong places, so it is blurred, the more so the more it is corrected.
+        Here x is the model's own predictive, with these moments. Moving and stretching it keeps
+        the correlations between gaps, but can put sharp peaks in the wrong places. So a mixture
+        whose components have the variance `within` is blurred until they are as wide as their move.
         """
-        wanted = self.variance(variance, columns)
-        ratio = np.divide(wanted, variance, out=np.ones_like(wanted), where=variance > 0)
-        gain = np.sqrt(ratio)
-        if is_mixture:
-            gain = np.minimum(ratio, 1 if self.shrinkage is None else self.shrinkage.trust[columns])
-        blur = np.maximum(wanted - gain**2 * variance, 0)
-        return self.mean(mean, columns) - gain * mean, gain, blur
+        centre, wanted = self.mean(mean), self.variance(variance)
+        # Only an observed cell, whose answer is discarded, can have no variance.
+        variance, blur = np.where(variance > 0, variance, 1), np.zeros(mean.shape)
+        if within is not None:
+            gain = np.sqrt(wanted) / np.sqrt(variance)
+            moved = np.square(centre - mean) + np.square(gain - 1) * (variance - within)
+            blur = np.clip(moved - np.square(gain) * within, 0, wanted)
+        gain = np.sqrt(wanted - blur) / np.sqrt(variance)
+        return centre - gain * mean, gain, blur
 
 
 #: Leaves every prediction as the model makes it.

@@ -103,7 +103,7 @@ def impute(density: Density, data: Array, calibration: Calibration = EXACT) -> A
     def visit(rows: slice, conditional: Conditional) -> None:
         fill_gaps(data[rows], calibration.mean(predictive.mean(conditional)), out=filled[rows])
 
-    for_each_block(density, data, visit)
+    for_each_block(density, calibration.winsorised(data), visit)
     return filled
 
 
@@ -132,7 +132,7 @@ def impute_std(density: Density, data: Array, calibration: Calibration = EXACT) 
         np.sqrt(calibration.variance(predictive.variance(conditional)), out=std[rows])
         zero_gaps(std[rows], np.isnan(data[rows]))
 
-    for_each_block(density, data, visit)
+    for_each_block(density, calibration.winsorised(data), visit)
     return std
 
 
@@ -179,7 +179,7 @@ def impute_quantiles(
             fill_quantiles(*mixtures, np.isnan(data[rows]), level, out=table[rows])
 
     visit = visit_gaussian if density.n_clusters == 1 else visit_mixture
-    for_each_block(density, data, visit, width=density.means.size)
+    for_each_block(density, calibration.winsorised(data), visit, width=density.means.size)
     return tables
 
 
@@ -218,17 +218,25 @@ class Predictive:
 
     def variance(self, conditional: Conditional) -> Array:
         """Return the predictive variances, (n, D): within components, plus between them."""
+        variance = self._within(conditional)
+        if self._density.n_clusters > 1:
+            variance += self._between(conditional)
+        return variance
+
+    def _within(self, conditional: Conditional) -> Array:
         products, uncertainty = self._variance_tables()
         covariance = self._density.sign * conditional.weighted(conditional.covariance())
         variance = contract(conditional.responsibilities[None], self._noise[None])
         variance += contract(covariance, products[: len(covariance)])
         if uncertainty is not None:
             variance += contract(conditional.weighted(conditional.second_moments()), uncertainty)
-        if self._density.n_clusters > 1:
-            outer = conditional.weighted(small.packed_outer(conditional.latent))
-            variance += np.maximum(contract(outer, products) - self.offset(conditional) ** 2, 0)
         # With a negative low-rank term, the formula can fall below zero for an observed cell.
         return np.maximum(variance, 0, out=variance)
+
+    def _between(self, conditional: Conditional) -> Array:
+        outer = conditional.weighted(small.packed_outer(conditional.latent))
+        squares = contract(outer, self._variance_tables()[0])
+        return np.maximum(squares - self.offset(conditional) ** 2, 0)
 
     def components(self, conditional: Conditional) -> tuple[Array, Array]:
         """Return the predictive means and variances under each component, (K, n, D)."""
@@ -242,12 +250,12 @@ class Predictive:
             variances = variances + _each_component(conditional.second_moments(), uncertainty)
         return means, np.broadcast_to(variances, means.shape)
 
-    def transport(
-        self, conditional: Conditional, calibration: Calibration
-    ) -> tuple[Array, Array, Array]:
+    def transport(self, conditional: Conditional, calibration: Calibration) -> tuple[Array, ...]:
         """Return `Calibration.transport` for every cell, each (n, D)."""
-        moments = self.mean(conditional), self.variance(conditional)
-        return calibration.transport(*moments, is_mixture=self._density.n_clusters > 1)
+        mean, within = self.mean(conditional), self._within(conditional)
+        if self._density.n_clusters == 1:
+            return calibration.transport(mean, within, None)
+        return calibration.transport(mean, within + self._between(conditional), within)
 
     def _variance_tables(self) -> tuple[Array, Array | None]:
         """(w, μ) (w, μ)ᵀ and Σ, packed (T', K, D) and weighted so that contracting is a trace."""

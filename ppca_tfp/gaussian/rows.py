@@ -84,12 +84,28 @@ class Rows:
         """Return (rows - centre) / scale."""
         return centred_block(self._read(rows), centre, scale)
 
+    def clip(self, low: Array, high: Array) -> "Rows":
+        """Return the table with each column's cells brought within its limits, (D,)."""
+        return _ClippedRows(self, low, high)
+
     def total(
         self, statistic: Callable[[Block], Sums], centre: Array, scale: Array | None, width: int
     ) -> Sums:
         """Add `statistic(block)` over the table."""
         slices = self.slices(width)
         return sum_items(lambda rows: statistic(self.block(rows, centre, scale)), slices)
+
+
+class _ClippedRows(Rows):
+    def __init__(self, rows: Rows, low: Array, high: Array) -> None:
+        super().__init__(rows)
+        self._limits = low, high
+
+    def _read(self, rows: slice | Indices) -> Array:
+        return self.cells[rows].clip(*self._limits)
+
+    def slices(self, width: int) -> list[slice]:
+        return self.cells.slices(width)
 
 
 def as_rows(data: Array | Rows) -> Rows:

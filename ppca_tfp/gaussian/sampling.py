@@ -91,7 +91,7 @@ def sample_gaps(
             draws[draw, rows] = data[rows]
             draws[draw, rows].reshape(-1)[cells] = noise
 
-    for_each_block(density, data, visit)
+    for_each_block(density, calibration.winsorised(data), visit)
     return draws
 
 

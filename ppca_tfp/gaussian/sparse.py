@@ -60,6 +60,12 @@ class ObservedCells(Rows):
         )
         return np.append(np.nan, stored.data)[numbers[rows, columns]] if len(rows) else np.empty(0)
 
+    def clip(self, low: Array, high: Array) -> "ObservedCells":
+        """Return the table with each column's cells brought within its limits, (D,)."""
+        stored = self.cells
+        values = stored.data.clip(low[stored.indices], high[stored.indices])
+        return ObservedCells(sparse.csr_array((values, stored.indices, stored.indptr), self.shape))
+
     def keeping(self, is_kept: Mask) -> "ObservedCells":
         """Return the table with only those stored cells that are marked, in row-major order."""
         stored = self.cells

@@ -14,15 +14,13 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.holdout import FEWEST_KEPT, never_paired
 from ppca_tfp.typing import Array, Indices, Mask
 
-# What the whole table's estimate is worth, in cells of one column.
-_PRIOR_CELLS = 20
+#: What the whole table's estimate is worth, in cells of one column.
+PRIOR_CELLS = 20
+
 # The level at which intervals are checked.
 _LEVEL = 0.9
 # With this multiple of its variance, a Gaussian interval covers any distribution at that level.
 _CHEBYSHEV = 1 / (1 - _LEVEL) / ndtri((1 + _LEVEL) / 2) ** 2
-# A column's bulk leaves out this share of its cells at each end, and its fences lie this many
-# times the bulk's width beyond it.
-_TAIL_SHARE, _FENCE = 0.01, 2
 # Fills stay as they are for a smaller share of the squared error, if that may also be chance.
 _SLIGHT_GAIN = 0.01
 _SMALLEST_SHARE = 1e-16
@@ -50,10 +48,17 @@ class Marginals(NamedTuple):
         """Read them from a table."""
         return cls(table.counts, table.mean, table.variance * table.scale**2)
 
+    def joined(self, other: "Marginals") -> "Marginals":
+        """Return those of both tables' rows together."""
+        counts, step = self.counts + other.counts, other.mean - self.mean
+        new = other.counts / np.maximum(counts, 1)
+        variance = (1 - new) * (self.variance + new * step**2) + new * other.variance
+        return Marginals(counts, self.mean + new * step, variance)
+
     @property
     def are_ample(self) -> bool:
         """Whether every column has cells enough to vouch for a model as it is."""
-        return bool(self.counts.min() >= _PRIOR_CELLS)
+        return bool(self.counts.min() >= PRIOR_CELLS)
 
     @property
     def student_factor(self) -> Array:
@@ -72,14 +77,21 @@ class Marginals(NamedTuple):
 
 
 def calibrate(
-    sample: Array, marginals: Marginals, cells: HiddenCells, stated: Array | None
+    sample: Array,
+    marginals: Marginals,
+    cells: HiddenCells,
+    stated: Array | None,
+    fences: tuple[Array, Array],
 ) -> Calibration:
     """Learn from cells hidden in a `sample` (N, D) of a table's rows, or in all of them.
 
     `stated` (D,) is the model's variance of each column, or None if it gives no variances.
+    `fences` are those of `strays.fences`.
     """
-    low, high, marginals = _fenced(sample, marginals, cells)
-    columns = cells.columns
+    (low, high), columns = fences, cells.columns
+    if np.isfinite(low).any():
+        winsorised = Marginals.of(Table(sample.clip(low, high)))
+        marginals = Marginals(*np.where(np.isfinite(low), winsorised, marginals))
     truth, guess = (part.clip(low[columns], high[columns]) for part in (cells.truth, cells.mean))
     unit = np.sqrt(marginals.spread(np.ones(len(low)) if stated is None else stated))[columns]
     centre = marginals.mean[columns]
@@ -104,10 +116,10 @@ def by_leverage(marginals: Marginals, n_coefficients: int, stated: Array) -> Cal
     widening = Widening(
         stated=stated * np.where(is_saturated, 1, residual**2),
         actual=marginals.spread(stated) * marginals.student_factor,
-        claimed=np.where(is_saturated, _SMALLEST_SHARE, 1),
+        claimed=ones,
         found=ones,
         is_untested=ones < 0,
-        floor=0 * ones,
+        floor=ones * is_saturated,
     )
     return Calibration(widening=widening)
 
@@ -134,7 +146,7 @@ def _trust(
     shrunk = np.square(truth - left_out * guess)
     # A total is mostly predicted exactly. It is spared a shrinkage that gains it little elsewhere.
     harms = np.log((shrunk + _SMALLEST_SHARE) / (errors + _SMALLEST_SHARE)) - 1
-    is_harmed = np.bincount(columns, harms, n_columns) > _PRIOR_CELLS
+    is_harmed = np.bincount(columns, harms, n_columns) > PRIOR_CELLS
     is_harmed &= np.bincount(columns, shrunk - 0.9 * errors, n_columns) > 0
     trust[is_harmed], shrunk = 1, np.where(is_harmed[columns], errors, shrunk)
     gains = errors - shrunk
@@ -175,34 +187,6 @@ def _widening(
 def _pooled(values: Array, columns: Indices, prior: Array) -> tuple[Array, Array]:
     """Return each column's mean (D,), shrunk toward `prior`; and without each cell in turn (C,)."""
     sums = np.bincount(columns, values, len(prior))
-    counts = np.bincount(columns, minlength=len(prior)) + _PRIOR_CELLS
-    others = (sums[columns] - values) + _PRIOR_CELLS * prior[columns]
-    return (sums + _PRIOR_CELLS * prior) / counts, others / (counts[columns] - 1)
-
-
-def _fenced(
-    sample: Array, marginals: Marginals, cells: HiddenCells
-) -> tuple[Array, Array, Marginals]:
-    """Return limits (D,) for the fills of a table with gross outliers, and winsorised marginals.
-
-    A stray cell draws a cluster or an axis to itself, and the few fills that this ruins are seldom
-    among the hidden cells. The limits are infinite if there are no strays, or if they double the
-    error of the predictions that they stop, as for a minority that the other columns reveal.
-    """
-    ordered, counts = np.sort(sample, axis=0), np.isfinite(sample).sum(axis=0)
-    every, depth = np.arange(len(counts)), np.ceil(_TAIL_SHARE * counts).astype(np.intp)
-    first, last = ordered[depth, every], ordered[(counts - 1 - depth).clip(0), every]
-    has_bulk = (last > first) & (counts >= np.minimum(marginals.counts, _PRIOR_CELLS))
-    low = np.where(has_bulk, first - _FENCE * (last - first), -np.inf)
-    high = np.where(has_bulk, last + _FENCE * (last - first), np.inf)
-    # A stray that the sample missed still shows in the whole table's variance.
-    has_strays = (ordered[0] < low) | (ordered[counts - 1, every] > high)
-    has_strays |= has_bulk & (marginals.variance > (last - first) ** 2)
-    columns = cells.columns
-    fenced = cells.mean.clip(low[columns], high[columns])
-    weights = (fenced != cells.mean) / marginals.variance[columns]
-    without, within = (weights @ np.square(mean - cells.truth) for mean in (cells.mean, fenced))
-    if not has_strays.any() or within > 2 * without:
-        return np.full(len(counts), -np.inf), np.full(len(counts), np.inf), marginals
-    winsorised = Marginals.of(Table(sample.clip(low, high)))
-    return low, high, Marginals(*np.where(has_strays, winsorised, marginals))
+    counts = np.bincount(columns, minlength=len(prior)) + PRIOR_CELLS
+    others = (sums[columns] - values) + PRIOR_CELLS * prior[columns]
+    return (sums + PRIOR_CELLS * prior) / counts, others / (counts[columns] - 1)

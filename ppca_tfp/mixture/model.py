@@ -114,7 +114,7 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingM
         return len(centres), (centres - table.mean) / table.scale
 
     def _same_model(self, n_rows: int) -> dict[str, Any]:
-        return {"n_clusters": self.n_clusters_, "init": self.means_}
+        return {"n_clusters": self.n_clusters_}
 
     def _n_starts(self) -> int | None:
         if is_auto(self.n_init):

@@ -94,7 +94,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingMod
     def impute(self, X: TableLike) -> TableLike:
         """Return a copy of `X` (N, D) with gaps from each row's reconstruction, calibrated."""
         data = self._new_rows(X)
-        guesses = self._calibration.mean(self._decode(self._encode(data)))
+        calibration = self._calibration
+        guesses = calibration.mean(self._decode(self._encode(calibration.winsorised(data))))
         return frames.like(X, np.where(np.isnan(data), guesses, data))
 
     def _gap_moments(self, data: Array, chosen: Mask) -> tuple[Array, None]:

@@ -93,7 +93,8 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingModel):
     def impute(self, X: TableLike) -> TableLike:
         """Return a copy of `X` (N, D) with gaps from each row's best-matching unit, calibrated."""
         data = self._new_rows(X)
-        guesses = self._calibration.mean(self.prototypes_[self.predict(data)])
+        calibration = self._calibration
+        guesses = calibration.mean(self.prototypes_[self.predict(calibration.winsorised(data))])
         return frames.like(X, np.where(np.isnan(data), guesses, data))
 
     def hits(self, X: TableLike) -> Indices:

@@ -9,6 +9,7 @@ from scipy import stats
 from sklearn.datasets import load_diabetes, load_wine
 
 import ppca_tfp as pt
+from ppca_tfp.gaussian import sampling
 from tests.contract.cases import fit, models
 from tests.gaussian import dense
 
@@ -209,3 +210,82 @@ def test_two_columns_that_never_meet_are_filled_with_their_means(name, rng):
 def test_a_constant_column_in_tiny_units_draws_no_huge_values(rng):
     X = 1e-12 * np.column_stack([rng.normal(size=(50, 4)), np.ones(50)])
     assert np.abs(pt.PPCA(1, scale=True).fit(X).sample(100, 0)[:, -1] - 1e-12).max() < 1e-11
+
+
+@pytest.mark.parametrize("n_cells", [0, 2])
+def test_a_batch_that_lacks_a_column_does_not_speak_for_it(n_cells):
+    truth = 100 + pt.make_low_rank(1200, 6, 2, random_state=0).data
+    X = truth.copy()
+    X[1000 + n_cells :, 3] = np.nan
+    model = pt.PPCA(2, random_state=0).fit(X[:1000]).partial_fit(X[1000:])
+    assert np.nanmean(covered(model, X, truth)) == pytest.approx(0.9, abs=0.06)
+
+
+def test_short_batches_keep_the_last_test_until_it_is_stale():
+    X = pt.hide_at_random(load_wine().data, 0.2, random_state=0)
+    model = pt.PPCA(1, random_state=0).fit(X)
+    tested = model.calibration_
+    assert model.partial_fit(X[:90]).calibration_.equals(tested)
+    assert (model.partial_fit(X[80:170]).calibration_.widening == 1).all()
+
+
+def test_a_stray_in_one_column_does_not_stop_others_from_extrapolating(rng):
+    X = rng.normal(size=(500, 1)) + 0.05 * rng.normal(size=(500, 5))
+    X[:, 4], X[0, 4] = rng.normal(size=500), 1000
+    model = pt.PPCA(2, scale=True).fit(X)
+    assert np.isfinite(model.calibration_.high).tolist() == [False] * 4 + [True]
+    assert model.impute([[20, 20, 20, np.nan, 1]])[0, 3] == pytest.approx(20, abs=0.5)
+
+
+def test_extremes_that_their_rows_predict_are_not_strays(rng):
+    X = rng.lognormal(0, 2, size=(400, 1)) * [1, 2, 3] + 0.1 * rng.normal(size=(400, 3))
+    X[0] = [1e4, 2e4, 3e4]
+    model = pt.PPCA(1).fit(pt.hide_at_random(X, 0.05, random_state=0))
+    assert model.impute([[5e3, 1e4, np.nan]])[0, 2] == pytest.approx(1.5e4, rel=0.01)
+
+
+def test_strays_are_read_alike_from_every_kind_of_table(rng, tmp_path):
+    X = pt.hide_at_random(pt.make_low_rank(300, 5, 1, random_state=0).data, 0.2, random_state=0)
+    X[0] = [500, np.nan, 0, 0, 0]
+    model, (rows, columns) = pt.PPCA(1, scale=True).fit(X), np.nonzero(np.isfinite(X))
+    np.save(tmp_path / "table.npy", X)
+    mapped = np.load(tmp_path / "table.npy", mmap_mode="r")
+    assert np.isfinite(model.calibration_.high[0])
+    for table in X, mapped, pt.observed(rows, columns, X[rows, columns], shape=X.shape):
+        assert_allclose(model.predict_cells(table, [0, 0], [0, 1])[0], model.impute(X)[0, :2])
+
+
+def test_clusters_of_noise_are_not_trusted(rng):
+    truth = rng.normal(size=(60, 20))
+    X = pt.hide_at_random(truth, 0.2, random_state=0)
+    assert relative_error(pt.KMeans(20, random_state=0).fit(X).impute(X), X, truth) < 1.03
+
+
+def test_a_sorted_stream_is_not_drawn_to_its_last_batch():
+    truth = pt.make_low_rank(3000, 8, 2, random_state=0).data
+    truth = truth[truth[:, 0].argsort()]
+    X, model = pt.hide_at_random(truth, 0.2, random_state=0), pt.PPCA(2, random_state=0)
+    for batch in np.split(X, 6):
+        model.partial_fit(batch)
+    assert_allclose(model._marginals_[1:], [np.nanmean(X, axis=0), np.nanvar(X, axis=0)])
+    assert np.nanmean(covered(model, X, truth)) == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_draws_keep_an_exact_total(gaps, rng):
+    truth = rng.normal(size=(100, 4)) * [1, 2, 3, 4]
+    truth = np.column_stack([truth, truth.sum(axis=1)])
+    X = pt.hide_at_random(truth, 0.1, random_state=0)
+    model = pt.PPCA(4, random_state=0).fit(X if gaps else truth)
+    (drawn,) = model.sample_imputations(X[np.isnan(X).sum(axis=1) == 1], 1)
+    assert_allclose(drawn[:, :4].sum(axis=1), drawn[:, 4], atol=0.02)
+
+
+def test_widening_a_mixture_keeps_the_correlation_between_gaps(rng):
+    truth = rng.standard_t(4, size=(300, 1)) + rng.normal(size=(300, 4)) * [0.2, 0.2, 1, 2]
+    model = pt.GTM(random_state=0).fit(pt.hide_at_random(truth, 0.2, random_state=0))
+    assert not model._calibration.is_exact
+    row = np.array([[np.nan, np.nan, np.nan, 0.5]])
+    own = sampling.sample_gaps(model.density_, row, 3000, rng)
+    found = [np.corrcoef(d[:, 0, :2].T)[0, 1] for d in (own, model.sample_imputations(row, 3000))]
+    assert found[1] == pytest.approx(found[0], abs=0.04)

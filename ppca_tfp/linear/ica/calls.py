@@ -118,7 +118,7 @@ class SourceModel(VariationalLinearModel):
                 values = shift + gain * self._emit(drawn.T, rng)
                 draw[places[rows]] = np.where(np.isnan(cells), values, cells)
 
-        self._for_each_block(data[places], visit)
+        self._for_each_block(calibration.winsorised(data[places]), visit)
         return draws if frames.column_names(X) is None else [frames.like(X, d) for d in draws]
 
     def sample(self, n: int = 1, random_state: Seed = None) -> Array:
@@ -194,7 +194,7 @@ class SourceModel(VariationalLinearModel):
     def _fill(self, data: Array, base: Array, answer: Callable[[Conditional], Array]) -> Array:
         """Return a copy of `base` (N, D) that holds `answer` where `data` has gaps."""
         rows, filled = _has_gaps(data), base.copy()
-        gappy = data[rows]
+        gappy = self._calibration.winsorised(data[rows])
         filled[np.isnan(data)] = self._infer(gappy, data.shape[1:], answer)[np.isnan(gappy)]
         return filled
 
