@@ -59,8 +59,14 @@ def run_vi(
     result, level, rate, converged = problem.snapshot(), -np.inf, problem.first_rate, False
     while len(history) < controls.max_iter and not converged:
         n_steps = min(_STAGE_STEPS, controls.max_iter - len(history))
-        trace = per_cell(train(n_steps, _seed(rng)))
-        previous, level = level, np.mean([per_cell(loss(*check)) for check in checks])
+        try:
+            trace = per_cell(train(n_steps, _seed(rng)))
+            previous, level = level, np.mean([per_cell(loss(*check)) for check in checks])
+        except tf.errors.InvalidArgumentError as error:
+            # A diverging fit gives a Cholesky factor of NaN, but makes `inv` and `solve` raise.
+            if "not invertible" not in error.message:
+                raise
+            break
         if not np.isfinite(level):
             break
         history.extend(trace)

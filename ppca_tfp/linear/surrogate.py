@@ -35,6 +35,8 @@ class LinearSurrogate:
     noise : "isotropic", "diagonal", or "known" to keep that of `start`.
     loadings_std : roughly the prior's standard deviation of W; it broadcasts to (K, D, M).
     floor : the least noise variance, one number or (D,).
+    spread : each column's variance, (D,). Where the cells vary by less than their own mean is
+        uncertain, gradients would add nothing but jitter, so the column only follows the axes.
     is_coupled : false leaves η out, which suits a joint that has z.
     """
 
@@ -45,8 +47,10 @@ class LinearSurrogate:
         noise: str,
         loadings_std: Array | float = 1.0,
         floor: Array | float = RELATIVE_NOISE_FLOOR,
+        spread: Array | float = np.inf,
         is_coupled: bool = True,
     ) -> None:
+        self._spread = np.asarray(spread)[..., None]
         self._start, self._noise, self._floor, self._is_coupled = start, noise, floor, is_coupled
         coefficients, (n_clusters, _, rank) = start.coefficients, start.loadings.shape
         self._shares = counts[:, None] / counts.max()
@@ -112,7 +116,8 @@ class LinearSurrogate:
         for offset in self._own_offset, self._shared_offset:
             offset.assign(np.zeros(offset.shape))
         noise = self._noise_variance().numpy()[..., None]
-        self._own_step.assign((self._shares / noise + self._prior_precision) ** -0.5)
+        is_resolved = self._spread * self._n_rows * self._shares > noise
+        self._own_step.assign(is_resolved / np.sqrt(self._shares / noise + self._prior_precision))
         from_prior = np.square(coefficients[..., :-1]).swapaxes(1, 2) @ self._prior_precision
         self._shared_step.assign((1 + from_prior) ** -0.5)
         # Stretching an axis changes a variance twice as fast as shearing it does a covariance.
@@ -177,6 +182,7 @@ class TableSurrogate(LinearSurrogate):
         noise: str,
         loadings_std: Array | None = None,
         is_coupled: bool = True,
+        relative_floor: float = RELATIVE_NOISE_FLOOR,
     ) -> None:
         """Give `loadings_std`, in working units, for a joint with its own prior on W."""
         self.unit, units = data_unit(table), Units.of(table).standardised()
@@ -188,8 +194,9 @@ class TableSurrogate(LinearSurrogate):
         self.units = replace(units, shares=self._prior_shares[0 if len(shares) == 1 else ...])
         std = np.sqrt(variances[:, None] * shares[:, None])
         std = std if loadings_std is None else loadings_std / self.unit
-        floor = RELATIVE_NOISE_FLOOR * (variances if noise == "diagonal" else variances.mean())
-        super().__init__(start, table.counts, noise, std, floor, is_coupled)
+        floor = relative_floor * (variances if noise == "diagonal" else variances.mean())
+        spread = table.variance / self.unit**2
+        super().__init__(start, table.counts, noise, std, floor, spread, is_coupled)
 
     def posterior(self) -> LinearPosterior:
         """Return the whole surrogate in the table's working units, free of TensorFlow."""
