@@ -8,7 +8,7 @@ from ppca_tfp.inference.minibatch import Minibatches
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.ica import collapsed_ica
 from ppca_tfp.linear.ica.fitting import Mixing
-from ppca_tfp.linear.surrogate import RELATIVE_NOISE_FLOOR, TableSurrogate
+from ppca_tfp.linear.surrogate import TableSurrogate
 from ppca_tfp.linear.variational_model import LinearPosterior
 
 # Above EM's floor, since each row's bound inverts a matrix whose least entries may be only 0.01.
