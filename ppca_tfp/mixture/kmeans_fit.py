@@ -74,7 +74,8 @@ def refit_for_far_rows(fit: Fit[Partition], controls: Controls) -> tuple[Fit[Par
         partition = fit.parameters
         table, centres, sizes = partition.table, partition.centres.copy(), partition.sums.sizes
         labels, squares = nearest_centres(table, centres)
-        if len(centres) == 1:
+        # With nothing left to gain but rounding error, centres would trade places for ever.
+        if len(centres) == 1 or partition.sums.inertia <= table.n_observed * table.noise_floor:
             return fit, labels
         first, second = np.triu_indices(len(centres), 1)
         shares = sizes[second] / np.maximum(sizes[first] + sizes[second], 1)

@@ -91,3 +91,10 @@ def test_the_inertia_of_remote_groups_keeps_its_digits(hidden, rng):
     model = pt.KMeans(2, random_state=0).fit(data)
     squares = np.nansum(np.square(data - model.cluster_centers_[model.labels_]))
     assert model.inertia_ == pytest.approx(squares, rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", [7, 35])
+def test_a_fit_with_nothing_left_to_gain_ends(seed):
+    rows = np.eye(3)[np.random.default_rng(seed).integers(3, size=60)] * [0.1, 7, 300]
+    model = pt.KMeans(5, random_state=0).fit(pt.hide_at_random(rows, 0.3, seed))
+    assert model.inertia_ == pytest.approx(0, abs=1e-6)
