@@ -190,12 +190,7 @@ class Model(BaseEstimator):
         self.n_iter_ = len(fit.history)
         self.converged_ = bool(fit.converged)
         if not fit.converged:
-            advice = "Raise max_iter, or try a smaller model."
-            if fit.has_fallen:
-                advice = (
-                    "The next step lost too many digits to improve on them, so more steps will not "
-                    "help. Put the columns in like units, or try a smaller model."
-                )
+            advice = fit.obstacle or "Raise max_iter, or try a smaller model."
             warn(
                 f"{type(self).__name__} did not converge in {self.n_iter_} steps, and keeps the "
                 f"best parameters that it found. {advice}",

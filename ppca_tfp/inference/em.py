@@ -15,6 +15,10 @@ _REMEMBERED_STEPS = 5
 _SLOWEST_RATE = 0.95
 # With the noise at its floor, an objective per cell keeps only a few decimal places.
 _LARGEST_ROUNDING = 1e-2
+_FALL = (
+    "The next step lost too many digits to improve on them, so more steps will not help. Put the "
+    "columns in like units, or try a smaller model."
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ def run_em(
             if not objective >= history[-1]:
                 # A sound step falls only when rounding error exceeds what is left to gain.
                 converged = bool(history[-1] - objective < _LARGEST_ROUNDING)
-                return Fit(best, np.array(history), converged, has_fallen=not converged)
+                return Fit(best, np.array(history), converged, "" if converged else _FALL)
             best, plain = candidate, following
             history.append(objective)
             controls.report(objective)
@@ -98,8 +102,9 @@ class _Anderson(Generic[Parameters]):
         overlaps += np.diag(1e-8 * (1 + overlaps.diagonal()))
         blend = np.linalg.solve(overlaps, np.ones(len(overlaps)))
         # A matrix product would round tied entries, such as a shared noise, each in its own way.
-        shares = (blend / blend.sum())[:, None]
-        return self._coordinates.unflatten((shares * np.array(self._ends)).sum(axis=0))
+        # The shares are large and cancel, so they are applied to small differences.
+        shares, offsets = (blend / blend.sum())[:, None], np.array(self._ends) - end
+        return self._coordinates.unflatten(end + (shares * offsets).sum(axis=0))
 
     def forget(self) -> None:
         """Drop the steps that led to a bad leap."""

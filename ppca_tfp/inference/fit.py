@@ -39,14 +39,14 @@ class Fit(Generic[Parameters]):
     parameters : the best that were found; always finite.
     history : the objective at each step. Larger is better.
     converged : false if the loop ran out of steps or diverged.
-    has_fallen : whether it stopped because a step made things worse, which more steps cannot cure.
+    obstacle : why it fell short, and what to do, if more steps would not help.
     """
 
     parameters: Parameters
     history: Array
     converged: bool
-    has_fallen: bool = False
+    obstacle: str = ""
 
     def with_parameters(self, parameters: Other) -> "Fit[Other]":
         """Return the same outcome, with its parameters restated."""
-        return Fit(parameters, self.history, self.converged, self.has_fallen)
+        return Fit(parameters, self.history, self.converged, self.obstacle)

@@ -99,7 +99,13 @@ def run_hmc(
         n_draws, (r_hat, size) = len(draws), _diagnose(watched)
         agree = bool(np.all((r_hat <= 1 + controls.tol) & (size >= _ENOUGH_EFFECTIVE_DRAWS)))
     chains = Chains(draws, watched, r_hat, size, int(diverged.sum()))
-    return Fit(chains, levels, agree and not chains.n_divergences)
+    if not chains.n_divergences:
+        return Fit(chains, levels, agree)
+    obstacle = (
+        f"{chains.n_divergences} of HMC's paths diverged, even with shorter steps, so the draws "
+        "may miss part of the posterior. Try a smaller model, or another method."
+    )
+    return Fit(chains, levels, False, obstacle)
 
 
 def _compile(log_density: Callable[[Any], Any]) -> Any:

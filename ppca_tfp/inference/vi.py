@@ -13,6 +13,7 @@ from ppca_tfp.inference.tensorflow import tf, tf_keras, tfd, tfp
 _STAGE_STEPS = 25
 _FIRST_RATE = 0.1
 _LAST_RATE = _FIRST_RATE / 128
+_DIVERGENCE = "The next steps diverged. Put the columns in like units, or try a smaller model."
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +67,9 @@ def run_vi(
             # A diverging fit gives a Cholesky factor of NaN, but makes `inv` and `solve` raise.
             if "not invertible" not in error.message:
                 raise
-            break
+            level = np.nan
         if not np.isfinite(level):
-            break
+            return Fit(result, np.array(history), False, _DIVERGENCE)
         history.extend(trace)
         for objective in trace:
             controls.report(objective)

@@ -29,6 +29,7 @@ class DistinctColumns:
     Attributes
     ----------
     whole : the table as given.
+    kept : the positions of those columns in it.
     table : those columns, in the same working units.
     """
 
@@ -37,9 +38,9 @@ class DistinctColumns:
         every = np.arange(whole.n_columns)
         self._originals, self._slopes = _originals(whole)
         is_distinct = (self._originals == every) & ((whole.variance > 0) | keep_constant)
-        self._kept = kept = np.flatnonzero(is_distinct)
+        self.kept = kept = np.flatnonzero(is_distinct)
         if not 2 <= len(kept) < whole.n_columns:
-            self._kept, self._originals, self._slopes = every, every, np.ones(len(every))
+            self.kept, self._originals, self._slopes = every, every, np.ones(len(every))
         elif isinstance(whole.data, ObservedCells):
             self.table = Table(ObservedCells(whole.data.cells[:, kept]), whole.standardised)
         elif isinstance(whole.data, Rows):
@@ -50,7 +51,7 @@ class DistinctColumns:
     def restrict(self, density: Density) -> Density:
         """Return the marginal, on these columns, of a Gaussian over the whole table."""
         parts = density.means, density.loadings, density.noise, density.uncertainty
-        return Density.gaussian(*(part[0, self._kept] for part in parts if part is not None))
+        return Density.gaussian(*(part[0, self.kept] for part in parts if part is not None))
 
     def restore(self, density: Density) -> Density:
         """Put back the copies, as their originals, and the constants, with the shared noise."""
@@ -58,7 +59,7 @@ class DistinctColumns:
         noise = density.noise[0, 0] * self._slopes**2
         uncertainty = self.widen(density.uncertainty[0]) * self._slopes[:, None, None]
         # A covariance must stay positive definite to be sampled from.
-        is_constant = ~np.isin(self._originals, self._kept)
+        is_constant = ~np.isin(self._originals, self.kept)
         least = RELATIVE_NOISE_FLOOR * density.noise[0, 0]
         uncertainty[is_constant] = least * np.eye(density.rank + 1)
         mean, loadings = self.widen(density.means[0]), self.widen(density.loadings[0])
@@ -67,7 +68,7 @@ class DistinctColumns:
     def widen(self, values: Array, axis: int = 0) -> Array:
         """Along an axis, insert zeros for constant columns and rescaled originals for copies."""
         wide = np.zeros((*np.delete(values.shape, axis), self.whole.n_columns))
-        wide[..., self._kept] = np.moveaxis(values, axis, -1)
+        wide[..., self.kept] = np.moveaxis(values, axis, -1)
         return np.moveaxis(wide[..., self._originals] * self._slopes, -1, axis)
 
 

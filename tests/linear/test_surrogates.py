@@ -155,7 +155,7 @@ def test_error_bars_are_within_half_as_much_again_as_hmcs(X):
             model.mean_std_ / sampled.mean_std_, model.loadings_std_ / sampled.loadings_std_
         )
         assert np.abs(np.log(ratios)).max() < np.log(1.5)
-    assert_allclose(sampled.impute_std(X), model.impute_std(X), rtol=0.25)
+    assert_allclose(*(predict.impute_std(m.density_, X) for m in (sampled, model)), rtol=0.25)
 
 
 def test_a_constant_column_has_no_error_bars():
@@ -175,4 +175,11 @@ def test_chains_that_agree_but_diverge_have_not_converged(rng):
     assert fit.parameters.r_hat.max() < 1.02
     assert fit.parameters.effective_size.min() > 400
     assert fit.parameters.n_divergences > 0
+    assert "diverged" in fit.obstacle
     assert not fit.converged
+
+
+def test_hmcs_diagnostics_number_the_users_columns():
+    X = np.insert(pt.make_low_rank(40, 4, 1, random_state=0).data, 1, 7.0, axis=1)
+    rows = pt.BayesianPCA(1, method="hmc", random_state=0).fit(X).diagnostics_.index
+    assert [row for row in rows if row.startswith("mean")] == [f"mean {d}" for d in (1, 3, 4, 5)]

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 from scipy.special import polygamma
-from sklearn.exceptions import ConvergenceWarning
 
 from ppca_tfp.base.arguments import check_choice
 from ppca_tfp.base.continuing import StreamingModel
-from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
@@ -203,7 +201,7 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         _check_small_enough_to_sample(columns.table, rank)
         from ppca_tfp.linear.bayesian_pca.hmc import fit_hmc
 
-        fit, table = fit_hmc(columns.table, rank, rng, controls), columns.whole
+        fit, table = fit_hmc(columns.table, columns.kept, rank, rng, controls), columns.whole
         draws, noise = fit.parameters.draws, fit.parameters.draws["noise_variance"]
         rotation = self._adopt(columns.restore(fit.parameters.density), table)
         spread = columns.restore(fit.parameters.spread).with_latent_map(rotation)
@@ -211,12 +209,6 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         variances = spread.uncertainty[0].diagonal(axis1=1, axis2=2)
         self._sampled_std_ = np.sqrt(variances) * table.scale[:, None]
         self.n_divergences_ = fit.parameters.n_divergences
-        if self.n_divergences_:
-            warn(
-                f"{self.n_divergences_} of HMC's paths diverged, even with shorter steps, so the "
-                "draws may miss part of the posterior. Lower max_components, or use method='vb'.",
-                ConvergenceWarning,
-            )
         self.diagnostics_ = fit.parameters.diagnostics
         self.draws_ = {
             "loadings": columns.widen(draws["loadings"], axis=2) * table.scale[:, None],

@@ -21,7 +21,7 @@ from ppca_tfp.joints.bayesian_pca import collapsed_bayesian_pca
 from ppca_tfp.linear.bayesian_pca.ard import stands_out
 from ppca_tfp.linear.bayesian_pca.priors import Priors
 from ppca_tfp.linear.bayesian_pca.vb import fit_vb
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Indices
 
 _N_CHAINS = 4
 _START_SPREAD = 2.0
@@ -48,8 +48,13 @@ class Sampled:
     n_divergences: int
 
 
-def fit_hmc(table: Table, rank: int, rng: np.random.Generator, controls: Controls) -> Fit[Sampled]:
-    """Sample with `rank` columns in W. The history is the log density per observed cell."""
+def fit_hmc(
+    table: Table, places: Indices, rank: int, rng: np.random.Generator, controls: Controls
+) -> Fit[Sampled]:
+    """Sample with `rank` columns in W. The history is the log density per observed cell.
+
+    The diagnostics number the table's columns by their `places` (D,) in the user's.
+    """
     unit, n_columns = data_unit(table), table.n_columns
     pilot = fit_vb(table, rank, rng, Controls(tol=1e-4)).parameters
     chart = _Chart(pilot.scaled(np.full(n_columns, 1 / unit)), rank, table)
@@ -85,10 +90,11 @@ def fit_hmc(table: Table, rank: int, rng: np.random.Generator, controls: Control
         "r_hat": chains.r_hat,
         "effective_size": chains.effective_size,
     }
-    frame = pd.DataFrame(diagnostics, index=_names(n_columns, rank, pilot.rank))
+    frame = pd.DataFrame(diagnostics, index=_names(places + 1, rank, pilot.rank))
     spread = _summary(draws, table)
     sampled = Sampled(_given_latents(spread, condensed), spread, draws, frame, chains.n_divergences)
-    return Fit(sampled, fit.history / table.n_observed - np.log(unit), fit.converged)
+    history = fit.history / table.n_observed - np.log(unit)
+    return Fit(sampled, history, fit.converged, fit.obstacle)
 
 
 class _Chart:
@@ -163,8 +169,7 @@ def _identified(draws: dict[str, Array], target: Array) -> Array:
     return np.concatenate([noise, signal + noise, draws["mean"], variances, aligned], axis=-1)
 
 
-def _names(n_columns: int, rank: int, n_live: int) -> list[str]:
-    columns = range(1, n_columns + 1)
+def _names(columns: Indices, rank: int, n_live: int) -> list[str]:
     return [
         "noise_variance",
         *(f"eigenvalue {m}" for m in range(1, min(n_live + 1, rank) + 1)),
