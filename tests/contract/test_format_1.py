@@ -1,15 +1,15 @@
 """Files of format version 1 must open, and give their recorded answers, in every later release.
 
-Never rewrite them. `python -m tests.contract.test_format_1` adds only those of new models.
+Never rewrite them. They were written by release 0.1.0.
 """
 
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import ppca_tfp as pt
-from ppca_tfp.base.registry import MODELS
-from tests.contract.cases import answers, assert_same_answers, fit, models, table_with_gaps
+from tests.contract.cases import answers, assert_same_answers, models
 
 FOLDER = Path(__file__).with_name("format_1")
 
@@ -24,11 +24,14 @@ def test_an_old_file_gives_its_recorded_answers(name):
     assert_same_answers({call: got[call] for call in recorded}, recorded, 1e-6)
 
 
-if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
-    data = table_with_gaps()
-    for name in MODELS:
-        if not (FOLDER / f"{name}.ppca").exists():
-            model = fit(name, data[:40])
-            model.save(FOLDER / f"{name}.ppca")
-            np.savez_compressed(FOLDER / name, rows=data[-10:], **answers(model, data[-10:]))
+@pytest.mark.parametrize("name", ["Imputer-domains", "Imputer-local", "PPCA-vi"])
+def test_rarer_parts_of_an_old_file_give_their_recorded_answers(name):
+    """The Imputer's levels, knots, categories and local Gaussians; and a variational fit."""
+    model = pt.load(FOLDER / f"{name}.ppca")
+    with np.load(FOLDER / f"{name}.npz") as file:
+        recorded = dict(file)
+    rows = recorded.pop("rows")
+    got = dict(zip(["low", "high"], model.impute_interval(rows), strict=True))
+    got |= {"impute": model.impute(rows), "impute_std": model.impute_std(rows)}
+    got["draws"] = model.sample_imputations(rows, 2, random_state=0)
+    assert_same_answers(got, recorded, 1e-6)
