@@ -12,8 +12,8 @@ Rows have NaN in their gaps, and all arrays are C-contiguous.
 """
 
 import numpy as np
-from numba import njit
 
+from ppca_tfp.gaussian.compiled import compiler
 from ppca_tfp.typing import Array, Indices
 
 #: log π + ½ log |Λ| (K,), μ (D, K) and Λ (D, D, K).
@@ -24,7 +24,7 @@ _LARGEST_PRODUCT = 1e100
 # A pivot below this share of its diagonal entry is rounding error.
 _SMALLEST_PIVOT = 1e-15
 
-_compiled = njit(cache=True, nogil=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+_compiled = compiler(fastmath={"contract", "reassoc"}, error_model="numpy")
 
 
 @_compiled

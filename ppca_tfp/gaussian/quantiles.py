@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 from scipy.special import ndtri
 
+from ppca_tfp.gaussian.compiled import compiler
 from ppca_tfp.typing import Array, Mask
 
 # A component that holds less than this share of the tail cannot move its quantile visibly.
@@ -17,7 +17,7 @@ _LAST_LOG_RATIO = 1e-12
 # Beyond this many standard deviations above its mean, a component lies wholly below.
 _WHOLLY_BELOW = 7.5
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
+_compiled = compiler(error_model="numpy")
 
 
 def fill_quantiles(

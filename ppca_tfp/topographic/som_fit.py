@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 
+from ppca_tfp.gaussian.compiled import compiler
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.mixture.nearest import cluster_sums
 from ppca_tfp.mixture.partition import sample_rows
@@ -89,7 +89,7 @@ def train_online(
     return columns.T.copy()
 
 
-@njit(cache=True, nogil=True)
+@compiler()
 def _present(
     rows: Array, columns: Array, along_x: Array, x: Indices, along_y: Array, y: Indices
 ) -> float:

@@ -9,9 +9,9 @@ from math import factorial, log
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian.compiled import compiler
 from ppca_tfp.gaussian.kernel import Kernel, sum_over_columns
 from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
@@ -28,7 +28,7 @@ _TO_EXPONENT = 2.0**52 + 1023
 # Rows with gaps need six numbers for each oriented node. These many nodes' worth stay in cache.
 _NODES_AT_ONCE = 64
 
-_compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_compiled = compiler(fastmath=True, error_model="numpy")
 
 
 class NodeSums(NamedTuple):
