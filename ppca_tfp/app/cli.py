@@ -1,6 +1,11 @@
 """The `ppca-tfp` command. Each command imports what it needs when it runs, so help is quick."""
 
+import signal
+import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +20,7 @@ class _Group(click.Group):
     """Reports bad input, and warnings, in one line each."""
 
     def invoke(self, context: click.Context) -> Any:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _unwinding_on_sigterm():
             warnings.showwarning = lambda message, *_, **__: click.echo(
                 f"Warning: {_one_line(message)}", err=True
             )
@@ -29,6 +34,19 @@ class _Group(click.Group):
                 if context.params["traceback"]:
                     raise
                 raise click.ClickException(_one_line(error) or type(error).__name__) from None
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Exit by an exception, which removes any drafts of the outputs."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def _one_line(message: object) -> str:

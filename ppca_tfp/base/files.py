@@ -20,6 +20,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     real = target.resolve()
     if not real.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {real.parent} does not exist.")
+    if real.exists() and not os.access(real, os.W_OK):
+        raise PermissionError(f"Cannot write {path}: it is read-only.")
     with tempfile.TemporaryDirectory(dir=real.parent, prefix=".draft-") as folder:
         draft = Path(folder, target.name)
         yield draft

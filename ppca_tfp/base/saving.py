@@ -1,20 +1,24 @@
 """The model file: a zip of NumPy arrays and one JSON document. Nothing in it is ever executed."""
 
 import json
+import math
 import os
 import zipfile
+import zlib
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib import format as npy
 from sklearn.frozen import FrozenEstimator
 
 from ppca_tfp.base.deferred import Deferred
 from ppca_tfp.base.files import replacing
 from ppca_tfp.base.registry import MODELS, model_class
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.limits import check_size
 
 FORMAT = "ppca_tfp model"
 FORMAT_VERSION = 2
@@ -22,6 +26,17 @@ FORMAT_VERSION = 2
 _DOCUMENT = "model.json"
 _OUTPUT_SETTING = "_sklearn_output_config"
 _ZIP_SIGNATURE = b"PK\x03\x04"
+# A flipped bit can make a member seem encrypted, compressed, or outside the file.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    KeyError,
+    TypeError,
+    ValueError,
+)
 
 
 def fitted_state(model: Any) -> dict[str, Any]:
@@ -50,21 +65,44 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"{path} is not a ppca_tfp model file.")
         try:
             with zipfile.ZipFile(file) as archive:
-                return _decode(_read_document(archive, path)["model"], archive)
-        except (zipfile.BadZipFile, json.JSONDecodeError, EOFError, KeyError, TypeError) as error:
+                _check_members(archive)
+                document = _read_document(archive)
+                if document is not None and document["version"] <= FORMAT_VERSION:
+                    return _decode(document["model"], archive)
+        except _DAMAGE as error:
             raise ValueError(f"{path} is truncated or damaged ({error}).") from None
-
-
-def _read_document(archive: zipfile.ZipFile, path: object) -> dict[str, Any]:
-    document = json.loads(archive.read(_DOCUMENT)) if _DOCUMENT in archive.namelist() else None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+    if document is None:
         raise ValueError(f"{path} is not a ppca_tfp model file.")
-    if document["version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {document['version']}, which is newer than this "
-            f"ppca_tfp reads ({FORMAT_VERSION}). Upgrade ppca_tfp to open it."
-        )
-    return document
+    raise ValueError(
+        f"{path} has format version {document['version']}, which is newer than this "
+        f"ppca_tfp reads ({FORMAT_VERSION}). Upgrade ppca_tfp to open it."
+    )
+
+
+def _check_members(archive: zipfile.ZipFile) -> None:
+    """Verify every checksum before anything is parsed, as a reader that stops early would not."""
+    n_bytes = sum(member.file_size for member in archive.infolist())
+    check_size("Its arrays", (n_bytes // 8,), "It is too large to open.")
+    if name := archive.testzip():
+        raise ValueError(f"the checksum of {name} is wrong")
+
+
+def _read_document(archive: zipfile.ZipFile) -> dict[str, Any] | None:
+    document = json.loads(archive.read(_DOCUMENT)) if _DOCUMENT in archive.namelist() else None
+    return document if isinstance(document, dict) and document.get("format") == FORMAT else None
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """Read a member, unless its header declares another size than it has."""
+    with archive.open(name) as member:
+        major, _ = npy.read_magic(member)
+        header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+        shape, _, dtype = header(member)
+        declared = member.tell() + math.prod(shape) * dtype.itemsize
+        if declared != archive.getinfo(name).file_size and not dtype.hasobject:
+            raise ValueError(f"{name} does not hold the {shape} numbers that it declares")
+        member.seek(0)
+        return npy.read_array(member, allow_pickle=False)
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -124,8 +162,7 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
         case {"objects": items}:
             return np.array(_decode(items, archive), dtype=object)
         case {"array": number}:
-            with archive.open(f"{number}.npy") as member:
-                return np.lib.format.read_array(member, allow_pickle=False)
+            return _read_array(archive, f"{number}.npy")
         case {"frame": parts}:
             parts = each(parts)
             return pd.DataFrame(

@@ -311,3 +311,17 @@ def test_a_bad_config_is_refused_before_any_work(old, new, message):
     assert "bad.toml" in error
     assert message in error
     assert not Path("output").exists()
+
+
+def test_a_terminated_command_leaves_no_draft(tmp_path):
+    script = """
+import os, signal, numpy as np
+from ppca_tfp.app.cli import main
+np.save = lambda *_, **__: os.kill(os.getpid(), signal.SIGTERM)
+main(["fit", "table.csv", "-o", "model.ppca", "--model", "PPCA"])
+"""
+    np.savetxt(tmp_path / "table.csv", np.random.default_rng(0).random((30, 3)), delimiter=",")
+    before = set(tmp_path.iterdir())
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 143
+    assert set(tmp_path.iterdir()) == before

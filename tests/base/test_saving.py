@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import zipfile
 
 import numpy as np
@@ -78,3 +79,35 @@ def test_replacing_keeps_permissions_and_links(saved):
         draft.write_text("new")
     assert link.is_symlink()
     assert (saved.read_text(), saved.stat().st_mode & 0o777) == ("new", 0o600)
+
+
+def test_no_flipped_bit_gives_another_model_or_another_error(saved):
+    good, rows = saved.read_bytes(), np.eye(4)
+    wanted, entry = pt.load(saved).transform(rows), good.index(b"PK\x01\x02")
+    header = good.index(b"\x93NUMPY")
+    for at in *range(header - 60, header + 130), *range(entry, entry + 120):
+        saved.write_bytes(good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :])
+        try:
+            np.testing.assert_array_equal(pt.load(saved).transform(rows), wanted)
+        except ValueError as error:
+            assert saved.name in str(error)
+
+
+@pytest.mark.parametrize("size", [1, 2**34])
+def test_an_array_of_another_size_than_it_declares_is_refused(saved, size):
+    header = io.BytesIO()
+    description = {"descr": "<f8", "fortran_order": False, "shape": (size,)}
+    np.lib.format.write_array_header_1_0(header, description)
+    rewrite(saved, "0.npy", lambda _: header.getvalue() + bytes(32))
+    with pytest.raises(ValueError, match=r"damaged.*declares"):
+        pt.load(saved)
+
+
+def test_a_read_only_file_is_not_replaced(saved, monkeypatch):
+    before = saved.read_bytes()
+    saved.chmod(0o444)
+    if os.access(saved, os.W_OK):  # The superuser may write anything.
+        monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(PermissionError, match="read-only"):
+        pt.load(saved).save(saved)
+    assert saved.read_bytes() == before
