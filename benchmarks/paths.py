@@ -4,6 +4,7 @@ Name models as arguments to time only those, and to list every call rather than 
 """
 
 import copy
+import pickle
 import sys
 import tempfile
 import time
@@ -127,6 +128,7 @@ def time_with_gaps(name, folder):
             automatic = build(name, shape[1], sizes={})
             fits[label] += f" ({seconds(partial(automatic.fit, X)):.2g})"
         unit, times = e_step(model, X), {}
+        pickle.dumps(model)  # Calibrates it, once; `benchmarks.defaults` times that.
         for form, rows in forms(X).items():
             works = calls_of(model, rows)
             if hasattr(model, "partial_fit"):

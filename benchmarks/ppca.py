@@ -102,7 +102,10 @@ def fits_with_gaps():
     rows = []
     for name, data, rank in tables():
         X = hide(data, 0.3)
-        optimum = fit(X, rank, tol=1e-9).history_[-1]
+        best = fit(X, rank, tol=1e-9)
+        # The history includes the prior's penalty, which the peers do not pay.
+        optimum = best.history_[-1]
+        likelihood = per_cell(X, best.mean_, best.loadings_, best.noise_variance_)
         default, model = timed(partial(fit, X, rank))
         with warnings.catch_warnings(action="ignore"):
             steps = next(
@@ -117,13 +120,13 @@ def fits_with_gaps():
 
         cap = max(CAP_RATIO * default, 1.0)
         for peer, work in [("ppca-rs", time_ppca_rs), ("ppca-py", time_ppca_py)]:
-            row[peer] = ratios(*work(X, rank, optimum - NEAR, cap))
+            row[peer] = ratios(*work(X, rank, likelihood - NEAR, cap))
         np.random.seed(0)  # noqa: NPY002 - pyppca draws from the global generator.
         seconds, (axes, noise, mean, latent, _) = timed(partial(pyppca, X, rank, False), 3)
         loadings = axes * np.sqrt(np.maximum(latent.var(axis=0) - noise, 0))
         row |= {
             "pyppca": ratios("", seconds),
-            "pyppca's gap": optimum - per_cell(X, mean, loadings, noise),
+            "pyppca's gap": likelihood - per_cell(X, mean, loadings, noise),
         }
         rows.append(row)
     show("EM with 30% hidden: times quicker to within 1e-3 (and with defaults)", rows)
@@ -173,6 +176,7 @@ def answers_and_memory():
     for name, data, rank in list(tables())[:4]:
         X = hide(data, 0.3)
         model, table = fit(X, rank), Table(X)
+        row = {"table": name, "calibration": timed(lambda m=model: m.calibration_, 1e-9)[0]}
         with serial_blas():
             e_step = timed(
                 partial(expected_statistics, model.density_.shifted(-table.mean), table), 0.3
@@ -183,9 +187,8 @@ def answers_and_memory():
             "impute": model.impute,
             "one draw": partial(model.sample_imputations, n_draws=1),
         }
-        row = {"table": name} | {
-            call: timed(partial(f, X), 0.3)[0] / e_step for call, f in calls.items()
-        }
+        row["calibration"] /= e_step
+        row |= {call: timed(partial(f, X), 0.3)[0] / e_step for call, f in calls.items()}
         row["impute, frame"] = timed(partial(model.impute, pd.DataFrame(X)), 0.3)[0] / e_step
         times.append(row)
         peaks = {"fit": peak_bytes(partial(fit, X, rank)) / X.nbytes}

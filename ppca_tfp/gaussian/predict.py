@@ -103,7 +103,7 @@ def impute(density: Density, data: Array, calibration: Calibration = EXACT) -> A
     def visit(rows: slice, conditional: Conditional) -> None:
         fill_gaps(data[rows], calibration.mean(predictive.mean(conditional)), out=filled[rows])
 
-    for_each_block(density, calibration.winsorised(data), visit)
+    for_each_block(density, calibration.winsorised(as_rows(data)), visit)
     return filled
 
 
@@ -132,7 +132,7 @@ def impute_std(density: Density, data: Array, calibration: Calibration = EXACT) 
         np.sqrt(calibration.variance(predictive.variance(conditional)), out=std[rows])
         zero_gaps(std[rows], np.isnan(data[rows]))
 
-    for_each_block(density, calibration.winsorised(data), visit)
+    for_each_block(density, calibration.winsorised(as_rows(data)), visit)
     return std
 
 
@@ -179,7 +179,7 @@ def impute_quantiles(
             fill_quantiles(*mixtures, np.isnan(data[rows]), level, out=table[rows])
 
     visit = visit_gaussian if density.n_clusters == 1 else visit_mixture
-    for_each_block(density, calibration.winsorised(data), visit, width=density.means.size)
+    for_each_block(density, calibration.winsorised(as_rows(data)), visit, width=density.means.size)
     return tables
 
 

@@ -8,6 +8,7 @@ from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional
 from ppca_tfp.gaussian.predict import Predictive, contract, for_each_block
+from ppca_tfp.gaussian.rows import as_rows
 from ppca_tfp.gaussian.threads import map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
 
@@ -91,7 +92,7 @@ def sample_gaps(
             draws[draw, rows] = data[rows]
             draws[draw, rows].reshape(-1)[cells] = noise
 
-    for_each_block(density, calibration.winsorised(data), visit)
+    for_each_block(density, calibration.winsorised(as_rows(data)), visit)
     return draws
 
 
