@@ -252,3 +252,8 @@ def test_a_long_table_keeps_a_weak_column_that_is_real(rng):
     loadings = np.linalg.qr(rng.normal(size=(20, 3)))[0] * lengths
     data = rng.normal(size=(20_000, 3)) @ loadings.T + rng.normal(size=(20_000, 20))
     assert pt.BayesianPCA(random_state=0).fit(pt.hide_at_random(data, 0.2, 0)).n_components_ == 3
+
+
+def test_rounding_never_leaves_dead_columns_in_a_noiseless_fit():
+    tables = (pt.make_low_rank(80, 12, 2, noise_variance=0, random_state=s).data for s in range(24))
+    assert {fit(pt.hide_at_random(truth, 0.2, 0), "vb").n_components_ for truth in tables} == {2}

@@ -94,7 +94,8 @@ def fit_ard(
         is_in_doubt = has_fallen and is_worth_completing(table)
         while is_in_doubt and fit.parameters.rank < rank:
             again = fit_from(completed_start(table, fit.parameters, rank, rng))
-            if again.parameters.rank <= fit.parameters.rank:
+            # With no noise left, rounding can end a fit before it has dropped its dead columns.
+            if stands_out(again.parameters, table).sum() <= fit.parameters.rank:
                 break
             fit, is_in_doubt = again, again.history[-1] - fit.history[-1] > _TELLING_GAIN
         return fit
