@@ -16,7 +16,7 @@ from sklearn.decomposition import FastICA
 import ppca_tfp as pt
 from benchmarks.harness import hide, show, timed
 from ppca_tfp.app.cli import main as cli
-from ppca_tfp.app.tables import read_sheet, write_sheet
+from ppca_tfp.io import read_sheet, write_sheet
 
 # Rows, columns, share hidden, extension.
 FILES = {

@@ -16,7 +16,7 @@ from benchmarks.harness import capped, hide, peak_bytes, real_table, show, timed
 from ppca_tfp.base.progress import listening
 from ppca_tfp.gaussian.statistics import expected_statistics
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import serial_blas
+from ppca_tfp.linalg.threads import serial_blas
 
 NEAR = 1e-3  # nats per observed cell below the optimum
 CAP_RATIO = 35

@@ -11,17 +11,17 @@ from ppca_tfp.base.registry import MODELS
 __version__ = "0.1.0"
 
 _HOMES = MODELS | {
-    "observed": "base.sources",
+    "observed": "data.sources",
     "load": "base.saving",
-    "cross_check": "workflows.cross_check",
-    "select_n_components": "workflows.selection",
-    "pool": "workflows.pooling",
-    "read_table": "app.tables",
+    "cross_check": "analysis.cross_check",
+    "select_n_components": "analysis.dimension",
+    "pool": "analysis.pooling",
+    "read_table": "io",
     "explore": "app.explorer",
-    "make_low_rank": "workflows.synthetic",
-    "hide_at_random": "workflows.synthetic",
-    "hide_blocks": "workflows.synthetic",
-    "hide_below_limit": "workflows.synthetic",
+    "make_low_rank": "analysis.synthetic",
+    "hide_at_random": "analysis.synthetic",
+    "hide_blocks": "analysis.synthetic",
+    "hide_below_limit": "analysis.synthetic",
 }
 _SUBPACKAGES = ("joints", "plots")
 

@@ -2,10 +2,18 @@
 
 from . import joints as joints
 from . import plots as plots
+from .analysis.cross_check import cross_check as cross_check
+from .analysis.dimension import select_n_components as select_n_components
+from .analysis.pooling import pool as pool
+from .analysis.synthetic import hide_at_random as hide_at_random
+from .analysis.synthetic import hide_below_limit as hide_below_limit
+from .analysis.synthetic import hide_blocks as hide_blocks
+from .analysis.synthetic import make_low_rank as make_low_rank
 from .app.explorer import explore as explore
-from .app.tables import read_table as read_table
 from .base.saving import load as load
-from .base.sources import observed as observed
+from .data.sources import observed as observed
+from .imputer import Imputer as Imputer
+from .io import read_table as read_table
 from .linear.bayesian_pca import BayesianPCA as BayesianPCA
 from .linear.factor_analysis import FactorAnalysis as FactorAnalysis
 from .linear.ica import ICA as ICA
@@ -25,13 +33,5 @@ from .topographic.negentropy import NegentropyClustering as NegentropyClustering
 from .topographic.pps import PPS as PPS
 from .topographic.pps import SphericalPPS as SphericalPPS
 from .topographic.som import SOM as SOM
-from .workflows.cross_check import cross_check as cross_check
-from .workflows.imputer import Imputer as Imputer
-from .workflows.pooling import pool as pool
-from .workflows.selection import select_n_components as select_n_components
-from .workflows.synthetic import hide_at_random as hide_at_random
-from .workflows.synthetic import hide_below_limit as hide_below_limit
-from .workflows.synthetic import hide_blocks as hide_blocks
-from .workflows.synthetic import make_low_rank as make_low_rank
 
 __version__: str

@@ -51,7 +51,7 @@ def reading_options(command: Command) -> Command:
 
     @wraps(command)
     def bundled(**arguments: Any) -> None:
-        from ppca_tfp.app.tables import ReadOptions
+        from ppca_tfp.io import ReadOptions
 
         reading = ReadOptions(**{name: arguments.pop(name) for name in _READING})
         command(reading=reading, **arguments)

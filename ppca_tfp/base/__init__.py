@@ -1,1 +1,1 @@
-"""The estimator contract: validation, frames in and out, progress and saving."""
+"""The estimator contract: fitting safely, the calls about gaps, progress and saving."""

@@ -10,9 +10,9 @@ from ppca_tfp.gaussian.calibration import EXACT
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
-from ppca_tfp.gaussian.threads import serial_blas
-from ppca_tfp.inference.calibration import Marginals
 from ppca_tfp.inference.stepwise import Memory, blended_statistics
+from ppca_tfp.linalg.threads import serial_blas
+from ppca_tfp.selection.calibration import Marginals
 from ppca_tfp.typing import Array, TableLike
 
 

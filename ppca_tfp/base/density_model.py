@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base import frames, sources
-from ppca_tfp.base.arguments import check_between, check_count, generator
+from ppca_tfp.arguments import check_between, check_count, generator
 from ppca_tfp.base.imputing_model import ImputingModel
+from ppca_tfp.data import frames, sources
+from ppca_tfp.data.rows import as_rows
 from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.calibration import Calibration
 from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.rows import as_rows
-from ppca_tfp.inference.calibration import Marginals, by_leverage
 from ppca_tfp.limits import check_size
+from ppca_tfp.selection.calibration import Marginals, by_leverage
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
 # Past K D M² of this, a row with gaps is so slow that saving a model must not wait for hundreds.

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from ppca_tfp.base.arguments import generator
+from ppca_tfp.arguments import generator
 from ppca_tfp.base.deferred import Deferred
 from ppca_tfp.base.model import Model
 from ppca_tfp.base.warning import silenced
+from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
-from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import serial_blas
-from ppca_tfp.inference.calibration import Marginals
-from ppca_tfp.inference.cross_validation import CrossValidation, GapMoments
-from ppca_tfp.inference.holdout import N_FOLDS
+from ppca_tfp.linalg.threads import serial_blas
+from ppca_tfp.selection.calibration import Marginals
+from ppca_tfp.selection.cross_validation import CrossValidation, GapMoments
+from ppca_tfp.selection.holdout import N_FOLDS
 from ppca_tfp.typing import Array, Mask, TableLike
 
 #: Fewer rows than this say too little of a table that has more.

@@ -12,16 +12,17 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
-from ppca_tfp.base import frames, saving, sources
-from ppca_tfp.base.arguments import check_between, check_count, generator
+from ppca_tfp.arguments import check_between, check_count, generator
+from ppca_tfp.base import saving
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.base.summary import summary_html
 from ppca_tfp.base.warning import warn
-from ppca_tfp.gaussian.rows import Rows
-from ppca_tfp.gaussian.sparse import ObservedCells
+from ppca_tfp.data import frames, sources
+from ppca_tfp.data.rows import Rows
+from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.typing import Array, Seed, TableLike
 
 _ROW_BY_ROW = (
@@ -40,7 +41,7 @@ def _lazy_for_dask(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     def answer(self: "Model", X: TableLike, *arguments: Any, **options: Any) -> Any:
         if arguments or options or not frames.is_dask(X):
             return method(self, X, *arguments, **options)
-        from ppca_tfp.base.distributed import map_rows
+        from ppca_tfp.data.distributed import map_rows
 
         return map_rows(self, name, X)
 

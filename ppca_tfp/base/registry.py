@@ -26,7 +26,7 @@ MODELS = {
     "Isomap": "nonlinear.isomap",
     "LLE": "nonlinear.lle",
     "Autoencoder": "nonlinear.autoencoder",
-    "Imputer": "workflows.imputer",
+    "Imputer": "imputer",
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppca_tfp.base.frames import listing
+from ppca_tfp.data.frames import listing
 
 _MOST_REPORT_ROWS = 20
 _FACTS = {

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.statistics import Statistics
+from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.typing import Array
 
 

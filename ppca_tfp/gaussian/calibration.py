@@ -1,4 +1,4 @@
-"""Corrections to a model's predictions of gaps. `inference.calibration` learns them."""
+"""Corrections to a model's predictions of gaps. `selection.calibration` learns them."""
 
 from typing import Any, NamedTuple, TypeVar
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from ppca_tfp.data.rows import Rows
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional
 from ppca_tfp.gaussian.predict import for_each_block
-from ppca_tfp.gaussian.rows import Rows
-from ppca_tfp.gaussian.threads import row_slices
+from ppca_tfp.linalg.threads import row_slices
 from ppca_tfp.typing import Array, Indices
 
 

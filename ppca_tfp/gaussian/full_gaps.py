@@ -13,7 +13,7 @@ Rows have NaN in their gaps, and all arrays are C-contiguous.
 
 import numpy as np
 
-from ppca_tfp.gaussian.compiled import compiler
+from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.typing import Array, Indices
 
 #: log π + ½ log |Λ| (K,), μ (D, K) and Λ (D, D, K).

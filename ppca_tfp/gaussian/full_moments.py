@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import normalise
-from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import add_up, map_items, row_slices
+from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.linalg.threads import add_up, map_items, row_slices
 from ppca_tfp.typing import Array
 
 # Rows less responsible than this are left out of a cluster's sums, which most rows then are.

@@ -19,10 +19,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.limits import check_size
+from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.typing import Array
 
 # exp is slow where it underflows, and so are products of the subnormal numbers that it leaves.

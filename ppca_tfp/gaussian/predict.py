@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block, zero_gaps
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional, Kernel
-from ppca_tfp.gaussian.rows import Block, Rows, as_rows, centred_block, zero_gaps
-from ppca_tfp.gaussian.threads import by_blocks, map_items, row_slices
+from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.linalg.threads import by_blocks, map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from ppca_tfp.gaussian.compiled import compiler
+from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.typing import Array, Mask
 
 # A component that holds less than this share of the tail cannot move its quantile visibly.

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy import sparse
 
-from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.data.rows import as_rows
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional
 from ppca_tfp.gaussian.predict import Predictive, contract, for_each_block
-from ppca_tfp.gaussian.rows import as_rows
-from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.linalg.threads import map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
 
 # Up to this many components, a dense product that is mostly zeros beats a sparse one.

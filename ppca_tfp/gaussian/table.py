@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ppca_tfp.gaussian.rows import Block, Rows, as_rows, centred_block, zero_gaps
-from ppca_tfp.gaussian.sparse import ObservedCells
-from ppca_tfp.gaussian.threads import Sums, fieldwise, map_items, row_slices, sum_items
+from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block, zero_gaps
+from ppca_tfp.data.sparse import ObservedCells
+from ppca_tfp.linalg.threads import Sums, fieldwise, map_items, row_slices, sum_items
 from ppca_tfp.typing import Array, Indices, Mask
 
 # Variances are differences of sums of squares, so below this share of the whole they are rounding.
@@ -228,7 +228,7 @@ def _column_moments(data: Array | Rows) -> tuple[Array, Array, Array]:
 
 
 def _power_sums(block: Block) -> tuple[Array, Array, Array]:
-    values, mask = block
+    values, mask = block.values, block.mask
     ones = np.ones(values.shape[0])
     counts = np.full(values.shape[1], ones.sum()) if mask is None else ones @ mask
     sums = ones @ values

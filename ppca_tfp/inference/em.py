@@ -7,8 +7,8 @@ from typing import Generic
 
 import numpy as np
 
-from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.fit import Controls, Fit, Parameters
+from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.typing import Array
 
 _REMEMBERED_STEPS = 5

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import Statistics, expected_statistics
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import add_up
+from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.linalg.threads import add_up
 from ppca_tfp.typing import Array
 
 # Early batches were read by a worse model, so they fade. At 1 all batches would count alike.

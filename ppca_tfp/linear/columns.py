@@ -9,11 +9,11 @@ from functools import partial
 
 import numpy as np
 
+from ppca_tfp.data.rows import Block, Rows
+from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.rows import Block, Rows
-from ppca_tfp.gaussian.sparse import ObservedCells
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
-from ppca_tfp.gaussian.threads import Sums
+from ppca_tfp.linalg.threads import Sums
 from ppca_tfp.typing import Array, Indices
 
 # Columns with fewer cells than this could be in proportion by chance.
@@ -101,7 +101,7 @@ def _originals(table: Table) -> tuple[Indices, Array]:
 
 
 def _print_sums(probes: Array, block: Block) -> Array:
-    values, mask = block
+    values, mask = block.values, block.mask
     of_gaps = np.zeros(len(probes)) if mask is None else np.sin(mask @ probes[:, 2]) @ mask
     return np.column_stack([values.T @ np.sin(values @ probes[:, :2] + 1), of_gaps])
 
@@ -130,5 +130,5 @@ class _ChosenColumns(Rows):
 
 
 def _of_columns(statistic: Callable[[Block], Sums], chosen: Indices, block: Block) -> Sums:
-    values, mask = block
+    values, mask = block.values, block.mask
     return statistic(Block(values.take(chosen, 1), None if mask is None else mask.take(chosen, 1)))

@@ -10,7 +10,6 @@ from scipy.special import gammaln
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
-from ppca_tfp.inference.ladder import Scores, best_size, climb, close_in
 from ppca_tfp.linear import em
 from ppca_tfp.linear.columns import DistinctColumns
 from ppca_tfp.linear.model import largest_rank
@@ -18,6 +17,7 @@ from ppca_tfp.linear.routes import step_costs
 from ppca_tfp.linear.spectrum import decompose, exact_route
 from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.linear.validation import TRIAL_TOLERANCE, Trials, make_folds
+from ppca_tfp.selection.size_search import Scores, best_size, climb, close_in
 from ppca_tfp.typing import Array
 
 #: The most dimensions tried unless more are asked for. A row with gaps costs D M² operations.

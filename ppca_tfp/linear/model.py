@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ppca_tfp.base.arguments import check_count
+from ppca_tfp.arguments import check_count
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density

@@ -12,9 +12,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.small_systems import unpack
 from ppca_tfp.gaussian.statistics import Statistics, imaginary_statistics
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.linalg.small_systems import unpack
 from ppca_tfp.typing import Array
 
 _STRENGTH = 3

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.typing import Array

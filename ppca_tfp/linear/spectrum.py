@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from ppca_tfp.gaussian.rows import Block
+from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.typing import Array
 
 _SPARE_DIRECTIONS = 6

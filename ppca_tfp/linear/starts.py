@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.fit import Controls
+from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.linear.spectrum import gram_spectrum, power_iteration
 from ppca_tfp.typing import Array
 

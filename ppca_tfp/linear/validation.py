@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppca_tfp.data.rows import some_rows
+from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
-from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.sampling import sample_gaps
-from ppca_tfp.gaussian.sparse import ObservedCells
 from ppca_tfp.gaussian.table import SPARSE_SHARE, Table
 from ppca_tfp.inference.fit import Controls
-from ppca_tfp.inference.holdout import N_FOLDS, hidden_folds
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import ppca_from_covariance
 from ppca_tfp.linear.routes import StepCosts, step_costs
 from ppca_tfp.linear.starts import completed_start, is_worth_completing, spectral_start
+from ppca_tfp.selection.holdout import N_FOLDS, hidden_folds
 from ppca_tfp.typing import Array, Indices, Mask
 
 #: How far short of its maximum a trial may stop, in nats a cell.

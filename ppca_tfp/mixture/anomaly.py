@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import special
 
-from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.data.rows import Rows
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional
 from ppca_tfp.gaussian.predict import for_each_block
-from ppca_tfp.gaussian.rows import Rows
+from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.typing import Array
 
 _SMALLEST_TAIL = 1e-250

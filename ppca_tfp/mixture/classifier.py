@@ -11,9 +11,9 @@ from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import generator
+from ppca_tfp.arguments import generator
 from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.data import frames
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table

@@ -25,7 +25,7 @@ class Diagonal(LowRank):
         log_weights = np.log(density.weights)[:, None]
 
         def block_sums(block: Block) -> tuple[float, Array, Array, Array, Array]:
-            values, mask = block
+            values, mask = block.values, block.mask
             squares = np.square(values)
             log_joint = per_value @ values.T
             log_joint += per_square @ squares.T

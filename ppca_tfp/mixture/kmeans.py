@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
 
+from ppca_tfp.data.rows import Block, centred_block
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.rows import Block, centred_block
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import by_blocks
 from ppca_tfp.inference.stepwise import Memory
+from ppca_tfp.linalg.threads import by_blocks
 from ppca_tfp.mixture import kmeans_fit, model
 from ppca_tfp.mixture.nearest import nearest, nearest_centres, squared_distances
 from ppca_tfp.mixture.partition import run_lloyd

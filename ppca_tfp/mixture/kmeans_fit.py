@@ -5,16 +5,16 @@ from functools import cache
 import numpy as np
 from scipy.spatial.distance import pdist
 
+from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.ladder import best_size, climb, close_in
 from ppca_tfp.inference.stepwise import Memory
 from ppca_tfp.mixture import selection
 from ppca_tfp.mixture.nearest import cluster_sums, nearest_centres, squared_distances
 from ppca_tfp.mixture.partition import Partition, first_least, run_lloyd, sample_rows, seed_centres
 from ppca_tfp.mixture.prior import FEWEST_ROWS
+from ppca_tfp.selection.size_search import best_size, climb, close_in
 from ppca_tfp.typing import Array, Indices
 
 _SAMPLED_ROWS_PER_CLUSTER = 50

@@ -17,9 +17,9 @@ from ppca_tfp.gaussian.statistics import (
     regress_columns,
 )
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import add_up
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linalg.threads import add_up
 from ppca_tfp.linear.em import fit_over_latents
 from ppca_tfp.linear.spectrum import orthonormal
 from ppca_tfp.mixture.covariance_family import PLAIN_STEPS

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_count, is_auto
+from ppca_tfp.arguments import check_between, check_count, is_auto
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.mixture_model import MixtureModel
+from ppca_tfp.data import frames
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ppca_tfp.gaussian.rows import Block
+from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import by_blocks
+from ppca_tfp.linalg.threads import by_blocks
 from ppca_tfp.typing import Array, Indices
 
 # NumPy is quick along the axis that is long and contiguous. Up to this many centres that is the
@@ -88,7 +88,7 @@ def squared_distances(block: Block, centres: Array) -> Array:
 
 def scores(block: Block, centres: Array) -> Array:
     """Return the squared distances less each row's own squared length, (K, n)."""
-    values, mask = block
+    values, mask = block.values, block.mask
     flat = centres.reshape(-1, centres.shape[-1])
     squares = np.square(flat)
     if mask is None:
@@ -110,7 +110,7 @@ def membership(labels: np.ndarray, n_clusters: int) -> Array:
 
 def _inertia(block: Block, centres: Array, labels: np.ndarray, least: Array) -> Any:
     """Add up the least scores, unless groups lie so far apart that this would cancel the digits."""
-    values, mask = block
+    values, mask = block.values, block.mask
     total = np.vdot(values, values)
     inertia = total + least.sum(axis=-1)
     if inertia.min() > _RESOLVED_SHARE * total:

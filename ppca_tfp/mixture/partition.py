@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppca_tfp.gaussian.rows import some_rows
+from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit

@@ -5,16 +5,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base.arguments import check_choice, check_count, is_auto
+from ppca_tfp.arguments import check_choice, check_count, is_auto
 from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional
 from ppca_tfp.gaussian.predict import Posterior
-from ppca_tfp.gaussian.small_systems import unpack
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
+from ppca_tfp.linalg.small_systems import unpack
 from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
 from ppca_tfp.linear.variational_model import VariationalModel, latent_map
 from ppca_tfp.mixture import model, selection

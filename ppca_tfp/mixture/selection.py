@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Kernel
-from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
-from ppca_tfp.inference.ladder import best_size, climb, close_in
 from ppca_tfp.mixture.covariance_family import count_parameters
 from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, sample_rows
 from ppca_tfp.mixture.restarts import Plan, fit_mixture, starting_rows
 from ppca_tfp.mixture.separation import separate_groups
+from ppca_tfp.selection.size_search import best_size, climb, close_in
 from ppca_tfp.typing import Array, Indices
 
 #: The most clusters, or latent dimensions, that "auto" tries.

@@ -15,8 +15,8 @@ from sklearn.utils.extmath import randomized_svd
 
 from ppca_tfp.gaussian.sampling import sample_gaps
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.fit import Controls
+from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.low_rank import LowRank
 from ppca_tfp.mixture.partition import run_lloyd, seed_centres

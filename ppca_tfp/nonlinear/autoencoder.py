@@ -6,13 +6,13 @@ from itertools import pairwise
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_choice, check_count
+from ppca_tfp.arguments import check_between, check_choice, check_count
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.imputing_model import ImputingModel
+from ppca_tfp.data import frames
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import by_blocks
 from ppca_tfp.limits import check_size
+from ppca_tfp.linalg.threads import by_blocks
 from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.nonlinear import gaps
 from ppca_tfp.nonlinear.network import ACTIVATIONS, forward, random_layers

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppca_tfp.gaussian.threads import by_blocks
+from ppca_tfp.linalg.threads import by_blocks
 from ppca_tfp.nonlinear.points import means, variances
 from ppca_tfp.typing import Array, Indices
 

@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.base import clone
 
 from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.calibration import EXACT
-from ppca_tfp.gaussian.rows import some_rows
-from ppca_tfp.inference.holdout import hidden_cells
 from ppca_tfp.linear.bayesian_pca import BayesianPCA
 from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.mixture.ppca import MixturePPCA
+from ppca_tfp.selection.holdout import hidden_cells
 from ppca_tfp.typing import Array
 
 _FEWEST_ROWS_FOR_A_MIXTURE, _MOST_TRIAL_ROWS = 100, 3000

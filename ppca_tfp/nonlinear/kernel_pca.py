@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ppca_tfp.base.arguments import check_between, check_choice, check_count
+from ppca_tfp.arguments import check_between, check_choice, check_count
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.warning import warn
-from ppca_tfp.gaussian.rows import some_rows
+from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.nonlinear import kernels, preimage, spectral
 from ppca_tfp.nonlinear.pairwise_model import PairwiseModel

@@ -5,7 +5,7 @@ from scipy import linalg
 from scipy.sparse import csgraph, csr_array
 from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
-from ppca_tfp.base.arguments import check_between
+from ppca_tfp.arguments import check_between
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size

@@ -3,11 +3,11 @@
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ppca_tfp.base.arguments import check_choice
+from ppca_tfp.arguments import check_choice
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import by_blocks
+from ppca_tfp.linalg.threads import by_blocks
 from ppca_tfp.nonlinear import kernels, stress
 from ppca_tfp.nonlinear.pairwise_model import PairwiseModel
 from ppca_tfp.typing import Array, Seed

@@ -3,10 +3,10 @@
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ppca_tfp.base.arguments import check_count, is_auto
+from ppca_tfp.arguments import check_count, is_auto
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.model import Model
-from ppca_tfp.gaussian.rows import some_rows
+from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.nonlinear import gaps

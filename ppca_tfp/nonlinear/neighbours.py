@@ -7,8 +7,8 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 from sklearn.neighbors import NearestNeighbors
 
-from ppca_tfp.base.arguments import check_count
-from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.arguments import check_count
+from ppca_tfp.linalg.threads import map_items, row_slices
 from ppca_tfp.nonlinear.points import means, partners
 from ppca_tfp.typing import Array, Indices
 

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import by_blocks
+from ppca_tfp.linalg.threads import by_blocks
 from ppca_tfp.nonlinear import spectral
 from ppca_tfp.nonlinear.points import partners
 from ppca_tfp.nonlinear.spectral_model import SpectralModel

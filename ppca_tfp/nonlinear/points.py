@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.linalg.threads import map_items, row_slices
 from ppca_tfp.typing import Array
 
 _CELLS_IMPUTED_AT_ONCE = 2**23

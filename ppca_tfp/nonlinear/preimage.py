@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppca_tfp.gaussian.threads import by_blocks
+from ppca_tfp.linalg.threads import by_blocks
 from ppca_tfp.nonlinear import kernels
 from ppca_tfp.nonlinear.barycentric import barycentric_weights
 from ppca_tfp.nonlinear.neighbours import Search, as_matrix

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
-from ppca_tfp.gaussian.threads import by_blocks, map_items, row_slices, sum_items
+from ppca_tfp.linalg.threads import by_blocks, map_items, row_slices, sum_items
 from ppca_tfp.linear.model import axis_signs
 from ppca_tfp.nonlinear.points import is_uncertain, partners
 from ppca_tfp.typing import Array, Indices

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from ppca_tfp.base.arguments import check_between, check_count
+from ppca_tfp.analysis.dimension import Selection
+from ppca_tfp.arguments import check_between, check_count
 from ppca_tfp.plots.canvas import axes_or_new, count_along_x, require, score_curve
 from ppca_tfp.plots.names import MOST_NAMED_ROWS, name_rows, room_for
-from ppca_tfp.workflows.selection import Selection
 
 _CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 _SCORE_LABELS = {

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between
+from ppca_tfp.arguments import check_between
+from ppca_tfp.data import frames
 from ppca_tfp.linear.pca import PCA
 from ppca_tfp.plots.canvas import axes_or_new, require
 from ppca_tfp.plots.names import MOST_NAMED_ROWS, name_rows, room_for

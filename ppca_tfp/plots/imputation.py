@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_count
+from ppca_tfp.arguments import check_count
+from ppca_tfp.data import frames
+from ppca_tfp.imputer import Imputer
+from ppca_tfp.imputer.fitting import REPORTED_LEVEL
 from ppca_tfp.plots.canvas import axes_or_new, require, shuffled
 from ppca_tfp.plots.names import literal, room_for
 from ppca_tfp.typing import TableLike
-from ppca_tfp.workflows.imputer import Imputer
-from ppca_tfp.workflows.imputer.fitting import REPORTED_LEVEL
 
 
 def imputed_against_true(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ppca_tfp.base.arguments import check_count
+from ppca_tfp.arguments import check_count
 from ppca_tfp.linear.pca import PCA
 from ppca_tfp.plots.canvas import axes_or_new, count_along_x, require, score_curve
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between
+from ppca_tfp.arguments import check_between
+from ppca_tfp.data import frames
 from ppca_tfp.plots.canvas import axes_or_new, ellipses, require, scatter, score_curve, shuffled
 from ppca_tfp.plots.colours import GREY
 from ppca_tfp.plots.names import find_column

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_count
+from ppca_tfp.arguments import check_count
+from ppca_tfp.data import frames
 
 MOST_NAMED_ROWS = 60
 

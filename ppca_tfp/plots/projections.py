@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from scipy.stats import norm
 from sklearn.utils import gen_batches
 
-from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_count
+from ppca_tfp.arguments import check_between, check_count
+from ppca_tfp.data import frames
 from ppca_tfp.plots.canvas import axes_or_new, colour_rows, ellipses, require, scatter
 from ppca_tfp.plots.names import literal
 from ppca_tfp.typing import Array, Indices, TableLike

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from ppca_tfp.base.arguments import check_count
+from ppca_tfp.arguments import check_count
 from ppca_tfp.typing import Array, Indices
 
 Shape = tuple[int, ...]

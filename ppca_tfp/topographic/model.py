@@ -6,15 +6,15 @@ from typing import Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ppca_tfp.base.arguments import check_between, check_choice
+from ppca_tfp.arguments import check_between, check_choice
 from ppca_tfp.base.continuing import WarmModel
 from ppca_tfp.base.mixture_model import MixtureModel
-from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.data.rows import Rows, centred_block
 from ppca_tfp.gaussian.predict import Posterior
-from ppca_tfp.gaussian.rows import Rows, centred_block
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import by_blocks, row_slices, sum_items
 from ppca_tfp.limits import check_size
+from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.linalg.threads import by_blocks, row_slices, sum_items
 from ppca_tfp.topographic import surface_fit
 from ppca_tfp.topographic.lattice import Basis, Shape
 from ppca_tfp.topographic.principal_layout import principal_layout

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.frozen import FrozenEstimator
 
-from ppca_tfp.base.arguments import check_between, check_count, generator
+from ppca_tfp.arguments import check_between, check_count, generator
 from ppca_tfp.base.model import Model
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.limits import check_size

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppca_tfp.base.arguments import check_between, check_count
+from ppca_tfp.arguments import check_between, check_count
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.topographic import lattice
 from ppca_tfp.topographic.gtm import GTM, ROWS_PER_BASIS

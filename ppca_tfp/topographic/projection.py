@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian.rows import Block, centred_block
-from ppca_tfp.gaussian.threads import by_blocks
+from ppca_tfp.data.rows import Block, centred_block
+from ppca_tfp.linalg.threads import by_blocks
 from ppca_tfp.mixture.nearest import scores, squared_distances
 from ppca_tfp.typing import Array, Indices
 

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.spatial import KDTree
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_choice, check_count
+from ppca_tfp.arguments import check_between, check_choice, check_count
 from ppca_tfp.base.imputing_model import ImputingModel
 from ppca_tfp.base.progress import progress_bar
+from ppca_tfp.data import frames
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.topographic import lattice, som_fit

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ppca_tfp.gaussian.compiled import compiler
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.mixture.nearest import cluster_sums
 from ppca_tfp.mixture.partition import sample_rows
 from ppca_tfp.typing import Array, Indices

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian import small_systems as small
-from ppca_tfp.gaussian.compiled import compiler
+from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.kernel import Kernel, sum_over_columns
-from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.topographic.surface import Surface
 from ppca_tfp.typing import Array
 
@@ -105,7 +105,7 @@ class Nodes:
 
     def _weigh(self, block: Block) -> tuple[Array, Array, Array]:
         """Return the features, a log scale s (n,), and p(x | k) / exp(s), (K, n)."""
-        values, mask = block
+        values, mask = block.values, block.mask
         features = np.hstack([values, np.ones((len(values), 1)) if mask is None else mask])
         if mask is None:
             return features, *self._complete_rows(features)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
+from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.topographic.surface import Design, Surface

@@ -13,8 +13,8 @@ from ppca_tfp.app.cli import main
 from ppca_tfp.app.commands import job
 from ppca_tfp.app.commands.config import read_config
 from ppca_tfp.app.commands.models import can
-from ppca_tfp.app.tables import streaming
 from ppca_tfp.base.registry import MODELS, model_class
+from ppca_tfp.io import streaming
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 NAMES = list("abcde")

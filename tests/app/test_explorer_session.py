@@ -20,7 +20,7 @@ from ppca_tfp.app.explorer.profile_view import ProfileView
 from ppca_tfp.app.explorer.rows_view import RowsView
 from ppca_tfp.app.explorer.session import Session
 from ppca_tfp.app.explorer.sphere import facing
-from ppca_tfp.app.tables import ReadOptions
+from ppca_tfp.io import ReadOptions
 from ppca_tfp.plots.colours import SCALE, by_amount, colouring_of
 
 BANDS = list("ugriz")

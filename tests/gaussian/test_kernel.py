@@ -6,11 +6,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from ppca_tfp.gaussian import predict, sampling, threads
-from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.bayesian_regression import regress_with_prior
 from ppca_tfp.gaussian.statistics import expected_statistics, regress_columns
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.linalg import threads
 from tests.gaussian import dense
 
 EXACT = {"rtol": 1e-9, "atol": 1e-9}

@@ -5,11 +5,11 @@ from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 
 import ppca_tfp as pt
+from ppca_tfp.analysis.cross_check import compare_fits
 from ppca_tfp.gaussian import predict
 from ppca_tfp.inference.tensorflow import tf
 from ppca_tfp.joints.masked import MaskedLowRankNormal
 from ppca_tfp.joints.ppca import collapsed_ppca, ppca
-from ppca_tfp.workflows.cross_check import compare_fits
 from tests.gaussian import dense
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ppca_tfp.inference.holdout import hidden_cells, hidden_folds
-from ppca_tfp.inference.ladder import best_size, climb
+from ppca_tfp.selection.holdout import hidden_cells, hidden_folds
+from ppca_tfp.selection.size_search import best_size, climb
 
 
 @pytest.mark.parametrize("least", [0, 1])

@@ -5,10 +5,10 @@ from scipy import stats
 
 import ppca_tfp as pt
 from ppca_tfp.gaussian.bayesian_regression import regress_with_prior
-from ppca_tfp.gaussian.small_systems import unpack
 from ppca_tfp.gaussian.statistics import expected_statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
+from ppca_tfp.linalg.small_systems import unpack
 from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.linear.starts import random_start
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import ppca_tfp as pt
-from ppca_tfp.gaussian.sparse import ObservedCells
+from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.gaussian.table import Table
 from tests.contract.cases import answers, assert_same_answers, fit, fitted, models, table_with_gaps
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ppca_tfp import plots
+from ppca_tfp.analysis import synthetic
 from ppca_tfp.app.commands import datasets
 from ppca_tfp.app.commands.models import build_model, check_keys
-from ppca_tfp.app.tables import ReadOptions
-from ppca_tfp.base.arguments import check_count
-from ppca_tfp.workflows import synthetic
+from ppca_tfp.arguments import check_count
+from ppca_tfp.io import ReadOptions
 
 GAP_PATTERNS: dict[str, Callable[..., Any]] = {
     "random": synthetic.hide_at_random,

@@ -9,11 +9,11 @@ import pandas as pd
 from click import echo
 from sklearn import datasets
 
+from ppca_tfp.analysis.synthetic import make_low_rank
 from ppca_tfp.app.commands.printing import print_table
-from ppca_tfp.app.tables import ReadOptions, Sheet, read_sheet
-from ppca_tfp.base.arguments import check_between, check_count, generator
+from ppca_tfp.arguments import check_between, check_count, generator
+from ppca_tfp.io import ReadOptions, Sheet, read_sheet
 from ppca_tfp.typing import Array
-from ppca_tfp.workflows.synthetic import make_low_rank
 
 PACKAGED = ("digits", "wine", "iris", "breast_cancer", "diabetes")
 

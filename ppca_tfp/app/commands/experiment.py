@@ -13,15 +13,15 @@ from click import echo
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
 
+from ppca_tfp.analysis.cross_check import compare_fits
 from ppca_tfp.app.commands.config import Config, Plot
 from ppca_tfp.app.commands.datasets import Dataset
 from ppca_tfp.app.commands.models import can, coordinates, fit_model
 from ppca_tfp.app.commands.outputs import check_outputs
 from ppca_tfp.app.commands.printing import print_fit, tabulated
-from ppca_tfp.app.tables import write_sheet, write_table
 from ppca_tfp.base.files import replacing
+from ppca_tfp.io import write_sheet, write_table
 from ppca_tfp.linear.ppca import PPCA
-from ppca_tfp.workflows.cross_check import compare_fits
 
 _LEVEL = 0.9
 _MEANINGS = {

@@ -11,15 +11,15 @@ from click import echo
 
 from ppca_tfp.app.commands.models import build_model, can, fit_model
 from ppca_tfp.app.commands.printing import print_fit, print_table
-from ppca_tfp.app.tables import ReadOptions, Sheet, read_sheet
-from ppca_tfp.app.tables.notation import looks_like_number
-from ppca_tfp.app.tables.streaming import Stream, should_stream
-from ppca_tfp.base.arguments import generator
-from ppca_tfp.base.frames import listing
+from ppca_tfp.arguments import generator
 from ppca_tfp.base.registry import MODELS
 from ppca_tfp.base.saving import load
-from ppca_tfp.base.sources import named
-from ppca_tfp.gaussian.rows import some_rows
+from ppca_tfp.data.frames import listing
+from ppca_tfp.data.rows import some_rows
+from ppca_tfp.data.sources import named
+from ppca_tfp.io import ReadOptions, Sheet, read_sheet
+from ppca_tfp.io.notation import looks_like_number
+from ppca_tfp.io.streaming import Stream, should_stream
 from ppca_tfp.typing import Array, TableLike
 
 #: A model that needs its rows in memory is fitted to this many cells of a streamed table, within

@@ -15,9 +15,9 @@ from ppca_tfp.app.commands.job import Job, Request
 from ppca_tfp.app.commands.models import coordinates
 from ppca_tfp.app.commands.outputs import beside, check_outputs
 from ppca_tfp.app.commands.printing import print_written
-from ppca_tfp.app.tables import Sheet, unique_names, write_table
-from ppca_tfp.app.tables.formats import WORKBOOKS, file_kind
-from ppca_tfp.app.tables.writing import appending, check_format
+from ppca_tfp.io import Sheet, unique_names, write_table
+from ppca_tfp.io.formats import WORKBOOKS, file_kind
+from ppca_tfp.io.writing import appending, check_format
 from ppca_tfp.typing import Seed, TableLike
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ppca_tfp.app.tables.formats import file_kind
+from ppca_tfp.io.formats import file_kind
 
 
 def beside(path: Path, tag: str) -> Path:

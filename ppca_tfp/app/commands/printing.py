@@ -9,10 +9,10 @@ import pandas as pd
 from click import echo
 
 from ppca_tfp.app.commands.models import USES, build_model, can
-from ppca_tfp.app.tables import Sheet
-from ppca_tfp.app.tables.streaming import Stream
-from ppca_tfp.base.frames import listing
 from ppca_tfp.base.registry import MODELS, model_class
+from ppca_tfp.data.frames import listing
+from ppca_tfp.io import Sheet
+from ppca_tfp.io.streaming import Stream
 
 _MOST_REPORT_ROWS = 40
 

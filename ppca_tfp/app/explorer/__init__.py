@@ -32,7 +32,7 @@ def explore(
     from ppca_tfp.app.explorer.catalogue import TableFile, as_typed, from_table
     from ppca_tfp.app.explorer.server import Explorer
     from ppca_tfp.app.explorer.session import Session
-    from ppca_tfp.app.tables import ReadOptions
+    from ppca_tfp.io import ReadOptions
 
     typed = as_typed(ReadOptions(**options))
     if table is None:

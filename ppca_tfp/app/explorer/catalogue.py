@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.app.options import reading_options
-from ppca_tfp.app.tables import Grid, ReadOptions, Sheet, Style, interpret, read_sheet, unique_names
-from ppca_tfp.base import frames
+from ppca_tfp.data import frames
+from ppca_tfp.io import Grid, ReadOptions, Sheet, Style, interpret, read_sheet, unique_names
 from ppca_tfp.typing import TableLike
 
 #: Every row is drawn and can be selected, which a browser cannot do for many more.

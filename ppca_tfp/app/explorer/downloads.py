@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from ppca_tfp.app.explorer.session import Session
-from ppca_tfp.app.tables import unique_names, write_table
+from ppca_tfp.io import unique_names, write_table
 
 KINDS = ("selection", "coordinates", "filled table", "model")
 FORMATS = ("csv", "xlsx", "parquet")

@@ -12,8 +12,8 @@ from sklearn.frozen import FrozenEstimator
 
 from ppca_tfp.app.commands.models import build_model
 from ppca_tfp.app.options import parse_value
-from ppca_tfp.base import frames
 from ppca_tfp.base.registry import MODELS, model_class
+from ppca_tfp.data import frames
 from ppca_tfp.plots.maps import spread
 from ppca_tfp.typing import Array, Indices
 

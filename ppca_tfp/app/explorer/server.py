@@ -22,7 +22,7 @@ from tornado.web import Application, ErrorHandler
 from ppca_tfp.app.explorer.page import Page
 from ppca_tfp.app.explorer.session import Session
 from ppca_tfp.app.explorer.transfer import MOST_UPLOAD_BYTES
-from ppca_tfp.base.arguments import check_count
+from ppca_tfp.arguments import check_count
 
 _LOOPBACK = "127.0.0.1"
 _OWN_NAMES = (_LOOPBACK, "localhost")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ppca_tfp.app.explorer.catalogue import Catalogue, TableFile
 from ppca_tfp.app.explorer.fitted_map import Map
-from ppca_tfp.app.tables import unique_names
+from ppca_tfp.io import unique_names
 from ppca_tfp.plots.colours import GREY, PALETTE, Colouring, by_amount, by_class, colouring_of
 from ppca_tfp.typing import Array, Indices
 

@@ -12,9 +12,9 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import Statistics, expected_statistics
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import serial_blas
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit, Parameters
+from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.linear.bayesian_pca.priors import Priors, expected_squares
 from ppca_tfp.linear.starts import cautious_start, completed_start, is_worth_completing
 from ppca_tfp.typing import Array, Mask

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import polygamma
 
-from ppca_tfp.base.arguments import check_choice
+from ppca_tfp.arguments import check_choice
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise

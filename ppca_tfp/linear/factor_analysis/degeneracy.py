@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppca_tfp.base import frames
 from ppca_tfp.base.warning import warn
+from ppca_tfp.data import frames
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.typing import Indices

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base.arguments import check_choice, is_auto
+from ppca_tfp.arguments import check_choice, is_auto
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density

@@ -8,7 +8,6 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.ladder import best_size, climb
 from ppca_tfp.linear import em
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
 from ppca_tfp.linear.factor_analysis.degeneracy import ledermann_bound
@@ -16,6 +15,7 @@ from ppca_tfp.linear.factor_analysis.profile import HEYWOOD_FLOOR, fit_profile, 
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.routes import by_quicker_route, step_costs
 from ppca_tfp.linear.starts import spectral_start
+from ppca_tfp.selection.size_search import best_size, climb
 
 # Past this size a step of the profile method, an eigendecomposition, costs too many steps of EM.
 _LARGEST_PROFILED = 128

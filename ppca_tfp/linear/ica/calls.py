@@ -9,13 +9,13 @@ from scipy.linalg import null_space
 from scipy.special import ndtri
 from sklearn.utils.metaestimators import available_if
 
-from ppca_tfp.base import frames
-from ppca_tfp.base.arguments import check_between, check_count
-from ppca_tfp.base.sources import check_cells
-from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.arguments import check_between, check_count
+from ppca_tfp.data import frames
+from ppca_tfp.data.sources import check_cells
 from ppca_tfp.gaussian.kernel import Conditional
 from ppca_tfp.gaussian.predict import Posterior, Predictive
 from ppca_tfp.limits import check_size
+from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linear.ica import propagation, sources
 from ppca_tfp.linear.variational_model import VariationalLinearModel
 from ppca_tfp.typing import Array, Mask, Seed, TableLike

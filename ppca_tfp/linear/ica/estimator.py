@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.base.arguments import check_choice, check_count, is_auto
+from ppca_tfp.arguments import check_choice, check_count, is_auto
 from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
+from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian import predict
-from ppca_tfp.gaussian import small_systems as small
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.rows import Block
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.gaussian.threads import add_up, row_slices, sum_items
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
+from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.linalg.threads import add_up, row_slices, sum_items
 from ppca_tfp.linear import em
 from ppca_tfp.linear.ica import separation
 from ppca_tfp.linear.ica.propagation import (

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian import small_systems as small
+from ppca_tfp.data.rows import Block, centred_block
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional, sum_over_columns
-from ppca_tfp.gaussian.rows import Block, centred_block
-from ppca_tfp.gaussian.threads import map_items, row_slices
+from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.linalg.threads import map_items, row_slices
 from ppca_tfp.linear.ica.sources import as_mixture
 from ppca_tfp.typing import Array
 

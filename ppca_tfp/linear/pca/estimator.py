@@ -5,7 +5,7 @@ from numbers import Real
 
 import numpy as np
 
-from ppca_tfp.base.arguments import check_choice
+from ppca_tfp.arguments import check_choice
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density

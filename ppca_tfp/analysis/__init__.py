@@ -1,0 +1,1 @@
+"""Analyses built on the models: pooling, cross-checks, dimensions and simulated tables."""

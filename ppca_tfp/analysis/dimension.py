@@ -1,0 +1,64 @@
+"""Choose PPCA's latent dimension by scoring the candidates."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ppca_tfp.arguments import check_choice, generator
+from ppca_tfp.base.progress import progress_bar
+from ppca_tfp.inference.fit import Controls
+from ppca_tfp.linalg.threads import serial_blas
+from ppca_tfp.linear.dimension import CRITERIA, MOST_COMPONENTS, judge_ranks
+from ppca_tfp.linear.model import check_rank
+from ppca_tfp.linear.ppca import PPCA
+from ppca_tfp.typing import Seed, TableLike
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """A chosen dimension, and the case for it.
+
+    Attributes
+    ----------
+    n_components : the best candidate (for "cv", the smallest within one standard error of it),
+        less any minor axes that "auto" dropped; 0 if the table looks like noise.
+    criterion : "minka", "bic" or "cv".
+    scores : by candidate, higher being better. "minka" and "bic" are in nats for the table, and
+        "cv" is in nats per hidden cell. Where each candidate needs a fit, only some are tried.
+    """
+
+    n_components: int
+    criterion: str
+    scores: pd.Series
+
+
+def select_n_components(
+    X: TableLike,
+    criterion: str = "auto",
+    *,
+    max_components: int | None = None,
+    scale: bool = False,
+    random_state: Seed = None,
+    progress: bool | None = None,
+) -> Selection:
+    """Score latent dimensions from 0 to `max_components`: by default min(N, D) - 1, up to 64.
+
+    `criterion` is "minka" (Laplace's approximation of the evidence; no gaps), "bic", or "cv"
+    (the predictive density of hidden cells). "auto" takes "minka" for a complete table with more
+    rows than columns and "cv" otherwise, as `PPCA(n_components="auto")` does. On a long table it
+    also drops a last run of minor axes, which a named criterion keeps. Constant columns and copies
+    are left out.
+    """
+    check_choice("criterion", criterion, ("auto", *CRITERIA))
+    table = PPCA(scale=scale)._training_table(X)
+    most = MOST_COMPONENTS
+    if max_components is not None:
+        most = check_rank("max_components", max_components, table, others="None")
+    # PPCA's own stream, so that one seed gives both the same answer.
+    rng = generator(random_state, "fit")
+    with serial_blas(), progress_bar("select_n_components", progress) as report:
+        criterion, (rank, scores) = judge_ranks(
+            table, criterion, most, rng, Controls(report=report)
+        )
+    series = pd.Series(scores, name=criterion).rename_axis("n_components")
+    return Selection(rank, criterion, series)

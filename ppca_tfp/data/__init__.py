@@ -1,0 +1,1 @@
+"""Tables as users give them, and as blocks of rows."""

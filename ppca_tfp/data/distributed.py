@@ -1,0 +1,141 @@
+"""Dask arrays and frames: fits by map and reduce, and answers that stay lazy."""
+
+import copy
+import ctypes
+import os
+import platform
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+from dask.base import get_scheduler
+
+from ppca_tfp.data import frames
+from ppca_tfp.data.rows import Block, Rows
+from ppca_tfp.linalg.threads import Sums, add_up
+from ppca_tfp.typing import Array, Indices, TableLike
+
+# How many partitions' statistics one task adds, so that the client receives only their sum.
+_FAN_IN = 16
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class DaskRows(Rows):
+    """A table whose `cells` are a list of lazy float64 partitions, each of whole rows."""
+
+    def __init__(self, cells: list[Any], columns: Any, shapes: list[tuple[int, int]]) -> None:
+        super().__init__(cells, columns)
+        self._starts = np.cumsum([0, *(n_rows for n_rows, _ in shapes)])
+        self._n_columns = shapes[0][1]
+
+    @classmethod
+    def of(cls, X: Any) -> "DaskRows":
+        """Validate a Dask array or frame. On a cluster, its workers then hold the rows."""
+        parts = np.ravel(_whole_rows(X).to_delayed()) if _is_array(X) else X.to_delayed()
+        cells = [dask.delayed(_checked)(part, number) for number, part in enumerate(parts)]
+        # Workers spill what they cannot hold, but a local scheduler would fill the memory.
+        if hasattr(get_scheduler(collections=cells), "__self__"):
+            cells = list(dask.persist(*cells))
+        shapes = dask.compute(*(dask.delayed(np.shape)(part) for part in cells))
+        filled = [index for index, shape in enumerate(shapes) if shape[0]] or [0]
+        columns = getattr(X, "columns", None)
+        return cls([cells[i] for i in filled], columns, [shapes[i] for i in filled])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(N, D)."""
+        return int(self._starts[-1]), self._n_columns
+
+    def _read(self, rows: slice | Indices) -> Array:
+        wanted = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        homes = np.searchsorted(self._starts, wanted, side="right") - 1
+        tasks = {
+            home: dask.delayed(np.take)(
+                self.cells[home], wanted[homes == home] - self._starts[home], 0
+            )
+            for home in np.unique(homes).tolist()
+        }
+        gathered = np.empty((len(wanted), self._n_columns))
+        for home, part in dask.compute(tasks)[0].items():
+            gathered[homes == home] = part
+        return gathered
+
+    def lookup(self, rows: Indices, columns: Indices) -> Array:
+        """Return the cells (rows[i], columns[i]), with NaN for gaps."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        return self[distinct][places, columns]
+
+    def slices(self, width: int) -> list[slice]:
+        """Fetch a partition at a time, if the rows must come to this process."""
+        return [slice(*bounds) for bounds in zip(self._starts, self._starts[1:], strict=False)]
+
+    def total(
+        self, statistic: Callable[[Block], Sums], centre: Array, scale: Array | None, width: int
+    ) -> Sums:
+        """Send the statistic, with the parameters that it holds, to the rows; add the answers."""
+
+        def of_partition(cells: Array) -> Sums:
+            _reuse_freed_memory()
+            return Rows(cells).total(statistic, centre, scale, width)
+
+        task = dask.delayed(of_partition, traverse=False)
+        terms = [task(part) for part in self.cells]
+        while len(terms) > 1:
+            groups = (terms[first : first + _FAN_IN] for first in range(0, len(terms), _FAN_IN))
+            terms = [dask.delayed(add_up)(group) for group in groups]
+        return terms[0].compute(optimize_graph=False)
+
+
+def map_rows(model: Any, method: str, X: Any) -> Any:
+    """Return `model.method(X)` as a lazy collection, computed a partition at a time."""
+    # The copy keeps a later refit from changing an answer that is still pending.
+    answer = getattr(copy.copy(model), method)
+    if not _is_array(X):
+        return X.map_partitions(_answer, answer, meta=answer(X._meta_nonempty)[:0])
+    X = _whole_rows(X)
+    example = np.asarray(answer(np.zeros((1, X.shape[1]))))
+    return X.map_blocks(
+        _answer,
+        answer,
+        chunks=(X.chunks[0], *example.shape[1:]),
+        drop_axis=1 if example.ndim == 1 else None,
+        meta=example[:0],
+    )
+
+
+def _answer(part: TableLike, answer: Callable[[TableLike], Any]) -> Any:
+    _reuse_freed_memory()
+    return answer(part)
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Let a worker keep 64 MB of freed memory, as glibc does when left alone.
+
+    Dask starts workers with a setting that maps every block's temporaries afresh, which makes a
+    pass three times slower.
+    """
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+
+
+def _is_array(X: Any) -> bool:
+    return hasattr(X, "chunks")
+
+
+def _whole_rows(X: Any) -> Any:
+    if X.ndim != 2:
+        raise ValueError(f"Expected a 2D table with one observation a row; got shape {X.shape}.")
+    return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
+
+
+def _checked(part: np.ndarray | pd.DataFrame, number: int) -> Array:
+    try:
+        return np.ascontiguousarray(frames.as_array(part))
+    except ValueError as error:
+        raise ValueError(f"In partition {number}: {error}") from None

@@ -1,0 +1,120 @@
+"""Blocks of rows, and tables that are read a block at a time because they are not held whole."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppca_tfp.limits import check_size
+from ppca_tfp.linalg.threads import Sums, row_slices, sum_items
+from ppca_tfp.typing import Array, Indices, Mask
+
+
+class Block(NamedTuple):
+    """Some rows of a table. From `ObservedCells`, both fields are SciPy sparse arrays.
+
+    values : (n, D), centred, with 0 in the gaps.
+    mask : (n, D), 1.0 where observed and 0.0 in the gaps; None if there are no gaps.
+    """
+
+    values: Array
+    mask: Array | None
+
+
+def centred_block(rows: Array, centre: Array, scale: Array | None = None) -> Block:
+    """Make a block of (rows - centre) / scale, from rows (n, D) with NaN in the gaps."""
+    values = np.subtract(rows, centre, order="C")
+    if scale is not None:
+        values /= scale
+    observed = values == values
+    if observed.all():
+        return Block(values, None)
+    zero_gaps(values, observed)
+    return Block(values, observed.astype(np.float64))
+
+
+def zero_gaps(values: Array, keep: Mask) -> None:
+    """Set `values` to 0 wherever `keep` is false, in place, even if they are NaN.
+
+    Multiplying the bit patterns avoids the branch that makes `np.where` slow on random masks.
+    """
+    bits = values.view(np.int64)
+    np.multiply(bits, keep, out=bits)
+
+
+class Rows:
+    """A table (N, D) that is never copied whole, such as a memory map of any numeric type.
+
+    Subclasses keep their cells in other ways. `columns` holds any labels, as a pandas Index.
+    """
+
+    def __init__(self, cells: Any, columns: Any = None) -> None:
+        self.cells, self.columns = cells, columns
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(N, D)."""
+        return self.cells.shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | Indices) -> Array:
+        """Return the chosen rows as float64, with NaN in the gaps."""
+        n_rows = len(range(len(self))[rows] if isinstance(rows, slice) else rows)
+        check_size(
+            "This needs the rows in one dense array, which",
+            (n_rows, self.shape[1]),
+            "Take fewer rows at a time, or use calls that work by blocks, such as predict_cells.",
+        )
+        return self._read(rows)
+
+    def _read(self, rows: slice | Indices) -> Array:
+        return np.asarray(self.cells[rows], np.float64)
+
+    def lookup(self, rows: Indices, columns: Indices) -> Array:
+        """Return the cells (rows[i], columns[i]), with NaN for gaps."""
+        return np.asarray(self.cells[rows, columns], np.float64)
+
+    def slices(self, width: int) -> list[slice]:
+        """Cut the table into blocks, for work that holds `width` numbers a row."""
+        return row_slices(0, len(self), max(width, self.shape[1]))
+
+    def block(self, rows: slice, centre: Array, scale: Array | None = None) -> Block:
+        """Return (rows - centre) / scale."""
+        return centred_block(self._read(rows), centre, scale)
+
+    def clip(self, low: Array, high: Array) -> "Rows":
+        """Return the table with each column's cells brought within its limits, (D,)."""
+        return _ClippedRows(self, low, high)
+
+    def total(
+        self, statistic: Callable[[Block], Sums], centre: Array, scale: Array | None, width: int
+    ) -> Sums:
+        """Add `statistic(block)` over the table."""
+        slices = self.slices(width)
+        return sum_items(lambda rows: statistic(self.block(rows, centre, scale)), slices)
+
+
+class _ClippedRows(Rows):
+    def __init__(self, rows: Rows, low: Array, high: Array) -> None:
+        super().__init__(rows)
+        self._limits = low, high
+
+    def _read(self, rows: slice | Indices) -> Array:
+        return self.cells[rows].clip(*self._limits)
+
+    def slices(self, width: int) -> list[slice]:
+        return self.cells.slices(width)
+
+
+def as_rows(data: Array | Rows) -> Rows:
+    """Let an array be read as any other table is."""
+    return data if isinstance(data, Rows) else Rows(data)
+
+
+def some_rows(n_rows: int, count: int, rng: np.random.Generator) -> Indices:
+    """Return `count` positions drawn at random, in order; all of them if there are no more."""
+    if count >= n_rows:
+        return np.arange(n_rows)
+    return np.sort(rng.choice(n_rows, count, replace=False))

@@ -1,0 +1,54 @@
+"""Columns that are all but never observed in one row, as when two forms ask different questions.
+
+The table says nothing of how two such columns relate, beyond what the columns seen with both
+imply. A member still settles on some relation and is sure of it, and no hidden cell can test it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import pdtr
+
+from ppca_tfp.linalg.threads import row_slices
+from ppca_tfp.typing import Array, Mask
+
+# Two columns are apart if they share fewer rows than this, and too few for chance at this level.
+_FEWEST_SHARED_ROWS, _FALSE_ALARMS = 10, 0.1
+# Each costs one more prediction of its rows.
+_MOST_SEPARATIONS = 4
+
+
+class Separation(NamedTuple):
+    """Some columns (D,), and the columns (D,) that they are not seen with."""
+
+    columns: Mask
+    others: Mask
+
+
+def find_separations(data: Array) -> list[Separation]:
+    """Group the columns of a table (N, D) by the columns that they are not seen with.
+
+    Gaps at random also leave some pairs unseen, but there a hidden cell is no better off than a
+    gap, so those pairs do not count.
+    """
+    n_rows, n_columns = data.shape
+    counts = np.isfinite(data).sum(axis=0)
+    gappy = np.flatnonzero(counts + counts.min() < n_rows + _FEWEST_SHARED_ROWS)
+    seen, counts = np.isfinite(data[:, gappy]).astype(np.float32), counts[gappy]
+    level = _FALSE_ALARMS / n_columns**2
+    columns_of: dict[bytes, list[int]] = {}
+    for part in row_slices(0, len(gappy), len(gappy)) if len(gappy) else []:
+        shared, expected = seen[:, part].T @ seen, np.outer(counts[part], counts) / n_rows
+        is_apart = (shared < _FEWEST_SHARED_ROWS) & (expected > -np.log(level))
+        is_apart[is_apart] = pdtr(shared[is_apart], expected[is_apart]) < level
+        for column, others in zip(gappy[part], is_apart, strict=True):
+            if others.any():
+                columns_of.setdefault(others.tobytes(), []).append(column)
+    # Sorting puts like patterns side by side, and too many are merged with their neighbours.
+    size = min(len(columns_of), _MOST_SEPARATIONS)
+    columns, others = np.zeros((2, size, n_columns), bool)
+    for place, pattern in enumerate(sorted(columns_of)):
+        group = place * size // len(columns_of)
+        columns[group, columns_of[pattern]] = True
+        others[group, gappy] |= np.frombuffer(pattern, bool)
+    return list(map(Separation, columns, others))

@@ -1,0 +1,100 @@
+"""Error bars corrected by the errors seen on hidden cells, as in split conformal prediction."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from ppca_tfp.imputer.domains import by_column
+from ppca_tfp.typing import Array, Indices
+
+_PROBITS = np.linspace(-3, 3, 25)
+# How many of a column's own cells it takes to outvote the whole table, and the table a Gaussian.
+_SCALE_CELLS, _SHAPE_CELLS, _GAUSSIAN_CELLS = 30, 150, 20
+
+
+class Calibration(NamedTuple):
+    """The distribution of each column's scores, (truth - mean) / std.
+
+    scale : (D,) what the models' standard deviations must be multiplied by.
+    quantiles : (L, D) of the scores, at evenly spaced probits.
+    reach : (D,) the largest std that a hidden cell had. Older model files lack it.
+    """
+
+    scale: Array
+    quantiles: Array
+    reach: Array | None = None
+
+    def spread(self, std: Array, columns: Indices) -> Array:
+        """Correct the stated standard deviations (C,) of gaps in these columns."""
+        return self._stretched(std, columns, self.scale[columns], 1.0)
+
+    def offset(self, level: float, std: Array, columns: Indices) -> Array:
+        """Return how far above its mean each gap's quantile lies, (C,)."""
+        return self._stretched(std, columns, self.quantile(level)[columns], ndtri(level))
+
+    def _stretched(self, std: Array, columns: Indices, learned: Array, gaussian: float) -> Array:
+        """Return learned * std, but never narrow the part of std that no hidden cell has tested.
+
+        Where repeated rows make hidden cells easy, an empty row is still as unknown as it seems.
+        """
+        if self.reach is None:
+            return learned * std
+        untested = np.sqrt((std**2 - self.reach[columns] ** 2).clip(0))
+        lacking = (gaussian - learned) * ((gaussian - learned) * gaussian > 0)
+        return learned * std + lacking * untested**2 / std
+
+    def quantile(self, level: float) -> Array:
+        """Return each column's quantile (D,), continuing the last slope beyond the grid."""
+        place = (ndtri(level) - _PROBITS[0]) / (_PROBITS[1] - _PROBITS[0])
+        index = int(np.clip(place, 0, len(_PROBITS) - 2))
+        below, above = self.quantiles[index : index + 2]
+        return below + (place - index) * (above - below)
+
+
+def calibrate(errors: Array, std: Array, columns: Indices, demand: Array) -> Calibration:
+    """Learn from the errors (truth - mean) and the stated std of cells in these columns, all (C,).
+
+    Errors and std are in their column's standard deviations. What the table lends to each column
+    is weighted by `demand` (D,), how often a column will be asked for. Otherwise the fullest
+    columns, which have the most hidden cells, would speak for those with the most gaps.
+    """
+    n_columns = len(demand)
+    counts = np.bincount(columns, minlength=n_columns)
+    cell_votes = demand / counts.clip(1)
+    votes = cell_votes[columns]
+    # Kish's effective number of cells.
+    size = votes.sum() ** 2 / (votes @ votes or 1)
+    # A few very wide cells of a skewed column would otherwise set the scale for all the rest.
+    weights = 1 / np.maximum(std, 1) ** 2
+    seen, stated = (np.bincount(columns, weights * part**2, n_columns) for part in (errors, std))
+    own = np.divide(seen, stated, out=np.ones(n_columns), where=stated > 0)
+    overall = _blend(cell_votes @ seen / (cell_votes @ stated or 1), 1.0, size, _GAUSSIAN_CELLS)
+    scale = np.sqrt(_blend(own, overall, counts, _SCALE_CELLS))
+
+    scores, own_cells = errors / std, by_column(columns, n_columns)
+    shape = _blend(_quantiles(scores / scale[columns], votes), _PROBITS, size, _GAUSSIAN_CELLS)
+    quantiles, probits = np.outer(shape, scale), np.empty(len(scores))
+    for column, cells in enumerate(own_cells):
+        if len(cells) > _GAUSSIAN_CELLS:
+            own = _quantiles(scores[cells], votes[cells])
+            quantiles[:, column] = _blend(own, quantiles[:, column], len(cells), _SHAPE_CELLS)
+        probits[cells] = np.interp(scores[cells], quantiles[:, column], _PROBITS)
+    # Averaging the quantiles of unlike shapes leaves the table covered too often. So all columns'
+    # levels are shifted together, until it is covered as stated.
+    wanted = _blend(_quantiles(probits, votes), _PROBITS, size, _SHAPE_CELLS)
+    return Calibration(scale, np.transpose([np.interp(wanted, _PROBITS, q) for q in quantiles.T]))
+
+
+def _quantiles(scores: Array, votes: Array) -> Array:
+    """With Weibull's positions, a new score falls below a quantile with the stated chance."""
+    if len(scores) == 0:
+        return _PROBITS
+    order = np.argsort(scores)
+    votes, new = votes[order], votes @ votes / votes.sum()
+    positions = (np.cumsum(votes) + (new - votes) / 2) / (votes.sum() + new)
+    return np.interp(ndtr(_PROBITS), positions, scores[order])
+
+
+def _blend(own: Array, prior: Array | float, count: Indices | float, prior_count: int) -> Array:
+    return (count * own + prior_count * prior) / (count + prior_count)

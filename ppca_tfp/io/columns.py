@@ -1,0 +1,226 @@
+"""Which columns are measurements to model, and which are text, IDs or dates to pass through."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ppca_tfp.data.frames import listing
+from ppca_tfp.io.conversion import Numbers
+from ppca_tfp.io.margins import skipping
+from ppca_tfp.io.notation import NO_RESULT, Notation, is_result, looks_like_number
+from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet, Style
+from ppca_tfp.io.strings import is_text
+from ppca_tfp.typing import Array, Mask
+
+_FEWEST_ROWS_FOR_PATTERN, _ROWS_PROBED = 8, 100
+_SHORTEST_LONG_ID = 1e15
+_MOST_LEVELS, _FEWEST_ROWS_A_LEVEL = 8, 4
+# Spreadsheets count days from 1900. These are the years 1927, 1982 and 2064.
+_EARLIEST_BIRTH, _EARLIEST_RECORD, _LATEST_DAY = 10_000, 30_000, 60_000
+
+_THINGS = "subject|participant|patient|respondent|sample|specimen|record|row|case|serial|user"
+_ID_NAME = re.compile(
+    r"(.* )?(id|ids|uid|uuid|identifier|key|code|zip|zipcode|postcode|barcode|phone)|id .*"
+    r"|accession( no| number)?|pid|eid|seqn|mrn|fips|geoid"
+    rf"|({_THINGS}|customer|station|site|plot|order|account) ?(id|no|nr|num|number)?"
+    r"|index|idx|rownames|index level \d+|unnamed 0"
+)
+_DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|yyyymmdd)|date .*")
+_DAY_NAME = re.compile(
+    r"day|month|week|when|visit|dob|born|birth(day|date)?|datum|fecha"
+    r"|(sampl|collect|measur|record|creat|admitt|enroll|receiv)ed( on| at)?"
+)
+_DATE = re.compile(
+    r"\d{1,4}([-/.:])\d{1,2}\1\d{1,4}\b.*|\d{1,2}:\d\d|\d{1,2}[- ]\w{3}[- ]\d{2,4}"
+    r"|\d{4}[- ]([QHWM]\d\d?|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*)"
+)
+_AMOUNT = re.compile(r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]")
+# Straight after a whole number, only a known unit counts, since 2b and 3rd are labels.
+_UNIT = r"[kcmµμun]?[gmlLs](/\w+)?|h|min|pp[mb]|k?Hz|k?Pa|°[CF]?|[%$€£¥*]+"
+_QUANTITY = re.compile(
+    r"[<>≤≥~≈$€£¥]?\s*[-+−]?"
+    rf"(\d*[.,]\d+\s*[^\d\s.,]\S{{0,9}}|\d+\s[^\d\s]\S{{0,7}}|\d+({_UNIT})|[\d.,]+\s*(±|\+/-).*)"
+    r"|-?[$€£¥]\s?-?[\d.,]+"
+)
+_BAND = re.compile(r"\d+\s?[-–]\s?\d+")
+
+
+def choose_columns(grid: Grid, numbers: Numbers, options: ReadOptions) -> dict[str, str]:
+    """Return the columns to pass through, each with its reason. The rest are to be modelled."""
+    names = grid.cells.column_names
+    only, kept, forced = (
+        matching(names, patterns) for patterns in (options.columns, options.keep, options.numeric)
+    )
+    has_words, low, high = numbers.is_word.max(axis=1), numbers.low.tolist(), numbers.high.tolist()
+    has_strays = has_words | np.isinf(numbers.low) | np.isinf(numbers.high)
+    index = (grid.cells.schema.pandas_metadata or {}).get("index_columns", [])
+    passed = {}
+    for at, name in enumerate(names):
+        if name in kept or (only and name not in only and name not in forced):
+            reason = "not chosen"
+        elif name in only or name in forced:
+            reason = None
+        elif has_words[at]:
+            reason = _kind_of_text(name, grid.cells[at], numbers.values[at], numbers.is_word[at])
+        elif name in index:
+            reason = "ID"
+        elif math.isnan(low[at]):
+            reason = "empty"
+        elif low[at] > _EARLIEST_BIRTH and high[at] < _LATEST_DAY and _are_days(name, numbers, at):
+            reason = "date"
+        elif numbers.is_whole[at]:
+            reason = _kind_by_name(name) or ("ID" if _are_ids(grid, numbers, at) else None)
+        else:
+            reason = {"id": "ID", "timestamp": "date", "date": "date"}.get(name.lower())
+        if reason:
+            passed[name] = reason
+        elif has_strays[at]:
+            raise _stray(grid, numbers, at)
+    return passed
+
+
+def as_sheet(grid: Grid, numbers: Numbers, passed: dict[str, str], notation: Notation) -> Sheet:
+    """Take every column that is not `passed` as a measurement."""
+    names = grid.cells.column_names
+    places = [place for place, name in enumerate(names) if name not in passed]
+    # The measurements usually lie side by side, and then need no copy.
+    is_run = places and places[-1] - places[0] == len(places) - 1
+    values = numbers.values[places[0] : places[-1] + 1] if is_run else numbers.values[places]
+    measurements = pd.DataFrame(values.T, columns=[names[place] for place in places], copy=False)
+    style = replace(grid.style or Style(), decimal=notation.decimal)
+    return Sheet(grid.cells, grid.header, measurements, passed, style, grid.notes, bool(grid.style))
+
+
+def matching(names: list[str], patterns: Sequence[str]) -> set[str]:
+    """Return the columns that patterns name. A pattern may list several, between commas."""
+    known, found = set(names), set()
+    for whole in map(str, patterns):
+        for pattern in [whole] if whole in known else map(str.strip, whole.split(",")):
+            is_exact = pattern in known
+            matches = [pattern] if is_exact else [n for n in names if fnmatchcase(n, pattern)]
+            if not matches:
+                raise ValueError(f"There is no column {pattern!r}, only {listing(names)}.")
+            found.update(matches)
+    return found
+
+
+def are_row_numbers(values: Array, is_first_column: bool) -> bool:
+    """Say whether whole numbers (N,) do no more than number the rows."""
+    start = values[:_ROWS_PROBED].tolist()
+    if len(set(start)) < max(len(start), _FEWEST_ROWS_FOR_PATTERN):
+        return False
+    ordered = np.sort(values)
+    if not (ordered[1:] > ordered[:-1]).all():  # Repeats or gaps.
+        return False
+    is_dense = ordered[-1] - ordered[0] < (1.2 if len(values) > 50 else 1) * len(values)
+    # Row numbers stay mostly consecutive when some rows have been taken out.
+    is_leading_key = is_first_column and np.mean(np.diff(values) == 1) >= 0.75
+    return is_dense or is_leading_key
+
+
+def _are_ids(grid: Grid, numbers: Numbers, at: int) -> bool:
+    """Tell a column of whole numbers that label the rows, whatever its name."""
+    values, column = numbers.values[at], grid.cells[at]
+    if numbers.has_leading_zeros[at] or (grid.line_of is None and is_text(column.type)):
+        return True
+    # Floats would spoil IDs of 16 digits. A measurement as large is written 3.8e26.
+    if numbers.high[at] >= _SHORTEST_LONG_ID and np.nanmedian(values) >= _SHORTEST_LONG_ID:
+        return str(column[int(np.nanargmax(values))]).strip().isdigit()
+    # pandas and R write their row labels first, without a name.
+    if at == 0 and grid.header and not grid.header[0].strip() and not np.isnan(values).any():
+        return True
+    return are_row_numbers(values, at == 0)
+
+
+def _words_of(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def _kind_by_name(name: str) -> str | None:
+    words = _words_of(name)
+    is_id = name == "#" or _ID_NAME.fullmatch(words)
+    return "ID" if is_id else "date" if _DATE_NAME.fullmatch(words) else None
+
+
+def _are_days(name: str, numbers: Numbers, at: int) -> bool:
+    """Tell a spreadsheet's dates from other numbers of their size, by name or by a steady step."""
+    if kind := _kind_by_name(name) or _DAY_NAME.fullmatch(_words_of(name)):
+        return kind != "ID"
+    values = numbers.values[at]
+    steps = np.diff(values[~np.isnan(values)]).round(4)
+    steps = steps[steps != 0]
+    if numbers.low[at] < _EARLIEST_RECORD or len(steps) < _FEWEST_ROWS_FOR_PATTERN:
+        return False
+    sizes, counts = np.unique(steps, return_counts=True)
+    step = abs(sizes[counts.argmax()])
+    # Round sums of money also go in steady steps, but those are 50, 100 and so on.
+    return 2 * counts.max() >= len(steps) and (step <= 31 or step in (91, 92, 365))
+
+
+def _kind_of_text(name: str, column: pa.ChunkedArray, values: Array, is_word: Mask) -> str | None:
+    """Name the kind of a column that holds words; None if it is numbers with stray words."""
+    if not is_text(column.type):
+        return "date" if pa.types.is_temporal(column.type) else "text"
+    if kind := _kind_by_name(name):
+        return kind
+    is_number = ~np.isnan(values)
+    filled = np.flatnonzero(is_word | is_number)
+    probed = filled[:: max(len(filled) // _ROWS_PROBED, 1)]
+    cells = [cell.strip() for cell in column.take(probed).to_pylist()]
+    if is_number.any():
+        numbers, words = values[is_number], column.filter(is_word)
+        is_mostly_numbers = len(numbers) >= len(words)
+        is_mostly_numbers = is_mostly_numbers or len(np.unique(numbers)) >= len(pc.unique(words))
+        if is_mostly_numbers or 10 * np.sum(np.floor(numbers) < numbers) > len(values):
+            return None
+    elif all(map(_DATE.fullmatch, cells)):
+        return "date"
+    elif all(map(_AMOUNT.fullmatch, cells)):
+        return "numbers with a % or currency sign"
+    # Numbers in a convention other than the file's, or negatives as accountants write them.
+    if all(looks_like_number(cell.strip("()[]'- ")) for cell in cells):
+        return None
+    # A few values that recur in every row name groups: <40 and >=40, or 24h and 48h.
+    most_levels = min(len(cells) // _FEWEST_ROWS_A_LEVEL, _MOST_LEVELS)
+    are_levels = is_word.all() and len(set(cells)) <= most_levels
+    return None if not are_levels and _are_measurements(cells) else "text"
+
+
+def _are_measurements(cells: list[str]) -> bool:
+    """Say whether most filled cells are numbers, limits, or numbers with a unit."""
+    if any(map(_BAND.fullmatch, cells)):  # As in the age groups <18, 18-65 and >65.
+        return False
+    results = [cell for cell in cells if not cell[:1].isalpha() or NO_RESULT.fullmatch(cell)]
+    results = [cell for cell in results if is_result(cell) or _QUANTITY.fullmatch(cell)]
+    return sum(not NO_RESULT.fullmatch(cell) for cell in results) > len(cells) - len(results)
+
+
+def _stray(grid: Grid, numbers: Numbers, at: int) -> ValueError:
+    name, is_stray = grid.cells.column_names[at], numbers.is_word[at] | np.isinf(numbers.values[at])
+    row, count = int(np.argmax(is_stray)), int(is_stray.sum())
+    cell, line = str(grid.cells[name][row]).strip()[:40], grid.line_of and grid.line_of(row)
+    place = f"line {line}" if line else f"row {row + 1}"
+    others = f" (and {count - 1:,} more such cells)" if count > 1 else ""
+    if looks_like_number(cell) and re.search("[.,]", cell):
+        advice = "Name the decimal mark with --decimal '.' or --decimal ','"
+    else:
+        advice = f"Mend it or, if it marks a gap, add --na={cell!r}"
+    if line and row == 0 and grid.header is None:
+        advice += f"; if the line holds the column names, add --header {line}"
+    # Lines of names, units or notes have words where others have numbers, and no number at all.
+    has_words = numbers.is_word[~np.isnan(numbers.high)].any(axis=0)
+    wordy = np.flatnonzero(has_words & np.isnan(numbers.values).all(axis=0)).tolist()
+    if line and (row in wordy or (count == 1 and row in (0, len(is_stray) - 1))):
+        skips = skipping(grid, wordy if row in wordy else [row])
+        advice += f"; to leave out names, units or notes, add {skips}"
+    return ValueError(
+        f"Column {name!r} holds {cell!r} in {place}{others}, where a finite number belongs. "
+        f"{advice}; to pass the column through, add --keep {name!r}."
+    )

@@ -1,0 +1,142 @@
+"""A table too large to load, read by the same steps as any other but a part at a time."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from ppca_tfp.io import margins
+from ppca_tfp.io.columns import are_row_numbers, as_sheet, choose_columns, matching
+from ppca_tfp.io.conversion import read_numbers
+from ppca_tfp.io.formats import WORKBOOKS, file_kind, naming, read_grids, rough_size
+from ppca_tfp.io.notation import find_notation
+from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet
+from ppca_tfp.typing import Array
+
+#: Tables with more cells than this are streamed, unless the user says otherwise.
+MOST_CELLS_LOADED = 2**25
+PART_CELLS = 2**20
+
+
+def should_stream(path: Path, asked: bool | None) -> bool:
+    """Stream as `asked`, or else if the table is large and its format allows."""
+    can_stream = path.is_file() and file_kind(path)[0] not in (*WORKBOOKS, ".npy")
+    if asked and not can_stream:
+        raise ValueError(f"{path} cannot be streamed: only text and Parquet files on disk can.")
+    return (can_stream and rough_size(path) > MOST_CELLS_LOADED) if asked is None else asked
+
+
+class Stream:
+    """A table that is never in memory at once. Parts are smaller if `n_copies` of each will be.
+
+    A first pass checks every cell and copies the measurements to a temporary file, for a model
+    to fit. `parts` then reads the table again, with its text, for writing.
+
+    Attributes
+    ----------
+    head : the first part, which shows the columns and the style.
+    values : (N, D), the measurements, mapped from the temporary file.
+    n_gaps : the NaNs among them.
+    """
+
+    def __init__(self, path: Path, options: ReadOptions, n_copies: int = 1) -> None:
+        self._path, self._options, self._part_cells = path, options, PART_CELLS // n_copies
+        with naming(path):
+            first = next(read_grids(path, options, self._part_cells))
+            self._used = margins.used_columns(first)
+            self._drops_empty_rows = margins.has_full_column(first, margins.empty_rows(first))
+            first = margins.refuse_empty(self._trimmed(first))
+            self._notation = find_notation(first, options)
+            numbers = read_numbers(first.cells, self._notation)
+            passed = choose_columns(first, numbers, options)
+            passed = self._copy_measurements(first.cells.column_names, passed)
+        notes = [*first.notes, "Streaming it in parts; --no-stream loads it whole."]
+        notes += [f"Left out {self._n_empty:,} empty row(s)."] if self._n_empty else []
+        head = as_sheet(first, numbers, passed, self._notation)
+        self.head = replace(head, is_part=True, notes=tuple(notes))
+
+    def parts(self, activity: str) -> Iterator[Sheet]:
+        """Yield the table's rows in order, a part at a time."""
+        start = 0
+        for grid in self._grids(activity, len(self.values)):
+            values = np.array(self.values[start : (start := start + len(grid.cells))])
+            if len(values) < len(grid.cells):
+                break
+            measurements = pd.DataFrame(values, columns=self.head.measurements.columns, copy=False)
+            yield replace(self.head, cells=grid.cells, measurements=measurements)
+        if start != len(self.values):
+            raise ValueError(f"{self._path} changed while it was being read.")
+
+    def _trimmed(self, grid: Grid) -> Grid:
+        used = margins.used_columns(grid)
+        if used and (used.start < self._used.start or used.stop > self._used.stop):
+            raise ValueError("A column that has no name starts late. Name it, or add --no-stream.")
+        grid = margins.with_columns(grid, self._used)
+        return margins.without_rows(grid, margins.empty_rows(grid) & self._drops_empty_rows)
+
+    def _grids(self, activity: str, n_rows: int | None = None) -> Iterator[Grid]:
+        self._n_empty = 0
+        with tqdm(desc=activity, total=n_rows, unit=" rows", leave=False, disable=None) as bar:
+            for whole in read_grids(self._path, self._options, self._part_cells):
+                grid = self._trimmed(whole)
+                self._n_empty += len(whole.cells) - len(grid.cells)
+                if len(grid.cells):
+                    yield grid
+                bar.update(len(grid.cells))
+
+    def _copy_measurements(self, names: list[str], passed: dict[str, str]) -> dict[str, str]:
+        """Set `values` and `n_gaps`. Return the columns to pass, now that every row is seen."""
+        copied = [name for name in names if passed.get(name, "empty") == "empty"]
+        reasons = {name: passed.get(name, "") for name in names}
+        n_gaps, is_whole = np.zeros(len(copied), int), np.ones(len(copied), bool)
+        empty_rows = []
+
+        def blocks() -> Iterator[Array]:
+            for part in self._grids("Reading"):
+                grid = replace(part, cells=part.cells.select(copied), header=copied)
+                numbers = read_numbers(grid.cells, self._notation)
+                margins.refuse_notes(part, numbers.values)
+                empty_rows.append(margins.empty_rows(part))
+                # A column that was empty so far is judged by the part in which it starts.
+                unjudged = {name for name in copied if reasons[name] == "empty"}
+                settled = ReadOptions(
+                    numeric=[name for name in copied if not reasons[name]],
+                    keep=[name for name in copied if reasons[name] and name not in unjudged],
+                )
+                found = choose_columns(grid, numbers, settled)
+                reasons.update({name: found.get(name, "") for name in unjudged})
+                n_gaps[:] += np.isnan(numbers.values).sum(axis=1)
+                is_whole[:] &= numbers.is_whole
+                yield numbers.values.T
+
+        values, is_empty = _on_disk(blocks()), np.concatenate(empty_rows)
+        if (n_empty := int(is_empty.sum())) and is_empty[-n_empty:].all():  # They only trail it.
+            self._drops_empty_rows, self._n_empty = True, n_empty
+            values, n_gaps[:] = values[:-n_empty], n_gaps - n_empty
+        # Shuffled row numbers show themselves only in the whole column.
+        forced = matching(names, [*self._options.columns, *self._options.numeric])
+        for at in np.flatnonzero(is_whole & (n_gaps == 0)):
+            is_open = not reasons[name := copied[at]] and name not in forced
+            if is_open and are_row_numbers(values[:, at], name == names[0]):
+                reasons[name] = "ID"
+        is_modelled = np.array([not reasons[name] for name in copied], bool)
+        if not is_modelled.all():
+            parts = np.array_split(values, values.size // PART_CELLS + 1)
+            values = _on_disk(part[:, is_modelled] for part in parts)
+        self.values, self.n_gaps = values, int(n_gaps[is_modelled].sum())
+        return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _on_disk(blocks: Iterable[Array]) -> Array:
+    """Stack blocks of rows in a mapped file. The map outlives the handle, then frees the disk."""
+    shape = 0, 0
+    with tempfile.TemporaryFile() as file:
+        for block in blocks:
+            np.ascontiguousarray(block).tofile(file)
+            shape = shape[0] + len(block), block.shape[1]
+        file.flush()
+        return np.empty(shape) if 0 in shape else np.memmap(file, np.float64, "r", shape=shape)

@@ -1,0 +1,1 @@
+"""Linear algebra that knows no model: small systems, leading eigenvectors and threads."""

@@ -1,0 +1,1 @@
+"""Judging a fit: hidden cells, criteria, the search for a size, and calibration."""

@@ -1,0 +1,79 @@
+"""Test a fitted model on cells that are hidden from it, for `calibration` to learn from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppca_tfp.gaussian.calibration import Calibration
+from ppca_tfp.selection import strays
+from ppca_tfp.selection.calibration import PRIOR_CELLS, HiddenCells, Marginals, calibrate
+from ppca_tfp.selection.holdout import Fold, calibration_folds
+from ppca_tfp.typing import Array, Mask
+
+#: Takes rows (N, D) and chosen gaps (N, D) to their mean and any variance, (C,), by rows.
+GapMoments = Callable[[Array, Mask], tuple[Array, Array | None]]
+
+# A cell is taken for certain below this share of its column's variance.
+_CERTAIN_SHARE = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """A model, and rows to test it on.
+
+    Attributes
+    ----------
+    sample : (N, D), some or all of the rows that it was fitted to.
+    marginals : of all those rows.
+    moments : its predictions.
+    leverage : h, the weight of a fitted cell in its own prediction.
+    refit : fits its like to the chosen rows (N,) of a table (N, D), and returns those predictions,
+        or None if the rows are too few. Without this, the model's own errors over 1 - h serve.
+    """
+
+    sample: Array
+    marginals: Marginals
+    moments: GapMoments
+    leverage: float
+    refit: Callable[[Array, Mask], GapMoments | None] | None
+
+    def run(self, most_folds: int, rng: np.random.Generator) -> Calibration | None:
+        """Return the corrections, or None if no cell could be tested."""
+        sample, (counts, _, variance) = self.sample, self.marginals
+        fences = strays.fences(sample, variance, np.minimum(counts, PRIOR_CELLS), self._guesses)
+        folds = calibration_folds(sample, rng, take_all=self.refit is None)[:most_folds]
+        shown = sample.clip(*fences)
+        tested = [cells for fold in folds if (cells := self._test(fold, shown))]
+        if not tested:
+            return None
+        cells = HiddenCells(*map(np.concatenate, zip(*tested, strict=True)))
+        return calibrate(sample, self.marginals, cells, self._stated, fences)
+
+    @cached_property
+    def _stated(self) -> Array | None:
+        empty = np.full((1, self.sample.shape[1]), np.nan)
+        return self.moments(empty, np.isnan(empty))[1]
+
+    def _guesses(self, fold: Fold) -> Array | None:
+        cells = self._test(fold, self.sample)
+        return None if cells is None else cells.mean
+
+    def _test(self, fold: Fold, shown: Array) -> HiddenCells | None:
+        """Pair the errors of a fit that never saw a fold's cells with this fit's variances."""
+        hidden, training = fold
+        rows, columns, truth = hidden.any(axis=1), np.nonzero(hidden)[1], shown[hidden]
+        question = np.where(hidden, np.nan, shown)[rows], hidden[rows]
+        own, variance = self.moments(*question)
+        if self.refit is None:
+            mean = truth + (own - truth) / (1 - self.leverage)
+        elif moments := self.refit(np.where(hidden, np.nan, self.sample), training):
+            mean = moments(*question)[0]
+        else:
+            return None
+        if variance is None or self._stated is None:
+            return HiddenCells(columns, truth, mean, np.ones(len(mean)))
+        # An exact relation that holds with cells to spare is no overfit, and a rough fit blurs it.
+        is_exact = (variance < _CERTAIN_SHARE * self._stated[columns]) & (2 * self.leverage < 1)
+        return HiddenCells(columns, truth, np.where(is_exact, own, mean), variance)

@@ -1,0 +1,51 @@
+"""Gross outliers, which a calibrated model winsorises in the rows that it reads and in its fills.
+
+A stray cell draws a cluster or an axis to itself, and the few fills that this ruins are seldom
+among the hidden cells. But extremes that the rest of their row predicts are real.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ppca_tfp.selection.holdout import FEWEST_KEPT, Fold
+from ppca_tfp.typing import Array
+
+# A column's bulk leaves out this share of its cells at each end, and its fences lie this many
+# times the bulk's width beyond it.
+_TAIL_SHARE, _FENCE = 0.01, 2
+
+
+def fences(
+    sample: Array, variance: Array, fewest: Array, predict: Callable[[Fold], Array | None]
+) -> tuple[Array, Array]:
+    """Return limits (D,) that are finite for the columns with strays.
+
+    `variance` (D,) is that of the table from which the `sample` (N, D) comes, and a column is
+    judged only if the sample has its `fewest` (D,) cells. `predict` gives a fold's hidden cells.
+    """
+    ordered, counts = np.sort(sample, axis=0), np.isfinite(sample).sum(axis=0)
+    every, depth = np.arange(len(counts)), np.ceil(_TAIL_SHARE * counts).astype(np.intp)
+    first, last = ordered[depth, every], ordered[(counts - 1 - depth).clip(0), every]
+    has_bulk = (last > first) & (counts >= fewest)
+    low, high = first - _FENCE * (last - first), last + _FENCE * (last - first)
+    is_stray = has_bulk & ((sample < low) | (sample > high))
+    # A stray that the sample missed still shows in the whole table's variance.
+    is_fenced = is_stray.any(axis=0) | (has_bulk & (variance > (last - first) ** 2))
+
+    # Half at a time, so that a stray keeps the others of its row and of its column to lean on.
+    turns = is_stray.cumsum(axis=1) + is_stray.any(axis=1).cumsum()[:, None]
+    gains = np.zeros(len(counts))
+    for hidden in is_stray & (turns % 2 == 0), is_stray & (turns % 2 == 1):
+        hidden &= counts - hidden.sum(axis=0) >= FEWEST_KEPT
+        if (
+            hidden.any()
+            and (guess := predict(Fold(hidden, np.full(len(sample), True)))) is not None
+        ):
+            columns, truth = np.nonzero(hidden)[1], sample[hidden]
+            fenced = truth.clip(low[columns], high[columns])
+            saved = np.square(fenced - truth) - np.square(2 * (guess - truth))
+            gains += np.bincount(columns, saved, len(counts))
+    # The extremes are real if the model misses them by under half as much as the fences do.
+    is_fenced &= gains <= 0
+    return np.where(is_fenced, low, -np.inf), np.where(is_fenced, high, np.inf)

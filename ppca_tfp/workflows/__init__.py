@@ -1,1 +1,0 @@
-"""Tasks that combine models: imputing, pooling, choosing a dimension and cross-checking."""
