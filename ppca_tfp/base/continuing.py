@@ -3,6 +3,7 @@
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.imputing_model import FEWEST_SAMPLED_ROWS
@@ -23,14 +24,17 @@ class WarmModel(DensityModel):
     warm_start: bool
     _earlier: Density | None = None
 
-    def fit(self, X: TableLike, y: object = None) -> Self:
-        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
+    def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps.
+
+        `sample_weight` (N,) weighs the rows. Whole weights count as repeated rows.
+        """
         if not (self.warm_start and self.__sklearn_is_fitted__()):
-            return super().fit(X)
+            return super().fit(X, y, sample_weight)
         self._check_columns(X)
         self._earlier = self.density_
         try:
-            return super().fit(X)
+            return super().fit(X, y, sample_weight)
         finally:
             del self._earlier
 
@@ -100,8 +104,8 @@ class StreamingModel(WarmModel):
         elif n_seen > 2 * self._n_seen_at_test_:
             self._calibration_ = EXACT
 
-    def _training_table(self, X: TableLike) -> Table:
-        table = super()._training_table(X)
+    def _training_table(self, X: TableLike, sample_weight: ArrayLike | None = None) -> Table:
+        table = super()._training_table(X, sample_weight)
         self._memory_ = table.n_rows, table.n_rows, table.counts
         self._marginals_, self._n_seen_at_test_ = tuple(Marginals.of(table)), table.n_rows
         self._units_ = table.scale * ((table.variance > 0) | (not table.standardised))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from ppca_tfp.arguments import generator
@@ -41,10 +42,13 @@ class ImputingModel(Model):
     _calibration_: Deferred[Calibration] | tuple[Any, ...] = EXACT
     _most_folds: ClassVar[int] = N_FOLDS
 
-    def fit(self, X: TableLike, y: object = None) -> Self:
-        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
+    def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps.
+
+        `sample_weight` (N,) weighs the rows. Whole weights count as repeated rows.
+        """
         with self._refitting():
-            table = self._training_table(X)
+            table = self._training_table(X, sample_weight)
             self._fit(table, generator(self.random_state, "fit"))
             self._defer_calibration(table)
         return self

@@ -1,5 +1,7 @@
 """The calls that mixtures and maps add to those of a density."""
 
+from numpy.typing import ArrayLike
+
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.limits import check_size
@@ -21,6 +23,8 @@ class MixtureModel(DensityModel):
         data = self._new_source(X)
         return predict.most_responsible(self.density_, data)
 
-    def fit_predict(self, X: TableLike, y: object = None) -> Indices:
+    def fit_predict(
+        self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Indices:
         """Fit, and return each row's most responsible component, (N,)."""
-        return self.fit(X).predict(X)
+        return self.fit(X, y, sample_weight).predict(X)

@@ -8,6 +8,7 @@ from inspect import isfunction
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
@@ -20,6 +21,7 @@ from ppca_tfp.base.warning import warn
 from ppca_tfp.data import frames, sources
 from ppca_tfp.data.rows import Rows
 from ppca_tfp.data.sparse import ObservedCells
+from ppca_tfp.data.weighted import with_weights
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linalg.threads import serial_blas
@@ -104,9 +106,11 @@ class Model(BaseEstimator):
             self.__dict__ = before
             raise
 
-    def _training_table(self, X: TableLike) -> Table:
+    def _training_table(self, X: TableLike, sample_weight: ArrayLike | None = None) -> Table:
         """Validate the table given to `fit`, and remember its columns."""
-        data = self._read_for_fit(X)
+        data = with_weights(self._read_for_fit(X), sample_weight)
+        if not self._fits_by_blocks:
+            data = data[:]
         if len(data) < 2:
             raise ValueError(
                 f"{type(self).__name__} needs at least 2 rows; got {len(data)} sample(s), "

@@ -77,12 +77,16 @@ class DaskRows(Rows):
     ) -> Sums:
         """Send the statistic, with the parameters that it holds, to the rows; add the answers."""
 
-        def of_partition(cells: Array) -> Sums:
+        def of_partition(cells: Array, first: int) -> Sums:
+            def of_block(block: Any) -> Sums:
+                ids = slice(first + block.ids.start, first + block.ids.stop)
+                return statistic(block._replace(ids=ids))
+
             _reuse_freed_memory()
-            return Rows(cells).total(statistic, centre, scale, width)
+            return Rows(cells).total(of_block, centre, scale, width)
 
         task = dask.delayed(of_partition, traverse=False)
-        terms = [task(part) for part in self.cells]
+        terms = list(map(task, self.cells, self._starts.tolist()))
         while len(terms) > 1:
             groups = (terms[first : first + _FAN_IN] for first in range(0, len(terms), _FAN_IN))
             terms = [dask.delayed(add_up)(group) for group in groups]

@@ -11,14 +11,26 @@ from ppca_tfp.typing import Array, Indices, Mask
 
 
 class Block(NamedTuple):
-    """Some rows of a table. From `ObservedCells`, both fields are SciPy sparse arrays.
+    """Some rows of a table. From `ObservedCells`, `values` and `mask` are SciPy sparse arrays.
 
     values : (n, D), centred, with 0 in the gaps.
     mask : (n, D), 1.0 where observed and 0.0 in the gaps; None if there are no gaps.
+    weights : (n,) how many rows each stands for in a sum; None if each stands for one.
+    ids : the rows' positions in their table, as a slice or (n,), while it is being summed.
     """
 
     values: Array
     mask: Array | None
+    weights: Array | None = None
+    ids: slice | Indices | None = None
+
+    def weighted(self, per_row: Array) -> Array:
+        """Multiply (..., n) by the rows' weights."""
+        return per_row if self.weights is None else per_row * self.weights
+
+    def total(self, per_row: Array) -> Array:
+        """Add (..., n) over the rows, by their weights."""
+        return per_row.sum(axis=-1) if self.weights is None else per_row @ self.weights
 
 
 def centred_block(rows: Array, centre: Array, scale: Array | None = None) -> Block:
@@ -92,8 +104,11 @@ class Rows:
         self, statistic: Callable[[Block], Sums], centre: Array, scale: Array | None, width: int
     ) -> Sums:
         """Add `statistic(block)` over the table."""
-        slices = self.slices(width)
-        return sum_items(lambda rows: statistic(self.block(rows, centre, scale)), slices)
+
+        def of_rows(rows: slice) -> Sums:
+            return statistic(self.block(rows, centre, scale)._replace(ids=rows))
+
+        return sum_items(of_rows, self.slices(width))
 
 
 class _ClippedRows(Rows):

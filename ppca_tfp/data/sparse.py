@@ -49,8 +49,8 @@ class ObservedCells(Rows):
         if scale is not None:
             values /= scale[columns]
         pattern, shape = (columns, starts - starts[0]), (len(starts) - 1, self.shape[1])
-        parts = values, np.ones(len(values))
-        return Block(*(sparse.csr_array((part, *pattern), shape) for part in parts))
+        mask = sparse.csr_array((np.ones(len(values)), *pattern), shape)
+        return Block(sparse.csr_array((values, *pattern), shape), mask)
 
     def lookup(self, rows: Indices, columns: Indices) -> Array:
         """Return the chosen cells, with NaN for those that are not stored."""

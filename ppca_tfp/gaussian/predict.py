@@ -113,7 +113,7 @@ def expected_projection(density: Density, data: Array | Rows, directions: Array)
     kernel = Kernel(density.shifted(-centre))
 
     def project(rows: slice) -> Array:
-        values, mask = centred_block(data[rows], centre)
+        values, mask, *_ = centred_block(data[rows], centre)
         if mask is not None:
             for part in row_slices(0, len(values), kernel.width):
                 given = kernel.condition(Block(values[part], mask[part]))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.kernel import Conditional, Kernel, sum_over_columns
+from ppca_tfp.gaussian.kernel import Kernel, sum_over_columns
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import map_items, row_slices
@@ -69,19 +69,26 @@ def block_statistics(kernel: Kernel, block: Block) -> Statistics:
     """Return the statistics of one block."""
     squares = block.values**2
     conditional = kernel.condition(block, squares)
-    if block.mask is None:
-        latent = _summed_moments(conditional)
+    shares = block.weighted(conditional.responsibilities)
+
+    def weighted(values: Array) -> Array:
+        return values * shares if len(shares) > 1 else block.weighted(values)
+
+    means = weighted(conditional.latent)
+    if block.mask is None:  # Complete rows share one covariance.
+        latent = small.pack(means.swapaxes(0, 1) @ conditional.latent.transpose(1, 2, 0))
+        covariance = conditional.covariance()[..., 0]
+        latent[: len(covariance)] += covariance * latent[-1]
         gram = latent[..., None]
     else:
-        moments = conditional.weighted(conditional.second_moments())
-        latent = moments.sum(axis=-1)
-        gram = sum_over_columns(moments, block.mask.T)
+        moments = weighted(conditional.second_moments())
+        latent, gram = moments.sum(axis=-1), sum_over_columns(moments, block.mask.T)
     return Statistics(
-        log_likelihood=conditional.log_density.sum(),
+        log_likelihood=float(block.total(conditional.log_density)),
         latent=latent,
         gram=gram,
-        cross=sum_over_columns(conditional.weighted(conditional.latent), block.values.T),
-        squares=conditional.responsibilities @ squares,
+        cross=sum_over_columns(means, block.values.T),
+        squares=shares @ squares,
     )
 
 
@@ -143,12 +150,3 @@ def absorb_latent_moments(density: Density, statistics: Statistics) -> Density:
     variances, axes = np.linalg.eigh(covariance)
     root = (axes * np.sqrt(np.maximum(variances, 0))[:, None, :]) @ axes.swapaxes(1, 2)
     return density.with_latent_map(root, mean)
-
-
-def _summed_moments(conditional: Conditional) -> Array:
-    """Σ E[u uᵀ], packed (T', K), for complete rows, which share one covariance."""
-    weighted = conditional.weighted(conditional.latent)
-    moments = small.pack(weighted.swapaxes(0, 1) @ conditional.latent.transpose(1, 2, 0))
-    covariance = conditional.covariance()[..., 0]
-    moments[: len(covariance)] += covariance * moments[-1]
-    return moments

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block, zero_gaps
 from ppca_tfp.data.sparse import ObservedCells
+from ppca_tfp.data.weighted import WeightedRows
 from ppca_tfp.linalg.threads import Sums, fieldwise, map_items, row_slices, sum_items
 from ppca_tfp.typing import Array, Indices, Mask
 
@@ -28,7 +29,8 @@ class Table:
     """Rows (N, D) with NaN in the gaps, served in *working units*: (x - mean) / scale.
 
     `covariance_next` says that `covariance` will be wanted if there are no gaps, so that one pass
-    can find it with the means.
+    can find it with the means. With `weights` (N,) it is the table of repeated rows: see
+    `WeightedRows`.
 
     Attributes
     ----------
@@ -40,8 +42,14 @@ class Table:
     """
 
     def __init__(
-        self, data: Array | Rows, standardise: bool = False, covariance_next: bool = False
+        self,
+        data: Array | Rows,
+        standardise: bool = False,
+        covariance_next: bool = False,
+        weights: Array | None = None,
     ) -> None:
+        if weights is not None:
+            data = WeightedRows(data, weights)
         self.data: Any = data
         self.n_rows, self.n_columns = data.shape
         self.standardised = standardise
@@ -57,8 +65,8 @@ class Table:
             # A constant column's noise floor must not dwarf a table in tiny units.
             self.scale = np.sqrt(np.where(variance > 0, variance, min(variance.max() or 1, 1)))
         self.variance = variance / self.scale**2
-        self.n_observed = int(self.counts.sum())
-        self.complete = self.n_observed == self.n_rows * self.n_columns
+        self.n_observed = round(self.counts.sum())
+        self.complete = bool((self.counts == self.n_rows).all())
 
     @property
     def typical_variance(self) -> float:
@@ -103,15 +111,17 @@ class Table:
         `width` is how many numbers the statistic holds for a row while it works. The centred
         rows of an array are kept for the next pass, unless this one is made only `once`.
         """
-        if once or isinstance(self.data, Rows):
+        if once or isinstance(self._distinct_rows, Rows):
             scale = self.scale if self.standardised else None
             return as_rows(self.data).total(statistic, self.mean, scale, width)
         width = max(width, self.n_columns)
-        values, observed, n_complete = self._sorted_rows
+        values, observed, n_complete, order = self._sorted_rows
+        if isinstance(self.data, WeightedRows):
+            statistic = self.data.weighing(statistic)
 
         def of_rows(rows: slice) -> Sums:
             mask = None if rows.stop <= n_complete else observed[rows].astype(np.float64)
-            return statistic(Block(values[rows], mask))
+            return statistic(Block(values[rows], mask, ids=rows if order is None else order[rows]))
 
         slices = row_slices(0, n_complete, width) + row_slices(n_complete, len(values), width)
         return sum_items(of_rows, slices)
@@ -120,7 +130,9 @@ class Table:
         """Return S = XᵀX / N, (D, D), in working units, with gaps at their column's mean."""
         if self._covariance is not None:
             return self._covariance / np.outer(self.scale, self.scale)
-        products: Any = self.total(lambda block: block.values.T @ block.values, once=True)
+        products: Any = self.total(
+            lambda block: block.weighted(block.values.T) @ block.values, once=True
+        )
         return (products.toarray() if sparse.issparse(products) else products) / self.n_rows
 
     def condensed(self) -> "Table":
@@ -136,26 +148,31 @@ class Table:
         is_worthwhile = self.complete and self.n_rows > 4 * self.n_columns
         return CondensedTable(self) if is_worthwhile else self
 
+    @property
+    def _distinct_rows(self) -> Any:
+        return self.data.cells if isinstance(self.data, WeightedRows) else self.data
+
     @cached_property
-    def _sorted_rows(self) -> tuple[Array, Mask, int]:
+    def _sorted_rows(self) -> tuple[Array, Mask, int, Indices | None]:
         """Centred values and their mask, complete rows first so that they share factorisations."""
-        is_complete = ~np.isnan(self.data @ np.ones(self.n_columns))
+        data = self._distinct_rows
+        is_complete = ~np.isnan(data @ np.ones(self.n_columns))
         # A few complete rows are not worth a block of their own.
-        n_complete = int(is_complete.sum())
-        if n_complete < min(self.n_rows, max(256, self.n_rows // 20)):
+        n_rows, n_complete = len(data), int(is_complete.sum())
+        if n_complete < min(n_rows, max(256, n_rows // 20)):
             n_complete = 0
-        order = np.argsort(~is_complete, kind="stable") if 0 < n_complete < self.n_rows else None
-        values, observed = np.empty(self.data.shape), np.empty(self.data.shape, dtype=bool)
+        order = np.argsort(~is_complete, kind="stable") if 0 < n_complete < n_rows else None
+        values, observed = np.empty(data.shape), np.empty(data.shape, dtype=bool)
 
         def fill(rows: slice) -> None:
-            source = self.data[rows if order is None else order[rows]]
+            source = data[rows if order is None else order[rows]]
             part = np.subtract(source, self.mean, out=values[rows])
             if self.standardised:
                 part /= self.scale
             zero_gaps(part, np.equal(part, part, out=observed[rows]))
 
-        map_items(fill, row_slices(0, self.n_rows, self.n_columns))
-        return values, observed, n_complete
+        map_items(fill, row_slices(0, *data.shape))
+        return values, observed, n_complete, order
 
 
 class CondensedTable(Table):
@@ -219,7 +236,9 @@ def _column_moments(data: Array | Rows) -> tuple[Array, Array, Array]:
         return counts, np.nan_to_num(origin + offset), variance
 
     if isinstance(data, Rows):
-        return moments_about(moments_about(np.zeros(data.shape[1]))[1])
+        counts, mean, variance = moments_about(moments_about(np.zeros(data.shape[1]))[1])
+        # A spread below the mean's last digit is what rounding makes of a constant column.
+        return counts, mean, variance * (np.sqrt(variance) > np.spacing(np.abs(mean)))
     origin, searched = np.full(data.shape[1], np.nan), slice(0, _ROWS_SEARCHED_FOR_ORIGIN)
     while searched.start < len(data) and np.isnan(origin).any():
         origin = np.fmax(origin, np.fmax.reduce(data[searched], axis=0))
@@ -229,7 +248,7 @@ def _column_moments(data: Array | Rows) -> tuple[Array, Array, Array]:
 
 def _power_sums(block: Block) -> tuple[Array, Array, Array]:
     values, mask = block.values, block.mask
-    ones = np.ones(values.shape[0])
+    ones = block.weighted(np.ones(values.shape[0]))
     counts = np.full(values.shape[1], ones.sum()) if mask is None else ones @ mask
     sums = ones @ values
     values **= 2

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.table import CondensedTable, Table
 from ppca_tfp.inference.tensorflow import tf
 
@@ -41,18 +42,18 @@ class Minibatches:
     @classmethod
     def whole(cls, table: Table, unit: float) -> "Minibatches":
         """Serve every row, in order, at every step."""
-        return cls(table, unit, _tensors(*table.block(), unit, 1.0), table.n_rows)
+        return cls(table, unit, _tensors(table.block(), unit, 1.0), table.n_rows)
 
     @classmethod
     def of(cls, table: Table, unit: float, rng: np.random.Generator) -> "Minibatches":
         """Serve random rows, or all of them if they are few or can be condensed to few."""
         if isinstance(table, CondensedTable) and table.n_columns <= _MOST_ROWS_TAKEN_WHOLE:
-            rows = _tensors(*table.stand_in, unit, table.row_weight)
+            rows = _tensors(table.stand_in, unit, table.row_weight)
             return cls(table, unit, rows, len(rows.values))
         if table.n_rows <= _MOST_ROWS_TAKEN_WHOLE:
             return cls.whole(table, unit)
         shuffled = table.block(rng.permutation(table.n_rows))
-        return cls(table, unit, _tensors(*shuffled, unit, 1.0), _BATCH_ROWS)
+        return cls(table, unit, _tensors(shuffled, unit, 1.0), _BATCH_ROWS)
 
     @property
     def check_steps(self) -> range:
@@ -70,7 +71,8 @@ class Minibatches:
         return Batch(tf.gather(values, indices), mask, n_rows / self.size)
 
 
-def _tensors(values: Any, mask: Any, unit: float, weight: float) -> Batch:
+def _tensors(block: Block, unit: float, weight: float) -> Batch:
+    values, mask = block.values, block.mask
     return Batch(
         tf.constant(values / unit), None if mask is None else tf.constant(mask > 0), weight
     )

@@ -14,6 +14,7 @@ from sklearn.utils.validation import column_or_1d
 from ppca_tfp.arguments import generator
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.data import frames
+from ppca_tfp.data.weighted import with_weights
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
@@ -61,8 +62,8 @@ class DensityClassifier(ClassifierMixin, DensityModel):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: TableLike, y: Any = None) -> Self:
-        """Fit to a table (N, D) with gaps, and a label for each row (N,)."""
+    def fit(self, X: TableLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to a table (N, D) with gaps, and a label (N,) and any weight (N,) for each row."""
         rng = generator(self.random_state, "fit")
 
         def fit_class(rows: Array, label: object) -> DensityModel:
@@ -71,7 +72,7 @@ class DensityClassifier(ClassifierMixin, DensityModel):
             except ValueError as error:
                 raise ValueError(f"In class {label!r}: {error}") from error
 
-        return self._fit_classes(X, y, fit_class)
+        return self._fit_classes(X, y, fit_class, sample_weight)
 
     def predict_log_proba(self, X: TableLike) -> Array:
         """Return log p(class | observed cells), (N, C)."""
@@ -89,11 +90,19 @@ class DensityClassifier(ClassifierMixin, DensityModel):
         codes = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[codes]
 
-    def _fit_classes(self, X: TableLike, y: Any, fit_class: Callable[[Array, Any], Any]) -> Self:
+    def _fit_classes(
+        self,
+        X: TableLike,
+        y: Any,
+        fit_class: Callable[[Array, Any], Any],
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """`fit_class` takes a class's rows, on the columns that it observes, and its label."""
         with self._refitting():
-            table = self._training_table(X)
-            self.classes_, codes = _encode(y, table.n_rows)
+            table = self._training_table(X, sample_weight)
+            rows_given = np.arange(len(frames.as_array(X)), dtype=float)[:, None]
+            origins = with_weights(rows_given, sample_weight)[:][:, 0]
+            self.classes_, codes = _encode(y, len(rows_given), origins)
             self.priors_ = self._class_priors(np.bincount(codes))
             self.models_, self._densities_, self.scale_ = [], [], table.scale
             for code, label in enumerate(self.classes_.tolist()):
@@ -135,8 +144,8 @@ class DensityClassifier(ClassifierMixin, DensityModel):
         return priors / priors.sum()
 
 
-def _encode(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted classes, and each row's place among them."""
+def _encode(y: Any, n_rows: int, origins: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes, and the place among them of each row in `origins`."""
     if y is None:
         raise ValueError("DensityClassifier requires y to be passed, but the target y is None.")
     labels = column_or_1d(y, warn=True)
@@ -147,7 +156,7 @@ def _encode(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     if labels.dtype.kind == "f" and np.isinf(labels).any():
         raise ValueError("Input y contains infinity, which is not a label.")
     check_classification_targets(labels)
-    return np.unique(labels, return_inverse=True)
+    return np.unique(labels[origins.astype(np.intp)], return_inverse=True)
 
 
 def _with_unseen_columns(density: Density, seen: Mask, table: Table) -> Density:

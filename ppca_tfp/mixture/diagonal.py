@@ -24,7 +24,7 @@ class Diagonal(LowRank):
         per_value, per_square = means * precision, -precision / 2
         log_weights = np.log(density.weights)[:, None]
 
-        def block_sums(block: Block) -> tuple[float, Array, Array, Array, Array]:
+        def block_sums(block: Block) -> tuple[Array, ...]:
             values, mask = block.values, block.mask
             squares = np.square(values)
             log_joint = per_value @ values.T
@@ -33,9 +33,10 @@ class Diagonal(LowRank):
                 log_joint += per_cell @ mask.T
             log_joint += log_weights + (per_cell.sum(axis=1, keepdims=True) if mask is None else 0)
             log_density, shares = normalise(log_joint)
+            shares = block.weighted(shares)
             sizes = shares.sum(axis=1, keepdims=True)
             counts = sizes if mask is None else shares @ mask
-            return log_density.sum(), sizes, counts, shares @ values, shares @ squares
+            return block.total(log_density), sizes, counts, shares @ values, shares @ squares
 
         log_likelihood, sizes, counts, sums, squares = table.total(block_sums, 2 * sum(means.shape))
         penalty = prior.penalty(density.weights, log_noise.sum(axis=1), precision)
@@ -44,4 +45,4 @@ class Diagonal(LowRank):
         residual = squares - means * (2 * sums - counts * means) + imagined * prior.variance
         noise = self._pooled(residual) / self._pooled(counts + imagined)
         weights = (sizes[:, 0] + imagined) / (sizes + imagined).sum()
-        return log_likelihood - penalty, Density(weights, means, density.loadings, noise)
+        return float(log_likelihood - penalty), Density(weights, means, density.loadings, noise)

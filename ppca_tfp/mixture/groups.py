@@ -26,7 +26,7 @@ class Groups:
     """
 
     def __init__(self, table: Table, labels: Indices, n_clusters: int) -> None:
-        values, mask = table.block()
+        values, mask, *_ = table.block()
         members = membership(labels, n_clusters)
         self.sizes = members.sum(axis=1)
         counts = self.sizes[:, None] if mask is None else members @ mask

@@ -88,9 +88,11 @@ class KMeans(ClusterMixin, model.ClusterModel):
         """The centres, (K, D)."""
         return self.means_
 
-    def fit_predict(self, X: TableLike, y: object = None) -> Indices:
+    def fit_predict(
+        self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Indices:
         """Fit, and return each row's nearest centre, (N,)."""
-        self.fit(X)
+        self.fit(X, y, sample_weight)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
     def predict(self, X: TableLike) -> Indices:

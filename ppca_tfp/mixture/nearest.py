@@ -43,13 +43,12 @@ def cluster_sums(table: Table, centres: Array) -> ClusterSums:
     def of_block(block: Block) -> ClusterSums:
         labels, least = _least(scores(block, centres))
         if n_centres <= _FEW_CENTRES:
-            members = membership(labels, n_centres).reshape(n_all, -1)
+            members = block.weighted(membership(labels, n_centres).reshape(n_all, -1))
         else:
             places = labels.T + np.arange(0, n_all, n_centres).reshape(sets)
             starts = np.arange(0, places.size + 1, n_all // n_centres)
-            members = sparse.csc_array(
-                (np.ones(places.size), places.ravel(), starts), (n_all, len(places))
-            )
+            entries = block.weighted(np.ones(len(places))).repeat(n_all // n_centres)
+            members = sparse.csc_array((entries, places.ravel(), starts), (n_all, len(places)))
         sizes = members @ np.ones(len(block.values))
         counts = sizes if block.mask is None else members @ block.mask
         return ClusterSums(
@@ -111,12 +110,12 @@ def membership(labels: np.ndarray, n_clusters: int) -> Array:
 def _inertia(block: Block, centres: Array, labels: np.ndarray, least: Array) -> Any:
     """Add up the least scores, unless groups lie so far apart that this would cancel the digits."""
     values, mask = block.values, block.mask
-    total = np.vdot(values, values)
-    inertia = total + least.sum(axis=-1)
+    total = np.vdot(block.weighted(values.T).T, values)
+    inertia = total + block.total(least)
     if inertia.min() > _RESOLVED_SHARE * total:
         return inertia
     offsets = values - np.take_along_axis(centres, labels[..., None], -2)
-    return np.square(offsets if mask is None else offsets * mask).sum(axis=(-2, -1))
+    return block.total(np.square(offsets if mask is None else offsets * mask).sum(axis=-1))
 
 
 def _least(scores: Array) -> tuple[np.ndarray, Array]:

@@ -190,7 +190,9 @@ def information_criterion(log_likelihood: float, n_parameters: int, n_rows: int)
 def bic(density: Density, n_parameters: int, table: Table) -> float:
     """Return the BIC in the data's units, for a density in working units."""
     kernel = Kernel(density)
-    total = table.total(lambda block: kernel.condition(block).log_density.sum(), kernel.width)
+    total = table.total(
+        lambda block: block.total(kernel.condition(block).log_density), kernel.width
+    )
     log_likelihood = float(total) - table.n_observed * table.log_scale
     return information_criterion(log_likelihood, n_parameters, table.n_rows)
 

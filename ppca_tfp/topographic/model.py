@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_between, check_choice
@@ -61,11 +62,14 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
         """The grid's sides. A sphere's three are alike."""
         return getattr(self, "grid_", (1, 1, 1))
 
-    def fit(self, X: TableLike, y: object = None) -> Self:
-        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
+    def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps.
+
+        `sample_weight` (N,) weighs the rows. Whole weights count as repeated rows.
+        """
         self._earlier_rows = getattr(self, "_sized_for_", 0)
         try:
-            return super().fit(X)
+            return super().fit(X, y, sample_weight)
         finally:
             del self._earlier_rows
 

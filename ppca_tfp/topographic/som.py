@@ -3,6 +3,7 @@
 from math import prod
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
@@ -75,9 +76,11 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingModel):
         """Return each row's best-matching unit, (N,)."""
         return nearest_nodes(self._new_rows(X), self.prototypes_, self.scale_)[:, 0]
 
-    def fit_predict(self, X: TableLike, y: object = None) -> Indices:
+    def fit_predict(
+        self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Indices:
         """Fit, and return each row's best-matching unit, (N,)."""
-        return self.fit(X).predict(X)
+        return self.fit(X, y, sample_weight).predict(X)
 
     def transform(self, X: TableLike) -> Array:
         """Return the coordinates of each row's best-matching unit, (N, Q)."""

@@ -93,9 +93,11 @@ class Nodes:
         """Return a block's sums, less the terms of the likelihood that the nodes share."""
         features, log_scale, joint = self._weigh(block)
         total = np.ones(len(joint)) @ joint
-        features /= total[:, None]
+        features *= block.weighted(1 / total)[:, None]
         sums, n_columns = joint @ features, block.values.shape[1]
-        return NodeSums((log_scale + np.log(total)).sum(), sums[:, :n_columns], sums[:, n_columns:])
+        return NodeSums(
+            float(block.total(log_scale + np.log(total))), sums[:, :n_columns], sums[:, n_columns:]
+        )
 
     def responsibilities(self, block: Block) -> Array:
         """Return p(k | observed cells), (K, n)."""

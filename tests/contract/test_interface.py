@@ -30,7 +30,9 @@ def as_frame(data):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_scikit_learn_checks_pass(name):
     quick = {"Autoencoder": {"max_iter": 30}}.get(name)
-    check_estimator(make(name, **quick) if quick else getattr(pt, name)())
+    shuffled = {"check_sample_weight_equivalence_on_dense_data": "It also shuffles the rows."}
+    model = make(name, **quick) if quick else getattr(pt, name)()
+    check_estimator(model, expected_failed_checks=shuffled)
 
 
 @models()

@@ -1,0 +1,85 @@
+"""Rows with weights, which the fitting code sees as a table of repeated rows."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppca_tfp.data.rows import Block, Rows, as_rows
+from ppca_tfp.linalg.threads import Sums
+from ppca_tfp.typing import Array, Indices
+
+
+class WeightedRows(Rows):
+    """A table of Σ w rows, in which row n of `cells` stands w_n times.
+
+    Sums visit each row once, with its weight. Work that picks single rows, such as a start or a
+    minibatch, gets the repeats. If the weights are not whole, those are a systematic resample.
+    """
+
+    def __init__(self, cells: Array | Rows, weights: Array) -> None:
+        super().__init__(cells)
+        ends = np.cumsum(weights)
+        if (weights != weights.round()).any():
+            # On this grid any sum of weights is exact, so a column without gaps counts N cells.
+            step = np.spacing(2 * ends[-1])
+            ends = (ends / ends[-1] * max(round(ends[-1]), 1) / step).round() * step
+        self._ends, self.weights = ends, np.diff(ends, prepend=0)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(Σ w, D)."""
+        return int(self._ends[-1]), self.cells.shape[1]
+
+    def origins(self, rows: slice | Indices) -> Indices:
+        """Return the row of `cells` that each of the chosen rows repeats."""
+        places = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        return np.searchsorted(self._ends, places + 0.5)
+
+    def _read(self, rows: slice | Indices) -> Array:
+        return self.cells[self.origins(rows)]
+
+    def weighing(self, statistic: Callable[[Block], Sums]) -> Callable[[Block], Sums]:
+        """Return a statistic for blocks of `cells`, which first gives them their weights."""
+        return partial(_weigh, statistic, self.weights)
+
+    def total(
+        self, statistic: Callable[[Block], Sums], centre: Array, scale: Array | None, width: int
+    ) -> Sums:
+        """Add `statistic(block)` over the distinct rows."""
+        return as_rows(self.cells).total(self.weighing(statistic), centre, scale, width)
+
+
+def _weigh(statistic: Callable[[Block], Sums], weights: Array, block: Block) -> Sums:
+    return statistic(block._replace(weights=weights[block.ids]))
+
+
+def with_weights(data: Array | Rows, sample_weight: ArrayLike | None) -> Array | Rows:
+    """Check a user's weights (N,), or one for all rows, and return the table that they make.
+
+    Whole weights are counts. Any others are relative, as a survey's are, and are scaled to add up
+    to the effective number of rows, (Σ w)² / Σ w² (Kish, 1965).
+    """
+    if sample_weight is None:
+        return data
+    try:
+        weights = np.ma.filled(np.ma.asarray(sample_weight, np.float64), np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"sample_weight must hold numbers ({error}).") from None
+    if weights.shape not in ((), (len(data),)):
+        raise ValueError(
+            f"sample_weight needs one number for each of {len(data):,} rows; got {weights.shape}."
+        )
+    weights = np.broadcast_to(weights, len(data))
+    if (is_bad := ~np.isfinite(weights) | (weights < 0)).any():
+        row = is_bad.argmax()
+        raise ValueError(
+            f"sample_weight must be finite and not negative; row {row} has {weights[row]}."
+        )
+    if len(data) and not weights.any():
+        raise ValueError("sample_weight is zero for every row.")
+    if (weights != weights.round()).any():
+        weights = weights / weights.max()
+        weights *= weights.sum() / (weights @ weights)
+    return data if (weights == 1).all() else WeightedRows(data, weights)
