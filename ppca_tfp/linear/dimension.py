@@ -17,6 +17,7 @@ from ppca_tfp.linear.routes import step_costs
 from ppca_tfp.linear.spectrum import decompose, exact_route
 from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.linear.validation import TRIAL_TOLERANCE, Trials, make_folds
+from ppca_tfp.selection.criteria import bic, low_rank_parameters
 from ppca_tfp.selection.size_search import Scores, best_size, climb, close_in
 from ppca_tfp.typing import Array
 
@@ -110,7 +111,7 @@ def by_minka(table: Table, most: int, rng: np.random.Generator, controls: Contro
         scores[rank] = float(
             log_prior
             - n_rows / 2 * np.log(smoothed).sum()
-            + (_n_angles(n_columns, rank) + rank) / 2 * np.log(2 * np.pi)
+            + (low_rank_parameters(n_columns, rank, is_isotropic=True) - 1) / 2 * np.log(2 * np.pi)
             - np.log(np.maximum(np.triu(curvature, 1), 1)).sum() / 2
             - rank / 2 * np.log(n_rows)
         )
@@ -130,9 +131,9 @@ def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls
             log_determinant = np.log(eigenvalues[:rank]).sum()
             log_determinant += (n_columns - rank) * np.log(eigenvalues[rank:].mean())
             per_cell = -(np.log(2 * np.pi) + 1 + log_determinant / n_columns) / 2
-        n_parameters = _n_angles(n_columns, rank) + rank + n_columns + 1
-        penalty = n_parameters / 2 * np.log(table.n_rows)
-        return float((per_cell - table.log_scale) * table.n_observed - penalty)
+        log_likelihood = (per_cell - table.log_scale) * table.n_observed
+        n_parameters = n_columns + low_rank_parameters(n_columns, rank, is_isotropic=True)
+        return -bic(log_likelihood, n_parameters, table.n_rows) / 2
 
     scores = (
         {rank: score(rank) for rank in range(most + 1)} if table.complete else climb(score, 0, most)
@@ -230,8 +231,3 @@ def _all_eigenvalues(table: Table, rng: np.random.Generator, controls: Controls)
     """All D eigenvalues of the covariance, none below the noise floor."""
     variances = decompose(table, 1, exact_route(table), rng, controls).parameters.variances
     return np.maximum(np.pad(variances, (0, table.n_columns - len(variances))), table.noise_floor)
-
-
-def _n_angles(n_columns: int, rank: int) -> float:
-    """The degrees of freedom of `rank` orthonormal axes."""
-    return n_columns * rank - rank * (rank + 1) / 2

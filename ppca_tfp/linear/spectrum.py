@@ -3,17 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
-from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.linalg.threads import serial_blas
+from ppca_tfp.linalg.eigen import SPARE_DIRECTIONS, Product, leading_eigenpairs, orthonormal
 from ppca_tfp.typing import Array
-
-_SPARE_DIRECTIONS = 6
-_MOST_BLOCKS_KEPT = 12
-_ROUNDING = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +38,7 @@ class Spectrum:
 
 def choose_route(table: Table, rank: int) -> str:
     """Decompose the smaller of XᵀX and X Xᵀ, unless even that dwarfs the subspace sought."""
-    is_large = min(table.n_rows, table.n_columns) > 50 * (rank + _SPARE_DIRECTIONS)
+    is_large = min(table.n_rows, table.n_columns) > 50 * (rank + SPARE_DIRECTIONS)
     if is_large or (table.n_rows < table.n_columns and not table.is_at_hand):
         return "power"
     return exact_route(table)
@@ -74,16 +68,17 @@ def covariance_spectrum(table: Table, rank: int) -> Spectrum:
 
 def matrix_spectrum(covariance: Array, rank: int) -> Spectrum:
     """Decompose a covariance (D, D) that is already at hand."""
-    variances, axes = _leading_eigenpairs(covariance, rank)
+    variances, axes, _ = leading_eigenpairs(covariance, rank, every_value=True)
+    variances = np.maximum(variances, 0)
     return Spectrum(variances, axes, float(variances.sum()))
 
 
 def gram_spectrum(table: Table, rank: int) -> Spectrum:
     """Decompose X Xᵀ / N, in O(N² D). It shares S's eigenvalues, and its v gives S's Xᵀ v."""
     values = table.block().values
-    variances, row_axes = _leading_eigenpairs(values @ values.T / table.n_rows, rank)
-    axes = orthonormal((row_axes.T @ values).T)
-    return Spectrum(variances[: table.n_columns], axes, float(variances.sum()))
+    of_rows = matrix_spectrum(values @ values.T / table.n_rows, rank)
+    axes = orthonormal((of_rows.axes.T @ values).T)
+    return Spectrum(of_rows.variances[: table.n_columns], axes, of_rows.total)
 
 
 def power_iteration(
@@ -91,76 +86,26 @@ def power_iteration(
 ) -> Fit[Spectrum]:
     """Multiply a block of directions by S again and again, in O(N D M) a step.
 
-    The answer is sought in the span of all the recent blocks, not only the last, which needs far
-    fewer steps (Musco and Musco, 2015). The history is the share of the variance captured.
+    The history is the share of the variance captured.
 
     If column d is observed in a share p_d of the rows, the matrix decomposed is an unbiased
     estimate of diag(p) S diag(p): gaps count as the mean, and the diagonal's excess is removed.
     """
-    n_columns, share = table.n_columns, table.counts / table.n_rows
+    share = table.counts / table.n_rows
     excess = (table.variance * share * (1 - share))[:, None]
     total = float(table.variance @ share**2)
-    size = min(rank + _SPARE_DIRECTIONS, n_columns)
-    basis = images = np.empty((n_columns, 0))
     history: list[float] = []
-    earlier = np.full(rank, -np.inf)
-    with serial_blas():
-        block = orthonormal(rng.standard_normal((n_columns, size)))
-        while True:
-            image = covariance_product(table, block) - excess * block
-            basis, images = np.hstack([basis, block]), np.hstack([images, image])
-            variances, rotation = np.linalg.eigh(basis.T @ images)
-            variances, rotation = np.maximum(variances[::-1][:rank], 0), rotation[:, ::-1][:, :size]
-            history.append(variances.sum() / total if total else 1.0)
-            controls.report(history[-1])
-            # Each by itself, since one huge eigenvalue would hide the others' progress in a sum.
-            has_settled = (
-                variances - earlier <= controls.tol * variances + _ROUNDING * variances[:1]
-            )
-            converged, earlier = bool(has_settled.all()) or basis.shape[1] == n_columns, variances
-            if converged or len(history) >= controls.max_iter:
-                spectrum = Spectrum(variances, basis @ rotation[:, :rank], total)
-                return Fit(spectrum, np.array(history), converged)
-            if basis.shape[1] >= _MOST_BLOCKS_KEPT * size:
-                basis = basis @ rotation
-                images = image = images @ rotation
-            block = image[:, : n_columns - basis.shape[1]]
-            # Twice, because once leaves rounding error along the basis when S is of low rank.
-            for _ in range(2):
-                block = orthonormal(block - basis @ (basis.T @ block))
-            if np.abs(basis.T @ block).max() > 1e-8:
-                block = orthonormal(np.hstack([basis, block]))[:, basis.shape[1] :]
 
+    def times(directions: Array) -> Array:
+        products = table.total(lambda block: (block.values @ directions).T @ block.values)
+        return products.T / table.n_rows - excess * directions
 
-def covariance_product(table: Table, directions: Array) -> Array:
-    """Return S V for V (D, M) without forming S, with gaps at their column's mean."""
+    def report(variances: Array) -> None:
+        history.append(np.maximum(variances, 0).sum() / total if total else 1.0)
+        controls.report(history[-1])
 
-    def product(block: Block) -> Array:
-        return (block.values @ directions).T @ block.values
-
-    return table.total(product).T / table.n_rows
-
-
-def orthonormal(columns: Array) -> Array:
-    """Return orthonormal columns, of which the first j span the first j given."""
-    return linalg.qr(columns, mode="economic", check_finite=False)[0]
-
-
-def _leading_eigenpairs(matrix: Array, rank: int) -> tuple[Array, Array]:
-    """Return every eigenvalue of a symmetric matrix, largest first, and `rank` eigenvectors."""
-    size = len(matrix)
-    if size < 100 or not 0 < rank < size // 4:
-        values, vectors = np.linalg.eigh(matrix)
-        return np.maximum(values[::-1], 0), vectors[:, ::-1][:, :rank]
-    # One reduction to tridiagonal form serves both; SciPy's `eigh` would make it twice.
-    workspace = 64 * size
-    with serial_blas():
-        reflectors, diagonal, band, tau, _ = linalg.lapack.dsytrd(matrix.T, 1, workspace)
-        values = linalg.eigvalsh_tridiagonal(diagonal, band, lapack_driver="sterf")
-        _, vectors = linalg.eigh_tridiagonal(
-            diagonal, band, select="i", select_range=(size - rank, size - 1)
-        )
-        vectors[1:] = linalg.lapack.dormqr(
-            "L", "N", reflectors[1:, :-1], tau, vectors[1:], workspace
-        )[0]
-    return np.maximum(values[::-1], 0), vectors[:, ::-1]
+    product, tol, max_steps = Product(times, table.n_columns), controls.tol, controls.max_iter
+    variances, axes, converged = leading_eigenpairs(
+        product, rank, rng, tol=tol, max_steps=max_steps, report=report
+    )
+    return Fit(Spectrum(np.maximum(variances, 0), axes, total), np.array(history), converged)

@@ -19,9 +19,9 @@ from ppca_tfp.gaussian.statistics import (
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linalg.eigen import SPARE_DIRECTIONS, Product, leading_eigenpairs
 from ppca_tfp.linalg.threads import add_up
 from ppca_tfp.linear.em import fit_over_latents
-from ppca_tfp.linear.spectrum import orthonormal
 from ppca_tfp.mixture.covariance_family import PLAIN_STEPS
 from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.prior import (
@@ -31,9 +31,9 @@ from ppca_tfp.mixture.prior import (
     softmax_weights,
     variance_floor,
 )
+from ppca_tfp.selection.criteria import low_rank_parameters
 from ppca_tfp.typing import Array
 
-_SPARE_DIRECTIONS = 4
 _POWER_STEPS = 2
 
 
@@ -51,8 +51,7 @@ class LowRank:
 
     def n_parameters(self, n_columns: int) -> int:
         """Count the entries of W, less its rotations, and the noise variances."""
-        loadings = n_columns * self.rank - self.rank * (self.rank - 1) // 2
-        return loadings + (1 if self.is_isotropic else n_columns)
+        return low_rank_parameters(n_columns, self.rank, self.is_isotropic)
 
     def start(self, groups: Groups, prior_rows: float, rng: np.random.Generator) -> Density:
         """Fit each group's principal axes, with its gaps at its own means."""
@@ -122,15 +121,14 @@ def _principal_loadings(
     n_rows, n_columns = residuals.shape
     if rank == 0:
         return np.empty((n_columns, 0))
-    basis = rng.standard_normal((n_columns, min(rank + _SPARE_DIRECTIONS, n_columns)))
-    for _ in range(_POWER_STEPS):
-        basis = orthonormal(residuals.T @ (residuals @ basis))
-    projected = residuals @ basis
-    variances, axes = np.linalg.eigh(projected.T @ projected / max(n_rows, 1))
-    variances, axes = variances[::-1][:rank], axes[:, ::-1][:, :rank]
+    start = residuals.T @ rng.standard_normal((n_rows, rank + SPARE_DIRECTIONS))
+    squares, axes, _ = leading_eigenpairs(
+        Product.gram(residuals), rank, rng, start=start, max_steps=_POWER_STEPS
+    )
+    variances = squares / max(n_rows, 1)
     noise = max(mean_variance * n_columns - variances.sum(), 0) / (n_columns - rank)
     # A column of W that starts at zero stays there.
-    return basis @ axes * np.sqrt(np.maximum(variances - noise, 0.01 * noise))
+    return axes * np.sqrt(np.maximum(variances - noise, 0.01 * noise))
 
 
 def _imagined(density: Density, prior: Prior) -> Statistics:

@@ -20,6 +20,7 @@ from ppca_tfp.mixture import selection
 from ppca_tfp.mixture.anomaly import anomaly_scores
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.restarts import Plan
+from ppca_tfp.selection import criteria
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
 # A row with gaps costs rank² D operations in each cluster.
@@ -81,7 +82,7 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingM
     def bic(self, X: TableLike) -> float:
         """Return the Bayesian information criterion on `X`. Lower is better."""
         scores = self.score_samples(X)
-        return selection.information_criterion(scores.sum(), self.n_parameters_, len(scores))
+        return criteria.bic(scores.sum(), self.n_parameters_, len(scores))
 
     def sample(self, n: int = 1, random_state: Seed = None, *, cluster: int | None = None) -> Array:
         """Draw `n` independent synthetic rows (n, D), from the mixture or from one `cluster`."""

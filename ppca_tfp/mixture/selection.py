@@ -16,6 +16,7 @@ from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, sample_rows
 from ppca_tfp.mixture.restarts import Plan, fit_mixture, starting_rows
 from ppca_tfp.mixture.separation import separate_groups
+from ppca_tfp.selection import criteria
 from ppca_tfp.selection.size_search import best_size, climb, close_in
 from ppca_tfp.typing import Array, Indices
 
@@ -182,11 +183,6 @@ def most_clusters(table: Table, rank: int) -> int:
     return int(np.clip(table.n_rows // (2 * (rank + 2)), 1, MOST_TRIED))
 
 
-def information_criterion(log_likelihood: float, n_parameters: int, n_rows: int) -> float:
-    """Return BIC = p log N - 2 log L. Lower is better."""
-    return float(n_parameters * np.log(n_rows) - 2 * log_likelihood)
-
-
 def bic(density: Density, n_parameters: int, table: Table) -> float:
     """Return the BIC in the data's units, for a density in working units."""
     kernel = Kernel(density)
@@ -194,7 +190,7 @@ def bic(density: Density, n_parameters: int, table: Table) -> float:
         lambda block: block.total(kernel.condition(block).log_density), kernel.width
     )
     log_likelihood = float(total) - table.n_observed * table.log_scale
-    return information_criterion(log_likelihood, n_parameters, table.n_rows)
+    return criteria.bic(log_likelihood, n_parameters, table.n_rows)
 
 
 def dequantised(table: Table, rng: np.random.Generator) -> Table:

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
-from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
+from ppca_tfp.linalg.eigen import leading_eigenpairs
 from ppca_tfp.linalg.threads import by_blocks, map_items, row_slices, sum_items
 from ppca_tfp.linear.model import axis_signs
 from ppca_tfp.nonlinear.points import is_uncertain, partners
@@ -79,7 +78,7 @@ def embed_exactly(
     if weights is not None:
         matrix *= roots
         matrix *= roots.T
-    values, vectors = _leading_eigenpairs(matrix, rank, tolerance, rng)
+    values, vectors, _ = leading_eigenpairs(matrix, rank, rng, tol=tolerance)
     is_real = values > _ROUNDING * size * magnitude
     values = np.where(is_real, values, 0)
     vectors = vectors / roots
@@ -134,37 +133,3 @@ def eigen_error(
 def project(to_landmarks: Callable[[slice], Array], n_rows: int, projection: Array) -> Array:
     """Return K @ projection, (N, M), holding only a block of K (N, L) at a time."""
     return by_blocks(lambda rows: to_landmarks(rows) @ projection, n_rows, *projection.shape)
-
-
-def _leading_eigenpairs(
-    matrix: Array, rank: int, tolerance: float, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Return a symmetric matrix's `rank` largest eigenvalues, largest first, and their vectors."""
-    size = len(matrix)
-    unit = max(matrix.max(), -matrix.min())
-    if unit == 0:
-        return np.zeros(rank), np.zeros((size, rank))
-    # Among tied eigenvalues, those that find only a few can give up or lose count.
-    try:
-        values, vectors = _few_eigenpairs(matrix, unit, rank, tolerance, rng)
-    except (linalg.LinAlgError, ArpackError):
-        values = np.empty(0)
-    if len(values) < rank:
-        values, vectors = np.linalg.eigh(matrix)
-    return values[::-1][:rank], vectors[:, ::-1][:, :rank]
-
-
-def _few_eigenpairs(
-    matrix: Array, unit: float, rank: int, tolerance: float, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Find only the largest eigenvalues, in rising order, and their vectors."""
-    size = len(matrix)
-    if size < 100 + 25 * rank:
-        return linalg.eigh(matrix.T, subset_by_index=(size - rank, size - 1))
-    # The product is bound by memory, and dsymv reads only one triangle. ARPACK's tolerance is
-    # absolute for small eigenvalues, hence the unit.
-    product = LinearOperator(
-        matrix.shape, lambda vector: linalg.blas.dsymv(1 / unit, matrix.T, vector), dtype=np.float64
-    )
-    values, vectors = eigsh(product, rank, which="LA", v0=rng.uniform(-1, 1, size), tol=tolerance)
-    return unit * values, vectors

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ppca_tfp.selection.holdout import hidden_cells, hidden_folds
-from ppca_tfp.selection.size_search import best_size, climb
+from ppca_tfp.selection.size_search import best_size, climb, grow, walk
 
 
 @pytest.mark.parametrize("least", [0, 1])
@@ -26,3 +26,15 @@ def test_hidden_cells_are_a_tenth_of_the_observed_and_spare_scarce_columns(rng):
     assert not hidden[:, 30:].any()
     assert hidden.sum() / np.isfinite(data).sum() == pytest.approx(0.1, abs=0.015)
     assert np.sum(hidden_folds(np.arange(500) % 5, 4, rng), axis=0).max() == 1
+
+
+@pytest.mark.parametrize("guess", [1, 7, 40, 100])
+def test_the_ladder_finds_a_single_peak_from_any_guess(guess):
+    for peak in range(1, 65):
+        assert best_size(climb(lambda size, peak=peak: -abs(size - peak), 1, 64, guess)) == peak
+    assert sorted(walk(lambda size: -abs(size - 9), 1, 64, guess=10)) == [6, 9, 14]
+
+
+def test_growth_stops_at_the_first_size_that_is_enough_or_at_the_most():
+    assert grow(lambda size: size, lambda _, size: size > 20, 10, 64) == 32
+    assert grow(lambda size: size, lambda *_: False, 10, 50) == 50

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 import ppca_tfp as pt
+from ppca_tfp.linalg import eigen
 from ppca_tfp.nonlinear import landmarks, spectral
 
 
@@ -88,14 +89,11 @@ def test_repeated_values_and_gaps_in_one_column_are_embedded_in_any_units(unit):
 
 @pytest.mark.parametrize("n_rows", [50, 400], ids=["LAPACK", "ARPACK"])
 def test_an_eigensolver_that_gives_up_is_replaced(n_rows, monkeypatch):
-    def giving_up(error):
-        def solver(*_, **__):
-            raise error
+    def giving_up(*_, **__):
+        raise eigen.ArpackError(3)
 
-        return solver
-
-    monkeypatch.setattr(spectral.linalg, "eigh", giving_up(np.linalg.LinAlgError()))
-    monkeypatch.setattr(spectral, "eigsh", giving_up(spectral.ArpackError(3)))
+    monkeypatch.setattr(eigen.lapack, "dsyevr", lambda *_, **__: (None, None, 0, None, 1))
+    monkeypatch.setattr(eigen, "eigsh", giving_up)
     rows = cloud(n_rows, 4)
     wanted = np.linalg.svdvals(rows - rows.mean(axis=0))[:2] ** 2
     assert_allclose(pt.MDS().fit(rows).eigenvalues_, wanted)

@@ -13,10 +13,11 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import Statistics, expected_statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
-from ppca_tfp.inference.fit import Controls, Fit, Parameters
+from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.linear.bayesian_pca.priors import Priors, expected_squares
 from ppca_tfp.linear.starts import cautious_start, completed_start, is_worth_completing
+from ppca_tfp.selection.size_search import grow
 from ppca_tfp.typing import Array, Mask
 
 _LARGEST_FIRST_RANK = 24
@@ -43,23 +44,6 @@ class Rule:
 
     update: Callable[[Density, Statistics], tuple[Density, float]]
     penalty: Callable[[Density, float], float]
-
-
-def fit_with_room(
-    fit_at: Callable[[int], Fit[Parameters]], max_rank: int, n_live: Callable[[Parameters], int]
-) -> Fit[Parameters]:
-    """Fit with a few columns, and again with twice as many for as long as most survive.
-
-    A sweep costs M² a cell, so a generous `max_rank` should be paid for only if it is needed.
-    """
-    ranks = [max_rank]
-    while ranks[0] > _LARGEST_FIRST_RANK:
-        ranks.insert(0, -(-ranks[0] // 2))
-    for rank in ranks:
-        fit = fit_at(rank)
-        if n_live(fit.parameters) <= _CROWDED_SHARE * rank:
-            break
-    return fit
 
 
 def fit_ard(
@@ -103,7 +87,12 @@ def fit_ard(
     with serial_blas():
         if start is not None:
             return fit_from(start)
-        return fit_with_room(fit_at, max_rank, lambda density: density.rank)
+        # A sweep costs M² a cell, so a generous `max_rank` is paid for only if most columns live.
+        return grow(fit_at, _has_room, _LARGEST_FIRST_RANK, max_rank)
+
+
+def _has_room(fit: Fit[Density], rank: int) -> bool:
+    return fit.parameters.rank <= _CROWDED_SHARE * rank
 
 
 def strengths(density: Density, table: Table) -> Array:

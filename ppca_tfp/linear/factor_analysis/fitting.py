@@ -15,6 +15,7 @@ from ppca_tfp.linear.factor_analysis.profile import HEYWOOD_FLOOR, fit_profile, 
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.routes import by_quicker_route, step_costs
 from ppca_tfp.linear.starts import spectral_start
+from ppca_tfp.selection.criteria import bic, low_rank_parameters
 from ppca_tfp.selection.size_search import best_size, climb
 
 # Past this size a step of the profile method, an eigendecomposition, costs too many steps of EM.
@@ -99,15 +100,15 @@ def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls)
         controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_SHORTFALL * n_columns / table.n_observed
     )
 
-    scores = climb(lambda rank: _bic(_trial_fit(table, rank, rng, trial), table), 1, most)
-    return best_size(scores)
+    def score(rank: int) -> float:
+        return -_bic(em.log_likelihood(_trial_fit(table, rank, rng, trial), table), rank, table)
+
+    return best_size(climb(score, 1, most))
 
 
-def _bic(fit: Fit[Density], table: Table) -> float:
-    """Return the log-likelihood, less ½ log N for each free loading."""
-    rank = fit.parameters.rank
-    n_loadings = table.n_columns * rank - rank * (rank - 1) / 2
-    return float(em.log_likelihood(fit, table) - n_loadings / 2 * np.log(table.n_rows))
+def _bic(log_likelihood: float, rank: int, table: Table) -> float:
+    n_parameters = low_rank_parameters(table.n_columns, rank, is_isotropic=False)
+    return bic(log_likelihood, n_parameters, table.n_rows)
 
 
 def restrained_if_unsupported(
@@ -122,7 +123,7 @@ def restrained_if_unsupported(
         return fit
     variance = np.maximum(table.variance, table.noise_floor)
     independent = -table.counts @ (np.log(2 * np.pi * variance) + table.variance / variance) / 2
-    if _bic(fit, table) > independent:
+    if _bic(em.log_likelihood(fit, table), 1, table) < _bic(independent, 0, table):
         return fit
     return em.fit_over_latents(table, spectral_start(table, 1, rng), controls, False, floor)
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dsyevd, dsyevr
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
+from ppca_tfp.linalg.eigen import leading_eigenpairs
 from ppca_tfp.linear.em import first_of_best
 from ppca_tfp.typing import Array
 
@@ -61,7 +61,7 @@ class _Profile:
     def split(self, noise: Array, rank: int) -> _Split:
         """Take up to `rank` axes whose variance exceeds that of the noise, which is 1."""
         whitened = self.rows * noise**-0.5
-        projector = _leading_axes(whitened @ whitened.T, rank)
+        projector = leading_eigenpairs(whitened @ whitened.T, rank).vectors.T.copy()
         projections = projector @ whitened
         strengths = np.vecdot(projections, projections)
         kept = strengths > 1
@@ -159,14 +159,6 @@ def _may_be_local(profile: _Profile, noise: Array, n_rows: int) -> bool:
     return len(strengths) > profile.rank and bool(
         strengths[-1] > max(_RIVAL_SHARE * strengths[-2], largest_by_chance)
     )
-
-
-def _leading_axes(matrix: Array, rank: int) -> Array:
-    """Return `rank` eigenvectors as rows. Past a sixth of them, it is quicker to find all."""
-    size = len(matrix)
-    if 6 * rank > size:
-        return dsyevd(matrix.T)[1].T[::-1][:rank].copy()
-    return dsyevr(matrix.T, range="I", il=size - rank + 1, iu=size)[1].T[::-1].copy()
 
 
 def _covariance_root(table: Table) -> Array:

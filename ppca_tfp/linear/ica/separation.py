@@ -9,9 +9,9 @@ import numpy as np
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
+from ppca_tfp.linalg.eigen import orthonormal
 from ppca_tfp.linalg.threads import fieldwise, map_items, row_slices, sum_items
 from ppca_tfp.linear.ica import sources
-from ppca_tfp.linear.spectrum import orthonormal
 from ppca_tfp.typing import Array
 
 # Several arrays of a block's size are alive at once, and all should stay in the cache.
