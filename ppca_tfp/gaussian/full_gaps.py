@@ -34,10 +34,9 @@ def condition_rows(
     """Add to `moments` and `products`; return Σ log p(x_o) over the rows (n, D), but for its 2π.
 
     cutoff : a cluster is left out if its log responsibility is this far below the largest.
-    weights : (n,) of the rows in `products`. Rows of weight 0 skip that work.
-    moments : (n, 2, D), which gains E[x] and E[x²] in the gaps.
-    products : (K, D + 1, D + 1), whose lower triangles gain Σ weight · responsibility · E[u uᵀ]
-        for u = (1, x).
+    weights : (n,) of the rows, in all three sums.
+    moments : (2, n, D), which gains E[x] and E[x²] in the gaps; or empty, to skip that work.
+    products : (K, D + 1, D + 1), which gains Σ responsibility · E[u uᵀ] for u = (1, x); or empty.
     """
     pulls, factor, positions, scratch = _workspace(rows, model)
     inverse, covariance = np.empty((len(factor), len(factor))), np.empty(len(factor))
@@ -45,7 +44,7 @@ def condition_rows(
     completed[0] = 1
     for row in range(len(rows)):
         gaps = positions[: _find_gaps(rows[row], positions)]
-        total += _weigh(rows[row], pulls[row], model, cutoff, gaps, factor, scratch)
+        total += weights[row] * _weigh(rows[row], pulls[row], model, cutoff, gaps, factor, scratch)
         for d in range(rows.shape[1]):
             completed[d + 1] = rows[row, d]
         for k in range(len(shares)):
@@ -59,9 +58,10 @@ def condition_rows(
                     mean -= inverse[p, i] * factor[len(gaps), p, k]
                     variance += inverse[p, i] * inverse[p, i]
                 completed[gaps[i] + 1] = mean
-                moments[row, 0, gaps[i]] += shares[k] * mean
-                moments[row, 1, gaps[i]] += shares[k] * (variance + mean * mean)
-                if weight > 0:
+                if len(moments):
+                    moments[0, row, gaps[i]] += weight * mean
+                    moments[1, row, gaps[i]] += weight * (variance + mean * mean)
+                if len(products):
                     for j in range(i + 1):
                         covariance[j] = 0
                     for p in range(i, len(gaps)):
@@ -70,10 +70,14 @@ def condition_rows(
                             covariance[j] += multiple * inverse[p, j]
                     for j in range(i + 1):
                         products[k, gaps[i] + 1, gaps[j] + 1] += covariance[j]
-            for i in range(len(completed) if weight > 0 else 0):
+            for i in range(products.shape[1]):
                 multiple = weight * completed[i]
                 for j in range(i + 1):
                     products[k, i, j] += multiple * completed[j]
+    for k in range(len(products)):
+        for i in range(len(completed)):
+            for j in range(i):
+                products[k, j, i] = products[k, i, j]
     return total
 
 

@@ -1,13 +1,17 @@
-"""The E-step of Gaussians with full covariances, worked through the precisions Λ = C⁻¹.
+"""Gaussians with full covariances, conditioned through their precisions Λ = C⁻¹.
 
-Complete rows take a few matrix products. Rows with gaps go to the compiled loops of `full_gaps`.
+Complete rows take a few matrix products. Rows with gaps go to the compiled loops of `full_gaps`,
+which are imported only then, since Numba takes a moment to load.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dtrtri
 
 from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
@@ -15,31 +19,13 @@ from ppca_tfp.gaussian.kernel import normalise
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import add_up, map_items, row_slices
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Mask
 
-# Rows less responsible than this are left out of a cluster's sums, which most rows then are.
-_NEGLIGIBLE_RESPONSIBILITY = 1e-14
-_CUTOFF = -np.log(_NEGLIGIBLE_RESPONSIBILITY)
+# A responsibility of exp(-32) is lost in rounding.
+_EXACT_CUTOFF = 32.0
 _PANEL_COLUMNS = 16
 _MOST_COLUMNS_EXPANDED = 20
 _WORST_CONDITION_EXPANDED = 1e7
-
-
-class Gaussians(NamedTuple):
-    """π (K,), μ (K, D), and lower-triangular L (K, D, D) with C = L Lᵀ."""
-
-    weights: Array
-    means: Array
-    roots: Array
-
-    @classmethod
-    def of(cls, density: Density) -> "Gaussians":
-        """Restate a density of sign 1. Factorising [W, Ψ^½] keeps digits that C would lose."""
-        noise = np.sqrt(density.column_noise)[..., None] * np.eye(density.n_columns)
-        stacked = np.hstack([density.loadings.swapaxes(1, 2), noise])
-        upper = np.asarray(np.linalg.qr(stacked, mode="r"))
-        roots = upper.swapaxes(1, 2) * np.sign(np.einsum("kdd->kd", upper))[:, None]
-        return cls(density.weights, density.means, roots)
 
 
 class Moments(NamedTuple):
@@ -49,47 +35,123 @@ class Moments(NamedTuple):
     products: Array
 
 
-class Whitener:
-    """The inverse factors of a mixture, ready to meet blocks in the same coordinates."""
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """p(x) = Σ_k π_k N(x | μ_k, L_k L_kᵀ). Rows (N, D) have NaN in their gaps.
 
-    def __init__(self, gaussians: Gaussians) -> None:
-        weights, self._means, roots = gaussians
-        self._inverse = np.linalg.inv(roots)
-        self.precisions = self._inverse.swapaxes(1, 2) @ self._inverse
-        self.log_determinants = 2 * np.log(np.einsum("kdd->kd", roots)).sum(axis=1)
-        self._log_peaks = (np.log(weights) - self.log_determinants / 2)[:, None]
-        self._affine = np.concatenate([-self._inverse @ self._means[..., None], self._inverse], 2)
+    Attributes
+    ----------
+    weights : π, (K,).
+    means : μ, (K, D).
+    packed_roots : the lower triangles of L, (T, K). They may be in single precision, since
+        rounding a factor, unlike its covariance, cannot make it invalid.
+    cutoff : a row ignores a cluster whose log responsibility is below minus this.
+    """
+
+    weights: Array
+    means: Array
+    packed_roots: np.ndarray
+    cutoff: float = _EXACT_CUTOFF
+
+    @classmethod
+    def of(cls, density: Density) -> Self:
+        """Restate a density of sign 1. Factorising [W, Ψ^½] keeps digits that C would lose."""
+        noise = np.sqrt(density.column_noise)[..., None] * np.eye(density.n_columns)
+        stacked = np.hstack([density.loadings.swapaxes(1, 2), noise])
+        upper = np.asarray(np.linalg.qr(stacked, mode="r"))
+        roots = upper.swapaxes(1, 2) * np.sign(diagonals(upper))[:, None]
+        return cls(density.weights, density.means, small.pack(roots))
+
+    @classmethod
+    def from_covariances(cls, weights: Array, means: Array, covariances: Array) -> Self:
+        """Factorise positive-definite matrices (K, D, D)."""
+        return cls(weights, means, small.pack(np.asarray(np.linalg.cholesky(covariances))))
+
+    @property
+    def roots(self) -> Array:
+        """L, (K, D, D)."""
+        return small.unpack(self.packed_roots) * np.tri(self.means.shape[1])
+
+    @property
+    def covariances(self) -> Array:
+        """C, (K, D, D)."""
+        roots = self.roots
+        return roots @ roots.swapaxes(1, 2)
+
+    @cached_property
+    def precisions(self) -> Array:
+        """Λ, (K, D, D). The clusters are last in memory, as the compiled loops need."""
+        inverse = self._inverse_roots()
+        return np.asfortranarray(inverse.swapaxes(1, 2) @ inverse)
+
+    @cached_property
+    def log_determinants(self) -> Array:
+        """log |C|, (K,)."""
+        pivots = self.packed_roots[small.packed_diagonal(self.means.shape[1])]
+        return 2 * np.log(pivots, dtype=np.float64).sum(axis=0)
 
     def moments(self, table: Table) -> Moments:
-        """Make one pass over a table."""
-        n_clusters, n_columns = self._means.shape
-        condition = np.max(np.einsum("kdd->kd", self.precisions) @ table.variance)
+        """Make the E-step: one pass over a table, in whose working units the clusters are."""
+        n_clusters, n_columns = self.means.shape
+        condition = np.max(diagonals(self.precisions) @ table.variance)
         is_narrow = n_columns <= min(4 * n_clusters, _MOST_COLUMNS_EXPANDED)
         if table.complete and is_narrow and condition < _WORST_CONDITION_EXPANDED:
             sums = table.total(self._by_expansion, n_clusters + small.packed_size(n_columns + 1))
         else:
             held = min(n_columns, _PANEL_COLUMNS) if table.complete else n_columns
             sums = table.total(self._of_block, n_clusters * held + n_columns)
-        return Moments(sums[0] - table.n_observed * np.log(2 * np.pi) / 2, sums[1])
+        return Moments(sums[0] - table.counts.sum() * np.log(2 * np.pi) / 2, sums[1])
 
-    def gap_moments(self, data: Array) -> tuple[Array, Array]:
-        """Return the mean and variance (N, D) of each gap in `data`, and 0 for other cells."""
-        from ppca_tfp.gaussian.full_gaps import condition_rows
+    def gap_moments(self, data: Array, chosen: Mask) -> Array:
+        """Return the mean and variance (2, C) of the `chosen` (N, D) gaps, by rows."""
+        return average_gap_moments([self], data, chosen)
 
-        sums, model = np.zeros((len(data), 2, data.shape[1])), self._clusters_last
+    def completed(self, data: Array, picks: Array, shocks: Array) -> Array:
+        """Complete rows S times, from uniform picks (N, S) and standard normal shocks (N, S, D).
 
-        def add(part: slice) -> None:
-            rows, no_products = data[part].copy(), np.empty((0, 0, 0))
-            condition_rows(rows, model, _CUTOFF, np.zeros(len(rows)), sums[part], no_products)
+        The shocks are overwritten, and returned as (S, N, D).
+        """
+        from ppca_tfp.gaussian.full_gaps import draw_rows
 
-        map_items(add, row_slices(0, len(data), self._means.size))
-        # The variance is a difference of squares, and below this share of them it is rounding.
-        return sums[:, 0], np.maximum(sums[:, 1] - sums[:, 0] ** 2, 1e-15 * sums[:, 1])
+        for part in row_slices(0, len(data), self.means.size):
+            draw_rows(data[part].copy(), self._parameters, self.cutoff, picks[part], shocks[part])
+        return shocks.swapaxes(0, 1)
+
+    def sample_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
+        """Complete rows several times, each row's gaps jointly: (n_draws, N, D)."""
+        shocks = rng.standard_normal((len(data), n_draws, data.shape[1]))
+        return self.completed(data, rng.random(shocks.shape[:2]), shocks)
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Array:
+        """Draw independent rows, (n_rows, D)."""
+        if len(self.weights) == 1:
+            return self.means + rng.standard_normal((n_rows, self.means.size)) @ self.roots[0].T
+        return self.sample_gaps(np.full_like(self.means[:1], np.nan), n_rows, rng)[:, 0]
+
+    def _inverse_roots(self) -> Array:
+        roots = np.ascontiguousarray(self.roots)
+        for root in roots:
+            dtrtri(root.T, overwrite_c=True)
+        return roots
+
+    @cached_property
+    def _log_peaks(self) -> Array:
+        return np.log(self.weights) - self.log_determinants / 2
+
+    @cached_property
+    def _parameters(self) -> tuple[Array, Array, Array]:
+        return self._log_peaks, self.means.T.copy(), self.precisions.T
+
+    @cached_property
+    def _affine(self) -> Array:
+        """L⁻¹ [-μ, I], (K, D, D + 1), which takes (1, x) to a standard normal vector."""
+        inverse = self._inverse_roots()
+        return np.concatenate([-inverse @ self.means[..., None], inverse], axis=2)
 
     @cached_property
     def _panels(self) -> list[Array]:
-        """Bands of the rows of L⁻¹ [-μ, I], each without the zeros above the diagonal."""
-        ends = range(_PANEL_COLUMNS, self._means.shape[1] + _PANEL_COLUMNS, _PANEL_COLUMNS)
+        """Bands of its rows, each without the zeros above the diagonal."""
+        ends = range(_PANEL_COLUMNS, self.means.shape[1] + _PANEL_COLUMNS, _PANEL_COLUMNS)
         return [np.concatenate(self._affine[:, e - _PANEL_COLUMNS : e, : e + 1]) for e in ends]
 
     @cached_property
@@ -97,12 +159,8 @@ class Whitener:
         """log π N(x | μ, C), but for a constant, as weights (K, T) on the products of (1, x)."""
         weights = small.pack(self._affine.swapaxes(1, 2) @ self._affine).T
         weights *= small.trace_weights(self._affine.shape[2]) / -2
-        weights[:, :1] += self._log_peaks
+        weights[:, 0] += self._log_peaks
         return weights
-
-    @cached_property
-    def _clusters_last(self) -> tuple[Array, Array, Array]:
-        return self._log_peaks[:, 0].copy(), self._means.T.copy(), self.precisions.T.copy()
 
     def _by_expansion(self, block: Block) -> Moments:
         """Both steps are linear in the products of (1, x), which all the clusters can share.
@@ -113,44 +171,67 @@ class Whitener:
         rows[1:] = block.values.T
         products = small.packed_outer(rows)
         log_density, responsibilities = normalise(self._quadratic @ products)
-        return Moments(log_density.sum(), small.unpack(products @ responsibilities.T))
+        sums = products @ block.weighted(responsibilities).T
+        return Moments(float(block.total(log_density)), small.unpack(sums))
 
     def _of_block(self, block: Block) -> Moments:
-        if block.mask is None:
-            return self._of_complete_rows(block.values)
         values, mask = block.values, block.mask
+        weights = block.weighted(np.ones(values.shape[0]))
+        if mask is None:
+            return self._of_complete_rows(values, weights)
         if sparse.issparse(mask):
             values, mask = map(sparse.csr_array.toarray, (values, mask))
-        is_complete = mask.all(axis=1)
-        rows = np.where(mask == 0, np.nan, values)[~is_complete]
-        sums = self._of_rows_with_gaps(np.ascontiguousarray(rows))
-        if not is_complete.any():
-            return sums
-        return add_up([sums, self._of_complete_rows(values[is_complete])])
+        rows, is_complete = np.where(mask == 0, np.nan, values), mask.all(axis=1)
+        # Matrix products repay their calls once they spare the loops a block's worth of work.
+        if len(row_slices(0, is_complete.sum(), self.means.size * rows.shape[1])) < 2:
+            return self._of_rows_with_gaps(rows, weights)
+        gappy = self._of_rows_with_gaps(rows[~is_complete], weights[~is_complete])
+        return add_up([gappy, self._of_complete_rows(rows[is_complete], weights[is_complete])])
 
-    def _of_complete_rows(self, values: Array) -> Moments:
-        n_clusters, n_columns = self._means.shape
+    def _of_complete_rows(self, values: Array, weights: Array) -> Moments:
+        n_clusters, n_columns = self.means.shape
         rows = np.empty((len(values), n_columns + 1))
         rows[:, 0], rows[:, 1:] = 1, values
         distances = np.zeros((n_clusters, len(rows)))
         for panel in self._panels:
             white = (panel @ rows[:, : panel.shape[1]].T).reshape(n_clusters, -1, len(rows))
             distances += np.einsum("kdn,kdn->kn", white, white)
-        log_density, responsibilities = normalise(self._log_peaks - distances / 2)
+        log_density, responsibilities = normalise(self._log_peaks[:, None] - distances / 2)
         products = np.empty((n_clusters, n_columns + 1, n_columns + 1))
         for cluster, shares in enumerate(responsibilities):
-            live = np.flatnonzero(shares > _NEGLIGIBLE_RESPONSIBILITY)
+            live = np.flatnonzero(shares > np.exp(-self.cutoff))
             weighted = rows.take(live, axis=0)
-            weighted *= np.sqrt(shares.take(live))[:, None]
+            weighted *= np.sqrt(shares.take(live) * weights.take(live))[:, None]
             np.matmul(weighted.T, weighted, out=products[cluster])
-        return Moments(log_density.sum(), products)
+        return Moments(float(log_density @ weights), products)
 
-    def _of_rows_with_gaps(self, rows: Array) -> Moments:
-        # Numba takes a moment to load, which a complete table is spared.
+    def _of_rows_with_gaps(self, rows: Array, weights: Array) -> Moments:
         from ppca_tfp.gaussian.full_gaps import condition_rows
 
-        n_clusters, n_columns = self._means.shape
-        lower = np.zeros((n_clusters, n_columns + 1, n_columns + 1))
-        weights, unused = np.ones(len(rows)), np.zeros((len(rows), 2, n_columns))
-        total = condition_rows(rows, self._clusters_last, _CUTOFF, weights, unused, lower)
-        return Moments(total, lower + np.tril(lower, -1).swapaxes(1, 2))
+        n_clusters, n_columns = self.means.shape
+        products = np.zeros((n_clusters, n_columns + 1, n_columns + 1))
+        rows, no_moments = np.ascontiguousarray(rows), np.empty((0, 0, 0))
+        total = condition_rows(rows, self._parameters, self.cutoff, weights, no_moments, products)
+        return Moments(total, products)
+
+
+def average_gap_moments(mixtures: Sequence[Gaussians], data: Array, chosen: Mask) -> Array:
+    """Return the mean and variance (2, C) of the chosen gaps under an even blend of mixtures."""
+    from ppca_tfp.gaussian.full_gaps import condition_rows
+
+    def of_rows(part: slice) -> Array:
+        rows, no_products = data[part].copy(), np.empty((0, 0, 0))
+        sums, weights = np.zeros((2, *rows.shape)), np.full(len(rows), 1 / len(mixtures))
+        for mixture in mixtures:
+            condition_rows(rows, mixture._parameters, mixture.cutoff, weights, sums, no_products)
+        return sums.reshape(2, -1).compress(chosen[part].ravel(), axis=1)
+
+    slices = row_slices(0, len(data), mixtures[0].means.size) or [slice(0)]
+    mean, square = np.hstack(map_items(of_rows, slices))
+    # The variance is a difference of squares, and below this share of them it is rounding.
+    return np.array([mean, np.maximum(square - mean**2, 1e-15 * square)])
+
+
+def diagonals(matrices: Array) -> Array:
+    """Return a writeable view (K, D) of the diagonals of (K, D, D)."""
+    return np.einsum("kdd->kd", matrices)

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
+from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.statistics import expected_statistics, maximise
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
@@ -150,7 +150,7 @@ def log_likelihood(fit: Fit[Density], table: Table) -> float:
 
 def complete(density: Density, table: Table) -> tuple[float, Array, Array]:
     """Return the log-likelihood per observed cell, and the expected mean (D,) and covariance."""
-    log_likelihood, (products,) = Whitener(Gaussians.of(density)).moments(table)
+    log_likelihood, (products,) = Gaussians.of(density).moments(table)
     mean = products[0, 1:] / table.n_rows
     covariance = products[1:, 1:] / table.n_rows - np.outer(mean, mean)
     return log_likelihood / table.n_observed, mean, covariance

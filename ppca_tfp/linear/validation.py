@@ -9,7 +9,7 @@ from ppca_tfp.data.rows import some_rows
 from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
+from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.sampling import sample_gaps
 from ppca_tfp.gaussian.table import SPARSE_SHARE, Table
 from ppca_tfp.inference.fit import Controls
@@ -46,8 +46,10 @@ class Fold(NamedTuple):
         """Return the hidden cells' errors and variances, under a fit to this fold's table."""
         density = density.shifted(self.table.mean)
         if over_gaps:
-            moments = Whitener(Gaussians.of(density)).gap_moments(self.table.data[:])
-            mean, variance = (part[self.rows, self.columns] for part in moments)
+            data = self.table.data[:]
+            gaps, moments = np.isnan(data), np.empty((2, *data.shape))
+            moments[:, gaps] = Gaussians.of(density).gap_moments(data, gaps)
+            mean, variance = moments[:, self.rows, self.columns]
         else:
             mean, variance = cell_moments(density, self.table.data, self.rows, self.columns)
         return self.truth - mean, variance

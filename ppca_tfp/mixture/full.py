@@ -6,10 +6,11 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf
 
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
+from ppca_tfp.gaussian.full_moments import Gaussians, diagonals
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.mixture.covariance_family import PLAIN_STEPS
 from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.prior import (
@@ -43,7 +44,7 @@ class Full:
         prior_rows = max(prior_rows, FEWEST_ROWS)
         scatter = np.array([residuals.T @ residuals for residuals in groups.residuals()])
         sizes = groups.sizes[:, None] + prior_rows
-        _diagonals(scatter)[:] += (sizes - groups.counts) * groups.spread + sizes * groups.floor
+        diagonals(scatter)[:] += (sizes - groups.counts) * groups.spread + sizes * groups.floor
         return full_density(groups.weights(prior_rows), groups.means, scatter / sizes[..., None])
 
     def conformed(self, density: Density) -> Density:
@@ -59,22 +60,21 @@ class Full:
         floor = variance_floor(table)
 
         def step(gaussians: Gaussians) -> tuple[float, Gaussians]:
-            whitener = Whitener(gaussians)
-            log_likelihood, products = whitener.moments(table)
+            log_likelihood, products = gaussians.moments(table)
             penalty = prior.penalty(
-                gaussians.weights, whitener.log_determinants, _diagonals(whitener.precisions)
+                gaussians.weights, gaussians.log_determinants, diagonals(gaussians.precisions)
             )
             updated = _maximise(products, gaussians.means, prior, floor)
             return (log_likelihood - penalty) / table.n_observed, updated
 
         leaps = _coordinates(start.n_clusters, table) if controls.max_iter > PLAIN_STEPS else None
-        fit = run_em(step, _floored(_factorised(start), floor), controls, leaps)
+        fit = run_em(step, _factorised(start, floor), controls, leaps)
         return fit.with_parameters(_as_density(fit.parameters))
 
 
 def stepwise(density: Density, n_rows: float, batch: Table) -> tuple[float, Density]:
     """Return a batch's log-likelihood, and a density for it and the `n_rows` that came before."""
-    log_likelihood, products = Whitener(_factorised(density)).moments(batch)
+    log_likelihood, products = _factorised(density).moments(batch)
     means = np.insert(density.means, 0, 1, axis=1)
     implied = means[:, :, None] * means[:, None]
     implied[:, 1:, 1:] += covariances(density)
@@ -89,11 +89,11 @@ def _maximise(products: Array, means: Array, prior: Prior, floor: Array) -> Gaus
     means = np.divide(sums, real, out=means.copy(), where=real > FEWEST_ROWS)
     scatter = products[:, 1:, 1:] - sums[:, :, None] * means[:, None]
     sizes = real + imagined
-    _diagonals(scatter)[:] += imagined * prior.variance
+    diagonals(scatter)[:] += imagined * prior.variance
     # Rounding grows with a cluster's distance from the origin, and must not leave a variance at 0.
-    rounding = 1e-14 * len(floor) * _diagonals(products)[:, 1:] / sizes
+    rounding = 1e-14 * len(floor) * diagonals(products)[:, 1:] / sizes
     matrices = _at_least(scatter / sizes[..., None], np.maximum(floor, rounding))
-    return Gaussians(sizes[:, 0] / sizes.sum(), means, _cholesky(matrices))
+    return Gaussians.from_covariances(sizes[:, 0] / sizes.sum(), means, matrices)
 
 
 def _at_least(matrices: Array, floor: Array) -> Array:
@@ -102,7 +102,7 @@ def _at_least(matrices: Array, floor: Array) -> Array:
     Adding the floor would not do: gaps hand it back to the next step, which adds it again.
     """
     excess = matrices.copy()
-    _diagonals(excess)[:] -= floor
+    diagonals(excess)[:] -= floor
     if all(dpotrf(matrix)[1] == 0 for matrix in excess):
         return matrices
     std = np.sqrt(floor)[..., None]
@@ -111,29 +111,21 @@ def _at_least(matrices: Array, floor: Array) -> Array:
     return matrices + lift @ lift.swapaxes(1, 2)
 
 
-def _floored(gaussians: Gaussians, floor: Array) -> Gaussians:
-    matrices = gaussians.roots @ gaussians.roots.swapaxes(1, 2)
-    floors = np.broadcast_to(floor, gaussians.means.shape)
-    return gaussians._replace(roots=_cholesky(_at_least(matrices, floors)))
-
-
-def _cholesky(matrices: Array) -> Array:
-    return np.linalg.cholesky(matrices).astype(np.float64, copy=False)
-
-
-def _factorised(density: Density) -> Gaussians:
-    return Gaussians(density.weights, density.means, _cholesky(covariances(density)))
+def _factorised(density: Density, floor: Array | None = None) -> Gaussians:
+    matrices = covariances(density)
+    if floor is not None:
+        matrices = _at_least(matrices, np.broadcast_to(floor, density.means.shape))
+    return Gaussians.from_covariances(density.weights, density.means, matrices)
 
 
 def _as_density(gaussians: Gaussians) -> Density:
-    weights, means, roots = gaussians
-    return full_density(weights, means, roots @ roots.swapaxes(1, 2))
+    return full_density(gaussians.weights, gaussians.means, gaussians.covariances)
 
 
 def covariances(density: Density) -> Array:
     """Return every cluster's covariance in full, (K, D, D)."""
     matrices = density.loadings @ density.loadings.swapaxes(1, 2)
-    _diagonals(matrices)[:] += density.noise
+    diagonals(matrices)[:] += density.noise
     return matrices
 
 
@@ -142,7 +134,7 @@ def full_density(weights: Array, means: Array, matrices: Array) -> Density:
 
     The smallest eigenvalue of the correlations goes on the diagonal, so units cost no precision.
     """
-    std = np.sqrt(_diagonals(matrices))[..., None]
+    std = np.sqrt(diagonals(matrices))[..., None]
     variances, axes = np.linalg.eigh(matrices / (std * std.swapaxes(1, 2)))
     variances = np.maximum(variances, 1e-15 * variances[:, -1:])
     signal = np.sqrt(variances[:, :0:-1] - variances[:, :1])
@@ -150,26 +142,23 @@ def full_density(weights: Array, means: Array, matrices: Array) -> Density:
     return Density(weights, means, loadings, variances[:, :1] * std[..., 0] ** 2)
 
 
-def _diagonals(matrices: Array) -> Array:
-    """Return a writeable view (K, D) of the diagonals of (K, D, D)."""
-    return np.einsum("kdd->kd", matrices)
-
-
 def _coordinates(n_clusters: int, table: Table) -> Coordinates[Gaussians]:
     """log π, μ, and L with the log of its diagonal, all free of the columns' units."""
     unit, n_columns = np.sqrt(column_variances(table)), table.n_columns
     lowest = np.log(variance_floor(table) / unit**2) / 2
+    units = small.pack(unit[:, None] * np.ones(n_columns))[:, None]
+    pivots = small.packed_diagonal(n_columns)
 
     def flatten(gaussians: Gaussians) -> Array:
-        roots = gaussians.roots / unit[:, None]
-        _diagonals(roots)[:] = np.log(_diagonals(roots))
+        roots = gaussians.packed_roots / units
+        roots[pivots] = np.log(roots[pivots])
         return np.concatenate([np.log(gaussians.weights), gaussians.means / unit, roots], axis=None)
 
     def unflatten(vector: Array) -> Gaussians:
         log_weights, means, roots = np.split(vector, [n_clusters, n_clusters * (1 + n_columns)])
-        roots = roots.reshape(n_clusters, n_columns, n_columns)
-        _diagonals(roots)[:] = np.exp(np.clip(_diagonals(roots), lowest, 50))
+        roots = roots.reshape(-1, n_clusters)
+        roots[pivots] = np.exp(np.clip(roots[pivots], lowest[:, None], 50))
         means = means.reshape(n_clusters, n_columns) * unit
-        return Gaussians(softmax_weights(log_weights), means, roots * unit[:, None])
+        return Gaussians(softmax_weights(log_weights), means, roots * units)
 
     return Coordinates(flatten, unflatten)

@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, loa
 
 import ppca_tfp as pt
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
+from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear import em
@@ -40,9 +40,9 @@ def test_the_step_over_the_gaps_equals_dense_algebra(rng):
     assert_allclose(mean, np.mean(means, axis=0), atol=1e-10)
     expected = np.cov(np.transpose(means), bias=True) + np.mean(covariances, axis=0)
     assert_allclose(covariance, expected, atol=1e-10)
-    filled, variances = Whitener(Gaussians.of(density)).gap_moments(rows)
-    assert_allclose(filled + np.nan_to_num(rows), means, atol=1e-10)
-    assert_allclose(variances, np.einsum("ndd->nd", covariances), atol=1e-10)
+    gaps = np.isnan(rows)
+    wanted = np.array([means, np.einsum("ndd->nd", covariances)])[:, gaps]
+    assert_allclose(Gaussians.of(density).gap_moments(rows, gaps), wanted, atol=1e-10)
 
 
 @pytest.mark.parametrize("noise", [None, 0.4])

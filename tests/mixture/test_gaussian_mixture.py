@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn import mixture
 
 import ppca_tfp as pt
-from ppca_tfp.gaussian.full_moments import Gaussians, Whitener
+from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.mixture.diagonal import Diagonal
@@ -44,20 +44,24 @@ def test_the_fit_is_scikit_learns_from_the_same_start(kind):
     assert_allclose(ours.predict_proba(data), theirs.predict_proba(data), atol=1e-3)
 
 
-@pytest.mark.parametrize(("n_columns", "hidden"), [(5, 0), (35, 0), (5, 0.4), (18, 0.05)])
-def test_the_full_e_step_is_dense_algebra(n_columns, hidden, rng):
+@pytest.mark.parametrize(
+    ("n_columns", "hidden"), [(5, 0), (35, 0), (5, 0.4), (18, 0.05), (80, 0.002)]
+)
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_the_full_e_step_is_dense_algebra(n_columns, hidden, is_weighted, rng):
     density = dense.random_density(rng, 3, 2, n_columns=n_columns)
-    rows = Table(pt.hide_at_random(rng.normal(50, 1.5, (40, n_columns)), hidden, random_state=0))
+    data = pt.hide_at_random(rng.normal(50, 1.5, (170, n_columns)), hidden, random_state=0)
+    weights = rng.dirichlet(np.ones(170)) * 170 if is_weighted else np.ones(170)
+    rows = Table(data, weights=weights if is_weighted else None)
     density = density.shifted(-rows.mean)
-    roots = np.linalg.cholesky(dense.covariances(density))
-    got = Whitener(Gaussians(density.weights, density.means, roots)).moments(rows)
+    got = Gaussians.of(density).moments(rows)
     log_likelihood, products = 0, 0
-    for row in rows.working_rows():
+    for row, weight in zip(data - rows.mean, weights, strict=True):
         log_density, shares, means, covariances = dense.condition(density, row)
         means = np.insert(means, 0, 1, axis=1)
         moments = means[:, None] * means[..., None] + np.pad(covariances, [(0, 0), (1, 0), (1, 0)])
-        log_likelihood += log_density
-        products += shares[:, None, None] * moments
+        log_likelihood += weight * log_density
+        products += weight * shares[:, None, None] * moments
     assert got.log_likelihood == pytest.approx(log_likelihood, rel=1e-11)
     assert_allclose(got.products, products, atol=1e-9)
 

@@ -53,7 +53,7 @@ class Gaussians(NamedTuple):
         lower = np.zeros((n_clusters, n_columns + 1, n_columns + 1))
         for part in self._slices(len(data)):
             rows = np.ascontiguousarray(data[part])
-            unused = np.zeros((len(rows), 2, n_columns))
+            unused = np.empty((0, 0, 0))
             full_gaps.condition_rows(rows, self[:], _CUTOFF, row_weights[part], unused, lower)
         return _maximise(lower, prior)
 
@@ -81,16 +81,17 @@ class Gaussians(NamedTuple):
 
 def average_moments(mixtures: list[Gaussians], data: Array, chosen: Mask) -> Array:
     """Return the mean and variance (2, C) of the chosen gaps under an even blend of mixtures."""
-    sums, no_products = np.zeros((len(data), 2, data.shape[1])), np.empty((0, 0, 0))
+    sums, no_products = np.zeros((2, *data.shape)), np.empty((0, 0, 0))
 
     def add(part: slice) -> None:
-        rows, own = data[part].copy(), sums[part]
-        no_weights = np.zeros(len(rows))
+        rows, own = data[part].copy(), np.zeros((2, *data[part].shape))
+        ones = np.ones(len(rows))
         for mixture in mixtures:
-            full_gaps.condition_rows(rows, mixture[:], _CUTOFF, no_weights, own, no_products)
+            full_gaps.condition_rows(rows, mixture[:], _CUTOFF, ones, own, no_products)
+        sums[:, part] = own
 
     map_items(add, mixtures[0]._slices(len(data)))
-    mean, square = sums[:, 0][chosen] / len(mixtures), sums[:, 1][chosen] / len(mixtures)
+    mean, square = sums[0][chosen] / len(mixtures), sums[1][chosen] / len(mixtures)
     return np.array([mean, np.maximum(square - mean**2, _SMALLEST_VARIANCE)])
 
 
