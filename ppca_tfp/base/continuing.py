@@ -57,10 +57,10 @@ class WarmModel(DensityModel):
 class StreamingModel(WarmModel):
     """A model that can also learn from one batch of rows at a time."""
 
-    _memory_: tuple[int, float, Array]
+    _memory_: Memory
     _units_: Array
-    _marginals_: tuple[Array, ...] = ()
-    _n_seen_at_test_: int = 0
+    _marginals_: Marginals
+    _n_seen_at_test_: int
 
     def partial_fit(self, X: TableLike, y: object = None) -> Self:
         """Learn from one more batch of rows, by a step of stepwise EM.
@@ -76,38 +76,36 @@ class StreamingModel(WarmModel):
         if len(data) == 0 or (table := Table(data)).n_observed == 0:
             return self
         density = self._streamed_density()
-        # A file of format 1 has only the density to describe the earlier rows.
-        earlier = Marginals(*self._marginals_ or (self._memory_[2], density.mean, density.variance))
         # A column that has been constant so far has no unit yet, and takes the first that it shows.
         units = np.where(self._units_ > 0, self._units_, np.sqrt(table.variance))
         scale = np.where(units > 0, units, 1)
         batch = table.in_units(density.mean, scale, density.variance / scale**2)
         density = density.shifted(-batch.mean).scaled(1 / batch.scale)
-        memory = Memory(*self._memory_).faded(batch.n_rows)
+        memory = self._memory_.faded(batch.n_rows)
         with self._undoing_failure(), serial_blas():
             self._units_ = units
-            self._memory_ = tuple(memory.after(batch))  # type: ignore[assignment]
+            self._memory_ = memory.after(batch)
             objective = self._step(density, memory, batch) / batch.n_observed - batch.log_scale
             self.history_ = np.append(self.history_, objective)
             self.n_iter_ = len(self.history_)
             self.__dict__.pop("_factors_", None)  # Any variational posterior is now out of date.
-            self._recalibrate(table, earlier)
+            self._recalibrate(table)
         return self
 
-    def _recalibrate(self, batch: Table, earlier: Marginals) -> None:
+    def _recalibrate(self, batch: Table) -> None:
         """Test on this batch. If it is short, the last test serves until the rows have doubled."""
-        n_seen, marginals = self._memory_[0], earlier.joined(Marginals.of(batch))
-        self._marginals_ = tuple(marginals)
+        n_seen = self._memory_.n_seen
+        self._marginals_ = self._marginals_.joined(Marginals.of(batch))
         if batch.n_rows >= FEWEST_SAMPLED_ROWS:
-            self._defer_calibration(batch, stream=marginals)
+            self._defer_calibration(batch, stream=self._marginals_)
             self._n_seen_at_test_ = n_seen
         elif n_seen > 2 * self._n_seen_at_test_:
             self._calibration_ = EXACT
 
     def _training_table(self, X: TableLike, sample_weight: ArrayLike | None = None) -> Table:
         table = super()._training_table(X, sample_weight)
-        self._memory_ = table.n_rows, table.n_rows, table.counts
-        self._marginals_, self._n_seen_at_test_ = tuple(Marginals.of(table)), table.n_rows
+        self._memory_ = Memory(table.n_rows, table.n_rows, table.counts)
+        self._marginals_, self._n_seen_at_test_ = Marginals.of(table), table.n_rows
         self._units_ = table.scale * ((table.variance > 0) | (not table.standardised))
         return table
 

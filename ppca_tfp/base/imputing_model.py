@@ -39,7 +39,7 @@ class ImputingModel(Model):
     rows aside, until the model is first asked about a gap, saved or pickled.
     """
 
-    _calibration_: Deferred[Calibration] | tuple[Any, ...] = EXACT
+    _calibration_: Deferred[Calibration] | Calibration = EXACT
     _most_folds: ClassVar[int] = N_FOLDS
 
     def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -68,7 +68,7 @@ class ImputingModel(Model):
     @property
     def _calibration(self) -> Calibration:
         held = self._calibration_
-        return held.result() if isinstance(held, Deferred) else Calibration.from_tuples(*held)
+        return held.result() if isinstance(held, Deferred) else held
 
     def _gap_moments(self, data: Array, chosen: Mask) -> tuple[Array, Array | None]:
         """Return the uncalibrated mean and any variance (C,) of the `chosen` gaps, by rows."""

@@ -54,7 +54,7 @@ class Model(BaseEstimator):
     """A thin shell over pure fitting functions.
 
     A subclass stores its arguments in `__init__` and implements `_fit`. All that it learns goes
-    in attributes ending in an underscore, which are what `save` writes.
+    in attributes ending in an underscore. Annotating them in the class declares them to `save`.
     """
 
     scale: bool = False
@@ -67,6 +67,14 @@ class Model(BaseEstimator):
     _fits_by_blocks: ClassVar[bool] = False
     _fits_sparse_blocks: ClassVar[bool] = False
     _uses_covariance: ClassVar[bool] = False
+
+    n_features_in_: int
+    feature_names_in_: np.ndarray
+    _columns_: list[str] | None
+    history_: Array
+    n_iter_: int
+    converged_: bool
+    gap_codes_: list[Any]  # The command line's `--na` codes.
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Make every call that answers row by row return a lazy collection for a Dask one."""
@@ -93,7 +101,7 @@ class Model(BaseEstimator):
     def _refitting(self) -> Iterator[None]:
         """Forget any earlier fit, but bring it back if this one fails or is interrupted."""
         with self._undoing_failure(), serial_blas():
-            for name in saving.fitted_state(self):
+            for name in [name for name in vars(self) if name.endswith("_")]:
                 delattr(self, name)
             yield
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
 
 #: The column of each value, or `EVERY_COLUMN` for values (..., D).
@@ -14,6 +15,7 @@ EVERY_COLUMN = slice(None)
 Cells = TypeVar("Cells", bound=Any)
 
 
+@record("shrinkage")
 class Shrinkage(NamedTuple):
     """m' = centre + trust (clip(m, low, high) - centre), with every field (D,)."""
 
@@ -28,6 +30,7 @@ class Shrinkage(NamedTuple):
         return centre + trust * (mean.clip(low, high) - centre)
 
 
+@record("widening")
 class Widening(NamedTuple):
     """v' = actual max(φ(v / stated), floor), with every field (D,).
 
@@ -70,16 +73,12 @@ def share(stated: Array, claimed: Array, found: Array, is_untested: Mask | bool 
     return start + below + between + np.maximum(stated - end, 0) * (top / end)
 
 
+@record("calibration")
 class Calibration(NamedTuple):
     """Corrections to the mean and to the variance. None leaves the model's own."""
 
     shrinkage: Shrinkage | None = None
     widening: Widening | None = None
-
-    @classmethod
-    def from_tuples(cls, shrinkage: Any, widening: Any) -> "Calibration":
-        """Restore the field names, which a model file does not keep."""
-        return cls(shrinkage and Shrinkage(*shrinkage), widening and Widening(*widening))
 
     @property
     def is_exact(self) -> bool:

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array
 
 
+@record("density")
 @dataclass(frozen=True, eq=False)
 class Density:
     """p(x) = Σ_k π_k N(x | μ_k, diag(ψ_k) + s W_k W_kᵀ).

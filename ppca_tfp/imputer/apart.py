@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import pdtr
 
 from ppca_tfp.linalg.threads import row_slices
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Mask
 
 # Two columns are apart if they share fewer rows than this, and too few for chance at this level.
@@ -18,6 +19,7 @@ _FEWEST_SHARED_ROWS, _FALSE_ALARMS = 10, 0.1
 _MOST_SEPARATIONS = 4
 
 
+@record("separation")
 class Separation(NamedTuple):
     """Some columns (D,), and the columns (D,) that they are not seen with."""
 

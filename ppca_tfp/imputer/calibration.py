@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ppca_tfp.imputer.domains import by_column
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
 
 _PROBITS = np.linspace(-3, 3, 25)
@@ -13,17 +14,18 @@ _PROBITS = np.linspace(-3, 3, 25)
 _SCALE_CELLS, _SHAPE_CELLS, _GAUSSIAN_CELLS = 30, 150, 20
 
 
+@record("score_calibration")
 class Calibration(NamedTuple):
     """The distribution of each column's scores, (truth - mean) / std.
 
     scale : (D,) what the models' standard deviations must be multiplied by.
     quantiles : (L, D) of the scores, at evenly spaced probits.
-    reach : (D,) the largest std that a hidden cell had. Older model files lack it.
+    reach : (D,) the largest std that a hidden cell had.
     """
 
     scale: Array
     quantiles: Array
-    reach: Array | None = None
+    reach: Array
 
     def spread(self, std: Array, columns: Indices) -> Array:
         """Correct the stated standard deviations (C,) of gaps in these columns."""
@@ -38,8 +40,6 @@ class Calibration(NamedTuple):
 
         Where repeated rows make hidden cells easy, an empty row is still as unknown as it seems.
         """
-        if self.reach is None:
-            return learned * std
         untested = np.sqrt((std**2 - self.reach[columns] ** 2).clip(0))
         lacking = (gaussian - learned) * ((gaussian - learned) * gaussian > 0)
         return learned * std + lacking * untested**2 / std
@@ -83,7 +83,8 @@ def calibrate(errors: Array, std: Array, columns: Indices, demand: Array) -> Cal
     # Averaging the quantiles of unlike shapes leaves the table covered too often. So all columns'
     # levels are shifted together, until it is covered as stated.
     wanted = _blend(_quantiles(probits, votes), _PROBITS, size, _SHAPE_CELLS)
-    return Calibration(scale, np.transpose([np.interp(wanted, _PROBITS, q) for q in quantiles.T]))
+    quantiles = np.transpose([np.interp(wanted, _PROBITS, q) for q in quantiles.T])
+    return Calibration(scale, quantiles, reach=np.full(n_columns, np.inf))
 
 
 def _quantiles(scores: Array, votes: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Mask
 
 # Independent columns would have been set together in this many rows, and none is.
@@ -12,6 +13,7 @@ _EXPECTED_CLASHES = 8.0
 _FEWEST_WHOLE_ROWS = 8
 
 
+@record("category")
 class Category(NamedTuple):
     """Columns `start` to `stop`. Unless it `is_exhaustive`, a row may also have none of them set.
 

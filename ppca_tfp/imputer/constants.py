@@ -12,12 +12,14 @@ import numpy as np
 from scipy.special import ndtri
 
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
 
 # With this many cells a column is taken to be constant. Even a 95% interval is then a point.
 _CONVINCING_CELLS = 20
 
 
+@record("doubt")
 class Doubt(NamedTuple):
     """How a gap may differ from its column's one value, all (D,).
 

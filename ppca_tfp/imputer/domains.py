@@ -8,6 +8,7 @@ from scipy.special import ndtr
 
 from ppca_tfp.imputer import piles
 from ppca_tfp.imputer.categories import Category, find_categories
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
 
 _MOST_LEVELS = 20
@@ -20,6 +21,7 @@ _FLOOR_SHARE = 1e-3
 _PILE_SHARE, _PILE_CELLS, _PILE_RATIO = 0.03, 4, 1.5
 
 
+@record("domain")
 class Domain(NamedTuple):
     """The valid values of each column.
 

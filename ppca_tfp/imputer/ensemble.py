@@ -1,19 +1,19 @@
 """The fitted average of models, and its answers for rows (N, D) with NaN in the gaps."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ppca_tfp.imputer.apart import Separation
 from ppca_tfp.imputer.calibration import Calibration
-from ppca_tfp.imputer.categories import Category
 from ppca_tfp.imputer.domains import Domain
-from ppca_tfp.imputer.members import Member, gap_moments, restored
+from ppca_tfp.imputer.members import Member, gap_moments
 from ppca_tfp.imputer.scarcity import Margins
-from ppca_tfp.imputer.trend import Lines, Trend
+from ppca_tfp.imputer.trend import Trend
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.linalg.threads import serial_blas
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
 
 Moments = tuple[Array, Array]
@@ -25,6 +25,7 @@ _BATCH_CELLS = 2**20
 _UNTESTED_SHARE = 0.5
 
 
+@record("group")
 class Group(NamedTuple):
     """Members of one kind, from different starts, which count equally.
 
@@ -44,40 +45,16 @@ class Group(NamedTuple):
         return self.warp.of_columns(np.nonzero(gaps)[1]).moments(*warped)
 
 
+@record("ensemble")
 class Ensemble(NamedTuple):
-    """Weighted groups of members, lines beyond them, valid values, and corrected error bars.
-
-    Older model files lack the last two fields.
-    """
+    """Weighted groups of members, lines beyond them, valid values, and corrected error bars."""
 
     groups: list[Group]
     trend: Trend
     domain: Domain
     calibration: Calibration
-    margins: Margins | None = None
+    margins: Margins
     separations: Sequence[Separation] = ()
-
-    @classmethod
-    def from_tuples(
-        cls,
-        groups: Any,
-        trend: Any,
-        domain: Any,
-        calibration: Any,
-        margins: Any = None,
-        separations: Any = (),
-    ) -> "Ensemble":
-        """Restore the field names, which a model file does not keep."""
-        named = [
-            Group(name, Warp(*warp), list(map(restored, members)), weights)
-            for name, warp, members, weights in groups
-        ]
-        warp, linear, lines = trend
-        domain = Domain(*domain)._replace(categories=[Category(*each) for each in domain[-1]])
-        trend = Trend(Warp(*warp), restored(linear), Lines(*lines))
-        margins = margins and Margins(*margins)
-        separations = [Separation(*each) for each in separations]
-        return cls(named, trend, domain, Calibration(*calibration), margins, separations)
 
     def mean(self, data: Array) -> Array:
         """Return the expected value of each gap, (C,), by rows."""
@@ -171,9 +148,8 @@ class Ensemble(NamedTuple):
                 centre, spread = tested[:, places, columns[cells]]
                 shift = _UNTESTED_SHARE * (mean[cells] - centre)
                 mean[cells], variance[cells] = centre + shift, spread + shift**2
-        if self.margins is not None:
-            own = self.margins.of_columns(columns)
-            mean, variance = own.tempered(mean, variance * own.optimism())
+        own = self.margins.of_columns(columns)
+        mean, variance = own.tempered(mean, variance * own.optimism())
         return mean, np.sqrt(variance), columns
 
     def _averaged(self, data: Array, moments: Array) -> Moments:
@@ -191,8 +167,6 @@ class Ensemble(NamedTuple):
         return np.concatenate(parts, axis=-1)
 
     def _bounded(self, scores: Array, columns: Indices) -> Array:
-        if self.margins is None:
-            return scores
         return self.margins.of_columns(columns).bounded_scores(scores)
 
     def _shares(self) -> Array:

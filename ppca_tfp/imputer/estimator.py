@@ -17,7 +17,7 @@ from ppca_tfp.imputer.constants import Doubt
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.fitting import fit_ensemble
 from ppca_tfp.limits import check_size
-from ppca_tfp.typing import Array, Indices, Seed, TableLike
+from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
@@ -40,6 +40,14 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
     members_ : a DataFrame of the kinds of model in the average: how many fits, and their weight.
     n_iter_ : the number of fits in the average.
     """
+
+    report_: pd.DataFrame
+    members_: pd.DataFrame
+    _is_numeric_: Mask
+    _is_modelled_: Mask
+    _constants_: Array
+    _doubt_: Doubt
+    _ensemble_: Ensemble
 
     def __init__(
         self, *, effort: float = 1.0, random_state: Seed = None, progress: bool | None = None
@@ -101,15 +109,15 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
     def impute(self, X: TableLike) -> TableLike:
         """Return a copy of `X` (N, D) with each gap filled by its expected value."""
         data = self._numbers(X)
-        return self._filled(X, data, self._ensemble.mean(self._modelled(data)))
+        return self._filled(X, data, self._ensemble_.mean(self._modelled(data)))
 
     def impute_std(self, X: TableLike) -> TableLike:
         """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
         data = self._numbers(X)
         std = np.zeros(data.shape)
-        std[np.isnan(data) & self._is_modelled_] = self._ensemble.std(self._modelled(data))
+        std[np.isnan(data) & self._is_modelled_] = self._ensemble_.std(self._modelled(data))
         cells = self._doubted(data)
-        std[cells] = self._doubt.std(cells[1])
+        std[cells] = self._doubt_.std(cells[1])
         return passthrough.merged(X, self._is_numeric_, std, np.ones(data.shape[1], bool))
 
     def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
@@ -120,9 +128,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         tail = (1 - check_between("level", level, 0, 1)) / 2
         data = self._numbers(X)
         levels, columns = [tail, 1 - tail], self._doubted(data)[1]
-        ends = self._ensemble.quantiles(self._modelled(data), levels)
+        ends = self._ensemble_.quantiles(self._modelled(data), levels)
         low, high = (
-            self._filled(X, data, end, self._doubt.quantile(level, columns))
+            self._filled(X, data, end, self._doubt_.quantile(level, columns))
             for end, level in zip(ends, levels, strict=True)
         )
         return low, high
@@ -138,7 +146,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         shape = check_count("n_draws", n_draws, 1), *data.shape
         check_size("These draws", shape, "Ask for fewer draws at a time.")
         rng = generator(self.random_state if random_state is None else random_state, "imputations")
-        draws = self._ensemble.draw_gaps(self._modelled(data), n_draws, rng)
+        draws = self._ensemble_.draw_gaps(self._modelled(data), n_draws, rng)
         tables = [self._filled(X, data, draw) for draw in draws]
         return tables if isinstance(X, pd.DataFrame) else np.array(tables)
 
@@ -149,23 +157,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         check_size("This sample", shape, "Ask for fewer rows at a time.")
         rng = generator(self.random_state if random_state is None else random_state, "sample")
         rows = np.full(shape, self._constants_)
-        rows[:, self._is_modelled_] = self._ensemble.draw_rows(n, rng)
+        rows[:, self._is_modelled_] = self._ensemble_.draw_rows(n, rng)
         return rows
-
-    @property
-    def _ensemble(self) -> Ensemble:
-        if not isinstance(self._ensemble_, Ensemble):
-            self._ensemble_ = Ensemble.from_tuples(*self._ensemble_)
-        return self._ensemble_
-
-    @property
-    def _doubt(self) -> Doubt:
-        # Older model files have none, and are sure of every constant.
-        return Doubt(*getattr(self, "_doubt_", np.zeros((3, len(self._constants_)))))
 
     def _doubted(self, data: Array) -> tuple[Indices, ...]:
         """Return the rows and columns of the gaps in columns that may not be truly constant."""
-        return np.nonzero(np.isnan(data) & (self._doubt.chance > 0))
+        return np.nonzero(np.isnan(data) & (self._doubt_.chance > 0))
 
     def _numbers(self, X: TableLike) -> Array:
         """Validate new rows, and return their numeric columns."""
@@ -183,7 +180,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
     def _modelled(self, data: Array) -> Array:
         """Return the columns that the ensemble knows, warning of any cell that it will ignore."""
         modelled = data.compress(self._is_modelled_, axis=1)
-        if (counts := self._ensemble.ignored(modelled).sum(axis=0)).any():
+        if (counts := self._ensemble_.ignored(modelled).sum(axis=0)).any():
             names = self.report_.index[self._is_modelled_][counts > 0].tolist()
             warn(
                 f"{counts.sum()} cell(s) in column {frames.listing(names)} lie so far outside the "

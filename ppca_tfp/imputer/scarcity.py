@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
 
 # The quantile at which error bars match Student's t: the end of a 90% interval.
@@ -26,6 +27,7 @@ _COEFFICIENTS = 3
 _GAUSSIAN_REACH = 6
 
 
+@record("margins")
 class Margins(NamedTuple):
     """The count, mean and variance of each column's cells, all (D,), gross outliers aside."""
 

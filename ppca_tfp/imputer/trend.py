@@ -14,6 +14,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.imputer.folds import HiddenCells
 from ppca_tfp.imputer.members import LowRank, Member, gaussians
 from ppca_tfp.imputer.warps import Warp
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
 
 # The line has taken over this far beyond the range of u, in standard deviations of u.
@@ -29,6 +30,7 @@ _CURVE_ERRORS = 3
 _SMALLEST_SPREAD, _SMALLEST_UNEXPLAINED = 1e-6, 1e-9
 
 
+@record("lines")
 class Lines(NamedTuple):
     """y = level + slope (u - centre), for each column (D,).
 
@@ -52,6 +54,7 @@ class Lines(NamedTuple):
     need: Array
 
 
+@record("trend")
 class Trend(NamedTuple):
     """A straight warp, a linear model in its units, and each column's line."""
 

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
 
 # Shapes are judged between these quantiles, so that outliers have no say in them.
@@ -30,6 +31,7 @@ _GAUSSIAN_BULK = 3.5
 _LARGEST_EXPONENT = 30.0
 
 
+@record("warp")
 class Warp(NamedTuple):
     """y = (asinh((x - centre) / width) - offset) / scale, with every field (D,).
 

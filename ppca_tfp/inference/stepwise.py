@@ -13,6 +13,7 @@ from ppca_tfp.gaussian.statistics import Statistics, expected_statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import add_up
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array
 
 # Early batches were read by a worse model, so they fade. At 1 all batches would count alike.
@@ -20,6 +21,7 @@ _STEP_POWER = 0.75
 _FEWEST_CELLS = 1e-12
 
 
+@record("memory")
 class Memory(NamedTuple):
     """What a density stands for.
 

@@ -35,6 +35,11 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
 
     _uses_covariance = True
 
+    components_: Array
+    explained_variance_: Array
+    explained_variance_ratio_: Array
+    scale_: Array
+
     @property
     def mean_(self) -> Array:
         """μ, (D,)."""

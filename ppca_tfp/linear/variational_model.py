@@ -54,6 +54,7 @@ class VariationalModel(DensityModel):
 
     _factors_: dict[str, Factor]
     _coupling_: tuple[Array, Array]
+    _prior_shares_: Array
 
     @property
     def surrogate_posterior_(self) -> Any:

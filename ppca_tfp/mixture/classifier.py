@@ -47,6 +47,12 @@ class DensityClassifier(ClassifierMixin, DensityModel):
         they are models of standardised rows.
     """
 
+    classes_: np.ndarray
+    priors_: Array
+    scale_: Array
+    models_: list[DensityModel]
+    _densities_: list[Density]
+
     def __init__(
         self,
         model: DensityModel | None = None,

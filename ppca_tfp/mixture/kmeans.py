@@ -48,6 +48,9 @@ class KMeans(ClusterMixin, model.ClusterModel):
     history_ : minus the inertia, as a share of one cluster's.
     """
 
+    labels_: Indices
+    inertia_: float
+
     def __init__(
         self,
         n_clusters: int | str = "auto",

@@ -145,6 +145,8 @@ class LikelihoodMixture(ClusterModel):
 
     prior_rows: float | str
 
+    bic_scores_: dict[Any, float]
+
     def _plan(self, table: Table, family: Family, n_clusters: int) -> Plan:
         size = family.rank + 1
         held = (n_clusters, size, size) if table.complete else (n_clusters, size, size, size)
@@ -190,7 +192,7 @@ class LikelihoodMixture(ClusterModel):
             most = n_clusters or selection.most_clusters(table, min(by_rank))
             groups = selection.plain_groups(table, most, rng)
         n_groups = 1 if groups is None else len(groups.sizes)
-        self.bic_scores_: dict[Any, float] = {}
+        self.bic_scores_ = {}
         if n_clusters and len(families) == 1:
             chosen = plan(table, n_clusters, rank)
             if groups is not None and n_groups == n_clusters:

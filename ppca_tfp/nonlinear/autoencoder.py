@@ -49,6 +49,12 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingMod
 
     _most_folds = 1  # Each costs as much as the fit.
 
+    encoder_: list[Array]
+    decoder_: list[Array]
+    mean_: Array
+    density_model_: DensityModel
+    _units_: Array
+
     def __init__(
         self,
         n_components: int = 2,

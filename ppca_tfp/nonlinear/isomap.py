@@ -37,6 +37,10 @@ class Isomap(SpectralModel):
     n_neighbors_ : the number that was used.
     """
 
+    n_neighbors_: int
+    waypoints_: Indices
+    geodesics_: Array
+
     def __init__(
         self,
         n_components: int = 2,

@@ -41,6 +41,9 @@ class KernelPCA(PairwiseModel):
     landmark_error_ : ‖K Z - Z Λ‖ / ‖K Z‖ on a sample of rows; 0 if the solver is exact.
     """
 
+    gamma_: float
+    landmark_error_: float
+
     def __init__(
         self,
         n_components: int = 2,

@@ -43,6 +43,10 @@ class LLE(EmbeddingModel):
 
     _MOST_EXACT_ROWS = _LANDMARKS = 10_000
 
+    n_neighbors_: int
+    reconstruction_error_: float
+    _landmark_coordinates_: Array
+
     def __init__(
         self,
         n_components: int = 2,

@@ -38,6 +38,9 @@ class MDS(PairwiseModel):
     stress_ : for "stress", the sum over all pairs of landmarks.
     """
 
+    stress_: float
+    _landmark_coordinates_: Array
+
     def __init__(
         self,
         n_components: int = 2,

@@ -11,7 +11,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.nonlinear import gaps
 from ppca_tfp.nonlinear.points import as_points, expected_points, means
-from ppca_tfp.typing import Array, TableLike
+from ppca_tfp.typing import Array, Indices, TableLike
 
 
 class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
@@ -33,6 +33,14 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
     #: n_landmarks="auto" is exact up to the first number of rows, and then takes the second.
     _MOST_EXACT_ROWS, _LANDMARKS = 2000, 500
+
+    landmarks_: Indices
+    solver_: str
+    density_model_: DensityModel | None
+    _density_seed_: int
+    _origin_: Array
+    _scale_: Array
+    _points_: Array
 
     @property
     def _n_features_out(self) -> int:
@@ -104,7 +112,7 @@ class EmbeddingModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _training_points(self, table: Table, rng: np.random.Generator) -> Array:
         self._origin_, self._scale_ = self._origin(table), table.scale
         self._density_seed_ = int(rng.integers(2**31))
-        self.density_model_: DensityModel | None = None
+        self.density_model_ = None
         if self.density_model is not None or not table.complete:
             self._fit_density_model(table.data)
         self._points_ = self._points(table.data, table.complete)

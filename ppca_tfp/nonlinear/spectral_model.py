@@ -17,6 +17,10 @@ class SpectralModel(EmbeddingModel):
     eigenvalues_ : (M,) in decreasing order; 0 for an axis that the similarities do not support.
     """
 
+    eigenvalues_: Array
+    _projection_: Array
+    _shift_: Array
+
     def _landmark_matrix(self, points: Array) -> Array:
         """Return the similarities among the landmarks, (L, L), as a new array."""
         raise NotImplementedError

@@ -62,9 +62,7 @@ def _standardised_loadings(model: Any) -> Array:
     if not isinstance(model, PCA):
         return model.loadings_ / np.sqrt(model.density_.variance)[:, None]
     loadings = model.components_.T * np.sqrt(model.spectrum_[: model.n_components_].clip(0))
-    # Older model files lack the columns' own variances.
-    modelled = 1.0 if model.scale else model.density_.variance
-    variances = getattr(model, "_column_variances_", modelled)
+    variances = model._column_variances_
     # With gaps, a column's observed cells can vary less than the components say that it does.
     spread = np.sqrt(np.maximum(variances, np.square(loadings).sum(axis=1)))
     return loadings / np.where(variances > 0, spread, np.inf)[:, None]

@@ -11,6 +11,7 @@ from scipy.special import ndtri, stdtrit
 
 from ppca_tfp.gaussian.calibration import Calibration, Shrinkage, Widening, share
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.records import record
 from ppca_tfp.selection.holdout import FEWEST_KEPT, never_paired
 from ppca_tfp.typing import Array, Indices, Mask
 
@@ -36,6 +37,7 @@ class HiddenCells(NamedTuple):
     variance: Array
 
 
+@record("marginals")
 class Marginals(NamedTuple):
     """The count, mean and variance of each column's observed cells, (D,), in the data's units."""
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.topographic import lattice
+from ppca_tfp.topographic.lattice import Shape
 from ppca_tfp.topographic.model import SurfaceModel
 from ppca_tfp.typing import Array, Indices, Seed
 
@@ -34,6 +35,9 @@ class GTM(SurfaceModel):
     ----------
     grid_, basis_ : the shapes that were used. Node k of a 2-D grid is in row k // columns.
     """
+
+    grid_: Shape
+    basis_: Shape
 
     def __init__(
         self,

@@ -44,6 +44,15 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
     regularisation: float
     projection: str
 
+    nodes_: Array
+    basis_centres_: Array
+    basis_width_: Array
+    basis_weights_: Array
+    noise_variance_: float
+    scale_: Array
+    _alpha_: float
+    _sized_for_: int
+
     @property
     def prototypes_(self) -> Array:
         """The surface at the nodes, (K, D)."""

@@ -53,6 +53,18 @@ class NegentropyClustering(ClusterMixin, Model):
     scale_ : (D,) what `scale=True` divided each column by, or ones.
     """
 
+    base_: Any
+    labels_: Indices
+    n_clusters_: int
+    threshold_: float
+    linkage_: Array
+    leaves_: np.ndarray
+    leaf_labels_: Indices
+    leaf_centres_: Array
+    leaf_sizes_: Indices
+    scale_: Array
+    _row_leaves_: Indices
+
     def __init__(
         self,
         base: Any = None,

@@ -14,6 +14,7 @@ from ppca_tfp.data import frames
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.topographic import lattice, som_fit
+from ppca_tfp.topographic.lattice import Shape
 from ppca_tfp.topographic.principal_layout import principal_layout
 from ppca_tfp.topographic.projection import nearest_nodes
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
@@ -46,6 +47,11 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingModel):
     scale_ : (D,) what `scale=True` divided each column by, or ones.
     history_ : minus the squared distance to the best-matching unit, per observed cell, by epoch.
     """
+
+    grid_: Shape
+    nodes_: Array
+    prototypes_: Array
+    scale_: Array
 
     def __init__(
         self,

@@ -2,12 +2,14 @@ import io
 import json
 import os
 import zipfile
+from collections import Counter, namedtuple
 
 import numpy as np
 import pytest
 
 import ppca_tfp as pt
 from ppca_tfp.base.files import replacing
+from ppca_tfp.records import RECORDS
 
 
 @pytest.fixture
@@ -111,3 +113,56 @@ def test_a_read_only_file_is_not_replaced(saved, monkeypatch):
     with pytest.raises(PermissionError, match="read-only"):
         pt.load(saved).save(saved)
     assert saved.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("old", "what"),
+    [
+        ("PPCA", "a model"),
+        ("warm_start", "an argument of PPCA"),
+        ("history_", "an attribute of PPCA"),
+        ("memory", "a record"),
+        ("n_seen", "a field of 'memory'"),
+    ],
+)
+def test_an_unknown_name_is_called_so(saved, old, what):
+    rewrite(saved, "model.json", lambda text: text.decode().replace(f'"{old}"', '"novel_"'))
+    with pytest.raises(ValueError, match=f"model.ppca holds {what} named 'novel_', which"):
+        pt.load(saved)
+
+
+def test_a_file_over_the_limit_is_called_so(saved, monkeypatch):
+    monkeypatch.setattr("ppca_tfp.limits.MOST_NUMBERS", 100)
+    with pytest.raises(ValueError, match=r"model\.ppca is too large to open"):
+        pt.load(saved)
+
+
+def test_a_record_may_change_its_name_and_the_order_of_its_fields(saved, monkeypatch):
+    renamed = namedtuple("Renamed", ["counts", "n_rows", "n_seen"])
+    monkeypatch.setitem(RECORDS, "memory", renamed)
+    memory = pt.load(saved)._memory_
+    assert (type(memory), memory.n_seen, memory.counts.tolist()) == (renamed, 20, [20] * 4)
+
+
+def test_nothing_is_left_out_of_a_file_in_silence(saved, monkeypatch):
+    model = pt.load(saved)
+    model.novel_ = 1
+    with pytest.raises(TypeError, match="novel_ cannot be saved, since PPCA does not declare"):
+        model.save(saved)
+    del model.novel_
+    monkeypatch.delitem(RECORDS, "memory")
+    with pytest.raises(TypeError, match="A Memory cannot be saved"):
+        model.save(saved)
+
+
+def test_each_member_is_read_once(saved, monkeypatch):
+    opened, open_member = Counter(), zipfile.ZipFile.open
+
+    def counting(archive, name, *arguments):
+        opened[name] += 1
+        return open_member(archive, name, *arguments)
+
+    monkeypatch.setattr(zipfile.ZipFile, "open", counting)
+    pt.load(saved)
+    with zipfile.ZipFile(saved) as archive:
+        assert opened == Counter(archive.namelist())

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ppca_tfp as pt
-from tests.contract.cases import answers, assert_same_answers, models
+from tests.contract.cases import answers, assert_same_answers, fitted, models
 
 FOLDER = Path(__file__).with_name("format_1")
 
@@ -35,3 +35,22 @@ def test_rarer_parts_of_an_old_file_give_their_recorded_answers(name):
     got |= {"impute": model.impute(rows), "impute_std": model.impute_std(rows)}
     got["draws"] = model.sample_imputations(rows, 2, random_state=0)
     assert_same_answers(got, recorded, 1e-6)
+
+
+@models()
+def test_an_old_file_gains_all_the_state_of_a_new_fit_and_saves_again(name, tmp_path):
+    old = pt.load(FOLDER / f"{name}.ppca")
+    assert [held for held in vars(fitted(name)) if not hasattr(old, held)] == []
+    old.save(tmp_path / "new.ppca")
+    rows = np.load(FOLDER / f"{name}.npz")["rows"]
+    assert_same_answers(answers(pt.load(tmp_path / "new.ppca"), rows), answers(old, rows))
+
+
+@models("partial_fit")
+def test_an_old_file_carries_on_with_a_stream(name):
+    model = pt.load(FOLDER / f"{name}.ppca")
+    density = model.density_.point_estimate()
+    np.testing.assert_allclose(model._marginals_.mean, density.mean)
+    np.testing.assert_allclose(model._marginals_.variance, density.variance)
+    rows = np.load(FOLDER / f"{name}.npz")["rows"]
+    assert model.partial_fit(rows)._memory_.n_seen == 40 + len(rows)

@@ -1,7 +1,5 @@
 """The models that the Imputer averages. Each has `gap_moments`, `sample_gaps` and `sample`."""
 
-from typing import Any
-
 import numpy as np
 
 from ppca_tfp.imputer.members.gaussians import Gaussians, average_moments
@@ -22,9 +20,3 @@ def gap_moments(members: list[Member], data: Array, chosen: Mask) -> Array:
         return average_moments(precise, data, chosen)
     each = np.array(map_items(lambda member: member.gap_moments(data, chosen), members))
     return np.array([each[:, 0].mean(axis=0), each[:, 1].mean(axis=0) + each[:, 0].var(axis=0)])
-
-
-def restored(fields: tuple[Any, ...]) -> Member:
-    """Give a member read from a model file its class again, which its number of fields shows."""
-    classes: dict[int, Any] = {len(c._fields): c for c in (LowRank, Gaussians, LocalGaussians)}
-    return classes[len(fields)](*fields)

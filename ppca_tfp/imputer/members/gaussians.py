@@ -17,6 +17,7 @@ from ppca_tfp.gaussian import full_gaps
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.linalg.threads import map_items, row_slices
 from ppca_tfp.mixture.full import covariances
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
 
 _PARENT_SHARE = 0.1
@@ -36,6 +37,7 @@ class Prior(NamedTuple):
     ridge: float
 
 
+@record("gaussians_member")
 class Gaussians(NamedTuple):
     """log π + ½ log |Λ| (K,), μ (D, K), and the precisions Λ (D, D, K)."""
 

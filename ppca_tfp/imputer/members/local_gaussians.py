@@ -14,6 +14,7 @@ from scipy.linalg.lapack import dtpttr, strttp
 from ppca_tfp.data.rows import centred_block
 from ppca_tfp.imputer.members.gaussians import Gaussians, precision_of
 from ppca_tfp.mixture.nearest import nearest
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
 
 # The pooled covariance counts as this many rows for each column.
@@ -29,6 +30,7 @@ class _Saved(NamedTuple):
     roots: Array
 
 
+@record("local_gaussians_member")
 class LocalGaussians(_Saved):
     """π (K,), the centres that claim rows (K, D), μ (K, D), and the covariances' Cholesky factors.
 

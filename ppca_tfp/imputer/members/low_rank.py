@@ -10,6 +10,7 @@ from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import normalise
 from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Mask
 
 # The kernel's tables of D x M x M products take longer to build than this many rows to answer.
@@ -21,6 +22,7 @@ class _Saved(NamedTuple):
     uncertainty: np.ndarray | None
 
 
+@record("low_rank_member")
 class LowRank(_Saved):
     """A density, with any uncertainty as packed triangles in single precision.
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import polygamma
 
 from ppca_tfp.arguments import check_choice
@@ -63,6 +64,13 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
 
     _fits_sparse_blocks = True
 
+    method_: str
+    draws_: dict[str, Array]
+    diagnostics_: pd.DataFrame
+    n_divergences_: int
+    _sampled_std_: Array
+    _carried_: Density
+
     def __init__(
         self,
         max_components: int | None = None,
@@ -115,7 +123,7 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         return np.sqrt(own + self.loadings_**2 @ coupling[0])
 
     def _laplace_posterior(self) -> tuple[Density, Array]:
-        memory, fitted = Memory(*self._memory_), self.density_.scaled(1 / self.scale_)
+        memory, fitted = self._memory_, self.density_.scaled(1 / self.scale_)
         is_mode = self.method_ == "em" and not hasattr(self, "_carried_")
         density, coupling = laplace_posterior(fitted, memory.n_rows, memory.counts, is_mode)
         assert density.uncertainty is not None

@@ -60,6 +60,12 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
 
     _fits_sparse_blocks = True
 
+    method_: str
+    standardised_loadings_: np.ndarray
+    communalities_: Array
+    factor_correlation_: Array
+    _to_factors_: np.ndarray
+
     def __init__(
         self,
         n_components: int | str = "auto",

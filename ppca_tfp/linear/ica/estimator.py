@@ -55,6 +55,8 @@ class ICA(SourceModel):
     method_ : the method that ran.
     """
 
+    method_: str
+
     def __init__(
         self,
         n_components: int | str | None = None,

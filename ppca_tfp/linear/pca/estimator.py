@@ -20,7 +20,7 @@ from ppca_tfp.linear.model import LinearModel, check_rank, largest_rank, signed
 from ppca_tfp.linear.pca import zero_noise
 from ppca_tfp.linear.spectrum import Spectrum, choose_route, decompose
 from ppca_tfp.linear.starts import spectral_start
-from ppca_tfp.typing import Array, Seed, TableLike
+from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
 
 class PCA(LinearModel, StreamingModel):
@@ -49,6 +49,12 @@ class PCA(LinearModel, StreamingModel):
     """
 
     _fits_sparse_blocks = True
+
+    solver_: str
+    spectrum_: Array
+    distortion_: Array
+    _column_variances_: Array
+    _has_variance_: Mask
 
     def __init__(
         self,
@@ -120,7 +126,7 @@ class PCA(LinearModel, StreamingModel):
         self._adopt_as_is(density, spectrum.axes, table)
         variances = spectrum.variances[: density.rank]
         self.spectrum_, self.distortion_ = spectrum.variances, spectrum.distortion
-        n_seen = self._memory_[0]
+        n_seen = self._memory_.n_seen
         self.explained_variance_ = variances * n_seen / (n_seen - 1)
         self.explained_variance_ratio_ = variances / (spectrum.total or 1.0)
         resolution = zero_noise.resolution(table) if self.solver_ == "em" else table.noise_floor

@@ -49,6 +49,8 @@ class PPCA(VariationalLinearModel, StreamingModel):
 
     _fits_sparse_blocks = True
 
+    method_: str
+
     def __init__(
         self,
         n_components: int | str = "auto",

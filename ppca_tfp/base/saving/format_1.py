@@ -1,0 +1,87 @@
+"""The migration from format 1, which held records as bare tuples and lacked some of the state.
+
+It works on plain data and imports no model, so it is the only code that knows the old layout.
+What it supplies leaves a model's answers as they were when it was saved.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ppca_tfp.base.saving.encoding import Record
+from ppca_tfp.typing import Array
+
+# The fields of format 1's tuples, in its order, under the tags that they have now.
+_FIELDS = {
+    "memory": "n_seen n_rows counts",
+    "warp": "centre width offset scale low high least most",
+    "low_rank_member": "point_estimate uncertainty",
+    "gaussians_member": "log_peaks means precisions",
+    "local_gaussians_member": "weights centres means roots",
+    "group": "name warp members weights",
+    "lines": "centre level slope low high spread noise slope_variance curvature trust need",
+    "trend": "warp linear lines",
+    "category": "start stop is_exhaustive",
+    "domain": "low high is_open is_piled is_whole levels knots categories",
+    "score_calibration": "scale quantiles",
+}
+
+
+def migrate(name: str, arguments: dict[str, Any], state: dict[str, Any]) -> None:
+    """Bring one model's state up to date, in place. Any models within it already are."""
+    if "_memory_" in state:
+        state["_memory_"] = memory = _named("memory", state["_memory_"])
+        # Only the density is left to describe the rows that a stream has seen.
+        mean, variance = _column_moments(**state["density_"].fields)
+        counts = memory.fields["counts"]
+        state["_marginals_"] = _record("marginals", counts=counts, mean=mean, variance=variance)
+        state["_n_seen_at_test_"] = 0
+        if name == "PCA":
+            state["_column_variances_"] = np.ones(len(mean)) if arguments["scale"] else variance
+    if "_ensemble_" in state:
+        state["_ensemble_"] = _ensemble(*state["_ensemble_"])
+        chance, spread, floor = np.zeros((3, len(state["_constants_"])))
+        state["_doubt_"] = _record("doubt", chance=chance, spread=spread, floor=floor)
+
+
+def _record(tag: str, **fields: Any) -> Record:
+    return Record(tag, fields)
+
+
+def _named(tag: str, values: tuple[Any, ...], **further: Any) -> Record:
+    """Name a tuple's values, and add or replace the `further` fields."""
+    return Record(tag, dict(zip(_FIELDS[tag].split(), values, strict=True)) | further)
+
+
+def _column_moments(
+    weights: Array, means: Array, loadings: Array, noise: Array, sign: int, **_: Any
+) -> tuple[Array, Array]:
+    """Return the mean and variance (D,) of each column under a density's point estimate."""
+    mean = means[0] + weights @ (means - means[0])
+    return mean, weights @ (noise + sign * np.square(loadings).sum(axis=2) + (means - mean) ** 2)
+
+
+def _ensemble(groups: Any, trend: Any, domain: Any, calibration: Any) -> Record:
+    warp, linear, lines = trend
+    n_columns = len(calibration[0])
+    # Columns with this many cells, and this much room, are given no caution for scarce data.
+    vast = np.full(n_columns, 1e100)
+    return _record(
+        "ensemble",
+        groups=[_group(*group) for group in groups],
+        trend=_named("trend", (_named("warp", warp), _member(linear), _named("lines", lines))),
+        domain=_named("domain", domain, categories=[_named("category", c) for c in domain[-1]]),
+        calibration=_named("score_calibration", calibration, reach=np.full(n_columns, np.inf)),
+        margins=_record("margins", counts=vast, mean=np.zeros(n_columns), variance=vast),
+        separations=[],
+    )
+
+
+def _group(name: str, warp: Any, members: Any, weights: Array) -> Record:
+    return _named("group", (name, _named("warp", warp), list(map(_member, members)), weights))
+
+
+def _member(values: tuple[Any, ...]) -> Record:
+    """Format 1 told the kinds of member apart by their lengths."""
+    tags = {2: "low_rank_member", 3: "gaussians_member", 4: "local_gaussians_member"}
+    return _named(tags[len(values)], values)
