@@ -1,6 +1,6 @@
 """The one limit on size, past which work is refused before it starts."""
 
-import numpy as np
+import math
 
 #: The largest array that a call will make: 2³⁰ numbers, or 8 GiB.
 MOST_NUMBERS = 2**30
@@ -8,7 +8,7 @@ MOST_NUMBERS = 2**30
 
 def check_size(what: str, shape: tuple[int, ...], way_out: str) -> None:
     """Refuse at once to make an array beyond `MOST_NUMBERS`."""
-    numbers = float(np.prod(shape, dtype=np.float64))
+    numbers = math.prod(map(float, shape))
     if numbers > MOST_NUMBERS:
         raise ValueError(
             f"{what} would take {' x '.join(f'{size:,}' for size in shape)} numbers "

@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ppca_tfp.base.calibrated_model import FEWEST_SAMPLED_ROWS
 from ppca_tfp.base.density_model import DensityModel
-from ppca_tfp.base.imputing_model import FEWEST_SAMPLED_ROWS
 from ppca_tfp.gaussian.calibration import EXACT
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise

@@ -3,26 +3,24 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
-from ppca_tfp.arguments import check_between, check_count, generator
-from ppca_tfp.base.imputing_model import ImputingModel
-from ppca_tfp.data import frames, sources
+from ppca_tfp.arguments import check_count
+from ppca_tfp.base.calibrated_model import CalibratedModel
+from ppca_tfp.base.imputing_model import PredictiveModel
+from ppca_tfp.data import sources
 from ppca_tfp.data.rows import as_rows
 from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.calibration import Calibration
-from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.limits import check_size
 from ppca_tfp.selection.calibration import Marginals, by_leverage
-from ppca_tfp.typing import Array, Mask, Seed, TableLike
+from ppca_tfp.typing import Array, Mask, TableLike
 
 # Past K D M² of this, a row with gaps is so slow that saving a model must not wait for hundreds.
 _MOST_TESTED_PRODUCTS = 2**25
 
 
-class DensityModel(ImputingModel):
+class DensityModel(CalibratedModel, PredictiveModel):
     """A model whose `_fit` leaves a `Density` in `density_`, in the data's own units."""
 
     density_: Density
@@ -30,32 +28,11 @@ class DensityModel(ImputingModel):
     def score_samples(self, X: TableLike) -> Array:
         """Return the log density of each row's observed cells, (N,); 0 for an empty row."""
         data = self._new_source(X)
-        return predict.log_density(self.density_, data)
+        return predict.log_density(self._density, data)
 
     def score(self, X: TableLike, y: object = None) -> float:
         """Return the mean of `score_samples`."""
         return float(np.asarray(self.score_samples(X)).mean())
-
-    def impute(self, X: TableLike) -> TableLike:
-        """Return a copy of `X` (N, D) with each gap filled by its calibrated posterior mean."""
-        data = self._new_rows(X)
-        return frames.like(X, predict.impute(self.density_, data, self._calibration))
-
-    def impute_std(self, X: TableLike) -> TableLike:
-        """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
-        data = self._new_rows(X)
-        return frames.like(X, predict.impute_std(self.density_, data, self._calibration))
-
-    def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
-        """Return `(low, high)`, each (N, D): the central interval holding `level` of each gap.
-
-        Both ends equal the cell where it is observed.
-        """
-        tail = (1 - check_between("level", level, 0, 1)) / 2
-        data = self._new_rows(X)
-        levels = [tail, 1 - tail]
-        low, high = predict.impute_quantiles(self.density_, data, levels, self._calibration)
-        return frames.like(X, low), frames.like(X, high)
 
     def predict_cells(
         self, X: TableLike, rows: ArrayLike, columns: ArrayLike
@@ -67,32 +44,13 @@ class DensityModel(ImputingModel):
         data = self._new_source(X)
         rows, columns = sources.check_cells(rows, columns, data.shape)
         calibration = self._calibration
-        mean, variance = cell_moments(self.density_, calibration.winsorised(data), rows, columns)
+        mean, variance = predict.cell_moments(
+            self._density, calibration.winsorised(data), rows, columns
+        )
         mean, variance = calibration.mean(mean, columns), calibration.variance(variance, columns)
         known = as_rows(data).lookup(rows, columns)
         is_gap = np.isnan(known)
         return np.where(is_gap, mean, known), np.sqrt(variance) * is_gap
-
-    def sample_imputations(
-        self, X: TableLike, n_draws: int = 5, random_state: Seed = None
-    ) -> Array | list[pd.DataFrame]:
-        """Complete `X` several times, drawing each row's gaps jointly.
-
-        Returns an array (n_draws, N, D), or a list of DataFrames if `X` is one.
-        """
-        data = self._new_rows(X)
-        n_draws = check_count("n_draws", n_draws, 1)
-        check_size("These draws", (n_draws, *data.shape), "Ask for fewer draws at a time.")
-        rng = self._generator(random_state, "imputations")
-        draws = sampling.sample_gaps(self.density_, data, n_draws, rng, self._calibration)
-        return [frames.like(X, draw) for draw in draws] if isinstance(X, pd.DataFrame) else draws
-
-    def sample(self, n: int = 1, random_state: Seed = None) -> Array:
-        """Draw `n` independent synthetic rows, (n, D)."""
-        self._require_fit()
-        n = check_count("n", n, 0)
-        check_size("This sample", (n, self.n_features_in_), "Ask for fewer rows at a time.")
-        return sampling.sample(self.density_, n, self._generator(random_state, "sample"))
 
     def distribution(self) -> Any:
         """Return the fitted density of one row as a TFP distribution."""
@@ -108,8 +66,28 @@ class DensityModel(ImputingModel):
         self._require_fit()
         return fitted.generative(self.density_, check_count("n_rows", n_rows, 1))
 
+    @property
+    def _density(self) -> Density:
+        """`density_`, with any prior on z that is not Gaussian."""
+        return self.density_
+
+    def _fill(self, data: Array) -> Array:
+        return predict.impute(self._density, data, self._calibration)
+
+    def _std(self, data: Array) -> Array:
+        return predict.impute_std(self._density, data, self._calibration)
+
+    def _quantiles(self, data: Array, levels: list[float]) -> Array:
+        return predict.impute_quantiles(self._density, data, levels, self._calibration)
+
+    def _draw_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
+        return sampling.sample_gaps(self._density, data, n_draws, rng, self._calibration)
+
+    def _draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
+        return sampling.sample(self._density, n_rows, rng)
+
     def _gap_moments(self, data: Array, chosen: Mask) -> tuple[Array, Array]:
-        return predict.gap_moments(self.density_, data, chosen)
+        return predict.gap_moments(self._density, data, chosen)
 
     def _n_coefficients(self) -> int:
         return self.density_.n_clusters * (self.density_.rank + 1)
@@ -119,6 +97,3 @@ class DensityModel(ImputingModel):
 
     def _untested(self, marginals: Marginals) -> Calibration:
         return by_leverage(marginals, self._n_coefficients(), self.density_.variance)
-
-    def _generator(self, random_state: Seed, purpose: str) -> np.random.Generator:
-        return generator(self.random_state if random_state is None else random_state, purpose)

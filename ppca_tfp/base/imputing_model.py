@@ -1,139 +1,81 @@
-"""Models that fill gaps, and test themselves on hidden cells before they do."""
-
-import copy
-from functools import partial
-from typing import Any, ClassVar, Self
+"""The calls that fill gaps, bound them and draw them, for every model that answers them."""
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from sklearn.base import clone
 
-from ppca_tfp.arguments import generator
-from ppca_tfp.base.deferred import Deferred
+from ppca_tfp.arguments import check_between, check_count, generator
 from ppca_tfp.base.model import Model
-from ppca_tfp.base.warning import silenced
-from ppca_tfp.data.rows import some_rows
-from ppca_tfp.gaussian.calibration import EXACT, Calibration
-from ppca_tfp.gaussian.table import Table
-from ppca_tfp.linalg.threads import serial_blas
-from ppca_tfp.selection.calibration import Marginals
-from ppca_tfp.selection.cross_validation import CrossValidation, GapMoments
-from ppca_tfp.selection.holdout import N_FOLDS
-from ppca_tfp.typing import Array, Mask, TableLike
-
-#: Fewer rows than this say too little of a table that has more.
-FEWEST_SAMPLED_ROWS = 100
-
-# With this many cells for each coefficient, a fit predicts its own within 2% as well as new ones.
-_AMPLE_CELLS = 50
-# The observed cells to sample, the most to make dense for them, and the most to keep in any case.
-_SAMPLED_CELLS, _MOST_DENSE_CELLS, _MOST_KEPT_CELLS = 2**14, 2**20, 2**22
-_ROUGH_FIT: dict[str, Any] = {"tol": 1e-3, "max_iter": 50, "random_state": 0, "progress": False}
+from ppca_tfp.data import frames
+from ppca_tfp.limits import check_size
+from ppca_tfp.typing import Array, Seed, TableLike
 
 
 class ImputingModel(Model):
-    """A model whose answers about gaps are calibrated by cross-validation.
+    """A model that can fill gaps. Its `_fill` takes and returns arrays (N, D)."""
 
-    That takes further fits, which many uses of a model have no need of. So `fit` only sets some
-    rows aside, until the model is first asked about a gap, saved or pickled.
-    """
+    def impute(self, X: TableLike) -> TableLike:
+        """Return a copy of `X` (N, D) with each gap filled by its expected value."""
+        data = self._new_rows(X)
+        return self._completed(X, data, self._fill(data))
 
-    _calibration_: Deferred[Calibration] | Calibration = EXACT
-    _most_folds: ClassVar[int] = N_FOLDS
+    def _fill(self, data: Array) -> Array:
+        raise NotImplementedError
 
-    def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps.
+    def _completed(self, X: TableLike, data: Array | None, cells: Array) -> TableLike:
+        """Give `cells` the form of `X`. They equal any `data` but in its gaps."""
+        return frames.like(X, cells)
 
-        `sample_weight` (N,) weighs the rows. Whole weights count as repeated rows.
+
+class PredictiveModel(ImputingModel):
+    """A model that gives each gap a whole distribution, and can draw rows of its own."""
+
+    def impute_std(self, X: TableLike) -> TableLike:
+        """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
+        return self._completed(X, None, self._std(self._new_rows(X)))
+
+    def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
+        """Return `(low, high)`, each (N, D): the central interval holding `level` of each gap.
+
+        Both ends equal the cell where it is observed.
         """
-        with self._refitting():
-            table = self._training_table(X, sample_weight)
-            self._fit(table, generator(self.random_state, "fit"))
-            self._defer_calibration(table)
-        return self
+        tail = (1 - check_between("level", level, 0, 1)) / 2
+        data = self._new_rows(X)
+        low, high = self._quantiles(data, [tail, 1 - tail])
+        return self._completed(X, data, low), self._completed(X, data, high)
 
-    @property
-    def calibration_(self) -> pd.DataFrame:
-        """How each column's gaps are corrected: "trust", "low", "high" and "widening"."""
+    def sample_imputations(
+        self, X: TableLike, n_draws: int = 5, random_state: Seed = None
+    ) -> Array | list[pd.DataFrame]:
+        """Complete `X` several times, drawing each row's gaps jointly, for `pool` to combine.
+
+        Returns an array (n_draws, N, D), or a list of DataFrames if `X` is one.
+        """
+        data = self._new_rows(X)
+        n_draws = check_count("n_draws", n_draws, 1)
+        check_size("These draws", (n_draws, *data.shape), "Ask for fewer draws at a time.")
+        draws = self._draw_gaps(data, n_draws, self._generator(random_state, "imputations"))
+        if isinstance(X, pd.DataFrame):
+            return [self._completed(X, data, draw) for draw in draws]
+        return draws
+
+    def sample(self, n: int = 1, random_state: Seed = None) -> Array:
+        """Draw `n` independent synthetic rows of the numeric columns, (n, D)."""
         self._require_fit()
-        shrinkage, widening = self._calibration
-        found: dict[str, Any] = {"trust": 1.0, "low": -np.inf, "high": np.inf}
-        if shrinkage is not None:
-            found = {name: getattr(shrinkage, name) for name in found}
-        found["widening"] = 1.0 if widening is None else widening.typical_factor
-        index = pd.Index(self._columns_ or range(self.n_features_in_), name="column")
-        return pd.DataFrame(found, index)
+        n = check_count("n", n, 0)
+        check_size("This sample", (n, self.n_features_in_), "Ask for fewer rows at a time.")
+        return self._draw_rows(n, self._generator(random_state, "sample"))
 
-    @property
-    def _calibration(self) -> Calibration:
-        held = self._calibration_
-        return held.result() if isinstance(held, Deferred) else held
-
-    def _gap_moments(self, data: Array, chosen: Mask) -> tuple[Array, Array | None]:
-        """Return the uncalibrated mean and any variance (C,) of the `chosen` gaps, by rows."""
+    def _std(self, data: Array) -> Array:
         raise NotImplementedError
 
-    def _n_coefficients(self) -> int:
-        """Count the parameters that predict one column."""
+    def _quantiles(self, data: Array, levels: list[float]) -> Array:
         raise NotImplementedError
 
-    def _same_model(self, n_rows: int) -> dict[str, Any]:
-        """Return the arguments that fit this model's like to `n_rows` rows, with no search."""
-        return {}
+    def _draw_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
+        raise NotImplementedError
 
-    def _is_too_slow_to_test(self) -> bool:
-        return False
+    def _draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
+        raise NotImplementedError
 
-    def _untested(self, marginals: Marginals) -> Calibration:
-        """Return the calibration to use if no cell can be hidden."""
-        return EXACT
-
-    def _defer_calibration(
-        self, table: Table, labels: np.ndarray | None = None, stream: Marginals | None = None
-    ) -> None:
-        """Keep a table that must be refitted, or else a sample of it.
-
-        `labels` are `fit`'s y. If the table is only the latest batch, `stream` describes all.
-        """
-        fitted, marginals = copy.copy(self), stream or Marginals.of(table)
-        fitted._calibration_ = EXACT
-        most_rows = _MOST_KEPT_CELLS // table.n_columns
-        leverage = self._n_coefficients() * float(np.mean(1 / np.maximum(marginals.counts, 1)))
-        refits = stream is None and table.n_rows <= most_rows and _AMPLE_CELLS * leverage > 1
-        size = table.n_rows if refits else _sample_size(table)
-        if size > most_rows or self._is_too_slow_to_test() or (leverage >= 1 and not refits):
-            self._calibration_ = Deferred(partial(fitted._untested, marginals))
-            return
-        # Not the model's own seed, or a fit that needs none would give answers that vary.
-        rows = some_rows(table.n_rows, size, np.random.default_rng(0))
-        refit = partial(fitted._refit_moments, labels) if refits else None
-        test = CrossValidation(table.data[rows], marginals, fitted._gap_moments, leverage, refit)
-        self._calibration_ = Deferred(partial(fitted._cross_validate, test))
-
-    def _cross_validate(self, test: CrossValidation) -> Calibration:
-        with serial_blas(), silenced():
-            found = test.run(self._most_folds, generator(0, "calibration"))
-        return self._untested(test.marginals) if found is None else found
-
-    def _refit_moments(
-        self, labels: np.ndarray | None, data: Array, rows: Mask
-    ) -> GapMoments | None:
-        try:
-            return self._refit(data[rows], None if labels is None else labels[rows])._gap_moments
-        except ValueError:  # A tiny table's fold may not hold a model of this size.
-            return None
-
-    def _refit(self, rows: Array, labels: np.ndarray | None) -> "ImputingModel":
-        """Fit a copy roughly, by the quickest method. A warm start would recall hidden cells."""
-        twin = clone(self)
-        arguments = {name: _ROUGH_FIT[name] for name in _ROUGH_FIT.keys() & twin.get_params(False)}
-        if getattr(self, "method", None) in ("vi", "hmc"):
-            arguments["method"] = "auto"
-        return twin.set_params(**arguments | self._same_model(len(rows))).fit(rows, labels)
-
-
-def _sample_size(table: Table) -> int:
-    wanted = table.n_rows * _SAMPLED_CELLS // table.n_observed
-    size = max(min(wanted, _MOST_DENSE_CELLS // table.n_columns), FEWEST_SAMPLED_ROWS)
-    return min(size, table.n_rows)
+    def _generator(self, random_state: Seed, purpose: str) -> np.random.Generator:
+        return generator(self.random_state if random_state is None else random_state, purpose)

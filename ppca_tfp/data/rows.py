@@ -17,12 +17,24 @@ class Block(NamedTuple):
     mask : (n, D), 1.0 where observed and 0.0 in the gaps; None if there are no gaps.
     weights : (n,) how many rows each stands for in a sum; None if each stands for one.
     ids : the rows' positions in their table, as a slice or (n,), while it is being summed.
+    precision : (n, D) of each cell, as a multiple of its column's, and 0 in the gaps. It needs a
+        mask. None stands for the mask itself.
     """
 
     values: Array
     mask: Array | None
     weights: Array | None = None
     ids: slice | Indices | None = None
+    precision: Array | None = None
+
+    @property
+    def squares(self) -> Array:
+        """Each cell's square times its precision, (n, D)."""
+        return self.graded(self.values**2)
+
+    def graded(self, cells: Array) -> Array:
+        """Multiply (n, D), which is 0 in the gaps, by the cells' precisions."""
+        return cells if self.precision is None else cells * self.precision
 
     def weighted(self, per_row: Array) -> Array:
         """Multiply (..., n) by the rows' weights."""

@@ -1,5 +1,6 @@
 """Corrections to a model's predictions of gaps. `selection.calibration` learns them."""
 
+from types import EllipsisType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -54,23 +55,35 @@ class Widening(NamedTuple):
 
     def __call__(self, variance: Array, columns: Columns = EVERY_COLUMN) -> Array:
         """Return the corrected variances."""
-        knee = self.claimed[columns], self.found[columns], self.is_untested[columns]
-        shares = share(variance / self.stated[columns], *knee)
+        knee = self.claimed, self.found, self.is_untested
+        shares = share(variance / self.stated[columns], *knee, columns)
         return self.actual[columns] * np.maximum(shares, self.floor[columns])
 
 
-def share(stated: Array, claimed: Array, found: Array, is_untested: Mask | bool = False) -> Array:
-    """Return φ(stated).
+def share(
+    stated: Array,
+    claimed: Array,
+    found: Array,
+    is_untested: Mask | bool = False,
+    columns: Columns | EllipsisType = ...,
+) -> Array:
+    """Return φ(stated), for the knees of these `columns`.
 
     Below the knee it is proportional, and so it is above 1, which only a mixture reaches. But where
     a column `is_untested`, what the model claims to know beyond the knee counts as error.
     """
     start = np.where(is_untested, found + claimed, 0)
     end, top = np.maximum(claimed, 1), np.where(claimed < 1, np.maximum(found, 1), found)
-    below = np.minimum(stated, claimed) * ((found - start) / claimed)
-    between = np.clip(stated - claimed, 0, end - claimed)
-    between *= (top - found) / np.where(claimed < 1, end - claimed, 1)
-    return start + below + between + np.maximum(stated - end, 0) * (top / end)
+    slopes = (
+        (found - start) / claimed,
+        (top - found) / np.where(claimed < 1, end - claimed, 1),
+        top / end,
+    )
+    start, knee, end, first, second, third = (
+        np.asarray(part)[columns] for part in (start, claimed, end, *slopes)
+    )
+    below, within = np.minimum(stated, knee), np.minimum(stated, end)
+    return start + below * first + (within - below) * second + (stated - within) * third
 
 
 @record("calibration")
@@ -99,15 +112,16 @@ class Calibration(NamedTuple):
         """Correct predictive variances."""
         return variance if self.widening is None else self.widening(variance, columns)
 
-    def transport(self, mean: Array, variance: Array, within: Array | None) -> tuple[Array, ...]:
-        """Return a, g and τ² for which a + g x + N(0, τ²) has the corrected moments, (n, D).
+    def transport(
+        self, mean: Array, variance: Array, within: Array | None, columns: Indices
+    ) -> tuple[Array, ...]:
+        """Return a, g and τ² for which a + g x + N(0, τ²) has the corrected moments, (C,).
 
         Here x is the model's own predictive, with these moments. Moving and stretching it keeps
         the correlations between gaps, but can put sharp peaks in the wrong places. So a mixture
         whose components have the variance `within` is blurred until they are as wide as their move.
         """
-        centre, wanted = self.mean(mean), self.variance(variance)
-        # Only an observed cell, whose answer is discarded, can have no variance.
+        centre, wanted = self.mean(mean, columns), self.variance(variance, columns)
         variance, blur = np.where(variance > 0, variance, 1), np.zeros(mean.shape)
         if within is not None:
             gain = np.sqrt(wanted) / np.sqrt(variance)

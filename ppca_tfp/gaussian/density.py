@@ -1,11 +1,30 @@
 """The density that every model ends as: a mixture of diagonal-plus-low-rank Gaussians."""
 
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array
+
+
+class LatentPrior(Protocol):
+    """A prior on z with mean 0 and covariance I, which need not be Gaussian."""
+
+    @property
+    def width(self) -> int:
+        """About how many numbers `posterior` holds for a row."""
+
+    def posterior(self, precision: Array, linear: Array, ids: Any) -> tuple[Array, Array, Array]:
+        """Multiply the prior by exp(bᵀ z - zᵀ A z / 2), for packed A (T, K, n) and b (M, K, n).
+
+        Returns a Gaussian's mean (M, K, n) and root (M, M, K, n), as in `Conditional`, and the
+        product's log integral (K, n). `ids` are the `Block`'s.
+        """
+
+    def sample(self, noise: Array, rng: np.random.Generator) -> Array:
+        """Draw z (M, n) for rows that will have this noise (n, D)."""
 
 
 @record("density")
@@ -24,6 +43,7 @@ class Density:
     sign : s. With -1 the low-rank term removes variance, and z has no meaning of its own.
     uncertainty : (K, D, M + 1, M + 1), or None for a point estimate. The posterior covariance
         of each column's coefficients (w_d, μ_d), of which `loadings` and `means` are the mean.
+    prior : of z, or None for N(0, I).
     """
 
     weights: Array
@@ -32,6 +52,7 @@ class Density:
     noise: Array
     sign: int = 1
     uncertainty: Array | None = None
+    prior: LatentPrior | None = None
 
     @classmethod
     def gaussian(

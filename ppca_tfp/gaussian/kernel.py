@@ -1,13 +1,15 @@
 """Condition a density on the observed cells of a block of rows.
 
+A cell is a value x_d and a precision t_d / ψ_d, where t is 1 for a plain cell and 0 for a gap.
 For one component and one row, with sums over the row's observed columns d,
 
-    P = I + s Σ w_d w_dᵀ / ψ_d,        b = Σ w_d (x_d - μ_d) / ψ_d,
+    P = I + s Σ t_d w_d w_dᵀ / ψ_d,        b = Σ t_d w_d (x_d - μ_d) / ψ_d,
     z | x ~ N(s P⁻¹ b, s P⁻¹),
-    -2 log p(x) = Σ [log 2πψ_d + (x_d - μ_d)² / ψ_d] + log |P| - s bᵀ P⁻¹ b.
+    -2 log p(x) = Σ [log 2πψ_d / t_d + t_d (x_d - μ_d)² / ψ_d] + log |P| - s bᵀ P⁻¹ b.
 
-Each sum is a table with one entry a column, times the 0/1 mask or the zero-filled values. So all
-rows and components take three matrix products, and the gaps are marginalised exactly.
+Each sum is a table with one entry a column, times t, t x or t x². So all rows and components take
+three matrix products, and the gaps are marginalised exactly. A `LatentPrior` takes the same sums
+to a posterior of its own.
 
 If the coefficients are uncertain, their products are replaced by their expectations. That is the
 E-step of variational Bayes, and log p(x) becomes the row's term in the evidence lower bound.
@@ -18,12 +20,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import xlogy
 
 from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.limits import check_size
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.typing import Array
+
+#: A table of D x M x M products takes longer to build than this many rows take without it.
+FEW_ROWS = 10
 
 # exp is slow where it underflows, and so are products of the subnormal numbers that it leaves.
 _SMALLEST_LOG_RATIO = -300.0
@@ -40,7 +46,7 @@ class Conditional:
     log_density : (n,) of the observed cells.
     responsibilities : (K, n).
     latent : (M + 1, K, n), the mean of (z, 1) under each component.
-    root : R, (M, M, K, n), with P⁻¹ = Rᵀ R. Its last axis is 1 if the rows are all complete.
+    root : R, (M, M, K, n), with P⁻¹ = Rᵀ R. Its last axis is 1 if the rows share it.
     """
 
     log_density: Array
@@ -49,7 +55,7 @@ class Conditional:
     root: Array
 
     def covariance(self) -> Array:
-        """Return P⁻¹, packed: (T, K, n), or (T, K, 1) if the rows are all complete."""
+        """Return P⁻¹, packed: (T, K, n), or (T, K, 1) if the rows share it."""
         return small.packed_inverse(self.root)
 
     def second_moments(self) -> Array:
@@ -59,9 +65,11 @@ class Conditional:
         moments[: len(covariance)] += covariance
         return moments
 
-    def weighted(self, values: Array) -> Array:
-        """Multiply (..., K, n) by the responsibilities."""
-        return values if len(self.responsibilities) == 1 else values * self.responsibilities
+    def of_rows(self, rows: slice) -> "Conditional":
+        """Return the part about some of the rows."""
+        root = self.root if self.root.shape[-1] == 1 else self.root[..., rows]
+        shares, latent = self.responsibilities[:, rows], self.latent[..., rows]
+        return Conditional(self.log_density[rows], shares, latent, root)
 
 
 class Kernel:
@@ -70,7 +78,7 @@ class Kernel:
     def __init__(self, density: Density) -> None:
         self.density = density
         self._precision = 1 / density.noise
-        self._log_normaliser = np.log(2 * np.pi * density.noise)
+        self._log_peaks = np.log(self._precision / (2 * np.pi)) / 2
         self._coefficients = density.stacked_coefficients
         self._linear_table = self._coefficients * self._precision
         with np.errstate(divide="ignore"):
@@ -79,38 +87,91 @@ class Kernel:
     @property
     def width(self) -> int:
         """About how many numbers are held for each row of a block."""
-        return self.density.n_clusters * small.packed_size(self.density.rank + 1)
+        density = self.density
+        if density.prior is not None:
+            return density.prior.width
+        return density.n_clusters * small.packed_size(density.rank + 1)
 
     def condition(self, block: Block, squares: Array | None = None) -> Conditional:
-        """Condition on a block's observed cells. Pass `block.values ** 2` if it is at hand."""
-        rank, sign = self.density.rank, self.density.sign
-        if squares is None:
-            squares = block.values**2
-        linear = sum_over_columns(self._linear_table, block.values)
-        if block.mask is None:
-            quadratic, root = self._complete_row
-        else:
-            quadratic = sum_over_columns(self._quadratic_table, block.mask)
-            root = self._factorise(quadratic)
-
+        """Condition on a block's observed cells. Pass `block.squares` if it is at hand."""
+        rank, prior = self.density.rank, self.density.prior
+        linear = sum_over_columns(self._linear_table, block.graded(block.values))
+        quadratic = self._complete_row if block.mask is None else self._quadratic(block)
         # The packed products of (w, μ) end with the row (μ w, μ²).
-        cross = quadratic[small.packed_row(rank)]
-        deviance = -2 * linear[rank]
-        deviance += cross[rank]
-        deviance += sum_over_columns(self._precision, squares)
-        if rank > 0:
-            whitened = small.multiply(root, linear[:rank] - cross[:rank])
-            deviance += small.log_determinant(root)
-            deviance -= sign * np.einsum("i...,i...->...", whitened, whitened)
-            np.multiply(small.multiply(root.swapaxes(0, 1), whitened), sign, out=linear[:rank])
+        precision, cross = quadratic[: small.packed_size(rank)], quadratic[small.packed_row(rank)]
+        log_joint = linear[rank] + cross[rank]
+        log_joint += sum_over_columns(
+            self._precision / -2, block.squares if squares is None else squares
+        )
+        linear[:rank] -= cross[:rank]
         linear[rank] = 1
-        if self._has_faint_noise and isinstance(block.values, np.ndarray):
-            deviance = self._deviance_of_residuals(block, linear[:, 0]) + small.log_determinant(
-                root
-            )
-        deviance *= -0.5
-        deviance += self._log_weights
-        return Conditional(*normalise(deviance), latent=linear, root=root)
+        if rank == 0:
+            root = np.empty((0, 0, *cross.shape[1:]))
+        elif prior is None:
+            root = self._complete_root if block.mask is None else self._factorise(precision)
+            whitened, sign = small.multiply(root, linear[:rank]), self.density.sign
+            explained = np.einsum("i...,i...->...", whitened, whitened)
+            log_joint += (sign * explained - small.log_determinant(root)) / 2
+            np.multiply(small.multiply(root.swapaxes(0, 1), whitened), sign, out=linear[:rank])
+            if self._has_faint_noise and isinstance(block.values, np.ndarray):
+                log_joint = self._at_mode(block, linear[:, 0]) - small.log_determinant(root) / 2
+        else:
+            linear[:rank], root, evidence = prior.posterior(precision, linear[:rank], block.ids)
+            log_joint += evidence
+        if block.precision is not None:
+            log_joint += xlogy(block.mask, block.precision).sum(axis=1) / 2
+        log_joint += self._log_weights
+        return Conditional(*normalise(log_joint), latent=linear, root=root)
+
+    def _quadratic(self, block: Block) -> Array:
+        """Return Σ t_d times the quadratic table, (T', K, n), with each log 2πψ_d counted once."""
+        assert block.mask is not None
+        grades = block.mask if block.precision is None else block.precision
+        if isinstance(grades, np.ndarray) and len(grades) <= FEW_ROWS:
+            quadratic = self._row_by_row(grades)
+        else:
+            quadratic = sum_over_columns(self._quadratic_table, grades)
+        if block.precision is not None:
+            quadratic[-1] += sum_over_columns(self._log_peaks, block.mask - grades)
+        return quadratic
+
+    @cached_property
+    def _quadratic_table(self) -> Array:
+        """E[(w, μ) (w, μ)ᵀ] / ψ, packed (T', K, D), but that the last entry is log N(0 | μ, ψ)."""
+        shape = (small.packed_size(self.density.rank + 1), *self.density.means.shape)
+        check_size("Conditioning on gaps", shape, "Use a model with fewer latent dimensions.")
+        table = small.packed_outer(self._coefficients)
+        if self.density.uncertainty is not None:
+            table += small.pack(self.density.uncertainty)
+        table *= self._precision
+        table[-1] = self._log_peaks - table[-1] / 2
+        return table
+
+    def _row_by_row(self, grades: Array) -> Array:
+        """Sum that table for the rows (n, D) of t, without forming it."""
+        precision, uncertainty = self._precision[:, None] * grades, self.density.uncertainty
+        terms = self._coefficients.swapaxes(0, 1)[:, None]
+        products = (terms * precision[:, :, None]) @ terms.swapaxes(2, 3)
+        if uncertainty is not None:
+            flat = uncertainty.reshape(*uncertainty.shape[:2], -1)
+            products += (precision @ flat).reshape(products.shape)
+        products[..., -1, -1] = self._log_peaks @ grades.T - products[..., -1, -1] / 2
+        return small.pack(products)
+
+    @cached_property
+    def _complete_row(self) -> Array:
+        return self._row_by_row(np.ones((1, self.density.n_columns)))
+
+    @cached_property
+    def _complete_root(self) -> Array:
+        return self._factorise(self._complete_row[: small.packed_size(self.density.rank)].copy())
+
+    def _factorise(self, precision: Array) -> Array:
+        """Return R from the packed Σ t w wᵀ / ψ, which is turned into P in place."""
+        if self.density.sign < 0:
+            precision *= -1
+        precision[small.packed_diagonal(self.density.rank)] += 1
+        return small.inverse_cholesky(precision)
 
     @cached_property
     def _has_faint_noise(self) -> bool:
@@ -121,47 +182,17 @@ class Kernel:
         ratios = np.einsum("mkd,mkd->kd", self._linear_table[:-1], self._coefficients[:-1])
         return bool(ratios.max() > _FAINT_NOISE_RATIO)
 
-    def _deviance_of_residuals(self, block: Block, latent: Array) -> Array:
-        """Return Σ [log 2πψ_d + (x_d - w_dᵀ z - μ_d)² / ψ_d] + |z|², (n,), for (z, 1) (M + 1, n).
+    def _at_mode(self, block: Block, latent: Array) -> Array:
+        """Return -Σ [log 2πψ_d + t_d (x_d - w_dᵀ z - μ_d)² / ψ_d] / 2 - |z|² / 2, (n,).
 
-        At the posterior mean that is the deviance less log |P|, and nothing in it cancels.
+        At the posterior mean (z, 1), (M + 1, n), that is log p(x) + log |P| / 2, and nothing in it
+        cancels.
         """
-        cells = np.square(block.values - latent.T @ self._coefficients[:, 0]) * self._precision
-        cells += self._log_normaliser
+        residuals = block.values - latent.T @ self._coefficients[:, 0]
+        cells = self._log_peaks - block.graded(np.square(residuals)) * self._precision / 2
         if block.mask is not None:
             cells *= block.mask
-        return cells.sum(axis=1) + np.square(latent[:-1]).sum(axis=0)
-
-    def _factorise(self, quadratic: Array) -> Array:
-        """Return R from the summed table, whose leading entries are turned into P in place."""
-        rank = self.density.rank
-        precision = quadratic[: small.packed_size(rank)]
-        if self.density.sign < 0:
-            precision *= -1
-        precision[small.packed_diagonal(rank)] += 1
-        return small.inverse_cholesky(precision)
-
-    @cached_property
-    def _quadratic_table(self) -> Array:
-        """E[(w, μ) (w, μ)ᵀ] / ψ, packed (T', K, D), with log 2πψ added to the last entry."""
-        shape = (small.packed_size(self.density.rank + 1), *self.density.means.shape)
-        check_size("Conditioning on gaps", shape, "Use a model with fewer latent dimensions.")
-        table = small.packed_outer(self._coefficients)
-        if self.density.uncertainty is not None:
-            table += small.pack(self.density.uncertainty)
-        table *= self._precision
-        table[-1] += self._log_normaliser
-        return table
-
-    @cached_property
-    def _complete_row(self) -> tuple[Array, Array]:
-        """The quadratic table summed over every column, without forming it, and its R."""
-        products = self._linear_table.swapaxes(0, 1) @ self._coefficients.transpose(1, 2, 0)
-        if self.density.uncertainty is not None:
-            products += np.einsum("...dij,...d->...ij", self.density.uncertainty, self._precision)
-        products[:, -1, -1] += self._log_normaliser.sum(axis=1)
-        quadratic = small.pack(products)[..., None]
-        return quadratic, self._factorise(quadratic)
+        return cells.sum(axis=1) - np.square(latent[:-1]).sum(axis=0) / 2
 
 
 def sum_over_columns(table: Array, cells: Array) -> Array:

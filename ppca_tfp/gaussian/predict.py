@@ -1,13 +1,14 @@
 """Answers of a fitted density for rows (N, D) in its own units, with NaN in the gaps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block, zero_gaps
+from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
+from ppca_tfp.gaussian.cells import Cells, ColumnTables, ScatteredCells
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional, Kernel
 from ppca_tfp.linalg import small_systems as small
@@ -38,7 +39,12 @@ def for_each_block(
     kernel = Kernel(density.shifted(-centre))
     source = as_rows(data)
     held = kernel.width
-    if not needs_products and isinstance(data, np.ndarray) and not np.isnan(data.max(initial=0)):
+    if (
+        density.prior is None
+        and not needs_products
+        and isinstance(data, np.ndarray)
+        and not np.isnan(data.max(initial=0))
+    ):
         held = density.n_clusters * (density.rank + 1)
     slices = source.slices(max(width, held))
     map_items(lambda rows: visit(rows, kernel.condition(source.block(rows, centre))), slices)
@@ -95,185 +101,157 @@ def latent_posteriors(density: Density, data: Array | Rows) -> Posterior:
     return Posterior(mean, covariance)
 
 
-def impute(density: Density, data: Array, calibration: Calibration = EXACT) -> Array:
-    """Return `data` with each gap filled by E[x_d | observed cells]."""
-    predictive = Predictive(density)
-    filled = np.empty(data.shape)
-
-    def visit(rows: slice, conditional: Conditional) -> None:
-        fill_gaps(data[rows], calibration.mean(predictive.mean(conditional)), out=filled[rows])
-
-    for_each_block(density, calibration.winsorised(as_rows(data)), visit)
-    return filled
-
-
 def expected_projection(density: Density, data: Array | Rows, directions: Array) -> Array:
     """Return E[(x - E x)ᵀ V | observed cells], (N, M'), for directions V (D, M')."""
-    centre, predictive = density.mean, Predictive(density)
-    kernel = Kernel(density.shifted(-centre))
+    tables = ColumnTables(density)
+    kernel = Kernel(density.shifted(-tables.centre))
 
     def project(rows: slice) -> Array:
-        values, mask, *_ = centred_block(data[rows], centre)
+        values, mask, *_ = centred_block(data[rows], tables.centre)
         if mask is not None:
             for part in row_slices(0, len(values), kernel.width):
                 given = kernel.condition(Block(values[part], mask[part]))
-                values[part] += (1 - mask[part]) * predictive.offset(given)
+                gaps = Cells(tables, given, np.flatnonzero(mask[part] == 0))
+                values[part].reshape(-1)[gaps.places] = gaps.offset
         return values @ directions
 
     return by_blocks(project, len(data), density.n_columns, directions.shape[1])
 
 
+def for_each_gap(
+    density: Density,
+    data: Array,
+    calibration: Calibration,
+    visit: Callable[[Indices, Cells], None],
+    chosen: Mask | None = None,
+    width: int = 0,
+) -> None:
+    """Call `visit(places, cells)` on blocks of the gaps, or of the `chosen` (N, D) cells.
+
+    `places` are positions in the flattened table. Rows with no such cell are left out of the work,
+    if that saves more than moving the others costs.
+    """
+    tables, (n_rows, n_columns) = ColumnTables(density), data.shape
+    kernel = Kernel(density.shifted(-tables.centre))
+    width = max(width, kernel.width, n_columns)
+    needed = np.flatnonzero(
+        np.isnan(data @ np.ones(n_columns)) if chosen is None else chosen.any(1)
+    )
+    is_gathered = 2 * (n_rows - len(needed)) * width > len(needed) * n_columns
+
+    def of_part(part: slice) -> None:
+        rows = needed[part] if is_gathered else part
+        cells = data[rows]
+        given = kernel.condition(centred_block(calibration.winsorised(cells), tables.centre))
+        gaps = Cells(
+            tables, given, np.flatnonzero(np.isnan(cells) if chosen is None else chosen[rows])
+        )
+        if is_gathered:
+            visit(needed[part][gaps.rows] * n_columns + gaps.columns, gaps)
+        elif len(gaps.places):
+            visit(gaps.places + part.start * n_columns, gaps)
+
+    map_items(of_part, row_slices(0, len(needed) if is_gathered else n_rows, width))
+
+
+def fill_gaps(
+    density: Density,
+    data: Array,
+    calibration: Calibration,
+    tables: Array,
+    answer: Callable[[Indices, Cells], Iterable[Array]],
+    width: int = 0,
+) -> Array:
+    """Put each `answer(places, gaps)`, (C,), in the gaps of one of the `tables` (L, N, D)."""
+
+    def visit(places: Indices, gaps: Cells) -> None:
+        for table, values in zip(tables, answer(places, gaps), strict=True):
+            table.reshape(-1)[places] = values
+
+    for_each_gap(density, data, calibration, visit, width=width)
+    return tables
+
+
+def copies(data: Array, count: int) -> Array:
+    """Return (count, N, D), copied by several threads."""
+    tables = np.empty((count, *data.shape))
+    map_items(lambda rows: np.copyto(tables[:, rows], data[rows]), row_slices(0, *data.shape))
+    return tables
+
+
+def impute(density: Density, data: Array, calibration: Calibration = EXACT) -> Array:
+    """Return `data` with each gap filled by E[x_d | observed cells]."""
+
+    def means(places: Indices, gaps: Cells) -> list[Array]:
+        return [calibration.mean(gaps.mean, gaps.columns)]
+
+    return fill_gaps(density, data, calibration, copies(data, 1), means)[0]
+
+
 def impute_std(density: Density, data: Array, calibration: Calibration = EXACT) -> Array:
     """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
-    predictive = Predictive(density)
-    std = np.empty(data.shape)
 
-    def visit(rows: slice, conditional: Conditional) -> None:
-        np.sqrt(calibration.variance(predictive.variance(conditional)), out=std[rows])
-        zero_gaps(std[rows], np.isnan(data[rows]))
+    def stds(places: Indices, gaps: Cells) -> list[Array]:
+        return [np.sqrt(calibration.variance(gaps.variance, gaps.columns))]
 
-    for_each_block(density, calibration.winsorised(as_rows(data)), visit)
-    return std
-
-
-def gap_moments(density: Density, data: Array, chosen: Mask) -> tuple[Array, Array]:
-    """Return the predictive mean and variance of the `chosen` (N, D) gaps, in row-major order."""
-    predictive = Predictive(density)
-    starts = np.append(0, np.cumsum(chosen.sum(axis=1)))
-    mean, variance = np.empty((2, starts[-1]))
-
-    def visit(rows: slice, conditional: Conditional) -> None:
-        cells, wanted = slice(starts[rows.start], starts[rows.stop]), np.flatnonzero(chosen[rows])
-        mean[cells] = predictive.mean(conditional).take(wanted)
-        variance[cells] = predictive.variance(conditional).take(wanted)
-
-    for_each_block(density, data, visit)
-    return mean, variance
+    return fill_gaps(density, data, calibration, np.zeros((1, *data.shape)), stds)[0]
 
 
 def impute_quantiles(
     density: Density, data: Array, levels: list[float], calibration: Calibration = EXACT
-) -> list[Array]:
+) -> Array:
     """Return a copy of `data` for each level, with each gap at that quantile of its predictive."""
-    predictive = Predictive(density)
-    tables = [np.empty(data.shape) for _ in levels]
 
-    def visit_gaussian(rows: slice, conditional: Conditional) -> None:
-        mean = calibration.mean(predictive.mean(conditional))
-        std = np.sqrt(calibration.variance(predictive.variance(conditional)))
-        for level, table in zip(levels, tables, strict=True):
-            fill_gaps(data[rows], mean + ndtri(level) * std, out=table[rows])
+    def of_gaussians(places: Indices, gaps: Cells) -> Iterable[Array]:
+        mean = calibration.mean(gaps.mean, gaps.columns)
+        std = np.sqrt(calibration.variance(gaps.variance, gaps.columns))
+        return (mean + ndtri(level) * std for level in levels)
 
-    def visit_mixture(rows: slice, conditional: Conditional) -> None:
-        from ppca_tfp.gaussian.quantiles import fill_quantiles  # One Gaussian need not load Numba.
+    def of_mixtures(places: Indices, gaps: Cells) -> Iterable[Array]:
+        from ppca_tfp.gaussian.quantiles import quantiles  # One Gaussian need not load Numba.
 
-        means, variances = predictive.components(conditional)
+        means, variances = gaps.components()
         if not calibration.is_exact:
-            shift, gain, blur = predictive.transport(conditional, calibration)
-            means *= gain
-            means += shift
-            variances = variances * gain**2 + blur
-        mixtures = conditional.responsibilities, means, variances
-        for level, table in zip(levels, tables, strict=True):
-            table[rows] = data[rows]
-            fill_quantiles(*mixtures, np.isnan(data[rows]), level, out=table[rows])
+            shift, gain, blur = gaps.transport(calibration)
+            means, variances = shift + gain * means, variances * gain**2 + blur
+        weights = gaps.given.responsibilities
+        return (quantiles(weights, gaps.rows, means, variances, level) for level in levels)
 
-    visit = visit_gaussian if density.n_clusters == 1 else visit_mixture
-    for_each_block(density, calibration.winsorised(as_rows(data)), visit, width=density.means.size)
-    return tables
+    answer = of_gaussians if density.n_clusters == 1 else of_mixtures
+    tables = copies(data, len(levels))
+    return fill_gaps(density, data, calibration, tables, answer, density.means.size)
 
 
-def fill_gaps(data: Array, guesses: Array, out: Array) -> None:
-    """Write `data` to `out`, bit for bit, but take `guesses` (which is overwritten) in the gaps."""
-    bits = guesses.view(np.int64)
-    bits -= data.view(np.int64)
-    bits *= np.isnan(data)
-    np.add(data.view(np.int64), bits, out=out.view(np.int64))
+def gap_moments(density: Density, data: Array, chosen: Mask) -> tuple[Array, Array]:
+    """Return the predictive mean and variance of the `chosen` (N, D) gaps, in row-major order."""
+    every = np.flatnonzero(chosen)
+    mean, variance = np.empty((2, len(every)))
+
+    def visit(places: Indices, cells: Cells) -> None:
+        part = slice(first := every.searchsorted(places[0]), first + len(places))
+        mean[part], variance[part] = cells.mean, cells.variance
+
+    for_each_gap(density, data, EXACT, visit, chosen)
+    return mean, variance
 
 
-class Predictive:
-    """The distribution of each cell, were it a gap, given a row's observed cells.
+def cell_moments(
+    density: Density, data: Array | Rows, rows: Indices, columns: Indices
+) -> tuple[Array, Array]:
+    """Return the predictive mean and variance of each cell (rows[i], columns[i]), as a gap."""
+    order, tables = np.argsort(rows, kind="stable"), ColumnTables(density)
+    rows, columns = rows[order].astype(np.intp), columns[order].astype(np.intp)
+    mean, variance = np.empty((2, len(rows)))
+    width = density.n_clusters * (density.rank + 1) ** 2
 
-    Under one component, with u = (z, 1) and Σ_d the uncertainty in the coefficients, the mean is
-    w_dᵀ E[z] + μ_d and the variance is ψ_d + w_dᵀ Cov[z] w_d + tr(Σ_d E[u uᵀ]).
-    """
+    def visit(block: slice, conditional: Conditional) -> None:
+        first, last = np.searchsorted(rows, [block.start, block.stop])
+        for part in row_slices(first, last, width):
+            low, high = rows[part][[0, -1]]
+            given = conditional.of_rows(slice(low - block.start, high + 1 - block.start))
+            places = (rows[part] - low) * density.n_columns + columns[part]
+            cells = ScatteredCells(tables, given, places)
+            mean[order[part]], variance[order[part]] = cells.mean, cells.variance
 
-    def __init__(self, density: Density) -> None:
-        self._density = density
-        self._centre = density.mean
-        centred = density.shifted(-self._centre)
-        self._coefficients = centred.stacked_coefficients
-        self._noise = density.column_noise
-        self._tables: tuple[Array, Array | None] | None = None
-
-    def mean(self, conditional: Conditional) -> Array:
-        """Return the predictive means, (n, D)."""
-        mean = self.offset(conditional)
-        mean += self._centre
-        return mean
-
-    def offset(self, conditional: Conditional) -> Array:
-        """Return the predictive means less the density's own, (n, D)."""
-        return contract(conditional.weighted(conditional.latent), self._coefficients)
-
-    def variance(self, conditional: Conditional) -> Array:
-        """Return the predictive variances, (n, D): within components, plus between them."""
-        variance = self._within(conditional)
-        if self._density.n_clusters > 1:
-            variance += self._between(conditional)
-        return variance
-
-    def _within(self, conditional: Conditional) -> Array:
-        products, uncertainty = self._variance_tables()
-        covariance = self._density.sign * conditional.weighted(conditional.covariance())
-        variance = contract(conditional.responsibilities[None], self._noise[None])
-        variance += contract(covariance, products[: len(covariance)])
-        if uncertainty is not None:
-            variance += contract(conditional.weighted(conditional.second_moments()), uncertainty)
-        # With a negative low-rank term, the formula can fall below zero for an observed cell.
-        return np.maximum(variance, 0, out=variance)
-
-    def _between(self, conditional: Conditional) -> Array:
-        outer = conditional.weighted(small.packed_outer(conditional.latent))
-        squares = contract(outer, self._variance_tables()[0])
-        return np.maximum(squares - self.offset(conditional) ** 2, 0)
-
-    def components(self, conditional: Conditional) -> tuple[Array, Array]:
-        """Return the predictive means and variances under each component, (K, n, D)."""
-        products, uncertainty = self._variance_tables()
-        covariance = self._density.sign * conditional.covariance()
-        means = _each_component(conditional.latent, self._coefficients)
-        means += self._centre
-        variances = _each_component(covariance, products[: len(covariance)])
-        variances += self._noise[:, None]
-        if uncertainty is not None:
-            variances = variances + _each_component(conditional.second_moments(), uncertainty)
-        return means, np.broadcast_to(variances, means.shape)
-
-    def transport(self, conditional: Conditional, calibration: Calibration) -> tuple[Array, ...]:
-        """Return `Calibration.transport` for every cell, each (n, D)."""
-        mean, within = self.mean(conditional), self._within(conditional)
-        if self._density.n_clusters == 1:
-            return calibration.transport(mean, within, None)
-        return calibration.transport(mean, within + self._between(conditional), within)
-
-    def _variance_tables(self) -> tuple[Array, Array | None]:
-        """(w, μ) (w, μ)ᵀ and Σ, packed (T', K, D) and weighted so that contracting is a trace."""
-        if self._tables is None:
-            weights = small.trace_weights(self._density.rank + 1)[:, None, None]
-            uncertainty = self._density.uncertainty
-            self._tables = (
-                small.packed_outer(self._coefficients) * weights,
-                None if uncertainty is None else small.pack(uncertainty) * weights,
-            )
-        return self._tables
-
-
-def contract(per_row: Array, per_column: Array) -> Array:
-    """Sum the products of (J, K, n) and (J, K, D) over J and K, giving (n, D)."""
-    return np.tensordot(per_row, per_column, axes=([0, 1], [0, 1]))
-
-
-def _each_component(per_row: Array, per_column: Array) -> Array:
-    """Sum the products of (J, K, n) and (J, K, D) over J, giving (K, n, D)."""
-    return per_row.transpose(1, 2, 0) @ per_column.swapaxes(0, 1)
+    for_each_block(density, data, visit)
+    return mean, variance

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ppca_tfp.linalg.compiled import compiler
-from ppca_tfp.typing import Array, Mask
+from ppca_tfp.typing import Array, Indices
 
 # A component that holds less than this share of the tail cannot move its quantile visibly.
 _NEGLIGIBLE_SHARE = 1e-10
@@ -20,37 +20,36 @@ _WHOLLY_BELOW = 7.5
 _compiled = compiler(error_model="numpy")
 
 
-def fill_quantiles(
-    weights: Array, means: Array, variances: Array, gaps: Mask, level: float, out: Array
-) -> None:
-    """Set each gap of `out` (n, D) to the x at which Σ_k r_k Φ((x - m_k) / √v_k) = level.
+def quantiles(weights: Array, rows: Indices, means: Array, variances: Array, level: float) -> Array:
+    """Return for each cell the x at which Σ_k r_k Φ((x - m_k) / √v_k) = level, (C,).
 
-    The weights r are (K, n), and the means m and variances v are (K, n, D).
+    The weights r are (K, n), for the cells' sorted `rows` (C,). The m and v are (K, C).
     """
     # An upper quantile is a lower one in the mirror, where its small tail keeps its precision.
     side, tail = (1.0, level) if level <= 0.5 else (-1.0, 1 - level)
-    _fill(weights, means, variances, gaps, side, tail, ndtri(tail), out)
+    return _each_cell(weights, rows, means, variances, side, tail, ndtri(tail))
 
 
 @_compiled
-def _fill(
+def _each_cell(
     weights: Array,
+    rows: Indices,
     means: Array,
     variances: Array,
-    gaps: Mask,
     side: float,
     tail: float,
     score: float,
-    out: Array,
-) -> None:
-    for row in range(len(gaps)):
+) -> Array:
+    found, cell = np.empty(len(rows)), 0
+    for row in range(weights.shape[1]):
         live = np.flatnonzero(weights[:, row] > _NEGLIGIBLE_SHARE * tail)
         shares, centres, stds = weights[:, row][live], np.empty(len(live)), np.empty(len(live))
-        for column in np.flatnonzero(gaps[row]):
+        while cell < len(rows) and rows[cell] == row:
             for term, k in enumerate(live):
-                centres[term] = side * means[k, row, column]
-                stds[term] = math.sqrt(variances[k, row, column])
-            out[row, column] = side * _lower_quantile(shares, centres, stds, tail, score)
+                centres[term], stds[term] = side * means[k, cell], math.sqrt(variances[k, cell])
+            found[cell] = side * _lower_quantile(shares, centres, stds, tail, score)
+            cell += 1
+    return found
 
 
 @_compiled

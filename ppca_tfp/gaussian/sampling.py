@@ -1,16 +1,17 @@
 """Draws from a fitted density: whole synthetic rows, and the gaps of real ones."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import sparse
 
-from ppca_tfp.data.rows import as_rows
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
+from ppca_tfp.gaussian.cells import Cells, contract
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.kernel import Conditional
-from ppca_tfp.gaussian.predict import Predictive, contract, for_each_block
+from ppca_tfp.gaussian.predict import copies, fill_gaps
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import map_items, row_slices
-from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.typing import Array, Indices
 
 # Up to this many components, a dense product that is mostly zeros beats a sparse one.
 _FEW_CLUSTERS = 8
@@ -25,7 +26,7 @@ def sample(density: Density, n_rows: int, rng: np.random.Generator) -> Array:
     uncertainty = density.uncertainty
     canceller = _canceller(density.loadings, 1 / density.noise) if density.sign < 0 else None
     if uncertainty is not None:
-        uncertainty = small.pack(uncertainty) * small.trace_weights(density.rank + 1)[:, None, None]
+        uncertainty = small.trace_weighted(small.pack(uncertainty))
 
     def draw(rows: slice) -> None:
         block_rng, size = np.random.default_rng([seed, rows.start]), rows.stop - rows.start
@@ -39,6 +40,8 @@ def sample(density: Density, n_rows: int, rng: np.random.Generator) -> Array:
         block *= spread
         if canceller is not None:
             latent[:-1] = np.einsum("nid,nd->in", canceller[labels], block)
+        if density.prior is not None:
+            latent[:-1] = density.prior.sample(block, block_rng)
         block += _in_components(latent, labels, coefficients)
 
     n_terms = density.rank + 1 if uncertainty is None else len(uncertainty)
@@ -60,40 +63,34 @@ def sample_gaps(
     completed tables reflects that uncertainty, as multiple imputation needs.
     """
     seed = rng.integers(2**63)
-    draws = np.empty((n_draws, *data.shape))
-    coefficients = _draw_coefficients(density, n_draws, rng)
+    each_draw = _draw_coefficients(density, n_draws, rng)
     std = np.sqrt(density.column_noise)
-    predictive = None if calibration.is_exact else Predictive(density)
 
-    def visit(rows: slice, conditional: Conditional) -> None:
-        block_rng = np.random.default_rng([seed, rows.start])
-        gaps = np.isnan(data[rows])
-        cells = np.flatnonzero(gaps)
-        gap_rows, gap_columns = np.divmod(cells, density.n_columns)
-        cumulative = np.cumsum(conditional.responsibilities[:-1], axis=0)
-        if predictive:
-            origin, gain, blur = (a[gaps] for a in predictive.transport(conditional, calibration))
-        for draw in range(n_draws):
-            labels = (cumulative < block_rng.random(len(gaps))).sum(axis=0)
-            latent, root = _chosen(conditional.latent, labels), _chosen(conditional.root, labels)
-            noise = block_rng.standard_normal(len(cells))
-            noise *= std[labels[gap_rows], gap_columns] if len(std) > 1 else std[0][gap_columns]
+    def draws(places: Indices, gaps: Cells) -> Iterator[Array]:
+        block_rng, given = np.random.default_rng([seed, places[0]]), gaps.given
+        n_rows, n_gaps = len(given.log_density), len(gaps.places)
+        cumulative = np.cumsum(given.responsibilities[:-1], axis=0)
+        if not calibration.is_exact:
+            origin, gain, blur = gaps.transport(calibration)
+        for coefficients in each_draw:
+            labels = (cumulative < block_rng.random(n_rows)).sum(axis=0)
+            latent, root = _chosen(given.latent, labels), _chosen(given.root, labels)
+            drawn = block_rng.standard_normal(n_gaps)
+            drawn *= std[labels[gaps.rows], gaps.columns] if len(std) > 1 else std[0][gaps.columns]
             if density.sign > 0:
-                shock = block_rng.standard_normal((density.rank, len(gaps)))
+                shock = block_rng.standard_normal((density.rank, n_rows))
             else:
-                shock = _cancelling_shock(density, labels, root, gaps, noise)
+                shock = _cancelling_shock(density, labels, root, gaps.places, drawn)
             shift = np.einsum("ji...,j...->i...", root, shock)
             latent = np.vstack([latent[:-1] + shift, latent[-1]])
-            noise += _in_components(latent, labels, coefficients[draw]).take(cells)
-            if predictive:
-                noise = origin + gain * noise
+            drawn += _in_components(latent, labels, coefficients).take(gaps.places)
+            if not calibration.is_exact:
+                drawn = origin + gain * drawn
                 if density.n_clusters > 1:
-                    noise += np.sqrt(blur) * block_rng.standard_normal(len(cells))
-            draws[draw, rows] = data[rows]
-            draws[draw, rows].reshape(-1)[cells] = noise
+                    drawn += np.sqrt(blur) * block_rng.standard_normal(n_gaps)
+            yield drawn
 
-    for_each_block(density, calibration.winsorised(as_rows(data)), visit)
-    return draws
+    return fill_gaps(density, data, calibration, copies(data, n_draws), draws)
 
 
 def _draw_coefficients(density: Density, n_draws: int, rng: np.random.Generator) -> Array:
@@ -128,11 +125,12 @@ def _in_components(per_row: Array, labels: Indices, per_column: Array) -> Array:
 
 
 def _cancelling_shock(
-    density: Density, labels: Indices, root: Array, gaps: Mask, noise: Array
+    density: Density, labels: Indices, root: Array, places: Indices, noise: Array
 ) -> Array:
     """Return the shock (M, n) that takes variance out of the `noise` drawn for each row's gaps."""
-    dense_noise = np.zeros(gaps.shape)
-    dense_noise[gaps] = noise
+    dense_noise, gaps = np.zeros((2, len(labels), density.n_columns))
+    dense_noise.put(places, noise)
+    gaps.put(places, 1)
     canceller = _canceller(density.loadings[labels] @ root.T, gaps / density.column_noise[labels])
     return np.einsum("nid,nd->in", canceller, dense_noise)
 

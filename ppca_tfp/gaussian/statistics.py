@@ -17,6 +17,8 @@ from ppca_tfp.typing import Array
 class Statistics(NamedTuple):
     """Sums over rows, weighted by responsibility, with u = (z, 1). They add across blocks.
 
+    The last three weigh each cell by its precision too.
+
     log_likelihood : Σ log p(observed cells).
     latent : Σ E[u uᵀ] over all rows, packed (T', K).
     gram : Σ E[u uᵀ] over the rows that observe each column, packed (T', K, D). The last axis is
@@ -67,27 +69,30 @@ def expected_statistics(density: Density, table: Table) -> Statistics:
 
 def block_statistics(kernel: Kernel, block: Block) -> Statistics:
     """Return the statistics of one block."""
-    squares = block.values**2
-    conditional = kernel.condition(block, squares)
-    shares = block.weighted(conditional.responsibilities)
+    squares = block.squares
+    given = kernel.condition(block, squares)
+    shares = block.weighted(given.responsibilities)
 
     def weighted(values: Array) -> Array:
         return values * shares if len(shares) > 1 else block.weighted(values)
 
-    means = weighted(conditional.latent)
-    if block.mask is None:  # Complete rows share one covariance.
-        latent = small.pack(means.swapaxes(0, 1) @ conditional.latent.transpose(1, 2, 0))
-        covariance = conditional.covariance()[..., 0]
+    if kernel.density.rank == 0:  # u is only its 1.
+        means = moments = shares[None]
+        latent = means.sum(axis=-1)
+    elif block.mask is None and given.root.shape[-1] == 1:  # The rows share one covariance.
+        means, covariance = weighted(given.latent), given.covariance()[..., 0]
+        latent = small.pack(means.swapaxes(0, 1) @ given.latent.transpose(1, 2, 0))
         latent[: len(covariance)] += covariance * latent[-1]
-        gram = latent[..., None]
     else:
-        moments = weighted(conditional.second_moments())
-        latent, gram = moments.sum(axis=-1), sum_over_columns(moments, block.mask.T)
+        means, moments = weighted(given.latent), weighted(given.second_moments())
+        latent = moments.sum(axis=-1)
     return Statistics(
-        log_likelihood=float(block.total(conditional.log_density)),
+        log_likelihood=float(block.total(given.log_density)),
         latent=latent,
-        gram=gram,
-        cross=sum_over_columns(means, block.values.T),
+        gram=latent[..., None]
+        if block.mask is None
+        else sum_over_columns(moments, block.graded(block.mask).T),
+        cross=sum_over_columns(means, block.graded(block.values).T),
         squares=shares @ squares,
     )
 

@@ -9,6 +9,7 @@ from functools import cache
 from math import isqrt
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from ppca_tfp.typing import Array, Indices
 
@@ -80,6 +81,12 @@ def trace_weights(size: int) -> Array:
     return weights
 
 
+def trace_weighted(packed: Array) -> Array:
+    """Multiply packed matrices (T, ...) by `trace_weights`, in place."""
+    np.multiply(packed.T, trace_weights(matrix_size(packed)), out=packed.T)
+    return packed
+
+
 def inverse_cholesky(packed: Array) -> Array:
     """Return lower-triangular R (M, M, ...) with A⁻¹ = Rᵀ R, for packed A (T, ...).
 
@@ -87,8 +94,10 @@ def inverse_cholesky(packed: Array) -> Array:
     j, which no later step needs, so row j of R takes its place.
     """
     size = matrix_size(packed)
-    root = np.zeros((size, size, *packed.shape[1:]))
     positions, floors = packed_positions(size), _SMALLEST_PIVOT * packed[packed_diagonal(size)]
+    root = np.zeros((size, size, *packed.shape[1:]))
+    if 0 < floors.size <= size**2 and _by_lapack(packed[positions], floors, root):
+        return root
     for j, floor in enumerate(floors):
         column = packed.take(positions[j, j:], axis=0)
         if j > 0:
@@ -98,6 +107,16 @@ def inverse_cholesky(packed: Array) -> Array:
         if j > 0:
             np.einsum("i...,ik...->k...", root[j, :j] * -reciprocal, root[:j, :j], out=root[j, :j])
     return root
+
+
+def _by_lapack(matrices: Array, floors: Array, root: Array) -> bool:
+    """Fill `root` a system at a time, which suits few systems. False if a pivot is too small."""
+    for system in np.ndindex(floors.shape[1:]):
+        lower, failure = dpotrf(matrices[..., *system], lower=True)
+        if failure or not (lower.diagonal() ** 2 >= floors[:, *system]).all():
+            return False
+        root[..., *system] = dtrtri(lower, lower=True, overwrite_c=True)[0]
+    return True
 
 
 def log_determinant(root: Array) -> Array:

@@ -68,7 +68,7 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
     def transform(self, X: TableLike) -> Array:
         """Return E[z | observed cells], (N, M)."""
         data = self._new_source(X)
-        return predict.latent_means(self.density_, data)[:, 0]
+        return predict.latent_means(self._density, data)[:, 0]
 
     def inverse_transform(self, Z: TableLike) -> Array:
         """Return E[x | z] = W z + μ, (N, D)."""
@@ -80,7 +80,7 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
         data = self._new_source(X)
         shape = (len(data), self.n_components_, self.n_components_)
         check_size("These covariances", shape, "Pass fewer rows at a time.")
-        mean, covariance = predict.latent_posteriors(self.density_, data)
+        mean, covariance = predict.latent_posteriors(self._density, data)
         return Posterior(mean[:, 0], covariance[:, 0])
 
     def _same_model(self, n_rows: int) -> dict[str, Any]:

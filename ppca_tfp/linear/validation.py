@@ -7,9 +7,9 @@ import numpy as np
 
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.data.sparse import ObservedCells
-from ppca_tfp.gaussian.cells import cell_moments
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.full_moments import Gaussians
+from ppca_tfp.gaussian.predict import cell_moments
 from ppca_tfp.gaussian.sampling import sample_gaps
 from ppca_tfp.gaussian.table import SPARSE_SHARE, Table
 from ppca_tfp.inference.fit import Controls

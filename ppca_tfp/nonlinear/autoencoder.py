@@ -7,9 +7,8 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_between, check_choice, check_count
+from ppca_tfp.base.calibrated_model import CalibratedModel
 from ppca_tfp.base.density_model import DensityModel
-from ppca_tfp.base.imputing_model import ImputingModel
-from ppca_tfp.data import frames
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.linalg.threads import by_blocks
@@ -21,7 +20,7 @@ from ppca_tfp.typing import Array, Mask, Seed, TableLike
 _MOST_ROWS_HELD_OUT = 10_000
 
 
-class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingModel):
+class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CalibratedModel):
     """z = f(x) and x ≈ g(z), for networks that minimise the squared error of the observed cells.
 
     The encoder sees each gap at its mean under `density_model`. Only `fit` needs TensorFlow.
@@ -96,13 +95,6 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingMod
         """Return the rows (N, D) that the decoder makes of codes (N, M)."""
         self._require_fit()
         return self._decode(self._latent_rows(Z, self._n_features_out))
-
-    def impute(self, X: TableLike) -> TableLike:
-        """Return a copy of `X` (N, D) with gaps from each row's reconstruction, calibrated."""
-        data = self._new_rows(X)
-        calibration = self._calibration
-        guesses = calibration.mean(self._decode(self._encode(calibration.winsorised(data))))
-        return frames.like(X, np.where(np.isnan(data), guesses, data))
 
     def _gap_moments(self, data: Array, chosen: Mask) -> tuple[Array, None]:
         return self._decode(self._encode(data))[chosen], None

@@ -8,9 +8,8 @@ from scipy.spatial import KDTree
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_between, check_choice, check_count
-from ppca_tfp.base.imputing_model import ImputingModel
+from ppca_tfp.base.calibrated_model import CalibratedModel
 from ppca_tfp.base.progress import progress_bar
-from ppca_tfp.data import frames
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.topographic import lattice, som_fit
@@ -23,7 +22,7 @@ from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 _BEYOND_SIDES, _BEYOND_DIAGONALS = 1.2, 1.5
 
 
-class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingModel):
+class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CalibratedModel):
     """A grid of prototypes, trained so that neighbours on the grid are alike.
 
     A row's best-matching unit is the prototype nearest to its observed cells.
@@ -98,13 +97,6 @@ class SOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ImputingModel):
         self._require_fit()
         latent = self._latent_rows(Z, self.nodes_.shape[1])
         return self.prototypes_[KDTree(self.nodes_).query(latent)[1]]
-
-    def impute(self, X: TableLike) -> TableLike:
-        """Return a copy of `X` (N, D) with gaps from each row's best-matching unit, calibrated."""
-        data = self._new_rows(X)
-        calibration = self._calibration
-        guesses = calibration.mean(self.prototypes_[self.predict(calibration.winsorised(data))])
-        return frames.like(X, np.where(np.isnan(data), guesses, data))
 
     def hits(self, X: TableLike) -> Indices:
         """Return how many rows each node matches best, in the grid's shape."""

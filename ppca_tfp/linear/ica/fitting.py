@@ -5,20 +5,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.statistics import Statistics, expected_statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
 from ppca_tfp.linalg import small_systems as small
-from ppca_tfp.linalg.threads import add_up, row_slices, sum_items
+from ppca_tfp.linalg.threads import add_up
 from ppca_tfp.linear import em
 from ppca_tfp.linear.ica import separation
 from ppca_tfp.linear.ica.propagation import (
     RELATIVE_NOISE_FLOOR,
-    block_width,
-    condition,
+    Sources,
     first_sites,
 )
 from ppca_tfp.linear.prior import WeakPrior
@@ -141,10 +140,7 @@ def fit_noisy(table: Table, start: Mixing, controls: Controls) -> Fit[Mixing]:
     """
     unit, prior = np.sqrt(table.typical_variance), WeakPrior.of(table, start.density.rank)
     floor = RELATIVE_NOISE_FLOOR * unit**2
-    blocks = [
-        (table.block(rows), first_sites(start.density.rank, rows.stop - rows.start))
-        for rows in row_slices(0, table.n_rows, block_width(start.density))
-    ]
+    sources = Sources(start.families, sites=first_sites(start.density.rank, table.n_rows))
 
     def unflatten(vector: Array) -> Density:
         coefficients = vector[:-1].reshape(table.n_columns, -1) * unit
@@ -154,7 +150,7 @@ def fit_noisy(table: Table, start: Mixing, controls: Controls) -> Fit[Mixing]:
     def evaluate(vector: Array) -> Slope:
         density = unflatten(vector)
         mixing, noise = density.loadings[0] / unit, density.noise[0, 0] / unit**2
-        sums = sum_items(lambda item: _gradient_sums(density, start.families, *item), blocks)
+        sums = _gradients(density, expected_statistics(replace(density, prior=sources), table))
         if prior.n_rows:
             sums = add_up([sums, prior.gradients(density)])
         log_likelihood, by_coefficient, by_log_noise = (part / table.n_observed for part in sums)
@@ -180,32 +176,17 @@ def fit_noisy(table: Table, start: Mixing, controls: Controls) -> Fit[Mixing]:
 
 def with_unit_sources(table: Table, density: Density, families: list[str]) -> Density:
     """Rescale the columns of A so that E[s² | x], averaged over the rows, is 1."""
-
-    def squares(block: Block) -> Array:
-        given = condition(density, families, _less_mean(block, density))
-        return (given.latent[:-1, 0] ** 2 + (given.root[:, :, 0] ** 2).sum(axis=0)).sum(axis=1)
-
-    variances = table.total(squares, block_width(density)) / table.n_rows
+    statistics = expected_statistics(
+        replace(density.point_estimate(), prior=Sources(families)), table
+    )
+    variances = statistics.latent[small.packed_diagonal(density.rank), 0] / table.n_rows
     return density.with_latent_map(np.diag(np.sqrt(variances)))
 
 
-def _gradient_sums(
-    density: Density, families: list[str], block: Block, sites: Array
-) -> tuple[float, Array, float]:
+def _gradients(density: Density, statistics: Statistics) -> tuple[float, Array, float]:
     """Σ log p(x), and its gradients in (A, μ) and log σ²: those of E[log p(x | s)] (Fisher)."""
-    mixing, noise, rank = density.loadings[0], density.noise[0, 0], density.rank
-    block = _less_mean(block, density)
-    given = condition(density, families, block, sites)
-    observed = np.ones(block.values.shape) if block.mask is None else block.mask
-    residual = (block.values - given.latent[:-1, 0].T @ mixing.T) * observed
-    covariances = small.unpack(given.covariance()[:, 0] @ observed)
-    spread = np.einsum("dij,dj->di", covariances, mixing)
-    by_coefficient = residual.T @ given.latent[:, 0].T
-    by_coefficient[:, :rank] -= spread
-    squares = np.vdot(residual, residual) + np.vdot(spread, mixing)
-    return given.log_density.sum(), by_coefficient / noise, (squares / noise - observed.sum()) / 2
-
-
-def _less_mean(block: Block, density: Density) -> Block:
-    mean = density.means[0]
-    return Block(block.values - (mean if block.mask is None else block.mask * mean), block.mask)
+    coefficients, noise = density.coefficients[0], density.noise[0, 0]
+    cross = statistics.cross[:, 0].T
+    pull = cross - (small.unpack(statistics.gram[:, 0]) @ coefficients[..., None])[..., 0]
+    squares = statistics.squares.sum() - np.vdot(coefficients, cross + pull)
+    return statistics.log_likelihood, pull / noise, (squares / noise - statistics.counts.sum()) / 2

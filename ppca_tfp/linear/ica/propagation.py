@@ -6,17 +6,14 @@ mean and variance that it would have with the true prior in that site's place. T
 for one source, for an empty row, and in the limit where a row's cells fix its sources.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppca_tfp.data.rows import Block, centred_block
-from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.kernel import Conditional, sum_over_columns
 from ppca_tfp.linalg import small_systems as small
-from ppca_tfp.linalg.threads import map_items, row_slices
-from ppca_tfp.linear.ica.sources import as_mixture
+from ppca_tfp.linear.ica import sources
 from ppca_tfp.typing import Array
 
 #: The least noise variance, as a share of a column's. Sites lose as many digits as this has.
@@ -37,23 +34,42 @@ class _Tilted(NamedTuple):
     log_normaliser: Array
 
 
-def block_width(density: Density) -> int:
-    """About how many numbers are held for each row of a block."""
-    return max(density.n_columns, density.rank * (density.rank + 20))
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """Independent sources, as the `LatentPrior` of a density with one component.
 
+    Attributes
+    ----------
+    families : the density of each source.
+    unmixing : (M, D) of a noiseless model, whose noise lies at right angles to its sources.
+    sites : τ and ν (2, M, N) for a table's rows, from which each pass starts and in which it leaves
+        the tuned ones. That saves a fit most of its sweeps.
+    """
 
-def for_each_block(
-    density: Density,
-    families: Sequence[str],
-    data: Array,
-    visit: Callable[[slice, Conditional], None],
-) -> None:
-    """Call `visit(rows, conditional)` on blocks that cover `data` (N, D), from several threads."""
+    families: Sequence[str]
+    unmixing: Array | None = None
+    sites: Array | None = None
 
-    def of_rows(rows: slice) -> None:
-        visit(rows, condition(density, families, centred_block(data[rows], density.means[0])))
+    @property
+    def width(self) -> int:
+        """About how many numbers are held for each row of a block."""
+        return len(self.families) * (len(self.families) + 20)
 
-    map_items(of_rows, row_slices(0, len(data), block_width(density)))
+    def sample(self, noise: Array, rng: np.random.Generator) -> Array:
+        """Draw sources (M, n), less any part of the noise (n, D) that would pass for them."""
+        drawn = sources.sample(self.families, len(noise), rng).T
+        return drawn if self.unmixing is None else drawn - self.unmixing @ noise.T
+
+    def posterior(self, precision: Array, linear: Array, ids: Any) -> tuple[Array, Array, Array]:
+        """Tune each row's sites, and return the Gaussian that they give and its evidence."""
+        rank, _, n_rows = linear.shape
+        sites = first_sites(rank, n_rows) if self.sites is None else self.sites[..., ids]
+        mixtures = np.stack([sources.as_mixture(name) for name in self.families], axis=-1)
+        gram = np.broadcast_to(precision[:, 0], (len(precision), n_rows))
+        mean, root, evidence = _propagate(mixtures[..., None], gram, linear[:, 0], sites)
+        if self.sites is not None:
+            self.sites[..., ids] = sites
+        return mean[:, None], root[:, :, None], evidence[None]
 
 
 def first_sites(rank: int, n_rows: int) -> Array:
@@ -61,27 +77,18 @@ def first_sites(rank: int, n_rows: int) -> Array:
     return np.stack([np.ones((rank, n_rows)), np.zeros((rank, n_rows))])
 
 
-def condition(
-    density: Density, families: Sequence[str], block: Block, sites: Array | None = None
-) -> Conditional:
-    """Approximate p(s | observed cells) and p(observed cells), for rows from which μ is taken.
-
-    `sites` are where to start, and receive the tuned ones. A fit saves sweeps by keeping them.
-    """
-    mixing, noise, rank = density.loadings[0].T, density.noise[0], density.rank
-    observed = np.ones(block.values.shape) if block.mask is None else block.mask
-    gram = sum_over_columns(small.packed_outer(mixing) / noise, observed)
-    linear = sum_over_columns(mixing / noise, block.values)
-    mixtures = np.stack([as_mixture(name) for name in families], axis=-1)[..., None]
-
-    n_rows, diagonal = len(observed), small.packed_diagonal(rank)
-    latent, roots = np.ones((rank + 1, n_rows)), np.empty((rank, rank, n_rows))
-    log_density = -(block.values**2 @ (1 / noise) + observed @ np.log(2 * np.pi * noise)) / 2
-    sites = first_sites(rank, n_rows) if sites is None else sites
+def _propagate(mixtures: Array, gram: Array, linear: Array, sites: Array) -> tuple[Array, ...]:
+    """Return the means (M, n), roots (M, M, n) and evidence (n,), and tune `sites` in place."""
+    rank, n_rows = linear.shape
+    means, roots, log_evidence = (
+        np.empty(linear.shape),
+        np.empty((rank, *linear.shape)),
+        np.empty(n_rows),
+    )
     rows, (precision, shift) = np.arange(n_rows), sites.copy()
     for sweep in range(_MOST_SWEEPS):
         packed = gram.copy()
-        packed[diagonal] += precision
+        packed[small.packed_diagonal(rank)] += precision
         root = small.inverse_cholesky(packed)
         whitened = np.einsum("ijn,jn->in", root, linear + shift)
         mean, variance = np.einsum("jin,jn->in", root, whitened), (root**2).sum(axis=0)
@@ -97,10 +104,10 @@ def condition(
             excess = tilted.log_normaliser - (mean**2 / variance + np.log(variance)) / 2
             evidence = (whitened**2 / 2 + excess).sum(axis=0) - small.log_determinant(root) / 2
             settled = rows[done]
-            latent[:-1, settled] = mean.compress(done, 1)
+            means[:, settled] = mean.compress(done, 1)
             roots[..., settled] = root.compress(done, 2)
             sites[..., settled] = new_precision.compress(done, 1), new_shift.compress(done, 1)
-            log_density[settled] += evidence[done]
+            log_evidence[settled] = evidence[done]
         if done.all():
             break
         rate = 1 if sweep < _UNDAMPED_SWEEPS else _DAMPING
@@ -110,7 +117,7 @@ def condition(
             rows, gram, linear, precision, shift = (
                 part.compress(~done, -1) for part in (rows, gram, linear, precision, shift)
             )
-    return Conditional(log_density, np.ones((1, n_rows)), latent[:, None], roots[:, :, None])
+    return means, roots, log_evidence
 
 
 def _tilt(mixtures: Array, precision: Array, shift: Array) -> _Tilted:
