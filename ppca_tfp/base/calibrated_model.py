@@ -62,7 +62,7 @@ class CalibratedModel(ImputingModel):
         if shrinkage is not None:
             found = {name: getattr(shrinkage, name) for name in found}
         found["widening"] = 1.0 if widening is None else widening.typical_factor
-        index = pd.Index(self._columns_ or range(self.n_features_in_), name="column")
+        index = pd.Index(self._schema_.labels, name="column")
         return pd.DataFrame(found, index)
 
     @property

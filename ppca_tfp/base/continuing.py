@@ -31,7 +31,7 @@ class WarmModel(DensityModel):
         """
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return super().fit(X, y, sample_weight)
-        self._check_columns(X)
+        self._schema_.numbers(X)
         self._earlier = self.density_
         try:
             return super().fit(X, y, sample_weight)

@@ -8,6 +8,7 @@ from inspect import isfunction
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -20,12 +21,13 @@ from ppca_tfp.base.summary import summary_html
 from ppca_tfp.base.warning import warn
 from ppca_tfp.data import frames, sources
 from ppca_tfp.data.rows import Rows
+from ppca_tfp.data.schema import Schema, numeric_columns
 from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.data.weighted import with_weights
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linalg.threads import serial_blas
-from ppca_tfp.typing import Array, Seed, TableLike
+from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
 _ROW_BY_ROW = (
     "transform",
@@ -67,10 +69,12 @@ class Model(BaseEstimator):
     _fits_by_blocks: ClassVar[bool] = False
     _fits_sparse_blocks: ClassVar[bool] = False
     _uses_covariance: ClassVar[bool] = False
+    # Whether a frame's text, category and date columns are carried along, and not refused.
+    _carries_other_columns: ClassVar[bool] = False
 
     n_features_in_: int
     feature_names_in_: np.ndarray
-    _columns_: list[str] | None
+    _schema_: Schema
     history_: Array
     n_iter_: int
     converged_: bool
@@ -116,7 +120,10 @@ class Model(BaseEstimator):
 
     def _training_table(self, X: TableLike, sample_weight: ArrayLike | None = None) -> Table:
         """Validate the table given to `fit`, and remember its columns."""
-        data = with_weights(self._read_for_fit(X), sample_weight)
+        is_mixed = self._carries_other_columns and isinstance(X, pd.DataFrame)
+        is_numeric = numeric_columns(X) if is_mixed else None
+        numbers = X if is_numeric is None else X.iloc[:, is_numeric]
+        data = with_weights(self._read_for_fit(numbers), sample_weight)
         if not self._fits_by_blocks:
             data = data[:]
         if len(data) < 2:
@@ -124,11 +131,11 @@ class Model(BaseEstimator):
                 f"{type(self).__name__} needs at least 2 rows; got {len(data)} sample(s), "
                 f"n_samples = {len(data)}."
             )
-        self._remember_columns(X, data.shape[1])
+        self._remember_columns(X, data.shape[1], is_numeric)
         table = Table(data, self.scale, self._uses_covariance)
         if not table.counts.all():
-            labels = self._columns_ or range(table.n_columns)
-            empty = [labels[column] for column in np.flatnonzero(table.counts == 0)]
+            labels = self._schema_.labels
+            empty = [labels[column] for column in np.flatnonzero(table.counts == 0).tolist()]
             raise ValueError(
                 f"Every cell is missing in column {frames.listing(empty)}, so nothing can be "
                 "learned about it. Leave it out of the table."
@@ -141,11 +148,16 @@ class Model(BaseEstimator):
         by_blocks = self._fits_sparse_blocks if is_sparse else self._fits_by_blocks
         return sources.as_source(X) if by_blocks else frames.as_array(X)
 
-    def _remember_columns(self, X: TableLike, n_columns: int) -> None:
-        self.n_features_in_ = n_columns
-        self._columns_ = frames.column_names(X)
-        if self._columns_ is not None and self._columns_ == X.columns.tolist():
-            self.feature_names_in_ = np.array(self._columns_, dtype=object)
+    def _remember_columns(
+        self, X: TableLike, n_numeric: int, is_numeric: Mask | None = None
+    ) -> None:
+        names = frames.column_names(X)
+        self._schema_ = Schema(
+            names, np.ones(n_numeric, bool) if is_numeric is None else is_numeric
+        )
+        self.n_features_in_ = len(self._schema_.is_numeric)
+        if names is not None and names == X.columns.tolist():
+            self.feature_names_in_ = np.array(names, dtype=object)
 
     def _new_rows(self, X: TableLike) -> Array:
         """Validate rows given to a fitted model, and return them as (N, D) with NaN gaps."""
@@ -157,15 +169,9 @@ class Model(BaseEstimator):
 
     def _checked_rows(self, X: TableLike, read: Callable[[TableLike], Any]) -> Any:
         self._require_fit()
-        self._check_columns(X)
-        data = read(X)
-        self._check_width(data.shape[1], self.n_features_in_)
+        data = read(self._schema_.numbers(X))
+        self._check_width(data.shape[1], int(self._schema_.is_numeric.sum()))
         return data
-
-    def _check_columns(self, X: TableLike) -> None:
-        names = frames.column_names(X)
-        if names is not None and self._columns_ is not None:
-            frames.check_same_columns(self._columns_, names)
 
     def _check_width(self, given: int, fitted: int) -> None:
         if given != fitted:

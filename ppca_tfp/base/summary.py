@@ -24,7 +24,7 @@ _FACTS = {
 
 def summary_html(model: Any) -> str:
     """Return the model's call, a table of what it found, and any report, with all text escaped."""
-    names = model._columns_
+    names = model._schema_.names
     facts = {"columns": f"{model.n_features_in_:,}" + (f": {listing(names)}" if names else "")}
     for label, attribute in _FACTS.items():
         if (value := getattr(model, attribute, None)) is not None:

@@ -122,22 +122,24 @@ def for_each_gap(
     density: Density,
     data: Array,
     calibration: Calibration,
-    visit: Callable[[Indices, Cells], None],
+    visit: Callable[[int, Indices, Cells], None],
     chosen: Mask | None = None,
     width: int = 0,
 ) -> None:
-    """Call `visit(places, cells)` on blocks of the gaps, or of the `chosen` (N, D) cells.
+    """Call `visit(key, places, cells)` on blocks of the gaps, or of the `chosen` (N, D) cells.
 
-    `places` are positions in the flattened table. Rows with no such cell are left out of the work,
-    if that saves more than moving the others costs.
+    `key` differs from block to block, and `places` are positions in the flattened table. Rows with
+    no such cell are left out of the work, if that saves more than moving the others costs.
     """
     tables, (n_rows, n_columns) = ColumnTables(density), data.shape
     kernel = Kernel(density.shifted(-tables.centre))
     width = max(width, kernel.width, n_columns)
-    needed = np.flatnonzero(
-        np.isnan(data @ np.ones(n_columns)) if chosen is None else chosen.any(1)
-    )
-    is_gathered = 2 * (n_rows - len(needed)) * width > len(needed) * n_columns
+    parts, is_gathered = row_slices(0, n_rows, width), False
+    if len(parts) > 1:
+        is_needed = np.isnan(data @ np.ones(n_columns)) if chosen is None else chosen.any(axis=1)
+        needed = np.flatnonzero(is_needed)
+        if is_gathered := 2 * (n_rows - len(needed)) * width > len(needed) * n_columns:
+            parts = row_slices(0, len(needed), width)
 
     def of_part(part: slice) -> None:
         rows = needed[part] if is_gathered else part
@@ -147,11 +149,11 @@ def for_each_gap(
             tables, given, np.flatnonzero(np.isnan(cells) if chosen is None else chosen[rows])
         )
         if is_gathered:
-            visit(needed[part][gaps.rows] * n_columns + gaps.columns, gaps)
+            visit(part.start, needed[part][gaps.rows] * n_columns + gaps.columns, gaps)
         elif len(gaps.places):
-            visit(gaps.places + part.start * n_columns, gaps)
+            visit(part.start, gaps.places + part.start * n_columns, gaps)
 
-    map_items(of_part, row_slices(0, len(needed) if is_gathered else n_rows, width))
+    map_items(of_part, parts)
 
 
 def fill_gaps(
@@ -159,13 +161,13 @@ def fill_gaps(
     data: Array,
     calibration: Calibration,
     tables: Array,
-    answer: Callable[[Indices, Cells], Iterable[Array]],
+    answer: Callable[[int, Cells], Iterable[Array]],
     width: int = 0,
 ) -> Array:
-    """Put each `answer(places, gaps)`, (C,), in the gaps of one of the `tables` (L, N, D)."""
+    """Put each `answer(key, gaps)`, (C,), in the gaps of one of the `tables` (L, N, D)."""
 
-    def visit(places: Indices, gaps: Cells) -> None:
-        for table, values in zip(tables, answer(places, gaps), strict=True):
+    def visit(key: int, places: Indices, gaps: Cells) -> None:
+        for table, values in zip(tables, answer(key, gaps), strict=True):
             table.reshape(-1)[places] = values
 
     for_each_gap(density, data, calibration, visit, width=width)
@@ -182,7 +184,7 @@ def copies(data: Array, count: int) -> Array:
 def impute(density: Density, data: Array, calibration: Calibration = EXACT) -> Array:
     """Return `data` with each gap filled by E[x_d | observed cells]."""
 
-    def means(places: Indices, gaps: Cells) -> list[Array]:
+    def means(key: int, gaps: Cells) -> list[Array]:
         return [calibration.mean(gaps.mean, gaps.columns)]
 
     return fill_gaps(density, data, calibration, copies(data, 1), means)[0]
@@ -191,7 +193,7 @@ def impute(density: Density, data: Array, calibration: Calibration = EXACT) -> A
 def impute_std(density: Density, data: Array, calibration: Calibration = EXACT) -> Array:
     """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
 
-    def stds(places: Indices, gaps: Cells) -> list[Array]:
+    def stds(key: int, gaps: Cells) -> list[Array]:
         return [np.sqrt(calibration.variance(gaps.variance, gaps.columns))]
 
     return fill_gaps(density, data, calibration, np.zeros((1, *data.shape)), stds)[0]
@@ -202,12 +204,12 @@ def impute_quantiles(
 ) -> Array:
     """Return a copy of `data` for each level, with each gap at that quantile of its predictive."""
 
-    def of_gaussians(places: Indices, gaps: Cells) -> Iterable[Array]:
+    def of_gaussians(key: int, gaps: Cells) -> Iterable[Array]:
         mean = calibration.mean(gaps.mean, gaps.columns)
         std = np.sqrt(calibration.variance(gaps.variance, gaps.columns))
         return (mean + ndtri(level) * std for level in levels)
 
-    def of_mixtures(places: Indices, gaps: Cells) -> Iterable[Array]:
+    def of_mixtures(key: int, gaps: Cells) -> Iterable[Array]:
         from ppca_tfp.gaussian.quantiles import quantiles  # One Gaussian need not load Numba.
 
         means, variances = gaps.components()
@@ -227,7 +229,7 @@ def gap_moments(density: Density, data: Array, chosen: Mask) -> tuple[Array, Arr
     every = np.flatnonzero(chosen)
     mean, variance = np.empty((2, len(every)))
 
-    def visit(places: Indices, cells: Cells) -> None:
+    def visit(key: int, places: Indices, cells: Cells) -> None:
         part = slice(first := every.searchsorted(places[0]), first + len(places))
         mean[part], variance[part] = cells.mean, cells.variance
 

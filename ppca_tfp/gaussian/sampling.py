@@ -66,8 +66,8 @@ def sample_gaps(
     each_draw = _draw_coefficients(density, n_draws, rng)
     std = np.sqrt(density.column_noise)
 
-    def draws(places: Indices, gaps: Cells) -> Iterator[Array]:
-        block_rng, given = np.random.default_rng([seed, places[0]]), gaps.given
+    def draws(key: int, gaps: Cells) -> Iterator[Array]:
+        block_rng, given = np.random.default_rng([seed, key]), gaps.given
         n_rows, n_gaps = len(given.log_density), len(gaps.places)
         cumulative = np.cumsum(given.responsibilities[:-1], axis=0)
         if not calibration.is_exact:

@@ -1,26 +1,22 @@
 """The Imputer's public face: tables in, and tables of the same form out."""
 
-from typing import Self
-
 import numpy as np
 import pandas as pd
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from ppca_tfp.arguments import check_between, check_count, generator
-from ppca_tfp.base.model import Model
+from ppca_tfp.arguments import check_between
+from ppca_tfp.base.imputing_model import PredictiveModel
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.base.warning import warn
 from ppca_tfp.data import frames
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.imputer import passthrough
 from ppca_tfp.imputer.constants import Doubt
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.fitting import fit_ensemble
-from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 
-class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
+class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
     """Fill the gaps of a table, with error bars and multiple imputations. It needs no settings.
 
     It averages Bayesian factor analysis and mixtures of Gaussians, with weights and error bars
@@ -41,9 +37,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
     n_iter_ : the number of fits in the average.
     """
 
+    _carries_other_columns = True
+
     report_: pd.DataFrame
     members_: pd.DataFrame
-    _is_numeric_: Mask
     _is_modelled_: Mask
     _constants_: Array
     _doubt_: Doubt
@@ -55,25 +52,6 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         self.effort = effort
         self.random_state = random_state
         self.progress = progress
-
-    def fit(self, X: TableLike, y: object = None) -> Self:
-        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
-        with self._refitting():
-            numbers = X
-            if isinstance(X, pd.DataFrame):
-                numbers = X.iloc[:, (is_numeric := passthrough.numeric_columns(X))]
-                if X.shape[1] and not is_numeric.any():
-                    raise ValueError(
-                        f"No column holds numbers: {frames.listing(X.columns.tolist())} are text, "
-                        "categories or dates. Convert the measurements with pandas.to_numeric."
-                    )
-            table = self._training_table(numbers)
-            self._fit(table, generator(self.random_state, "fit"))
-            self._is_numeric_ = np.ones(table.n_columns, bool) if numbers is X else is_numeric
-            if numbers is not X:
-                self.report_.index = pd.Index(self._columns_, name="column")
-                self._remember_columns(X, X.shape[1])
-        return self
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         effort = check_between("effort", self.effort, 0)
@@ -90,8 +68,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         self.report_ = pd.DataFrame(findings, index[self._is_modelled_]).reindex(index)
         counted = ["hidden", "outliers"]
         self.report_[counted] = self.report_[counted].fillna(0).astype(int)
+        self.report_.index = pd.Index(self._schema_.labels, name="column")
         if lone := np.flatnonzero(table.counts == 1).tolist():
-            names = [(self._columns_ or range(table.n_columns))[column] for column in lone]
+            names = self.report_.index[lone].tolist()
             warn(
                 f"Column {frames.listing(names)} is observed only once. Its gaps take that value, "
                 "and its error bars are a guess."
@@ -106,76 +85,42 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
         """Return `impute(X)`, so that the Imputer can be a step of a pipeline."""
         return self.impute(X)
 
-    def impute(self, X: TableLike) -> TableLike:
-        """Return a copy of `X` (N, D) with each gap filled by its expected value."""
-        data = self._numbers(X)
-        return self._filled(X, data, self._ensemble_.mean(self._modelled(data)))
+    def _fill(self, data: Array) -> Array:
+        return self._filled(data, self._ensemble_.mean(self._modelled(data)))
 
-    def impute_std(self, X: TableLike) -> TableLike:
-        """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
-        data = self._numbers(X)
-        std = np.zeros(data.shape)
+    def _std(self, data: Array) -> Array:
+        std, cells = np.zeros(data.shape), self._doubted(data)
         std[np.isnan(data) & self._is_modelled_] = self._ensemble_.std(self._modelled(data))
-        cells = self._doubted(data)
         std[cells] = self._doubt_.std(cells[1])
-        return passthrough.merged(X, self._is_numeric_, std, np.ones(data.shape[1], bool))
+        return std
 
-    def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
-        """Return `(low, high)`, each (N, D): the central interval holding `level` of each gap.
+    def _quantiles(self, data: Array, levels: list[float]) -> Array:
+        tables = self._filled(data, self._ensemble_.quantiles(self._modelled(data), levels))
+        cells = self._doubted(data)
+        for table, level in zip(tables, levels, strict=True):
+            table[cells] += self._doubt_.quantile(level, cells[1])
+        return tables
 
-        Both ends equal the cell where it is observed.
-        """
-        tail = (1 - check_between("level", level, 0, 1)) / 2
-        data = self._numbers(X)
-        levels, columns = [tail, 1 - tail], self._doubted(data)[1]
-        ends = self._ensemble_.quantiles(self._modelled(data), levels)
-        low, high = (
-            self._filled(X, data, end, self._doubt_.quantile(level, columns))
-            for end, level in zip(ends, levels, strict=True)
-        )
-        return low, high
+    def _draw_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
+        return self._filled(data, self._ensemble_.draw_gaps(self._modelled(data), n_draws, rng))
 
-    def sample_imputations(
-        self, X: TableLike, n_draws: int = 5, random_state: Seed = None
-    ) -> Array | list[pd.DataFrame]:
-        """Complete `X` several times with valid values, for `pool` to combine the analyses.
-
-        Returns an array (n_draws, N, D), or a list of DataFrames if `X` is one.
-        """
-        data = self._numbers(X)
-        shape = check_count("n_draws", n_draws, 1), *data.shape
-        check_size("These draws", shape, "Ask for fewer draws at a time.")
-        rng = generator(self.random_state if random_state is None else random_state, "imputations")
-        draws = self._ensemble_.draw_gaps(self._modelled(data), n_draws, rng)
-        tables = [self._filled(X, data, draw) for draw in draws]
-        return tables if isinstance(X, pd.DataFrame) else np.array(tables)
-
-    def sample(self, n: int = 1, random_state: Seed = None) -> Array:
-        """Draw `n` synthetic rows of valid values, for the numeric columns that `report_` lists."""
-        self._require_fit()
-        shape = check_count("n", n, 0), len(self._constants_)
-        check_size("This sample", shape, "Ask for fewer rows at a time.")
-        rng = generator(self.random_state if random_state is None else random_state, "sample")
-        rows = np.full(shape, self._constants_)
-        rows[:, self._is_modelled_] = self._ensemble_.draw_rows(n, rng)
+    def _draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
+        drawn = self._ensemble_.draw_rows(n_rows, rng)
+        if self._is_modelled_.all():
+            return drawn
+        rows = np.tile(self._constants_, (n_rows, 1))
+        rows[:, self._is_modelled_] = drawn
         return rows
+
+    def _completed(self, X: TableLike, data: Array | None, cells: Array) -> TableLike:
+        is_changed = (
+            np.ones(cells.shape[1], bool) if data is None else np.isnan(data).sum(axis=0) > 0
+        )
+        return self._schema_.merged(X, cells, is_changed)
 
     def _doubted(self, data: Array) -> tuple[Indices, ...]:
         """Return the rows and columns of the gaps in columns that may not be truly constant."""
         return np.nonzero(np.isnan(data) & (self._doubt_.chance > 0))
-
-    def _numbers(self, X: TableLike) -> Array:
-        """Validate new rows, and return their numeric columns."""
-        self._require_fit()
-        if self._is_numeric_.all():
-            return self._new_rows(X)
-        if not isinstance(X, pd.DataFrame):
-            raise ValueError(
-                "This Imputer was fitted on a DataFrame with text, category or date columns, so "
-                "it needs a DataFrame with the same columns."
-            )
-        frames.check_same_columns(self._columns_ or [], frames.column_names(X) or [])
-        return frames.as_array(X.iloc[:, self._is_numeric_])
 
     def _modelled(self, data: Array) -> Array:
         """Return the columns that the ensemble knows, warning of any cell that it will ignore."""
@@ -189,16 +134,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, Model):
             )
         return modelled
 
-    def _filled(
-        self, X: TableLike, data: Array, values: Array, differences: Array | None = None
-    ) -> TableLike:
-        """Put values (C,) in the gaps of the modelled columns, and constants in the other gaps.
-
-        `differences` are added to the constants in the doubted gaps.
-        """
-        gaps = np.isnan(data)
-        cells = np.where(gaps, self._constants_, data)
-        cells[gaps & self._is_modelled_] = values
-        if differences is not None:
-            cells[self._doubted(data)] += differences
-        return passthrough.merged(X, self._is_numeric_, cells, gaps.sum(axis=0) > 0)
+    def _filled(self, data: Array, values: Array) -> Array:
+        """Put values (..., C) in the modelled columns' gaps, and constants in the other gaps."""
+        gaps, tables = np.isnan(data), np.empty((*values.shape[:-1], *data.shape))
+        tables[:] = np.where(gaps, self._constants_, data)
+        tables[..., gaps & self._is_modelled_] = values
+        return tables

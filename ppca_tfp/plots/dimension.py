@@ -44,7 +44,7 @@ def hinton(
     squares = np.column_stack([columns + 1, rows])[:, None] + sides[:, None, None] * _CORNERS
 
     cell = min(0.35, 9 / max(n_rows, width))
-    names = model._columns_ or range(n_rows)
+    names = model._schema_.labels
     ax = axes_or_new(
         ax, (0.8 + room_for(names) + max(cell * width, 1.2), 0.8 + max(cell * n_rows, 1))
     )

@@ -34,7 +34,7 @@ def factor_loadings(
         raise ValueError("This model has no components, so it has no loadings to show.")
     size = np.abs(loadings)
     order = np.lexsort((-size.max(axis=1), size.argmax(axis=1))) if sort else np.arange(n_columns)
-    loadings, names = loadings[order], np.array(model._columns_ or range(n_columns))[order].tolist()
+    loadings, names = loadings[order], np.array(model._schema_.labels)[order].tolist()
     has_room = n_columns <= MOST_NAMED_ROWS
     height = max(1 + 0.21 * n_columns, 2.6) if has_room else 7
     ax = axes_or_new(ax, (room_for(names) + min(2.4 + 0.55 * rank, 10), height))

@@ -67,7 +67,7 @@ def hits(model: Any, X: TableLike, *, ax: Axes | None = None) -> Axes:
 def component_plane(model: Any, column: int | str, *, ax: Axes | None = None) -> Axes:
     """Shade the nodes by their value in one column, given by name or position."""
     _require_grid(model)
-    place, label = find_column(column, model._columns_, model.n_features_in_)
+    place, label = find_column(column, model._schema_.names, model.n_features_in_)
     return _shade(model, model.prototypes_[:, place], label, ax, "viridis")
 
 

@@ -34,7 +34,7 @@ def cluster_scatter(
     check_between("level", level, 0, 1)
     if np.shape(columns) != (2,):
         raise ValueError(f"columns must be two names or positions; got {columns!r}.")
-    names = frames.column_names(X) or model._columns_
+    names = frames.column_names(X) or model._schema_.names
     found = [find_column(column, names, model.n_features_in_) for column in columns]
     shown = [place for place, _ in found]
     labels, data = np.asarray(model.predict(X)), frames.as_array(X)

@@ -1,10 +1,11 @@
 """The E-step of a surface: what each node is responsible for.
 
-`gaussian.statistics` gives the same sums for any density. A surface has hundreds of nodes that
-share one weight and one noise level, so here a node's log density is a single product with the
-row's features f = (x, mask), and the exponentials, which would take most of the time, are compiled.
+This is a fast path of `gaussian.kernel`, which takes any block that is beyond it. A surface has
+hundreds of nodes that share one weight and one noise level, so here a node's log density is a
+single product with the row's features f = (x, mask), and the exponentials are compiled.
 """
 
+from functools import cached_property
 from math import factorial, log
 from typing import NamedTuple
 
@@ -66,17 +67,18 @@ class Nodes:
     """
 
     def __init__(self, surface: Surface, complete: bool = False) -> None:
-        self._stretch, self._variance = surface.stretch, surface.normal_variance
+        self._surface, self._stretch, self._variance = (
+            surface,
+            surface.stretch,
+            surface.normal_variance,
+        )
         means, tangents = surface.means, surface.tangents.transpose(2, 0, 1)
         self.rank, self._n_nodes = tangents.shape[:2]
         on_values = np.concatenate([means[None] / surface.normal_variance, tangents])
         on_mask = on_values * -means
         on_mask[0] /= 2
         self._complete_table = np.dstack([on_values, on_mask.sum(axis=2)])
-        if complete:
-            return
-        if self.rank > 2:
-            self._kernel = Kernel(surface.density())
+        if complete or self.rank > 2:
             return
         self._table = np.dstack([on_values, on_mask])
         if self.rank == 1:  # A second tangent of zero changes nothing.
@@ -107,13 +109,14 @@ class Nodes:
 
     def _weigh(self, block: Block) -> tuple[Array, Array, Array]:
         """Return the features, a log scale s (n,), and p(x | k) / exp(s), (K, n)."""
-        values, mask = block.values, block.mask
-        features = np.hstack([values, np.ones((len(values), 1)) if mask is None else mask])
+        values, mask = block.graded(block.values), block.mask
+        counts = np.ones((len(values), 1)) if mask is None else block.graded(mask)
+        features = np.hstack([values, counts])
         if mask is None:
             return features, *self._complete_rows(features)
-        if self.rank <= 2:
+        if self.rank <= 2 and block.precision is None:
             return features, *self._rows_with_gaps(features, mask)
-        return features, *self._by_general_kernel(values, mask)
+        return features, *self._by_general_kernel(block)
 
     def _complete_rows(self, features: Array) -> tuple[Array, Array]:
         stretch, terms = self._stretch, sum_over_columns(self._complete_table, features)
@@ -137,11 +140,15 @@ class Nodes:
         logs *= factors
         return peak, logs
 
-    def _by_general_kernel(self, values: Array, mask: Array) -> tuple[Array, Array]:
-        given = self._kernel.condition(Block(values, mask))
-        cells = mask * np.log(2 * np.pi * self._variance) + values**2 / self._variance
-        shared = cells.sum(axis=1)
-        return given.log_density + shared / 2 + np.log(self._n_nodes), given.responsibilities
+    @cached_property
+    def _kernel(self) -> Kernel:
+        return Kernel(self._surface.density())
+
+    def _by_general_kernel(self, block: Block) -> tuple[Array, Array]:
+        given = self._kernel.condition(block)
+        shared = block.mask * np.log(2 * np.pi * self._variance) + block.values**2 / self._variance
+        log_scale = given.log_density + shared.sum(axis=1) / 2 + np.log(self._n_nodes)
+        return log_scale, given.responsibilities
 
 
 @_compiled

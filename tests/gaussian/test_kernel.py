@@ -6,9 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from ppca_tfp.data.rows import Rows, centred_block
 from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.bayesian_regression import regress_with_prior
-from ppca_tfp.gaussian.statistics import expected_statistics, regress_columns
+from ppca_tfp.gaussian.kernel import Kernel
+from ppca_tfp.gaussian.statistics import block_statistics, expected_statistics, regress_columns
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg import threads
@@ -185,7 +187,7 @@ def test_column_moments_survive_a_large_offset(rng):
     assert (table.mean[2], table.variance[2]) == (0.1, 0)
 
 
-@pytest.mark.parametrize("size", [1, 2, 9])
+@pytest.mark.parametrize("size", [1, 2, 9, 20])
 def test_small_systems_equal_lapack(size, rng):
     factor = rng.normal(size=(2, 7, size, size + 2))
     matrices = factor @ factor.swapaxes(-1, -2)
@@ -200,3 +202,51 @@ def test_small_systems_stay_stable_when_the_noise_is_at_its_floor(rng):
     root = small.inverse_cholesky(small.pack(factor @ factor.swapaxes(1, 2) + np.eye(10)))
     expected = np.linalg.slogdet(factor.swapaxes(1, 2) @ factor + np.eye(6))[1]
     assert_allclose(small.log_determinant(root), expected, atol=0.02)
+
+
+def test_a_cell_of_precision_t_is_one_whose_noise_is_divided_by_t(density, rng):
+    """Each row is checked by dense algebra, under a density with that row's own noise."""
+    data = rng.normal(50, 2, (25, 6))
+    data[rng.random(data.shape) < 0.3] = np.nan
+    precision = np.isfinite(data) * rng.uniform(0.1, 1, data.shape)
+    block = centred_block(data, density.mean)._replace(precision=precision)
+    kernel = Kernel(density.shifted(-density.mean))
+    given, cross = kernel.condition(block), np.zeros(density.means.shape)
+    for number, (row, own) in enumerate(zip(data, precision, strict=True)):
+        noisier = replace(density, noise=density.noise / np.where(own > 0, own, 1))
+        log_density, weights, *_ = dense.condition(noisier, row)
+        assert_allclose(given.log_density[number], log_density, **EXACT)
+        assert_allclose(given.responsibilities[:, number], weights, **EXACT)
+        cross += np.outer(weights, own * block.values[number])
+        if density.sign > 0:
+            mean = dense.latent_posterior(noisier, row, 0)[0]
+            assert_allclose(given.latent[:-1, 0, number], mean, **EXACT)
+    assert_allclose(block_statistics(kernel, block).cross[-1], cross, **EXACT)
+
+
+@pytest.mark.parametrize("is_uncertain", [False, True])
+def test_the_fast_paths_equal_the_general_one(density, is_uncertain, rng):
+    """Those for a few rows, for complete rows, and for scattered cells."""
+    density = with_uncertainty(density, rng) if is_uncertain and density.sign > 0 else density
+    data = rng.normal(50, 2, (40, 6))
+    data[20:][rng.random((20, 6)) < 0.4] = np.nan
+    every = np.ones(data.shape, bool)
+    general = np.reshape(predict.gap_moments(density, data, every), (2, 40, 6))
+    for part in slice(20), slice(25, 28), slice(3), slice(30, 31):
+        got = predict.gap_moments(density, data[part], every[part])
+        assert_allclose(got, general[:, part].reshape(2, -1), **EXACT)
+    rows, columns = rng.integers(40, size=50), rng.integers(6, size=50)
+    scattered = predict.cell_moments(density, data, rows, columns)
+    assert_allclose(scattered, general[:, rows, columns], **EXACT)
+
+
+def test_a_block_knows_which_rows_it_holds(rng):
+    data = rng.normal(size=(2000, 3))
+    data[rng.random(2000) < 0.3, 1] = np.nan
+    for source in data, Rows(data):
+        table = Table(source)
+
+        def misplaced(block, table=table):
+            return np.abs(block.values[:, 0] - (data[block.ids, 0] - table.mean[0])).sum()
+
+        assert table.total(misplaced, width=10_000) == 0

@@ -29,6 +29,9 @@ _FIELDS = {
 
 def migrate(name: str, arguments: dict[str, Any], state: dict[str, Any]) -> None:
     """Bring one model's state up to date, in place. Any models within it already are."""
+    if "n_features_in_" in state:
+        is_numeric = state.pop("_is_numeric_", np.ones(state["n_features_in_"], bool))
+        state["_schema_"] = _record("schema", names=state.pop("_columns_"), is_numeric=is_numeric)
     if "_memory_" in state:
         state["_memory_"] = memory = _named("memory", state["_memory_"])
         # Only the density is left to describe the rows that a stream has seen.

@@ -124,7 +124,7 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
             table = Table(table.data, standardise=True, covariance_next=True)
             self._units_ = table.scale * (table.variance > 0)
         self._fit_standardised(table, rng)
-        warn_if_degenerate(self.density_.scaled(1 / table.scale), table, self._columns_)
+        warn_if_degenerate(self.density_.scaled(1 / table.scale), table, self._schema_.names)
 
     def _fit_standardised(self, table: Table, rng: np.random.Generator) -> None:
         check_choice("method", self.method, ("auto", "profile", "em", "vi"))

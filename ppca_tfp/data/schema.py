@@ -1,0 +1,90 @@
+"""What each column of a fitted table is, and the way from a user's table to numbers and back."""
+
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ppca_tfp.data import frames
+from ppca_tfp.records import record
+from ppca_tfp.typing import Array, Mask, TableLike
+
+_MOST_STRAY_WORDS = 5
+
+
+@record("schema")
+class Schema(NamedTuple):
+    """The columns that a model was fitted to.
+
+    names : their labels as text, or None if the table had none.
+    is_numeric : (D,) whether each is modelled. Text, categories and dates are carried along.
+    """
+
+    names: list[str] | None
+    is_numeric: Mask
+
+    @property
+    def labels(self) -> Sequence[Any]:
+        """The modelled columns' names, or else their positions."""
+        places = np.flatnonzero(self.is_numeric).tolist()
+        return [self.names[place] for place in places] if self.names else range(len(places))
+
+    def numbers(self, X: TableLike) -> TableLike:
+        """Require any names of `X` to be these, and return its modelled columns."""
+        if self.names is not None and (given := frames.column_names(X)) is not None:
+            frames.check_same_columns(self.names, given)
+        if self.is_numeric.all():
+            return X
+        if not isinstance(X, pd.DataFrame):
+            raise ValueError(
+                "This model was fitted on a DataFrame with text, category or date columns, so it "
+                "needs a DataFrame with the same columns."
+            )
+        return X.iloc[:, self.is_numeric]
+
+    def merged(self, X: TableLike, cells: Array, is_changed: Mask) -> TableLike:
+        """Return `X` with those of its modelled columns that changed taken from `cells`.
+
+        The rest of a frame keeps its types, and so every digit of a long integer.
+        """
+        if not isinstance(X, pd.DataFrame) or (is_changed.all() and self.is_numeric.all()):
+            return frames.like(X, cells)
+        table = X.copy()
+        if is_changed.any():
+            table.isetitem(np.flatnonzero(self.is_numeric)[is_changed], cells[:, is_changed])
+        return table
+
+
+def numeric_columns(frame: pd.DataFrame) -> Mask:
+    """Mark the columns to be modelled.
+
+    A column of numbers with a stray word counts, so that the word is reported and does not
+    silently leave the column unfilled. pandas reads such a column from a file as all text.
+    """
+
+    def is_numeric(position: int, dtype: np.dtype) -> bool:
+        if isinstance(dtype, pd.CategoricalDtype) or dtype.kind not in "OU":
+            return dtype.kind in "fiubc"
+        cells = frame.iloc[:, position].dropna()
+        if pd.api.types.is_object_dtype(dtype) and (
+            cells.empty or any(isinstance(cell, Number | np.bool_) for cell in cells)
+        ):
+            return True
+        return _are_numbers_with_strays(cells)
+
+    marks = np.array([is_numeric(*each) for each in enumerate(frame.dtypes)], dtype=bool)
+    if len(marks) and not marks.any():
+        raise ValueError(
+            f"No column holds numbers: {frames.listing(frame.columns.tolist())} are text, "
+            "categories or dates. Convert the measurements with pandas.to_numeric."
+        )
+    return marks
+
+
+def _are_numbers_with_strays(cells: pd.Series) -> bool:
+    """Tell them from text, and from IDs, which are all digits or else have many different forms."""
+    distinct = pd.Series(cells.astype(str).unique())
+    n_words = pd.to_numeric(distinct, errors="coerce").isna().sum()
+    return 0 < n_words <= min(_MOST_STRAY_WORDS, len(distinct) / 3)
