@@ -153,8 +153,7 @@ class Kernel:
         terms = self._coefficients.swapaxes(0, 1)[:, None]
         products = (terms * precision[:, :, None]) @ terms.swapaxes(2, 3)
         if uncertainty is not None:
-            flat = uncertainty.reshape(*uncertainty.shape[:2], -1)
-            products += (precision @ flat).reshape(products.shape)
+            products += np.einsum("knd,kdij->knij", precision, uncertainty)
         products[..., -1, -1] = self._log_peaks @ grades.T - products[..., -1, -1] / 2
         return small.pack(products)
 

@@ -19,7 +19,7 @@ _FEW_CLUSTERS = 8
 
 def sample(density: Density, n_rows: int, rng: np.random.Generator) -> Array:
     """Draw independent rows (n_rows, D), each with its own draw of any uncertain coefficients."""
-    seed = rng.integers(2**63)
+    seed = int(rng.integers(2**63))
     samples = np.empty((n_rows, density.n_columns))
     coefficients = density.stacked_coefficients
     std = np.sqrt(density.column_noise)
@@ -62,7 +62,7 @@ def sample_gaps(
     All rows of one draw share one draw of any uncertain coefficients, so that the spread between
     completed tables reflects that uncertainty, as multiple imputation needs.
     """
-    seed = rng.integers(2**63)
+    seed = int(rng.integers(2**63))
     each_draw = _draw_coefficients(density, n_draws, rng)
     std = np.sqrt(density.column_noise)
 
