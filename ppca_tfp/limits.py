@@ -1,9 +1,12 @@
-"""The one limit on size, past which work is refused before it starts."""
+"""The limit on size, past which work is refused before it starts."""
 
 import math
 
 #: The largest array that a call will make: 2³⁰ numbers, or 8 GiB.
 MOST_NUMBERS = 2**30
+
+#: The cells that may be copied or kept without a second thought: 32 MiB.
+AFFORDABLE_CELLS = 2**22
 
 
 def check_size(what: str, shape: tuple[int, ...], way_out: str) -> None:

@@ -16,6 +16,7 @@ from ppca_tfp.base.warning import silenced
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.selection.calibration import Marginals
 from ppca_tfp.selection.cross_validation import CrossValidation, GapMoments
@@ -27,8 +28,8 @@ FEWEST_SAMPLED_ROWS = 100
 
 # With this many cells for each coefficient, a fit predicts its own within 2% as well as new ones.
 _AMPLE_CELLS = 50
-# The observed cells to sample, the most to make dense for them, and the most to keep in any case.
-_SAMPLED_CELLS, _MOST_DENSE_CELLS, _MOST_KEPT_CELLS = 2**14, 2**20, 2**22
+# The observed cells to sample, and the most to make dense for them.
+_SAMPLED_CELLS, _MOST_DENSE_CELLS = 2**14, 2**20
 _ROUGH_FIT: dict[str, Any] = {"tol": 1e-3, "max_iter": 50, "random_state": 0, "progress": False}
 
 
@@ -104,7 +105,7 @@ class CalibratedModel(ImputingModel):
         """
         fitted, marginals = copy.copy(self), stream or Marginals.of(table)
         fitted._calibration_ = EXACT
-        most_rows = _MOST_KEPT_CELLS // table.n_columns
+        most_rows = AFFORDABLE_CELLS // table.n_columns
         leverage = self._n_coefficients() * float(np.mean(1 / np.maximum(marginals.counts, 1)))
         refits = stream is None and table.n_rows <= most_rows and _AMPLE_CELLS * leverage > 1
         size = table.n_rows if refits else _sample_size(table)

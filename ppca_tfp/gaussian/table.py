@@ -11,16 +11,15 @@ from scipy import sparse
 from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block, zero_gaps
 from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.data.weighted import WeightedRows
+from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.linalg.threads import Sums, fieldwise, map_items, row_slices, sum_items
 from ppca_tfp.typing import Array, Indices, Mask
 
 # Variances are differences of sums of squares, so below this share of the whole they are rounding.
 RELATIVE_NOISE_FLOOR = 1e-12
 
-_ROWS_SEARCHED_FOR_ORIGIN = 8
 _ROWS_SEARCHED_FOR_GAPS = 128
 _NARROW_COLUMNS = 350
-_SMALL_CELLS = 2**22
 SPARSE_SHARE = 0.12
 _FEWEST_SPARSE_CELLS = 100_000
 
@@ -81,7 +80,7 @@ class Table:
     @property
     def is_at_hand(self) -> bool:
         """Whether a copy of the whole table is affordable: it is an array already, or small."""
-        return isinstance(self.data, np.ndarray) or self.n_rows * self.n_columns <= _SMALL_CELLS
+        return isinstance(self.data, np.ndarray) or self.n_rows * self.n_columns <= AFFORDABLE_CELLS
 
     @property
     def log_scale(self) -> float:
@@ -239,7 +238,7 @@ def _column_moments(data: Array | Rows) -> tuple[Array, Array, Array]:
         counts, mean, variance = moments_about(moments_about(np.zeros(data.shape[1]))[1])
         # A spread below the mean's last digit is what rounding makes of a constant column.
         return counts, mean, variance * (np.sqrt(variance) > np.spacing(np.abs(mean)))
-    origin, searched = np.full(data.shape[1], np.nan), slice(0, _ROWS_SEARCHED_FOR_ORIGIN)
+    origin, searched = np.full(data.shape[1], np.nan), slice(0, 1)
     while searched.start < len(data) and np.isnan(origin).any():
         origin = np.fmax(origin, np.fmax.reduce(data[searched], axis=0))
         searched = slice(searched.stop, 2 * searched.stop)

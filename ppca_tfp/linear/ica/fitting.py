@@ -25,7 +25,6 @@ from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.typing import Array
 
-_START = Controls(max_iter=200, tol=1e-6)
 # No more than it takes: the latent means of rows with gaps make a flat source look peaked.
 _START_ROWS_A_SOURCE = 50
 # Where there are as many sources as columns, only the sources' shapes can reveal the noise.
@@ -108,7 +107,7 @@ def gaussian_start(table: Table, rank: int, rng: np.random.Generator) -> Mixing:
     """Fit PPCA, and then separate the latent means of the rows that have the fewest gaps."""
     n_columns, floor = table.n_columns, RELATIVE_NOISE_FLOOR * table.typical_variance
     condensed, ppca_rank = table.condensed(), min(rank, n_columns - 1)
-    gaussian = em.fit_ppca(condensed, spectral_start(condensed, ppca_rank, rng), _START)
+    gaussian = em.fit_ppca(condensed, spectral_start(condensed, ppca_rank, rng), Controls())
     axes, lengths, _ = np.linalg.svd(
         gaussian.parameters.loadings[0], full_matrices=rank == n_columns
     )
@@ -127,7 +126,7 @@ def gaussian_start(table: Table, rank: int, rng: np.random.Generator) -> Mixing:
     if variances[0] <= 1e-12:
         # Some directions hold nothing but noise, and there is no rotation to prefer.
         return Mixing(density, ["peaked"] * rank, rank)
-    found = separation.separate(separation.whiten(latent, whitening), rng, _START).parameters
+    found = separation.separate(separation.whiten(latent, whitening), rng, Controls()).parameters
     # The nearest rotation keeps PPCA's covariance, which all the rows informed.
     left, _, right = np.linalg.svd(found.unmixing)
     return Mixing(density.with_latent_map((left @ right).T), found.families, found.n_gaussian)

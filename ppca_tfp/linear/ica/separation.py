@@ -14,11 +14,8 @@ from ppca_tfp.linalg.threads import fieldwise, map_items, row_slices, sum_items
 from ppca_tfp.linear.ica import sources
 from ppca_tfp.typing import Array
 
-# Several arrays of a block's size are alive at once, and all should stay in the cache.
-_ARRAYS_A_BLOCK = 4
 _MOST_START_STEPS = 30
 _START_TOLERANCE = 1e-3
-_MOST_CHOICES = 6
 _LEAST_CURVATURE = 0.01
 _ROUNDING = 1e-6
 
@@ -52,20 +49,20 @@ def whiten(table: Table, whitening: Array) -> Whitened:
         block[:-1] = whitening @ table.block(rows).values.T
         return block
 
-    return map_items(of_rows, row_slices(0, table.n_rows, _ARRAYS_A_BLOCK * len(whitening)))
+    return map_items(of_rows, row_slices(0, table.n_rows, table.n_columns + len(whitening)))
 
 
 def separate(blocks: Whitened, rng: np.random.Generator, controls: Controls) -> Fit[Separation]:
-    """Choose each source's density and maximise the likelihood, until the choice stands.
+    """Choose each source's density and maximise the likelihood, until the choice stands or recurs.
 
     The history is the log-likelihood of a whitened cell. It can fall only where a choice changes.
     """
     n_rows = sum(block.shape[1] for block in blocks)
     centred = [block[:-1] for block in blocks]
     (unmixing, shapes), history = _start(centred, n_rows, rng), np.empty(0)
-    for _ in range(_MOST_CHOICES):
-        chosen = sources.choose_families(shapes, n_rows)
-        families = sorted(chosen)
+    chosen, tried = sources.choose_families(shapes, n_rows), []
+    while True:
+        tried.append(families := sorted(chosen))
         stds = np.array([sources.FAMILIES[name].std for name in families])
         start = np.eye(len(unmixing) + 1)
         start[:-1, :-1] = unmixing[np.argsort(chosen, kind="stable")] * stds[:, None]
@@ -81,7 +78,8 @@ def separate(blocks: Whitened, rng: np.random.Generator, controls: Controls) -> 
         unmixing = fit.parameters[:-1, :-1]
         unmixing = unmixing / np.linalg.norm(unmixing, axis=1, keepdims=True)
         shapes = _shapes(centred, n_rows, unmixing)
-        if sources.choose_families(shapes, n_rows) == families or len(history) >= controls.max_iter:
+        chosen = sources.choose_families(shapes, n_rows)
+        if chosen == families or sorted(chosen) in tried[:-1] or len(history) >= controls.max_iter:
             break
     separation = Separation(unmixing, families, sources.count_gaussian(shapes, n_rows))
     return Fit(separation, history, fit.converged)
