@@ -3,8 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
-from inspect import isfunction
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +14,7 @@ from sklearn.utils import Tags
 
 from ppca_tfp.arguments import check_between, check_count, generator
 from ppca_tfp.base import saving
+from ppca_tfp.base.lazy import LazyForDask
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.base.summary import summary_html
 from ppca_tfp.base.warning import warn
@@ -29,30 +28,8 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
-_ROW_BY_ROW = (
-    "transform",
-    "impute",
-    "impute_std",
-    "score_samples",
-    "predict",
-    "predict_proba",
-    "anomaly_score",
-)
 
-
-def _lazy_for_dask(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def answer(self: "Model", X: TableLike, *arguments: Any, **options: Any) -> Any:
-        if arguments or options or not frames.is_dask(X):
-            return method(self, X, *arguments, **options)
-        from ppca_tfp.data.distributed import map_rows
-
-        return map_rows(self, name, X)
-
-    return answer
-
-
-class Model(BaseEstimator):
+class Model(BaseEstimator, metaclass=LazyForDask):
     """A thin shell over pure fitting functions.
 
     A subclass stores its arguments in `__init__` and implements `_fit`. All that it learns goes
@@ -79,13 +56,6 @@ class Model(BaseEstimator):
     n_iter_: int
     converged_: bool
     gap_codes_: list[Any]  # The command line's `--na` codes.
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        """Make every call that answers row by row return a lazy collection for a Dask one."""
-        for name in _ROW_BY_ROW:
-            if isfunction(method := vars(cls).get(name)):
-                setattr(cls, name, _lazy_for_dask(name, method))
-        super().__init_subclass__(**options)
 
     def fit(self, X: TableLike, y: object = None) -> Self:
         """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""

@@ -1,26 +1,24 @@
 """Dask arrays and frames: fits by map and reduce, and answers that stay lazy."""
 
 import copy
-import ctypes
-import os
-import platform
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import dask
+import dask.array as da
 import numpy as np
 import pandas as pd
 from dask.base import get_scheduler
+from sklearn import config_context, get_config
 
 from ppca_tfp.data import frames
 from ppca_tfp.data.rows import Block, Rows
+from ppca_tfp.linalg.heap import scratch_space
 from ppca_tfp.linalg.threads import Sums, add_up
 from ppca_tfp.typing import Array, Indices, TableLike
 
 # How many partitions' statistics one task adds, so that the client receives only their sum.
 _FAN_IN = 16
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class DaskRows(Rows):
@@ -34,7 +32,8 @@ class DaskRows(Rows):
     @classmethod
     def of(cls, X: Any) -> "DaskRows":
         """Validate a Dask array or frame. On a cluster, its workers then hold the rows."""
-        parts = np.ravel(_whole_rows(X).to_delayed()) if _is_array(X) else X.to_delayed()
+        is_array = isinstance(X, da.Array)
+        parts = np.ravel(_whole_rows(X).to_delayed()) if is_array else X.to_delayed()
         cells = [dask.delayed(_checked)(part, number) for number, part in enumerate(parts)]
         # Workers spill what they cannot hold, but a local scheduler would fill the memory.
         if hasattr(get_scheduler(collections=cells), "__self__"):
@@ -82,8 +81,8 @@ class DaskRows(Rows):
                 ids = slice(first + block.ids.start, first + block.ids.stop)
                 return statistic(block._replace(ids=ids))
 
-            _reuse_freed_memory()
-            return Rows(cells).total(of_block, centre, scale, width)
+            with scratch_space():
+                return Rows(cells).total(of_block, centre, scale, width)
 
         task = dask.delayed(of_partition, traverse=False)
         terms = list(map(task, self.cells, self._starts.tolist()))
@@ -96,40 +95,26 @@ class DaskRows(Rows):
 def map_rows(model: Any, method: str, X: Any) -> Any:
     """Return `model.method(X)` as a lazy collection, computed a partition at a time."""
     # The copy keeps a later refit from changing an answer that is still pending.
-    answer = getattr(copy.copy(model), method)
-    if not _is_array(X):
-        return X.map_partitions(_answer, answer, meta=answer(X._meta_nonempty)[:0])
+    call, output = getattr(copy.copy(model), method), get_config()["transform_output"]
+
+    def answer(part: TableLike) -> Any:
+        # scikit-learn's settings belong to a thread, and Dask has no place for Polars frames.
+        with config_context(transform_output=output), scratch_space():
+            found = call(part)
+        return found if isinstance(found, pd.DataFrame) else np.asarray(found)
+
+    if not isinstance(X, da.Array):
+        return X.map_partitions(answer, meta=answer(X._meta_nonempty)[:0])
     X = _whole_rows(X)
-    example = np.asarray(answer(np.zeros((1, X.shape[1]))))
-    return X.map_blocks(
-        _answer,
-        answer,
+    example = answer(np.zeros((1, X.shape[1])))
+    cells = X.map_blocks(
+        lambda part: np.asarray(answer(part)),
         chunks=(X.chunks[0], *example.shape[1:]),
         drop_axis=1 if example.ndim == 1 else None,
-        meta=example[:0],
+        meta=np.asarray(example)[:0],
     )
-
-
-def _answer(part: TableLike, answer: Callable[[TableLike], Any]) -> Any:
-    _reuse_freed_memory()
-    return answer(part)
-
-
-@cache
-def _reuse_freed_memory() -> None:
-    """Let a worker keep 64 MB of freed memory, as glibc does when left alone.
-
-    Dask starts workers with a setting that maps every block's temporaries afresh, which makes a
-    pass three times slower.
-    """
-    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
-
-
-def _is_array(X: Any) -> bool:
-    return hasattr(X, "chunks")
+    is_frame = isinstance(example, pd.DataFrame)
+    return cells.to_dask_dataframe(example.columns.tolist()) if is_frame else cells
 
 
 def _whole_rows(X: Any) -> Any:

@@ -7,11 +7,11 @@ whole block at once, and `ScatteredCells` for the chosen cells alone.
 """
 
 import copy
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.gaussian.calibration import Calibration
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import FEW_ROWS, Conditional

@@ -6,13 +6,13 @@ which are imported only then, since Numba takes a moment to load.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dtrtri
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import normalise

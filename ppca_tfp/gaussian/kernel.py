@@ -17,11 +17,11 @@ E-step of variational Bayes, and log p(x) becomes the row's term in the evidence
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import xlogy
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.limits import check_size

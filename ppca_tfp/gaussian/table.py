@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block, zero_gaps
 from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.data.weighted import WeightedRows

@@ -8,14 +8,16 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
+from ppca_tfp.linalg.heap import expect_arrays
 from ppca_tfp.typing import Array
 
 Item = TypeVar("Item")
@@ -26,15 +28,12 @@ _BLOCK_CELLS = 2**18
 # Each block makes sums for every column, so wide rows get larger blocks, up to a point.
 _FEWEST_BLOCK_ROWS, _WIDE_BLOCK_CELLS = 128, 2**22
 
-# glibc hands freed memory back to the system until it has seen one large array freed. Without
-# this, every block pays to have its temporaries mapped again, which can triple a pass.
-np.empty(30 * 2**20, np.uint8)
-
 _lock = threading.Lock()
 _this_thread = threading.local()
-_holders = 0
+# The limit on BLAS that is in force, the thread that set it, and what BLAS was allowed before.
+_limit: Any = None
+_holder: int | None = None
 _budget = 1
-_limiter: Any = None
 
 
 @cache
@@ -42,26 +41,50 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def _cores() -> int:
+    """Count the threads to use where threadpoolctl knows no BLAS, as with Apple's Accelerate."""
+    stated = os.environ.get("VECLIB_MAXIMUM_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(stated), 1) if stated.isdecimal() else cpu_count()
+
+
 @contextmanager
 def serial_blas() -> Iterator[int]:
     """Hold BLAS to one thread, and yield the number of threads that it was allowed.
 
     Idle BLAS threads spin, so a loop over `map_items` should hold this throughout. The limit
-    belongs to the process, which is why holders are counted and the last one lifts it.
+    belongs to the process, but only the thread that set it can lift it. So the first caller does
+    both, and any that outlasts it sets the limit again at its next pass.
     """
-    global _holders, _budget, _limiter
+    global _limit, _holder, _budget
+    is_worker = getattr(_this_thread, "is_worker", False)
     with _lock:
-        if _holders == 0:
-            _budget = max((library.num_threads for library in _blas().lib_controllers), default=1)
-            _limiter = _blas().limit(limits=1)
-        _holders += 1
+        if is_first := _holder is None and not is_worker:
+            _budget = max((lib.num_threads for lib in _blas().lib_controllers), default=_cores())
+            _limit, _holder = _blas().limit(limits=1).__enter__(), threading.get_ident()
     try:
-        yield 1 if getattr(_this_thread, "is_worker", False) else _budget
+        yield 1 if is_worker else _budget
     finally:
-        with _lock:
-            _holders -= 1
-            if _holders == 0:
-                _limiter.restore_original_limits()
+        if is_first:
+            with _lock:
+                _holder = None
+                _limit.__exit__(None, None, None)
+
+
+def _after_fork() -> None:
+    """A child has only the thread that forked, so neither the pool nor any other holder."""
+    global _holder
+    _pool.cache_clear()
+    _lock.release()
+    if _holder not in (None, threading.get_ident()):
+        with _limit:
+            _holder = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork
+    )
 
 
 def row_slices(start: int, stop: int, width: int, fewest: int = 0) -> list[slice]:
@@ -69,6 +92,7 @@ def row_slices(start: int, stop: int, width: int, fewest: int = 0) -> list[slice
     width = max(width, 1)
     wide_rows = min(_FEWEST_BLOCK_ROWS, _WIDE_BLOCK_CELLS // width)
     most_rows = max(_BLOCK_CELLS // width, wide_rows, fewest, 1)
+    expect_arrays(min(most_rows, stop - start) * width)
     n_blocks = -(-(stop - start) // most_rows)
     edges = [start + (stop - start) * index // n_blocks for index in range(1, n_blocks + 1)]
     return [slice(low, high) for low, high in zip([start, *edges], edges, strict=False)]
@@ -79,9 +103,26 @@ def map_items(function: Callable[[Item], Result], items: Sequence[Item]) -> list
     if len(items) <= 1:
         return [function(item) for item in items]
     with serial_blas() as n_threads:
-        if n_threads == 1:
-            return [function(item) for item in items]
-        return list(_pool(n_threads, os.getpid()).map(function, items))
+        futures = _submitted(function, items, n_threads) if n_threads > 1 else []
+        try:
+            return [*(future.result() for future in futures), *map(function, items[len(futures) :])]
+        finally:
+            for future in futures:
+                future.cancel()
+
+
+def _submitted(
+    function: Callable[[Item], Result], items: Sequence[Item], n_threads: int
+) -> list[Future[Result]]:
+    """Hand the pool as many items as it takes. Once the main thread has returned, that is none."""
+    futures = []
+    try:
+        for item in items:
+            futures.append(_pool(n_threads).submit(function, item))
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+    return futures
 
 
 def by_blocks(answer: Callable[[slice], Array], n_rows: int, width: int, n_columns: int) -> Array:
@@ -117,10 +158,13 @@ def fieldwise(operation: Callable[..., Any], first: Sums, *others: Sums) -> Sums
 
 
 @cache
-def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
-    """Keep one pool for each process, since a forked child inherits none of its threads."""
+def _pool(n_threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_threads, initializer=_become_worker)
 
 
 def _become_worker() -> None:
     _this_thread.is_worker = True
+    # MKL, and any BLAS on OpenMP, may keep a limit for each thread. If not, the holder lifts this.
+    with _lock:
+        if _holder is not None:
+            _blas().select(internal_api="mkl", threading_layer="openmp").limit(limits=1)

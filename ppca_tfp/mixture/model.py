@@ -81,7 +81,7 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingM
 
     def bic(self, X: TableLike) -> float:
         """Return the Bayesian information criterion on `X`. Lower is better."""
-        scores = self.score_samples(X)
+        scores = np.asarray(self.score_samples(X))
         return criteria.bic(scores.sum(), self.n_parameters_, len(scores))
 
     def sample(self, n: int = 1, random_state: Seed = None, *, cluster: int | None = None) -> Array:

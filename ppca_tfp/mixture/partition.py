@@ -4,10 +4,10 @@ The objective is the inertia Σ_n min_k Σ_d (x_nd - c_kd)², with d over row n'
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import run_em

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.gaussian.calibration import Calibration
 from ppca_tfp.selection import strays
 from ppca_tfp.selection.calibration import PRIOR_CELLS, HiddenCells, Marginals, calibrate

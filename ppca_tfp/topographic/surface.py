@@ -1,10 +1,10 @@
 """A surface y(z) = Wᵀ φ(z) through the data, with Gaussian noise about its nodes."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.typing import Array
 

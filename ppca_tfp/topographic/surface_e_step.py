@@ -5,12 +5,12 @@ hundreds of nodes that share one weight and one noise level, so here a node's lo
 single product with the row's features f = (x, mask), and the exponentials are compiled.
 """
 
-from functools import cached_property
 from math import factorial, log
 from typing import NamedTuple
 
 import numpy as np
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.kernel import Kernel, sum_over_columns
 from ppca_tfp.gaussian.table import Table

@@ -1,8 +1,10 @@
+import copy
 import os
 
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
 
 import ppca_tfp as pt
@@ -14,6 +16,7 @@ from tests.contract.cases import (
     complete_table,
     fit,
     fitted,
+    make,
     models,
     table_with_gaps,
 )
@@ -105,3 +108,29 @@ def test_bad_cells_and_unsuited_models_are_named():
         fit("PPCA", da.from_array(data, chunks=(50, 5)))
     with pytest.raises(TypeError, match=r"X.compute\(\)"):
         fit("Isomap", da.from_array(data))
+
+
+@models("set_output")
+def test_a_transform_stays_lazy_under_set_output(name):
+    frame = pd.DataFrame(table_with_gaps(), range(1000, 1120))
+    model = copy.deepcopy(fitted(name)).set_output(transform="pandas")
+    array = frame.to_numpy()
+    for table, lazy in (frame, dd.from_pandas(frame, 2)), (array, da.from_array(array, (70, 5))):
+        pd.testing.assert_frame_equal(
+            model.transform(lazy).compute(), model.transform(table), check_column_type=False
+        )
+
+
+def test_fit_transform_stays_lazy_under_the_global_output_setting():
+    frame = pd.DataFrame(table_with_gaps(), range(1000, 1120), list("abcde"))
+    with sklearn.config_context(transform_output="pandas"):
+        wanted, lazy = (make("PPCA").fit_transform(X) for X in (frame, dd.from_pandas(frame, 2)))
+    pd.testing.assert_frame_equal(lazy.compute(), wanted)
+
+
+def test_a_frame_may_have_a_column_named_chunks_and_has_a_bic():
+    frame = pd.DataFrame(table_with_gaps(), columns=["chunks", *"bcde"])
+    lazy = dd.from_pandas(frame, 2)
+    model = fit("GaussianMixture", lazy)
+    assert_allclose(model.impute(lazy).compute(), model.impute(frame))
+    assert_allclose(model.bic(lazy), model.bic(frame))

@@ -5,12 +5,12 @@ they are all but 0 or 1. So a row goes to the nearest centre, and takes one fact
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtpttr, strttp
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import centred_block
 from ppca_tfp.imputer.members.gaussians import Gaussians, precision_of
 from ppca_tfp.mixture.nearest import nearest

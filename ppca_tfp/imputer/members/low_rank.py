@@ -1,11 +1,11 @@
 """The library's own `Density` as a member, whether one factor analyser or a mixture of them."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import normalise

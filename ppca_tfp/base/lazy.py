@@ -1,0 +1,57 @@
+"""Making the calls that answer row by row return a lazy collection for a Dask one."""
+
+from abc import ABCMeta
+from collections.abc import Callable
+from functools import wraps
+from inspect import isfunction
+from typing import Any
+
+from ppca_tfp.data.frames import is_dask
+from ppca_tfp.typing import TableLike
+
+_ROW_BY_ROW = (
+    "transform",
+    "impute",
+    "impute_std",
+    "score_samples",
+    "predict",
+    "predict_proba",
+    "anomaly_score",
+)
+
+
+class LazyForDask(ABCMeta):
+    """A metaclass, so that its wrappers lie outside `set_output`'s, which would compute."""
+
+    def __init__(cls, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        for name in _ROW_BY_ROW:
+            if isfunction(method := vars(cls).get(name)):
+                setattr(cls, name, _lazy(name, method))
+        # This one is usually inherited from scikit-learn, and the first heir wraps it for the rest.
+        owner = next((base for base in cls.__mro__ if "fit_transform" in vars(base)), None)
+        is_new = owner is cls or not isinstance(owner, LazyForDask)
+        if owner and is_new and isfunction(method := vars(owner)["fit_transform"]):
+            cls.fit_transform = _lazy_after_fit(method)
+
+
+def _lazy(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def answer(self: Any, X: TableLike, *arguments: Any, **options: Any) -> Any:
+        if arguments or options or not is_dask(X):
+            return method(self, X, *arguments, **options)
+        from ppca_tfp.data.distributed import map_rows
+
+        return map_rows(self, name, X)
+
+    return answer
+
+
+def _lazy_after_fit(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def fit_transform(self: Any, X: TableLike, *arguments: Any, **options: Any) -> Any:
+        if is_dask(X):
+            return self.fit(X, *arguments, **options).transform(X)
+        return method(self, X, *arguments, **options)
+
+    return fit_transform
