@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppca_tfp.imputer.apart import Separation
 from ppca_tfp.imputer.calibration import Calibration
 from ppca_tfp.imputer.domains import Domain
 from ppca_tfp.imputer.members import Member, gap_moments
@@ -14,6 +13,7 @@ from ppca_tfp.imputer.trend import Trend
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.records import record
+from ppca_tfp.selection.apart import Separation
 from ppca_tfp.typing import Array, Indices, Mask
 
 Moments = tuple[Array, Array]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ppca_tfp.imputer.apart import find_separations
 from ppca_tfp.imputer.calibration import calibrate
 from ppca_tfp.imputer.domains import by_column, fit_domain
 from ppca_tfp.imputer.effort import Effort
@@ -16,6 +15,7 @@ from ppca_tfp.imputer.scores import Forecast
 from ppca_tfp.imputer.search import Search
 from ppca_tfp.imputer.trend import fit_trend
 from ppca_tfp.imputer.warps import fit_warps
+from ppca_tfp.selection.apart import find_separations
 from ppca_tfp.typing import Array, Indices, Mask
 
 REPORTED_LEVEL = 0.9

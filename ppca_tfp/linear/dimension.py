@@ -16,9 +16,10 @@ from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.routes import step_costs
 from ppca_tfp.linear.spectrum import decompose, exact_route
 from ppca_tfp.linear.starts import spectral_start
-from ppca_tfp.linear.validation import TRIAL_TOLERANCE, Trials, make_folds
+from ppca_tfp.linear.trials import TRIAL_TOLERANCE, Trials
 from ppca_tfp.selection.criteria import bic, low_rank_parameters
 from ppca_tfp.selection.size_search import Scores, best_size, climb, close_in
+from ppca_tfp.selection.validation import make_folds
 from ppca_tfp.typing import Array
 
 #: The most dimensions tried unless more are asked for. A row with gaps costs D M² operations.

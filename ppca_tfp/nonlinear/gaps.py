@@ -12,7 +12,7 @@ from ppca_tfp.gaussian.calibration import EXACT
 from ppca_tfp.linear.bayesian_pca import BayesianPCA
 from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.mixture.ppca import MixturePPCA
-from ppca_tfp.selection.holdout import hidden_cells
+from ppca_tfp.selection.holdout import hide_cells
 from ppca_tfp.typing import Array
 
 _FEWEST_ROWS_FOR_A_MIXTURE, _MOST_TRIAL_ROWS = 100, 3000
@@ -65,7 +65,7 @@ def _better_imputer(
     """
     one_for_each_column = np.isnan(data).argmin(axis=0)
     sample = data[np.union1d(some_rows(len(data), _MOST_TRIAL_ROWS, rng), one_for_each_column)]
-    hidden = hidden_cells(sample, rng)
+    (hidden,) = hide_cells(np.isnan(sample), np.isfinite(sample), 1, rng)
     training = np.where(hidden, np.nan, sample)
     guesses = {
         model: predict.impute(model.fit(training).density_, training) for model in (flat, curved)

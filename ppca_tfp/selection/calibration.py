@@ -12,7 +12,8 @@ from scipy.special import ndtri, stdtrit
 from ppca_tfp.gaussian.calibration import Calibration, Shrinkage, Widening, share
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.records import record
-from ppca_tfp.selection.holdout import FEWEST_KEPT, never_paired
+from ppca_tfp.selection.apart import find_separations
+from ppca_tfp.selection.holdout import FEWEST_KEPT
 from ppca_tfp.typing import Array, Indices, Mask
 
 #: What the whole table's estimate is worth, in cells of one column.
@@ -24,6 +25,7 @@ _LEVEL = 0.9
 _CHEBYSHEV = 1 / (1 - _LEVEL) / ndtri((1 + _LEVEL) / 2) ** 2
 # Fills stay as they are for a smaller share of the squared error, if that may also be chance.
 _SLIGHT_GAIN = 0.01
+_MOST_COLUMNS_PAIRED = 256
 _SMALLEST_SHARE = 1e-16
 _FLOORS = np.append(0, np.logspace(-12, 0, 25))
 
@@ -177,7 +179,9 @@ def _widening(
     # Matching variances covers too seldom if errors have light tails, or the shares are uneven.
     reach = np.quantile(errors / shares, _LEVEL, method="weibull")
     factor = np.clip(reach / ndtri((1 + _LEVEL) / 2) ** 2, 1, _CHEBYSHEV)
-    is_untested = never_paired(sample) > 0
+    is_untested = np.zeros(len(stated), bool)
+    for separation in find_separations(sample, 1 + len(stated) // _MOST_COLUMNS_PAIRED):
+        is_untested |= separation.columns
     is_testable = marginals.are_ample and not is_untested.any()
     if is_testable and deviance(claims * (stated / actual)[columns]) <= deviance(factor * shares):
         return None

@@ -7,9 +7,10 @@ import numpy as np
 
 from ppca_tfp.caching import cached_property
 from ppca_tfp.gaussian.calibration import Calibration
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.selection import strays
 from ppca_tfp.selection.calibration import PRIOR_CELLS, HiddenCells, Marginals, calibrate
-from ppca_tfp.selection.holdout import Fold, calibration_folds
+from ppca_tfp.selection.holdout import N_FOLDS, count_folds, hide_cells, sparing
 from ppca_tfp.typing import Array, Mask
 
 #: Takes rows (N, D) and chosen gaps (N, D) to their mean and any variance, (C,), by rows.
@@ -17,6 +18,9 @@ GapMoments = Callable[[Array, Mask], tuple[Array, Array | None]]
 
 # A cell is taken for certain below this share of its column's variance.
 _CERTAIN_SHARE = 1e-8
+_ENOUGH_CELLS = 1000
+# Rows that are held out of a complete table lose up to this share of their cells.
+_MOST_NEW_GAPS = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +47,10 @@ class CrossValidation:
         """Return the corrections, or None if no cell could be tested."""
         sample, (counts, _, variance) = self.sample, self.marginals
         fences = strays.fences(sample, variance, np.minimum(counts, PRIOR_CELLS), self._guesses)
-        folds = calibration_folds(sample, rng, take_all=self.refit is None)[:most_folds]
-        shown = sample.clip(*fences)
-        tested = [cells for fold in folds if (cells := self._test(fold, shown))]
+        wanted = _ENOUGH_CELLS if self.refit else sample.size
+        folds = _order_free_folds(sample, wanted, most_folds, rng)
+        shown, by_rows = sample.clip(*fences), not np.isnan(sample).any()
+        tested = [cells for fold in folds if (cells := self._test(fold, shown, by_rows))]
         if not tested:
             return None
         cells = HiddenCells(*map(np.concatenate, zip(*tested, strict=True)))
@@ -56,19 +61,18 @@ class CrossValidation:
         empty = np.full((1, self.sample.shape[1]), np.nan)
         return self.moments(empty, np.isnan(empty))[1]
 
-    def _guesses(self, fold: Fold) -> Array | None:
-        cells = self._test(fold, self.sample)
+    def _guesses(self, hidden: Mask) -> Array | None:
+        cells = self._test(hidden, self.sample, by_rows=False)
         return None if cells is None else cells.mean
 
-    def _test(self, fold: Fold, shown: Array) -> HiddenCells | None:
-        """Pair the errors of a fit that never saw a fold's cells with this fit's variances."""
-        hidden, training = fold
+    def _test(self, hidden: Mask, shown: Array, by_rows: bool) -> HiddenCells | None:
+        """Pair this fit's variances with the errors of one that never saw the cells, or rows."""
         rows, columns, truth = hidden.any(axis=1), np.nonzero(hidden)[1], shown[hidden]
         question = np.where(hidden, np.nan, shown)[rows], hidden[rows]
         own, variance = self.moments(*question)
         if self.refit is None:
             mean = truth + (own - truth) / (1 - self.leverage)
-        elif moments := self.refit(np.where(hidden, np.nan, self.sample), training):
+        elif moments := self.refit(np.where(hidden, np.nan, self.sample), ~(rows & by_rows)):
             mean = moments(*question)[0]
         else:
             return None
@@ -77,3 +81,25 @@ class CrossValidation:
         # An exact relation that holds with cells to spare is no overfit, and a rough fit blurs it.
         is_exact = (variance < _CERTAIN_SHARE * self._stated[columns]) & (2 * self.leverage < 1)
         return HiddenCells(columns, truth, np.where(is_exact, own, mean), variance)
+
+
+def _order_free_folds(data: Array, wanted: int, most: int, rng: np.random.Generator) -> list[Mask]:
+    """Return folds (N, D) that follow the cells, whatever the order of the rows and columns.
+
+    The gaps that a fit to a complete table meets are in new rows, so there each fold has its own.
+    """
+    table = Table(data, standardise=True)
+    sizes = np.abs(table.block().values)
+    rows, columns = (np.argsort(sizes.sum(axis).round(6), kind="stable") for axis in (1, 0))
+    rows = rng.permutation(rows)
+    gaps = np.isnan(data[rows][:, columns])
+    is_usable = ~gaps & (table.variance > 0)[columns]
+    if table.complete:
+        turns = np.arange(len(data))[:, None]
+        is_usable &= rng.random(data.shape) < _MOST_NEW_GAPS * (turns + 1) / len(data)
+    n_folds = count_folds(is_usable.sum(), wanted, most)
+    if table.complete:
+        folds = [sparing(is_usable & (turns % N_FOLDS == k), table.counts) for k in range(n_folds)]
+    else:
+        folds = hide_cells(gaps, is_usable, n_folds, rng)
+    return [fold[rows.argsort()][:, columns.argsort()] for fold in folds if fold.any()]

@@ -1,84 +1,74 @@
 """Choose observed cells to hide from a fit, so that its predictions of them can be judged."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from ppca_tfp.gaussian.table import Table
 from ppca_tfp.typing import Array, Indices, Mask
 
-#: The cells are dealt into this many folds, so each hides about a tenth of them.
+#: The cells are dealt into this many folds, so each hides a tenth of them.
 N_FOLDS = 10
 
 #: The cells that a fold leaves in every column.
 FEWEST_KEPT = 2
 
-_ENOUGH_CELLS = 1000
-_MOST_COLUMNS_PAIRED = 256
-# Rows that are held out of a complete table lose up to this share of their cells.
-_MOST_NEW_GAPS = 0.6
+# Gaps clump if those of a row, or of successive rows, go together by this much more than chance.
+_CLUMPING = 0.25
 
 
-class Fold(NamedTuple):
-    """The cells (N, D) to hide and predict, and the rows (N,) whose other cells may be fitted."""
-
-    hidden: Mask
-    training: Mask
+def count_folds(n_cells: int, wanted: int, most: int = N_FOLDS // 2) -> int:
+    """Return how many folds it takes to hide the `wanted` number of a table's cells."""
+    return min(-(-wanted * N_FOLDS // max(n_cells, 1)), most)
 
 
-def hidden_folds(columns: Indices, n_folds: int, rng: np.random.Generator) -> list[Mask]:
-    """Return disjoint sets of the cells whose columns are given. Each leaves a column two cells."""
-    labels = rng.integers(N_FOLDS, size=len(columns), dtype=np.int8)
-    folds = (labels == fold for fold in range(n_folds))
-    return [hidden & (np.bincount(columns, ~hidden) >= FEWEST_KEPT)[columns] for hidden in folds]
+def deal_cells(columns: Indices, n_folds: int, rng: np.random.Generator) -> list[Mask]:
+    """Return disjoint folds (C,) of the cells whose columns are given, each a tenth of a column.
 
-
-def hidden_cells(data: Array, rng: np.random.Generator) -> Mask:
-    """Return one such set as a mask (N, D), for rows with NaN in the gaps."""
-    hidden = ~np.isnan(data)
-    rows, columns = np.nonzero(hidden)
-    (hidden[rows, columns],) = hidden_folds(columns, 1, rng)
-    return hidden
-
-
-def never_paired(data: Array) -> Indices:
-    """Number the columns (D,) by which others they are never observed with, and not by chance.
-
-    The number is 0 for a column that meets all the others.
+    No table is needed, so this serves a sparse one too.
     """
-    observed = np.isfinite(data).astype(np.float32)
-    others = observed[:, :: 1 + data.shape[1] // _MOST_COLUMNS_PAIRED]
-    expected = np.outer(observed.mean(axis=0), others.sum(axis=0))
-    is_unmet = (observed.T @ others == 0) & (expected > np.log(expected.size))
-    groups = np.unique(np.packbits(is_unmet, axis=1), axis=0, return_inverse=True)[1].ravel()
-    return (groups + 1) * is_unmet.any(axis=1)
+    counts, turns = np.bincount(columns), np.empty(len(columns), np.int8)
+    # Each column starts at a random fold, so that no place in the table decides its odd cells.
+    starts = rng.integers(N_FOLDS, size=len(counts), dtype=np.int8)
+    turns[np.argsort(columns + rng.random(len(columns)))] = np.arange(len(columns)) % N_FOLDS
+    turns = (turns + starts[columns]) % N_FOLDS
+    can_spare = (counts > FEWEST_KEPT)[columns]
+    return [can_spare & (turns == fold) for fold in range(n_folds)]
 
 
-def calibration_folds(data: Array, rng: np.random.Generator, take_all: bool) -> list[Fold]:
-    """Return folds of rows (N, D) that hide no constant cell: all ten, or else just enough.
+def hide_cells(gaps: Mask, is_usable: Mask, n_folds: int, rng: np.random.Generator) -> list[Mask]:
+    """Return folds (N, D) of a table's usable cells, in the shape of its gaps if those clump.
 
-    The gaps that a fit to a complete table meets are in new rows, so there whole rows are held
-    out. Columns that go missing together, as on one form of a survey, are hidden together.
-    The choice follows the cells, whatever the order of the rows and columns.
+    A scattered cell has neighbours to lean on that a gap in a block lacks, so it would promise too
+    much.
     """
-    table = Table(data, standardise=True)
-    sizes = np.abs(table.block().values)
-    order = np.ix_(*(np.argsort(sizes.sum(axis).round(6), kind="stable") for axis in (1, 0)))
-    scores, (turns, row_turns) = np.empty(data.shape), np.empty((2, *data.shape), np.intp)
-    row_turns[order] = rng.permutation(len(data))[:, None]
-    scores[order] = rng.random(data.shape)
-    is_usable = np.isfinite(data) & (table.variance > 0)
-    if table.complete:
-        turns = row_turns
-        is_usable &= scores < _MOST_NEW_GAPS * (turns + 1) / len(data)
-    else:
-        turns[order] = rng.integers(N_FOLDS, size=table.n_columns)
-        turns += np.where(is_usable, scores, 1).argsort(axis=0).argsort(axis=0)
-        forms = never_paired(data)
-        turns = np.where(forms > 0, row_turns + forms, turns)
-    n_folds = min(-(-_ENOUGH_CELLS * N_FOLDS // max(is_usable.sum(), 1)), N_FOLDS)
-    masks = (
-        is_usable & (turns % N_FOLDS == fold) for fold in range(N_FOLDS if take_all else n_folds)
-    )
-    masks = (mask & (table.counts - mask.sum(axis=0) >= FEWEST_KEPT) for mask in masks)
-    return [Fold(mask, ~(mask.any(axis=1) & table.complete)) for mask in masks if mask.any()]
+    folds = np.zeros((n_folds, *gaps.shape), bool)
+    for fold, dealt in zip(folds, deal_cells(np.nonzero(is_usable)[1], n_folds, rng), strict=True):
+        fold[is_usable] = dealt
+    if not _are_clumped(gaps):
+        return list(folds)
+    return [_like_the_gaps(gaps, is_usable, scattered, rng) for scattered in folds]
+
+
+def sparing(hidden: Mask, counts: Array) -> Mask:
+    """Hide nothing in a column that would keep too few of its `counts` (D,) cells."""
+    return hidden & (counts - hidden.sum(axis=0) >= FEWEST_KEPT)
+
+
+def _are_clumped(gaps: Mask) -> bool:
+    centred = gaps - gaps.mean(axis=0)
+    by_chance = np.vdot(centred, centred)
+    in_rows = np.square(centred.sum(axis=1)).sum() - by_chance
+    in_columns = np.vdot(centred[1:], centred[:-1])
+    return bool(max(in_rows, in_columns) > (_CLUMPING + 3 / np.sqrt(len(gaps))) * by_chance)
+
+
+def _like_the_gaps(gaps: Mask, is_usable: Mask, scattered: Mask, rng: np.random.Generator) -> Mask:
+    """Hide cells under the real gaps, moved down the table, in enough runs of rows for a tenth.
+
+    Scattered cells serve only in columns where the moved gaps hide too few or too many.
+    """
+    n_rows, n_runs, missing = len(gaps), 2 * N_FOLDS, gaps.mean(axis=0)
+    runs = rng.permutation(n_runs)[np.arange(n_rows) * n_runs // n_rows, None]
+    is_taken = runs / n_runs * missing < 1 / N_FOLDS
+    moved = np.roll(gaps, rng.integers(n_rows), axis=0) & is_taken & is_usable
+    counts, is_rare = is_usable.sum(axis=0), missing < 0.3 / N_FOLDS
+    hidden = np.where(2 * moved.sum(axis=0) > counts, scattered, moved | (scattered & is_rare))
+    return sparing(hidden, counts)

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ppca_tfp.selection.holdout import FEWEST_KEPT, Fold
-from ppca_tfp.typing import Array
+from ppca_tfp.selection.holdout import sparing
+from ppca_tfp.typing import Array, Mask
 
 # A column's bulk leaves out this share of its cells at each end, and its fences lie this many
 # times the bulk's width beyond it.
@@ -17,12 +17,12 @@ _TAIL_SHARE, _FENCE = 0.01, 2
 
 
 def fences(
-    sample: Array, variance: Array, fewest: Array, predict: Callable[[Fold], Array | None]
+    sample: Array, variance: Array, fewest: Array, predict: Callable[[Mask], Array | None]
 ) -> tuple[Array, Array]:
     """Return limits (D,) that are finite for the columns with strays.
 
     `variance` (D,) is that of the table from which the `sample` (N, D) comes, and a column is
-    judged only if the sample has its `fewest` (D,) cells. `predict` gives a fold's hidden cells.
+    judged only if the sample has its `fewest` (D,) cells. `predict` guesses the cells of a mask.
     """
     ordered, counts = np.sort(sample, axis=0), np.isfinite(sample).sum(axis=0)
     every, depth = np.arange(len(counts)), np.ceil(_TAIL_SHARE * counts).astype(np.intp)
@@ -36,12 +36,9 @@ def fences(
     # Half at a time, so that a stray keeps the others of its row and of its column to lean on.
     turns = is_stray.cumsum(axis=1) + is_stray.any(axis=1).cumsum()[:, None]
     gains = np.zeros(len(counts))
-    for hidden in is_stray & (turns % 2 == 0), is_stray & (turns % 2 == 1):
-        hidden &= counts - hidden.sum(axis=0) >= FEWEST_KEPT
-        if (
-            hidden.any()
-            and (guess := predict(Fold(hidden, np.full(len(sample), True)))) is not None
-        ):
+    for turn in 0, 1:
+        hidden = sparing(is_stray & (turns % 2 == turn), counts)
+        if hidden.any() and (guess := predict(hidden)) is not None:
             columns, truth = np.nonzero(hidden)[1], sample[hidden]
             fenced = truth.clip(low[columns], high[columns])
             saved = np.square(fenced - truth) - np.square(2 * (guess - truth))

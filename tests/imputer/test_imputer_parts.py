@@ -12,13 +12,13 @@ from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.imputer import piles, stacking, trend
-from ppca_tfp.imputer.apart import find_separations
 from ppca_tfp.imputer.calibration import calibrate
 from ppca_tfp.imputer.categories import find_categories
 from ppca_tfp.imputer.members import LowRank, factor_analysers, gaussians
 from ppca_tfp.imputer.members.local_gaussians import LocalGaussians
 from ppca_tfp.imputer.scarcity import Margins
 from ppca_tfp.imputer.warps import fit_warps
+from ppca_tfp.selection.apart import find_separations
 
 
 def in_three_forms(rng, n_clusters):

@@ -1,7 +1,7 @@
 """Columns that are all but never observed in one row, as when two forms ask different questions.
 
 The table says nothing of how two such columns relate, beyond what the columns seen with both
-imply. A member still settles on some relation and is sure of it, and no hidden cell can test it.
+imply. A model still settles on some relation and is sure of it, and no hidden cell can test it.
 """
 
 from typing import NamedTuple
@@ -27,11 +27,11 @@ class Separation(NamedTuple):
     others: Mask
 
 
-def find_separations(data: Array) -> list[Separation]:
+def find_separations(data: Array, stride: int = 1) -> list[Separation]:
     """Group the columns of a table (N, D) by the columns that they are not seen with.
 
     Gaps at random also leave some pairs unseen, but there a hidden cell is no better off than a
-    gap, so those pairs do not count.
+    gap, so those pairs do not count. A `stride` looks for the others in only some of the columns.
     """
     n_rows, n_columns = data.shape
     counts = np.isfinite(data).sum(axis=0)
@@ -39,8 +39,9 @@ def find_separations(data: Array) -> list[Separation]:
     seen, counts = np.isfinite(data[:, gappy]).astype(np.float32), counts[gappy]
     level = _FALSE_ALARMS / n_columns**2
     columns_of: dict[bytes, list[int]] = {}
-    for part in row_slices(0, len(gappy), len(gappy)) if len(gappy) else []:
-        shared, expected = seen[:, part].T @ seen, np.outer(counts[part], counts) / n_rows
+    for part in row_slices(0, len(gappy), len(gappy) // stride):
+        shared = seen[:, part].T @ seen[:, ::stride]
+        expected = np.outer(counts[part], counts[::stride]) / n_rows
         is_apart = (shared < _FEWEST_SHARED_ROWS) & (expected > -np.log(level))
         is_apart[is_apart] = pdtr(shared[is_apart], expected[is_apart]) < level
         for column, others in zip(gappy[part], is_apart, strict=True):
@@ -52,5 +53,5 @@ def find_separations(data: Array) -> list[Separation]:
     for place, pattern in enumerate(sorted(columns_of)):
         group = place * size // len(columns_of)
         columns[group, columns_of[pattern]] = True
-        others[group, gappy] |= np.frombuffer(pattern, bool)
+        others[group, gappy[::stride]] |= np.frombuffer(pattern, bool)
     return list(map(Separation, columns, others))

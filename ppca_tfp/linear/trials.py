@@ -1,74 +1,28 @@
-"""Hide cells from PPCA fits and predict them, to judge a rank."""
+"""Rough PPCA fits of a table with hidden cells, to judge a rank."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from ppca_tfp.data.rows import some_rows
-from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.full_moments import Gaussians
-from ppca_tfp.gaussian.predict import cell_moments
 from ppca_tfp.gaussian.sampling import sample_gaps
-from ppca_tfp.gaussian.table import SPARSE_SHARE, Table
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import ppca_from_covariance
 from ppca_tfp.linear.routes import StepCosts, step_costs
 from ppca_tfp.linear.starts import completed_start, is_worth_completing, spectral_start
-from ppca_tfp.selection.holdout import N_FOLDS, hidden_folds
-from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.selection.validation import Fold
+from ppca_tfp.typing import Array
 
 #: How far short of its maximum a trial may stop, in nats a cell.
 TRIAL_TOLERANCE = 1e-3
 
-_ENOUGH_HIDDEN_CELLS = 2000
-_MOST_FOLDS = 5
-_ENOUGH_OBSERVED_CELLS = 2_000_000
 _FEWEST_TRIAL_STEPS, _MOST_TRIAL_STEPS = 3, 12
 _STEEP_GAIN, _FURTHER_STEPS = 0.01, 30
 _N_DRAWS = 8
 # About how many steps a search takes at its highest ranks, which share one loading of Numba.
 _SEARCH_STEPS = 150
-_FEWEST_ROWS, _MOST_DENSE_CELLS = 200, 2**23
-
-
-class Fold(NamedTuple):
-    """A table with some cells hidden, and their rows, columns and values in working units."""
-
-    table: Table
-    rows: Indices
-    columns: Indices
-    truth: Array
-
-    def predict(self, density: Density, over_gaps: bool) -> tuple[Array, Array]:
-        """Return the hidden cells' errors and variances, under a fit to this fold's table."""
-        density = density.shifted(self.table.mean)
-        if over_gaps:
-            data = self.table.data[:]
-            gaps, moments = np.isnan(data), np.empty((2, *data.shape))
-            moments[:, gaps] = Gaussians.of(density).gap_moments(data, gaps)
-            mean, variance = moments[:, self.rows, self.columns]
-        else:
-            mean, variance = cell_moments(density, self.table.data, self.rows, self.columns)
-        return self.truth - mean, variance
-
-
-def make_folds(table: Table, rng: np.random.Generator) -> list[Fold]:
-    """Return folds that hide enough cells between them.
-
-    Constant columns are never hidden.
-    """
-    sample = _sample(table, rng)
-    rows, columns = sample.cells.tocoo().coords
-    n_folds = min(-(-_ENOUGH_HIDDEN_CELLS * N_FOLDS // len(columns)), _MOST_FOLDS)
-    varies = (np.bincount(columns, np.abs(sample.cells.data)) > 0)[columns]
-    return [
-        Fold(_without(sample, hidden), rows[hidden], columns[hidden], sample.cells.data[hidden])
-        for fold in hidden_folds(columns, n_folds, rng)
-        if (hidden := fold & varies).any()
-    ]
 
 
 class Trials:
@@ -120,23 +74,3 @@ class Trials:
             drawn = Table(draws.reshape(-1, table.n_columns))
             mean, covariance = drawn.mean, drawn.covariance()
         return ppca_from_covariance(covariance, rank, table.noise_floor).shifted(mean)
-
-
-def _sample(table: Table, rng: np.random.Generator) -> ObservedCells:
-    """Return enough rows to judge by, in working units, less any empty columns."""
-    n_rows = max(table.n_rows * _ENOUGH_OBSERVED_CELLS // table.n_observed, _FEWEST_ROWS)
-    stored = table.data
-    if not isinstance(stored, ObservedCells):
-        n_rows = min(n_rows, max(_MOST_DENSE_CELLS // table.n_columns, _FEWEST_ROWS))
-    rows = some_rows(table.n_rows, n_rows, rng)
-    if isinstance(stored, ObservedCells):
-        cells = stored.cells[rows]
-    else:
-        cells = ObservedCells.from_dense(stored[rows]).cells
-    working = ObservedCells(cells).block(slice(0, cells.shape[0]), table.mean, table.scale).values
-    return ObservedCells(working[:, np.unique(cells.indices)])
-
-
-def _without(sample: ObservedCells, hidden: Mask) -> Table:
-    kept = sample.keeping(~hidden)
-    return Table(kept if kept.cells.nnz < SPARSE_SHARE * np.prod(kept.shape) else kept[:])
