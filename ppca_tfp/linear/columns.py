@@ -11,6 +11,7 @@ import numpy as np
 
 from ppca_tfp.data.rows import Block, Rows
 from ppca_tfp.data.sparse import ObservedCells
+from ppca_tfp.data.weighted import WeightedRows
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.linalg.threads import Sums
@@ -41,12 +42,8 @@ class DistinctColumns:
         self.kept = kept = np.flatnonzero(is_distinct)
         if not 2 <= len(kept) < whole.n_columns:
             self.kept, self._originals, self._slopes = every, every, np.ones(len(every))
-        elif isinstance(whole.data, ObservedCells):
-            self.table = Table(ObservedCells(whole.data.cells[:, kept]), whole.standardised)
-        elif isinstance(whole.data, Rows):
-            self.table = Table(_ChosenColumns(whole.data, kept), whole.standardised)
         else:
-            self.table = Table(whole.data.take(kept, axis=1), whole.standardised)
+            self.table = Table(_take_columns(whole.data, kept), whole.standardised)
 
     def restrict(self, density: Density) -> Density:
         """Return the marginal, on these columns, of a Gaussian over the whole table."""
@@ -102,8 +99,18 @@ def _originals(table: Table) -> tuple[Indices, Array]:
 
 def _print_sums(probes: Array, block: Block) -> Array:
     values, mask = block.values, block.mask
-    of_gaps = np.zeros(len(probes)) if mask is None else np.sin(mask @ probes[:, 2]) @ mask
-    return np.column_stack([values.T @ np.sin(values @ probes[:, :2] + 1), of_gaps])
+    of_values = block.weighted(np.sin(values @ probes[:, :2] + 1).T) @ values
+    if mask is None:
+        return np.vstack([of_values, np.zeros(len(probes))]).T
+    return np.vstack([of_values, block.weighted(np.sin(mask @ probes[:, 2])) @ mask]).T
+
+
+def _take_columns(data: Array | Rows, chosen: Indices) -> Array | Rows:
+    if isinstance(data, WeightedRows):
+        return WeightedRows(_take_columns(data.cells, chosen), data.weights)
+    if isinstance(data, ObservedCells):
+        return ObservedCells(data.cells[:, chosen])
+    return _ChosenColumns(data, chosen) if isinstance(data, Rows) else data.take(chosen, axis=1)
 
 
 class _ChosenColumns(Rows):
@@ -130,5 +137,5 @@ class _ChosenColumns(Rows):
 
 
 def _of_columns(statistic: Callable[[Block], Sums], chosen: Indices, block: Block) -> Sums:
-    values, mask = block.values, block.mask
-    return statistic(Block(values.take(chosen, 1), None if mask is None else mask.take(chosen, 1)))
+    mask = None if block.mask is None else block.mask.take(chosen, 1)
+    return statistic(block._replace(values=block.values.take(chosen, 1), mask=mask))

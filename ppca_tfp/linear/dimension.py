@@ -195,8 +195,11 @@ def by_cross_validation(
         charged = {rank: scored(rank) - charge * rank for rank in scores}
         best = best_size(close_in(lambda rank: scored(rank) - charge * rank, charged))
 
+        # The further a trial has to climb, the further short it stops.
+        shortfall = TRIAL_TOLERANCE * max(scores[best] - scores[0], 1)
+
         def is_as_good(rank: int) -> bool:
-            allowed = TRIAL_TOLERANCE + charge * (best - rank)
+            allowed = shortfall + charge * (best - rank)
             if scored(rank) == -np.inf:
                 return False
             return _in_errors(densities[best] - densities[rank] - allowed) <= 1

@@ -86,5 +86,6 @@ def _solving_cost(n_gaps: Array | float) -> Array:
 
 
 def _solving_costs(block: Block) -> Array:
-    n_gaps = 0 if block.mask is None else block.mask.shape[1] - block.mask.sum(axis=1)
-    return _solving_cost(n_gaps).sum()
+    if block.mask is None:
+        return np.zeros(())
+    return block.total(_solving_cost(block.mask.shape[1] - block.mask.sum(axis=1)))

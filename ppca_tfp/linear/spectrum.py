@@ -97,7 +97,9 @@ def power_iteration(
     history: list[float] = []
 
     def times(directions: Array) -> Array:
-        products = table.total(lambda block: (block.values @ directions).T @ block.values)
+        products = table.total(
+            lambda block: block.weighted((block.values @ directions).T) @ block.values
+        )
         return products.T / table.n_rows - excess * directions
 
     def report(variances: Array) -> None:

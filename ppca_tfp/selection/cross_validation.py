@@ -72,7 +72,9 @@ class CrossValidation:
         own, variance = self.moments(*question)
         if self.refit is None:
             mean = truth + (own - truth) / (1 - self.leverage)
-        elif moments := self.refit(np.where(hidden, np.nan, self.sample), ~(rows & by_rows)):
+        elif moments := self.refit(
+            np.where(hidden, np.nan, self.sample), ~np.logical_and(rows, by_rows)
+        ):
             mean = moments(*question)[0]
         else:
             return None

@@ -19,16 +19,16 @@ def count_folds(n_cells: int, wanted: int, most: int = N_FOLDS // 2) -> int:
     return min(-(-wanted * N_FOLDS // max(n_cells, 1)), most)
 
 
-def deal_cells(columns: Indices, n_folds: int, rng: np.random.Generator) -> list[Mask]:
+def deal_cells(columns: Indices, keys: Array, n_folds: int, rng: np.random.Generator) -> list[Mask]:
     """Return disjoint folds (C,) of the cells whose columns are given, each a tenth of a column.
 
-    No table is needed, so this serves a sparse one too.
+    A column's cells are dealt in the order of their `keys` (C,), which lie in [0, 1), from a
+    random fold onward. No table is needed, so this serves a sparse one too.
     """
-    counts, turns = np.bincount(columns), np.empty(len(columns), np.int8)
-    # Each column starts at a random fold, so that no place in the table decides its odd cells.
-    starts = rng.integers(N_FOLDS, size=len(counts), dtype=np.int8)
-    turns[np.argsort(columns + rng.random(len(columns)))] = np.arange(len(columns)) % N_FOLDS
-    turns = (turns + starts[columns]) % N_FOLDS
+    counts, places = np.bincount(columns), np.empty(len(columns), np.intp)
+    places[np.argsort(columns + keys)] = np.arange(len(columns))
+    starts = rng.integers(N_FOLDS, size=len(counts)) - (counts.cumsum() - counts)
+    turns = (places + starts[columns]) % N_FOLDS
     can_spare = (counts > FEWEST_KEPT)[columns]
     return [can_spare & (turns == fold) for fold in range(n_folds)]
 
@@ -40,7 +40,8 @@ def hide_cells(gaps: Mask, is_usable: Mask, n_folds: int, rng: np.random.Generat
     much.
     """
     folds = np.zeros((n_folds, *gaps.shape), bool)
-    for fold, dealt in zip(folds, deal_cells(np.nonzero(is_usable)[1], n_folds, rng), strict=True):
+    columns, keys = np.nonzero(is_usable)[1], rng.random(gaps.shape)[is_usable]
+    for fold, dealt in zip(folds, deal_cells(columns, keys, n_folds, rng), strict=True):
         fold[is_usable] = dealt
     if not _are_clumped(gaps):
         return list(folds)

@@ -47,7 +47,7 @@ def make_folds(table: Table, rng: np.random.Generator) -> list[Fold]:
     varies = (np.bincount(columns, np.abs(sample.cells.data)) > 0)[columns]
     return [
         Fold(_without(sample, hidden), rows[hidden], columns[hidden], sample.cells.data[hidden])
-        for fold in deal_cells(columns, n_folds, rng)
+        for fold in deal_cells(columns, rng.random(len(columns)), n_folds, rng)
         if (hidden := fold & varies).any()
     ]
 

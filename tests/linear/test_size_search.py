@@ -25,7 +25,7 @@ def test_hidden_cells_are_a_tenth_of_the_observed_and_spare_scarce_columns(rng):
     assert not hidden[np.isnan(data)].any()
     assert not hidden[:, 30:].any()
     assert hidden.sum() / np.isfinite(data).sum() == pytest.approx(0.1, abs=0.015)
-    assert np.sum(deal_cells(np.arange(500) % 5, 4, rng), axis=0).max() == 1
+    assert np.sum(deal_cells(np.arange(500) % 5, rng.random(500), 4, rng), axis=0).max() == 1
 
 
 @pytest.mark.parametrize("guess", [1, 7, 40, 100])
