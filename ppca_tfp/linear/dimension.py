@@ -70,23 +70,19 @@ def judge_ranks(
     judged = DistinctColumns(table, keep_constant=True).table if name == "cv" else distinct
     judge = CRITERIA[name](judged, min(most, largest_rank(distinct)), rng, controls)
     verdict = judge(0)
-    if criterion == "auto" and _may_end_in_scree(verdict, name, distinct):
+    is_long = distinct.counts.mean() >= _ROWS_TO_SEE_MINOR_AXES * distinct.n_columns
+    if criterion == "auto" and is_long and 3 * verdict.rank > distinct.n_columns:
         major = judge(_MINOR_GAIN)
-        if 0 < major.rank <= verdict.rank - _SHORTEST_SCREE:
+        if 0 < major.rank <= verdict.rank - _SHORTEST_SCREE and _fades(major, verdict.rank):
             return name, major
     return name, verdict
 
 
-def _may_end_in_scree(verdict: Verdict, criterion: str, table: Table) -> bool:
-    """A scree fades into the noise, whereas a true rank ends in a step."""
-    rank, scores = verdict
-    is_long = table.counts.mean() >= _ROWS_TO_SEE_MINOR_AXES * table.n_columns
-    if not is_long or rank <= max(table.n_columns / 3, _SHORTEST_SCREE):
-        return False
-    # Cross-validation's scores are for a cell, and noisy enough to make a small step by chance.
-    per_row, share = (table.n_columns, 0.75) if criterion == "cv" else (1 / table.n_rows, 0.25)
-    lower = max(tried for tried in scores if tried <= rank - 2)
-    return (scores[rank] - scores[lower]) / (rank - lower) * per_row < share * _MINOR_GAIN
+def _fades(major: Verdict, last: int) -> bool:
+    """A scree's axes gain less and less, but equal ones gain more and more as the noise falls."""
+    (first, scores), ranks = major, [rank for rank in major.scores if major.rank < rank < last]
+    chord = np.interp(ranks, [first, last], [scores[first], scores[last]])
+    return bool(sum(scores[rank] for rank in ranks) > chord.sum())
 
 
 def default_criterion(table: Table) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linalg.eigen import SPARE_DIRECTIONS, Product, leading_eigenpairs, orthonormal
@@ -97,10 +98,10 @@ def power_iteration(
     history: list[float] = []
 
     def times(directions: Array) -> Array:
-        products = table.total(
-            lambda block: block.weighted((block.values @ directions).T) @ block.values
-        )
-        return products.T / table.n_rows - excess * directions
+        def product(block: Block) -> Array:
+            return block.weighted((block.values @ directions).T) @ block.values
+
+        return table.total(product).T / table.n_rows - excess * directions
 
     def report(variances: Array) -> None:
         history.append(np.maximum(variances, 0).sum() / total if total else 1.0)

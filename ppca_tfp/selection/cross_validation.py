@@ -69,12 +69,11 @@ class CrossValidation:
         """Pair this fit's variances with the errors of one that never saw the cells, or rows."""
         rows, columns, truth = hidden.any(axis=1), np.nonzero(hidden)[1], shown[hidden]
         question = np.where(hidden, np.nan, shown)[rows], hidden[rows]
+        training = ~np.logical_and(rows, by_rows)
         own, variance = self.moments(*question)
         if self.refit is None:
             mean = truth + (own - truth) / (1 - self.leverage)
-        elif moments := self.refit(
-            np.where(hidden, np.nan, self.sample), ~np.logical_and(rows, by_rows)
-        ):
+        elif moments := self.refit(np.where(hidden, np.nan, self.sample), training):
             mean = moments(*question)[0]
         else:
             return None
@@ -93,15 +92,16 @@ def _order_free_folds(data: Array, wanted: int, most: int, rng: np.random.Genera
     table = Table(data, standardise=True)
     sizes = np.abs(table.block().values)
     rows, columns = (np.argsort(sizes.sum(axis).round(6), kind="stable") for axis in (1, 0))
-    rows = rng.permutation(rows)
+    shuffle = rng.permutation(len(data)).argsort()
+    rows, keys = rows[shuffle], rng.random(data.shape)[shuffle]
     gaps = np.isnan(data[rows][:, columns])
     is_usable = ~gaps & (table.variance > 0)[columns]
     if table.complete:
         turns = np.arange(len(data))[:, None]
-        is_usable &= rng.random(data.shape) < _MOST_NEW_GAPS * (turns + 1) / len(data)
+        is_usable &= keys < _MOST_NEW_GAPS * (turns + 1) / len(data)
     n_folds = count_folds(is_usable.sum(), wanted, most)
     if table.complete:
         folds = [sparing(is_usable & (turns % N_FOLDS == k), table.counts) for k in range(n_folds)]
     else:
-        folds = hide_cells(gaps, is_usable, n_folds, rng)
+        folds = hide_cells(gaps, is_usable, n_folds, rng, keys)
     return [fold[rows.argsort()][:, columns.argsort()] for fold in folds if fold.any()]

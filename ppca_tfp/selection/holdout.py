@@ -33,14 +33,19 @@ def deal_cells(columns: Indices, keys: Array, n_folds: int, rng: np.random.Gener
     return [can_spare & (turns == fold) for fold in range(n_folds)]
 
 
-def hide_cells(gaps: Mask, is_usable: Mask, n_folds: int, rng: np.random.Generator) -> list[Mask]:
+def hide_cells(
+    gaps: Mask, is_usable: Mask, n_folds: int, rng: np.random.Generator, keys: Array | None = None
+) -> list[Mask]:
     """Return folds (N, D) of a table's usable cells, in the shape of its gaps if those clump.
 
     A scattered cell has neighbours to lean on that a gap in a block lacks, so it would promise too
-    much.
+    much. `keys` (N, D) are those of `deal_cells`, and by default random.
     """
     folds = np.zeros((n_folds, *gaps.shape), bool)
-    columns, keys = np.nonzero(is_usable)[1], rng.random(gaps.shape)[is_usable]
+    columns, keys = (
+        np.nonzero(is_usable)[1],
+        (rng.random(gaps.shape) if keys is None else keys)[is_usable],
+    )
     for fold, dealt in zip(folds, deal_cells(columns, keys, n_folds, rng), strict=True):
         fold[is_usable] = dealt
     if not _are_clumped(gaps):

@@ -6,9 +6,9 @@ import numpy as np
 
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.data.sparse import ObservedCells
-from ppca_tfp.gaussian.predict import cell_moments
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.full_moments import Gaussians
+from ppca_tfp.gaussian.predict import cell_moments
 from ppca_tfp.gaussian.table import SPARSE_SHARE, Table
 from ppca_tfp.selection.holdout import count_folds, deal_cells
 from ppca_tfp.typing import Array, Indices, Mask
