@@ -57,7 +57,7 @@ def select_n_components(
     # PPCA's own stream, so that one seed gives both the same answer.
     rng = generator(random_state, "fit")
     with serial_blas(), progress_bar("select_n_components", progress) as report:
-        criterion, (rank, scores) = judge_ranks(
+        criterion, (rank, scores, _) = judge_ranks(
             table, criterion, most, rng, Controls(report=report)
         )
     series = pd.Series(scores, name=criterion).rename_axis("n_components")

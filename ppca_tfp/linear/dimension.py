@@ -1,8 +1,8 @@
 """How many latent dimensions a table supports. Each criterion scores ranks; higher is better."""
 
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from ppca_tfp.linear import em
 from ppca_tfp.linear.columns import DistinctColumns
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.routes import step_costs
-from ppca_tfp.linear.spectrum import decompose, exact_route
+from ppca_tfp.linear.spectrum import exact_route, exact_spectrum
 from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.linear.trials import TRIAL_TOLERANCE, Trials
 from ppca_tfp.selection.criteria import bic, low_rank_parameters
@@ -36,14 +36,14 @@ _SHORTEST_SCREE = 3
 
 
 class Verdict(NamedTuple):
-    """The rank that a criterion chooses, and its scores for those that it tried."""
+    """The rank that a criterion chooses, and its scores for those that it tried.
+
+    `eigenvalues` (D,) are those of the covariance, if the criterion has learned them.
+    """
 
     rank: int
     scores: Scores
-
-
-#: Gives a criterion's verdict when each dimension is charged so many nats a row.
-Judge = Callable[[float], Verdict]
+    eigenvalues: Array = np.empty(0)
 
 
 def choose_rank(table: Table, rng: np.random.Generator, controls: Controls) -> int:
@@ -66,36 +66,34 @@ def judge_ranks(
     each gain little.
     """
     distinct = DistinctColumns(table).table
-    name = default_criterion(distinct) if criterion == "auto" else criterion
+    # Minka's evidence needs a complete table, and more rows than columns to be reliable.
+    suited = "minka" if distinct.complete and distinct.n_rows > distinct.n_columns else "cv"
+    name = suited if criterion == "auto" else criterion
     judged = DistinctColumns(table, keep_constant=True).table if name == "cv" else distinct
-    judge = CRITERIA[name](judged, min(most, largest_rank(distinct)), rng, controls)
-    verdict = judge(0)
+    verdict = CRITERIA[name](judged, min(most, largest_rank(distinct)), rng, controls)
     is_long = distinct.counts.mean() >= _ROWS_TO_SEE_MINOR_AXES * distinct.n_columns
     if criterion == "auto" and is_long and 3 * verdict.rank > distinct.n_columns:
-        major = judge(_MINOR_GAIN)
-        if 0 < major.rank <= verdict.rank - _SHORTEST_SCREE and _fades(major, verdict.rank):
-            return name, major
+        return name, verdict._replace(rank=_before_scree(verdict.eigenvalues, verdict.rank))
     return name, verdict
 
 
-def _fades(major: Verdict, last: int) -> bool:
-    """A scree's axes gain less and less, but equal ones gain more and more as the noise falls."""
-    (first, scores), ranks = major, [rank for rank in major.scores if major.rank < rank < last]
-    chord = np.interp(ranks, [first, last], [scores[first], scores[last]])
-    return bool(sum(scores[rank] for rank in ranks) > chord.sum())
+def _before_scree(eigenvalues: Array, rank: int) -> int:
+    """Drop a last run of minor axes, unless it is a plateau that ends in a step.
+
+    A scree's axes gain less and less, but equal ones gain more and more as the noise falls.
+    """
+    levels = _log_likelihoods(eigenvalues, rank)
+    major = int(np.argmax(levels - _MINOR_GAIN * np.arange(rank + 1)))
+    is_concave = levels[major:].mean() > (levels[major] + levels[rank]) / 2
+    return major if is_concave and 0 < major <= rank - _SHORTEST_SCREE else rank
 
 
-def default_criterion(table: Table) -> str:
-    """Minka's evidence needs a complete table, and more rows than columns to be reliable."""
-    return "minka" if table.complete and table.n_rows > table.n_columns else "cv"
-
-
-def by_minka(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Judge:
+def by_minka(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Verdict:
     """Laplace's approximation of log p(table | rank) (Minka, 2000), up to a constant."""
     if not table.complete:
         raise ValueError("Minka's evidence needs a table without gaps. Use 'cv' or 'bic'.")
     n_rows, n_columns = table.n_rows, table.n_columns
-    eigenvalues = _all_eigenvalues(table, rng, controls)
+    eigenvalues = _all_eigenvalues(table)
     # Where eigenvalues tie the posterior is flat, and no flatter than the prior: the curvature
     # along a rotation is kept at 1 or more, in place of the formula's zero.
     scores = {}
@@ -112,35 +110,33 @@ def by_minka(table: Table, most: int, rng: np.random.Generator, controls: Contro
             - np.log(np.maximum(np.triu(curvature, 1), 1)).sum() / 2
             - rank / 2 * np.log(n_rows)
         )
-    return _judge_of_totals(scores, table.n_rows)
+    return Verdict(best_size(scores), scores, eigenvalues)
 
 
-def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Judge:
+def by_bic(table: Table, most: int, rng: np.random.Generator, controls: Controls) -> Verdict:
     """The maximum log-likelihood, less ½ log N for each free parameter (-BIC / 2)."""
     table, n_columns = table.condensed(), table.n_columns
-    eigenvalues = _all_eigenvalues(table, rng, controls) if table.complete else None
 
-    def score(rank: int) -> float:
-        if eigenvalues is None:
-            fit = em.fit_ppca(table, spectral_start(table, rank, rng), replace(controls, tol=1e-5))
-            per_cell = em.log_likelihood(fit, table) / table.n_observed
-        else:
-            log_determinant = np.log(eigenvalues[:rank]).sum()
-            log_determinant += (n_columns - rank) * np.log(eigenvalues[rank:].mean())
-            per_cell = -(np.log(2 * np.pi) + 1 + log_determinant / n_columns) / 2
-        log_likelihood = (per_cell - table.log_scale) * table.n_observed
+    def score(rank: int, log_likelihood: float) -> float:
         n_parameters = n_columns + low_rank_parameters(n_columns, rank, is_isotropic=True)
-        return -bic(log_likelihood, n_parameters, table.n_rows) / 2
+        in_units = log_likelihood - table.log_scale * table.n_observed
+        return -bic(in_units, n_parameters, table.n_rows) / 2
 
-    scores = (
-        {rank: score(rank) for rank in range(most + 1)} if table.complete else climb(score, 0, most)
-    )
-    return _judge_of_totals(scores, table.n_rows)
+    def score_of_fit(rank: int) -> float:
+        fit = em.fit_ppca(table, spectral_start(table, rank, rng), replace(controls, tol=1e-5))
+        return score(rank, em.log_likelihood(fit, table))
+
+    if table.complete:
+        levels = table.n_rows * _log_likelihoods(_all_eigenvalues(table), most)
+        scores = {rank: score(rank, level) for rank, level in enumerate(levels)}
+    else:
+        scores = climb(score_of_fit, 0, most)
+    return Verdict(best_size(scores), scores)
 
 
 def by_cross_validation(
     table: Table, most: int, rng: np.random.Generator, controls: Controls
-) -> Judge:
+) -> Verdict:
     """The mean log predictive density of cells hidden from the fit, in working units.
 
     Unlike a squared error, this also marks down a model whose error bars are too narrow. Ranks
@@ -148,20 +144,19 @@ def by_cross_validation(
     standard error of the best, cell for cell. A rank whose squared error is clearly above a lower
     one's is ruled out: narrow bars on a few quiet columns must not pay for worse values elsewhere.
     """
-    folds = make_folds(table, rng)
-    if not folds:
-        return _judge_of_totals({0: 0.0}, table.n_rows)
-
-    trials = [Trials(fold, rng, controls) for fold in folds]
+    trials = [Trials(fold, rng, controls) for fold in make_folds(table, rng)]
+    if not trials:
+        return Verdict(0, {0: 0.0})
     errors: dict[int, Array] = {}
     densities: dict[int, Array] = {}
-    n_rows, n_columns = folds[0].table.data.shape
+    n_rows, n_columns = trials[0].table.data.shape
     most = ceiling = min(most, n_rows - 1, n_columns - 1)
     # Columns in unlike units can leave a valley between the low ranks and a full covariance.
     is_tall = most == n_columns - 1 and n_rows > _ROWS_A_FULL_COLUMN * most
-    costs = step_costs(folds[0].table, most)
+    costs = step_costs(trials[0].table, most)
     tries_full = is_tall and costs.gaps < costs.latents
 
+    @cache
     def score(rank: int) -> float:
         nonlocal ceiling
         if rank > ceiling and not (tries_full and rank == most):
@@ -178,45 +173,25 @@ def by_cross_validation(
         return -np.inf
 
     scores = climb(score, 0, most)
-    if tries_full and most not in scores:
+    if tries_full:
         scores = close_in(score, scores | {most: score(most)})
+    best = best_size(scores)
+    # The further a trial has to climb, the further short it stops.
+    shortfall = TRIAL_TOLERANCE * max(scores[best] - scores[0], 1)
 
-    def scored(rank: int) -> float:
-        if rank not in scores:
-            scores[rank] = score(rank)
-        return scores[rank]
+    def is_as_good(rank: int) -> bool:
+        is_allowed = score(rank) > -np.inf
+        return is_allowed and _in_errors(densities[best] - densities[rank] - shortfall) <= 1
 
-    def judge(price: float) -> Verdict:
-        charge = price / n_columns
-        charged = {rank: scored(rank) - charge * rank for rank in scores}
-        best = best_size(close_in(lambda rank: scored(rank) - charge * rank, charged))
-
-        # The further a trial has to climb, the further short it stops.
-        shortfall = TRIAL_TOLERANCE * max(scores[best] - scores[0], 1)
-
-        def is_as_good(rank: int) -> bool:
-            allowed = shortfall + charge * (best - rank)
-            if scored(rank) == -np.inf:
-                return False
-            return _in_errors(densities[best] - densities[rank] - allowed) <= 1
-
-        # The ladder closed in on the best, and may have stepped over the first that is as good.
-        rank = min(filter(is_as_good, scores))
-        below = max((tried for tried in scores if tried < rank), default=-1)
-        rank = bisect_left(range(rank), True, below + 1, key=is_as_good)
-        return Verdict(rank, {tried: float(densities[tried].mean()) for tried in sorted(densities)})
-
-    return judge
+    # The ladder closed in on the best, and may have stepped over the first that is as good.
+    rank = min(filter(is_as_good, scores))
+    below = max((tried for tried in scores if tried < rank), default=-1)
+    rank = bisect_left(range(rank), True, below + 1, key=is_as_good)
+    means = {tried: float(densities[tried].mean()) for tried in sorted(densities)}
+    return Verdict(rank, means, trials[0].eigenvalues(rank))
 
 
-def _judge_of_totals(scores: Scores, n_rows: int) -> Judge:
-    """For scores in nats for the whole table."""
-
-    def judge(price: float) -> Verdict:
-        charged = {rank: score - price * n_rows * rank for rank, score in scores.items()}
-        return Verdict(best_size(charged), scores)
-
-    return judge
+CRITERIA = {"minka": by_minka, "bic": by_bic, "cv": by_cross_validation}
 
 
 def _in_errors(differences: Array) -> float:
@@ -224,10 +199,15 @@ def _in_errors(differences: Array) -> float:
     return float(differences.mean() / (differences.std() or 1) * np.sqrt(len(differences)))
 
 
-CRITERIA = {"minka": by_minka, "bic": by_bic, "cv": by_cross_validation}
-
-
-def _all_eigenvalues(table: Table, rng: np.random.Generator, controls: Controls) -> Array:
+def _all_eigenvalues(table: Table) -> Array:
     """All D eigenvalues of the covariance, none below the noise floor."""
-    variances = decompose(table, 1, exact_route(table), rng, controls).parameters.variances
+    variances = exact_spectrum(table, 1, exact_route(table)).variances
     return np.maximum(np.pad(variances, (0, table.n_columns - len(variances))), table.noise_floor)
+
+
+def _log_likelihoods(eigenvalues: Array, most: int) -> Array:
+    """Return PPCA's greatest log-likelihood per row at each rank from 0 to `most`."""
+    n_left = np.arange(len(eigenvalues), 0, -1)
+    noise = np.cumsum(eigenvalues[::-1])[::-1] / n_left
+    log_determinants = np.append(0, np.log(eigenvalues[:-1]).cumsum()) + n_left * np.log(noise)
+    return -(len(eigenvalues) * np.log(2 * np.pi * np.e) + log_determinants[: most + 1]) / 2

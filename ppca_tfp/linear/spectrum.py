@@ -56,15 +56,23 @@ def decompose(
     """Find a complete table's first `rank` axes, by "covariance", "gram" or "power"."""
     if route == "power":
         return power_iteration(table, rank, rng, controls)
-    spectrum = (covariance_spectrum if route == "covariance" else gram_spectrum)(table, rank)
+    spectrum = exact_spectrum(table, rank, route)
     captured = spectrum.variances[:rank].sum() / spectrum.total if spectrum.total else 1.0
     return Fit(spectrum, history=np.array([captured]), converged=True)
 
 
-def covariance_spectrum(table: Table, rank: int) -> Spectrum:
-    """Decompose S itself, in O(N D² + D³)."""
-    spectrum = matrix_spectrum(table.covariance(), rank)
-    return Spectrum(spectrum.variances[: table.n_rows], spectrum.axes, spectrum.total)
+def exact_spectrum(table: Table, rank: int, route: str) -> Spectrum:
+    """Decompose S itself, in O(N D² + D³), or for "gram" X Xᵀ / N, in O(N² D).
+
+    That shares S's eigenvalues, and its eigenvector v gives S's Xᵀ v.
+    """
+    if route == "gram":
+        values = table.block().values
+        found = matrix_spectrum(values @ values.T / table.n_rows, rank)
+        axes = orthonormal((found.axes.T @ values).T)
+    else:
+        axes = (found := matrix_spectrum(table.covariance(), rank)).axes
+    return Spectrum(found.variances[: min(table.data.shape)], axes, found.total)
 
 
 def matrix_spectrum(covariance: Array, rank: int) -> Spectrum:
@@ -72,14 +80,6 @@ def matrix_spectrum(covariance: Array, rank: int) -> Spectrum:
     variances, axes, _ = leading_eigenpairs(covariance, rank, every_value=True)
     variances = np.maximum(variances, 0)
     return Spectrum(variances, axes, float(variances.sum()))
-
-
-def gram_spectrum(table: Table, rank: int) -> Spectrum:
-    """Decompose X Xᵀ / N, in O(N² D). It shares S's eigenvalues, and its v gives S's Xᵀ v."""
-    values = table.block().values
-    of_rows = matrix_spectrum(values @ values.T / table.n_rows, rank)
-    axes = orthonormal((of_rows.axes.T @ values).T)
-    return Spectrum(of_rows.variances[: table.n_columns], axes, of_rows.total)
 
 
 def power_iteration(

@@ -10,7 +10,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linalg.threads import serial_blas
-from ppca_tfp.linear.spectrum import gram_spectrum, power_iteration
+from ppca_tfp.linear.spectrum import exact_spectrum, power_iteration
 from ppca_tfp.typing import Array
 
 _START_STEPS = 4
@@ -28,7 +28,7 @@ def spectral_start(table: Table, rank: int, rng: np.random.Generator) -> Density
     """
     with serial_blas():
         if table.n_rows <= min(table.n_columns, 20 * rank) and table.is_at_hand:
-            spectrum = gram_spectrum(table, rank)
+            spectrum = exact_spectrum(table, rank, "gram")
         else:
             spectrum = power_iteration(table, rank, rng, Controls(_START_STEPS)).parameters
     share = table.counts / table.n_rows

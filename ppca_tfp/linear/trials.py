@@ -33,7 +33,8 @@ class Trials:
     """
 
     def __init__(self, fold: Fold, rng: np.random.Generator, controls: Controls) -> None:
-        self._fold, self._rng, table = fold, rng, fold.table
+        self._fold, self._rng = fold, rng
+        self.table = table = fold.table
         self._missing = 1 - table.n_observed / (table.n_rows * table.n_columns)
         # Each step closes about the observed share of what remains.
         n_steps = min(round(_FEWEST_TRIAL_STEPS / (1 - self._missing)), _MOST_TRIAL_STEPS)
@@ -42,7 +43,7 @@ class Trials:
 
     def predict(self, rank: int) -> tuple[Array, Array]:
         """Fit with this many components, and return the hidden cells' errors and variances."""
-        table, costs = self._fold.table, step_costs(self._fold.table, rank)
+        table, costs = self.table, step_costs(self.table, rank)
         over_gaps, controls = costs.favour_gaps(_SEARCH_STEPS), self._controls
         if costs.gaps < costs.latents:
             # A high rank may overfit only as EM goes on. One route or the other is cheap here.
@@ -56,8 +57,14 @@ class Trials:
             fit = em.fit_ppca(table, fit.parameters, controls, None, over_gaps)
         return self._fold.predict(fit.parameters, over_gaps)
 
+    def eigenvalues(self, rank: int) -> Array:
+        """Return those (D,) of the covariance of a fit that has been made."""
+        density = self._fitted[rank]
+        signal = np.linalg.svd(density.loadings[0], compute_uv=False) ** 2
+        return np.pad(signal, (0, density.n_columns - rank)) + density.noise[0]
+
     def _start(self, rank: int, costs: StepCosts) -> Density:
-        table = self._fold.table
+        table = self.table
         below = max((tried for tried in self._fitted if tried < rank), default=0)
         if below == 0 or not is_worth_completing(table):
             return spectral_start(table, rank, self._rng)

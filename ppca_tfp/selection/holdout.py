@@ -41,13 +41,11 @@ def hide_cells(
     A scattered cell has neighbours to lean on that a gap in a block lacks, so it would promise too
     much. `keys` (N, D) are those of `deal_cells`, and by default random.
     """
+    keys = rng.random(gaps.shape) if keys is None else keys
     folds = np.zeros((n_folds, *gaps.shape), bool)
-    columns, keys = (
-        np.nonzero(is_usable)[1],
-        (rng.random(gaps.shape) if keys is None else keys)[is_usable],
-    )
-    for fold, dealt in zip(folds, deal_cells(columns, keys, n_folds, rng), strict=True):
-        fold[is_usable] = dealt
+    dealt = deal_cells(np.nonzero(is_usable)[1], keys[is_usable], n_folds, rng)
+    for fold, cells in zip(folds, dealt, strict=True):
+        fold[is_usable] = cells
     if not _are_clumped(gaps):
         return list(folds)
     return [_like_the_gaps(gaps, is_usable, scattered, rng) for scattered in folds]
