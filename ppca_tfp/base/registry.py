@@ -30,10 +30,14 @@ MODELS = {
 }
 
 
+def model_name(typed: str) -> str | None:
+    """Return the name of the model that is meant, in any case and with hyphens or underscores."""
+    wanted = typed.replace("-", "").replace("_", "").lower()
+    return next((name for name in MODELS if name.lower() == wanted), None)
+
+
 def model_class(name: str) -> Any:
-    """Find a model by its class name, in any case and with any hyphens or underscores."""
-    wanted = name.replace("-", "").replace("_", "").lower()
-    for known, module in MODELS.items():
-        if known.lower() == wanted:
-            return getattr(import_module(f"ppca_tfp.{module}"), known)
+    """Find a model by any spelling that `model_name` takes."""
+    if known := model_name(name):
+        return getattr(import_module(f"ppca_tfp.{MODELS[known]}"), known)
     raise ValueError(f"There is no model named {name!r}. Choose from {', '.join(MODELS)}.")

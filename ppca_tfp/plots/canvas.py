@@ -18,6 +18,9 @@ from ppca_tfp.plots import colours
 from ppca_tfp.plots.names import literal
 from ppca_tfp.typing import Array, Indices
 
+#: The corners of a square of side 1 about the origin, (4, 2).
+SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
+
 _MOST_POINTS = 50_000
 _SPOTS = 40_000
 _LONGEST_IN_KEY = 24

@@ -8,10 +8,9 @@ from matplotlib.collections import PolyCollection
 
 from ppca_tfp.analysis.dimension import Selection
 from ppca_tfp.arguments import check_between, check_count
-from ppca_tfp.plots.canvas import axes_or_new, count_along_x, require, score_curve
+from ppca_tfp.plots.canvas import SQUARE, axes_or_new, count_along_x, require, score_curve
 from ppca_tfp.plots.names import MOST_NAMED_ROWS, name_rows, room_for
 
-_CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 _SCORE_LABELS = {
     "minka": "log evidence (Minka)",
     "bic": "−BIC / 2 (higher is better)",
@@ -41,7 +40,7 @@ def hinton(
         largest = np.abs(loadings).max(initial=0) or 1.0
     sides = 0.92 * np.sqrt(np.abs(loadings.ravel()) / check_between("largest", largest, 0))
     rows, columns = np.indices(loadings.shape).reshape(2, -1)
-    squares = np.column_stack([columns + 1, rows])[:, None] + sides[:, None, None] * _CORNERS
+    squares = np.column_stack([columns + 1, rows])[:, None] + sides[:, None, None] * SQUARE
 
     cell = min(0.35, 9 / max(n_rows, width))
     names = model._schema_.labels

@@ -9,7 +9,7 @@ from matplotlib.colors import PowerNorm
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from ppca_tfp.plots.canvas import axes_or_new, require, scatter
+from ppca_tfp.plots.canvas import SQUARE, axes_or_new, require, scatter
 from ppca_tfp.plots.names import find_column
 from ppca_tfp.topographic.model import SurfaceModel
 from ppca_tfp.topographic.pps import SphericalPPS
@@ -17,7 +17,6 @@ from ppca_tfp.topographic.som import SOM
 from ppca_tfp.typing import Array, TableLike
 
 _SIZE = (6.0, 4.6)
-_SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 _TURNS = np.pi / 3 * np.arange(6)
 _HEXAGON = np.column_stack([np.sin(_TURNS), np.cos(_TURNS)]) / np.sqrt(3)
 
@@ -143,7 +142,7 @@ def _draw_rows(model: Any, points: Array, labels: ArrayLike | None, ax: Axes | N
 def _shade(
     model: Any, values: Any, label: str, ax: Axes | None, colours: str, norm: Any = None
 ) -> Axes:
-    cell = _SQUARE * _steps(model)
+    cell = SQUARE * _steps(model)
     if getattr(model, "topology", None) == "hexagonal" and len(model.grid_) == 2:
         cell = _HEXAGON
     ax = axes_or_new(ax, _SIZE)

@@ -12,7 +12,7 @@ from click import echo
 from ppca_tfp.app.commands.models import build_model, can, fit_model
 from ppca_tfp.app.commands.printing import print_fit, print_table
 from ppca_tfp.arguments import generator
-from ppca_tfp.base.registry import MODELS
+from ppca_tfp.base.registry import model_name
 from ppca_tfp.base.saving import load
 from ppca_tfp.data.frames import listing
 from ppca_tfp.data.rows import some_rows
@@ -46,7 +46,7 @@ class Request:
     def model_file(self) -> Path | None:
         """The saved model, if `model` is a path rather than a name."""
         path = Path(self.model).expanduser()
-        if self.model.replace("-", "").replace("_", "").lower() in map(str.lower, MODELS):
+        if model_name(self.model):
             return None
         return path if path.is_file() or path.suffix or len(path.parts) > 1 else None
 
