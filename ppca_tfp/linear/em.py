@@ -16,7 +16,8 @@ from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.statistics import expected_statistics, maximise
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
-from ppca_tfp.inference.fit import Controls, Fit, Parameters
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.restarts import first_of_best
 from ppca_tfp.linear.closed_form import ppca_from_covariance
 from ppca_tfp.linear.prior import WeakPrior
 from ppca_tfp.linear.routes import by_quicker_route, step_costs
@@ -51,12 +52,6 @@ def search_ppca(
             start = _unit_free_start(table, rank, guide_rank, rng)
             fits.append(fit_ppca(table, start, controls, noise))
     return first_of_best(fits, 10 * controls.tol)
-
-
-def first_of_best(fits: list[Fit[Parameters]], margin: float) -> Fit[Parameters]:
-    """Fits within `margin` of the best tie, so that rounding cannot choose between them."""
-    level = max(fit.history[-1] for fit in fits) - margin
-    return next(fit for fit in fits if fit.history[-1] >= level)
 
 
 def _unit_free_start(table: Table, rank: int, guide_rank: int, rng: np.random.Generator) -> Density:

@@ -1,25 +1,22 @@
 """k-means for tables with or without gaps."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
 
-from ppca_tfp.data.rows import Block, centred_block
+from ppca_tfp.data.rows import Block, Rows, centred_block
+from ppca_tfp.data.weighted import WeightedRows
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.stepwise import Memory
 from ppca_tfp.linalg.threads import by_blocks
 from ppca_tfp.mixture import kmeans_fit, model
-from ppca_tfp.mixture.nearest import nearest, nearest_centres, squared_distances
-from ppca_tfp.mixture.partition import run_lloyd
+from ppca_tfp.mixture.nearest import nearest, squared_distances
+from ppca_tfp.mixture.partition import USUAL_STARTS, run_lloyd, sample_rows
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
-
-_USUAL_STARTS = 4
-_TRIAL_STEPS, _TRIAL_TOLERANCE = 15, 1e-3
 
 
 class KMeans(ClusterMixin, model.ClusterModel):
@@ -100,8 +97,7 @@ class KMeans(ClusterMixin, model.ClusterModel):
 
     def predict(self, X: TableLike) -> Indices:
         """Return the centre nearest to each row's observed cells, (N,); 0 for an empty row."""
-        labels = self._measure(X, lambda block, centres: nearest(block, centres)[:, None], 1)
-        return labels[:, 0].astype(np.intp)
+        return self._nearest(self._new_source(X))
 
     def transform(self, X: TableLike) -> Array:
         """Return each row's distance from every centre, (N, K).
@@ -116,14 +112,17 @@ class KMeans(ClusterMixin, model.ClusterModel):
                 squares *= centres.shape[1] / np.maximum(block.mask.sum(axis=1), 1)
             return np.sqrt(squares).T
 
-        self._require_fit()
-        return self._measure(X, distances, self.n_clusters_)
+        return self._measure(self._new_source(X), distances, self.n_clusters_)
+
+    def _nearest(self, data: Array | Rows) -> Indices:
+        labels = self._measure(data, lambda block, centres: nearest(block, centres)[:, None], 1)
+        return labels[:, 0].astype(np.intp)
 
     def _measure(
-        self, X: TableLike, answer: Callable[[Block, Array], Any], n_answers: int
+        self, data: Array | Rows, answer: Callable[[Block, Array], Any], n_answers: int
     ) -> Array:
         """Stack `answer(block, centres)`, (n, `n_answers`), with both in working units."""
-        data, origin = self._new_source(X), self.density_.mean
+        origin = self.density_.mean
         centres, scale = (self.means_ - origin) / self.scale_, self.scale_ if self.scale else None
 
         def of_rows(rows: slice) -> Array:
@@ -133,26 +132,22 @@ class KMeans(ClusterMixin, model.ClusterModel):
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         n_clusters, given = self._given_clusters(table)
-        n_starts, labels = self._n_starts() or _USUAL_STARTS, None
+        n_starts = self._n_starts() or USUAL_STARTS
+        cells = table.data.cells if isinstance(table.data, WeightedRows) else table.data
         with self._controls(300, 1e-4) as controls:
-            n_steps = min(_TRIAL_STEPS, controls.max_iter)
-            trial = replace(controls, max_iter=n_steps, tol=_TRIAL_TOLERANCE)
             if given is not None:
-                centres = kmeans_fit.without_empty_clusters(table, given, rng)
+                centres = given
             elif n_clusters:
-                centres = kmeans_fit.best_start(table, n_clusters, n_starts, rng, trial)
+                centres = kmeans_fit.best_start(table, n_clusters, n_starts, rng, controls)
             else:
-                centres = kmeans_fit.start_of_best_size(table, n_starts, rng, trial)
-            fit = run_lloyd(table, centres, controls)
-            if table.is_at_hand and given is None:
-                fit, labels = kmeans_fit.refit_for_far_rows(fit, controls)
+                centres = kmeans_fit.start_of_best_size(table, n_starts, rng, controls)
+            fit, rows = run_lloyd(table, centres, controls), _rows_to_search(table, rng)
+            fit, labels = kmeans_fit.relocate(fit, rows, controls, only_empty=given is not None)
         order = self._adopt(kmeans_fit.as_mixture(fit.parameters), table)
-        if isinstance(table.data, np.ndarray):
-            if labels is None:
-                labels = nearest_centres(table, fit.parameters.centres)[0]
-            self.labels_ = np.argsort(order)[labels]
+        if isinstance(cells, np.ndarray):
+            self.labels_ = np.argsort(order)[labels] if rows is table else self._nearest(cells)
             if not table.complete:  # An empty row ties, so it goes to whichever is now first.
-                self.labels_[np.isnan(table.data).all(axis=1)] = 0
+                self.labels_[np.isnan(cells).all(axis=1)] = 0
         self.inertia_ = float(fit.parameters.sums.inertia)
         self.n_parameters_ = centres.size + len(centres)
         self._record(fit)
@@ -166,3 +161,10 @@ class KMeans(ClusterMixin, model.ClusterModel):
         # `partial_fit` restates this per cell in the data's units, which leaves minus the share.
         share = inertia / (float(batch.counts @ batch.variance) or 1.0)
         return (batch.log_scale - share) * batch.n_observed
+
+
+def _rows_to_search(table: Table, rng: np.random.Generator) -> Table:
+    """Return every row that counts, if the table is in memory or small; or else a sample."""
+    if isinstance(data := table.data, WeightedRows) and isinstance(data.cells, np.ndarray):
+        return Table(data.cells[data.weights > 0]).in_units(table.mean, table.scale, table.variance)
+    return table if table.is_at_hand else sample_rows(table, 0, rng)

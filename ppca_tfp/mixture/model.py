@@ -200,12 +200,7 @@ class LikelihoodMixture(ClusterModel):
         else:
             fewest = 1 if n_clusters else n_groups
             trials = selection.Trials(table, plan, rng, controls, groups, fewest)
-            if len(families) == 1:
-                trials.search_clusters(rank)
-            elif n_clusters:
-                trials.search_ranks(n_clusters, rank)
-            else:
-                trials.search_both(rank)
+            trials.search(n_clusters, range(min(by_rank), rank + 1))
             self.bic_scores_ = {self._size(*size): bic for size, bic in trials.bic.items()}
             chosen = trials.with_best_fit(plan(table, *trials.best))
         self.n_parameters_ = count_parameters(chosen.family, chosen.n_clusters, table.n_columns)

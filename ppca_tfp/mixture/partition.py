@@ -4,25 +4,26 @@ The objective is the inertia Σ_n min_k Σ_d (x_nd - c_kd)², with d over row n'
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import some_rows
-from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.restarts import race
+from ppca_tfp.linalg.threads import row_slices
 from ppca_tfp.mixture.nearest import ClusterSums, cluster_sums, nearest_centres, scores
 from ppca_tfp.typing import Array, Indices
 
-#: The size at which a sample of rows stops growing with its table.
-MOST_SAMPLED_CELLS = 2**18
-
-_FEWEST_SAMPLED_ROWS = 1500
-_SAMPLED_SHARE = 0.1
-_SEEDING_ROWS_PER_CLUSTER = 20
-# A smaller share of the table's inertia than this is rounding error.
-_LEAST_SHARE = 1e-12
+#: A sample holds this share of a table's rows, between these bounds.
+_SAMPLED_SHARE, FEWEST_SAMPLED_ROWS, MOST_SAMPLED_CELLS = 0.1, 1500, 2**18
+#: It also holds this many rows for each centre that it is to place.
+ROWS_PER_CENTRE = 40
+#: The starts that race by default.
+USUAL_STARTS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,7 @@ def sample_rows(table: Table, fewest: int, rng: np.random.Generator) -> Table:
     Up to a bound the sample grows with the table, so that a small cluster is still seen.
     """
     share = min(int(_SAMPLED_SHARE * table.n_rows), MOST_SAMPLED_CELLS // table.n_columns)
-    size = max(fewest, _FEWEST_SAMPLED_ROWS, share)
+    size = max(fewest, FEWEST_SAMPLED_ROWS, share)
     if 1.5 * size <= table.n_rows:
         rows = table.data[some_rows(table.n_rows, size, rng)]
     elif isinstance(table.data, np.ndarray):
@@ -64,14 +65,23 @@ def rough_labels(
     table: Table, n_clusters: int, rng: np.random.Generator, n_steps: int, n_tries: int = 1
 ) -> Indices:
     """Return a cluster for each row, (N,), to start another model from. One may be left empty."""
-    seeds = seed_centres(table, n_clusters, rng, n_tries)
-    tries = run_lloyd(table, seeds, Controls(n_steps, 1e-3)).parameters
-    return nearest_centres(table, tries.centres[first_least(tries.sums.inertia)])[0]
+    centres = best_centres(table, n_clusters, n_tries, rng, Controls(n_steps))
+    return nearest_centres(table, centres)[0]
 
 
-def first_least(inertias: Array) -> int:
-    """Return the best start. Of those with one destination, the first wins on any machine."""
-    return int(np.argmax(inertias <= inertias.min() * (1 + 1e-9)))
+def best_centres(
+    table: Table, n_clusters: int, n_starts: int, rng: np.random.Generator, controls: Controls
+) -> Array:
+    """Race k-means++ starts side by side, and return the winner's centres (K, D)."""
+
+    def advance(runners: list[Array], heat: Controls) -> list[Fit[Array]]:
+        reached = run_lloyd(table, np.array(runners), heat).parameters
+        ends = zip(reached.improved().centres, _objective(table, reached.sums.inertia), strict=True)
+        return [Fit(centres, np.array([objective]), True) for centres, objective in ends]
+
+    batches = row_slices(0, n_starts, table.n_rows)
+    seeds = [seed_centres(table, n_clusters, rng, each.stop - each.start) for each in batches]
+    return race(list(np.concatenate(seeds)), advance, controls)
 
 
 def seed_centres(
@@ -82,7 +92,7 @@ def seed_centres(
     Each is the best of a few rows, drawn in proportion to their squared distance from the
     centres so far. Its gaps are set to the column means.
     """
-    fewest = max(_SEEDING_ROWS_PER_CLUSTER * n_clusters, MOST_SAMPLED_CELLS // table.n_columns)
+    fewest = max(ROWS_PER_CENTRE * n_clusters, MOST_SAMPLED_CELLS // table.n_columns)
     block = sample_rows(table, fewest, rng).block()
     rows, starts = block.values, np.arange(n_starts)
     lengths = np.einsum("nd,nd->n", rows, rows)
@@ -105,18 +115,22 @@ def seed_centres(
 
 
 def run_lloyd(table: Table, centres: Array, controls: Controls) -> Fit[Partition]:
-    """Take Lloyd's steps. The history is minus the inertia, as a share of one cluster's.
-
-    The loop climbs -log inertia, so that the tolerance is a share of the present inertia. That is
-    far below one cluster's if groups lie far apart, and below the first if the start was poor.
-    """
-    total = float(table.counts @ table.variance) * centres[..., 0, 0].size or 1.0
+    """Take Lloyd's steps. The history is minus the inertia, as a share of one cluster's."""
 
     def step(partition: Partition) -> tuple[float, Partition]:
-        return -np.log(partition.sums.inertia.sum() / total + _LEAST_SHARE), partition.improved()
+        return _objective(table, partition.sums.inertia.mean()), partition.improved()
 
     def report(objective: float) -> None:
         controls.report(-np.exp(-objective))
 
     fit = run_em(step, Partition(table, centres), replace(controls, report=report))
-    return replace(fit, history=_LEAST_SHARE - np.exp(-fit.history))
+    return replace(fit, history=RELATIVE_NOISE_FLOOR - np.exp(-fit.history))
+
+
+def _objective(table: Table, inertia: Any) -> Any:
+    """Return -log of the inertia's share of one cluster's.
+
+    A tolerance is then a share of the present inertia. That is far below one cluster's if groups
+    lie far apart, and below the first if the start was poor.
+    """
+    return -np.log(inertia / (table.counts @ table.variance or 1.0) + RELATIVE_NOISE_FLOOR)

@@ -20,7 +20,7 @@ from ppca_tfp.linear.variational_model import VariationalModel, latent_map
 from ppca_tfp.mixture import model, selection
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.low_rank import LowRank
-from ppca_tfp.mixture.restarts import Plan, fit_mixture, race
+from ppca_tfp.mixture.restarts import Plan, best_start, fit_mixture
 from ppca_tfp.typing import Array, Seed, TableLike
 
 _CHEAP_RANK = 12
@@ -181,7 +181,7 @@ class MixturePPCA(model.LikelihoodMixture, VariationalModel):
     ) -> Fit[Any]:
         from ppca_tfp.mixture.ppca_vi import fit_collapsed
 
-        start = _on_principal_axes(race(table, plan, rng, controls).reached)
+        start = _on_principal_axes(best_start(table, plan, rng, controls).reached)
         fit = fit_collapsed(table, start, self.noise, rng, controls)
         clusters, concentration = fit.parameters
         order = self._adopt(clusters.density, table)

@@ -10,21 +10,16 @@ from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.restarts import ROUGH, race
 from ppca_tfp.mixture.covariance_family import PLAIN_STEPS, Family
 from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.nearest import nearest_centres
-from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, rough_labels, sample_rows
+from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, USUAL_STARTS, rough_labels, sample_rows
 from ppca_tfp.mixture.prior import Prior
 from ppca_tfp.typing import Array, Indices
 
-_STARTS_ON_TABLE, _STARTS_ON_SAMPLE = 8, 4
-_SUBSPACE_HEAT_STEPS = 15
-_PIECES_PER_CLUSTER = 4
-_LLOYD_STEPS = 6
-_FIELD_RATIO = 3
-_HEAT_TOLERANCE = 1e-3
+_LLOYD_STEPS, _PIECES_PER_CLUSTER = 6, 4
 _SAMPLED_ROWS_PER_DIMENSION = 10
-_ROWS_TO_SHAPE = 2
 _SAME_PARTITION = 0.99
 
 
@@ -61,28 +56,31 @@ def fit_mixture(
     table: Table, plan: Plan, rng: np.random.Generator, controls: Controls
 ) -> Fit[Density]:
     """Run EM on the whole table from the best start."""
-    winner = race(table, plan, rng, controls)
+    winner = best_start(table, plan, rng, controls)
     return plan.family.run(table, winner.reached, winner.prior, controls)
 
 
-def race(table: Table, plan: Plan, rng: np.random.Generator, controls: Controls) -> Winner:
-    """Give every start a few steps, then the best third three times as many, until one is left."""
+def best_start(table: Table, plan: Plan, rng: np.random.Generator, controls: Controls) -> Winner:
+    """Race the plan's starts, unless there is only one."""
     family, (rows, starts) = plan.family, _starts(table, plan, rng)
     prior = Prior(plan.prior_rows, family.typical_spread(starts[0]))
-    n_steps, runners = _SUBSPACE_HEAT_STEPS if family.seeks_subspaces else PLAIN_STEPS, starts
-    while len(runners) > 1:
-        heat = Controls(min(n_steps, controls.max_iter), _HEAT_TOLERANCE, controls.report)
-        fits = [family.run(rows, runner, prior, heat) for runner in runners]
-        # Rounded, so that the earlier of two starts with one destination wins on any machine.
-        fits.sort(key=lambda fit: -round(fit.history[-1], 6))
-        runners = [fit.parameters for fit in fits[: max(round(len(fits) / _FIELD_RATIO), 1)]]
-        n_steps *= _FIELD_RATIO
-    reached, fewest = runners[0], _ROWS_TO_SHAPE * (family.rank + 2)
+
+    def advance(runners: list[Density], heat: Controls) -> list[Fit[Density]]:
+        return [family.run(rows, runner, prior, heat) for runner in runners]
+
+    n_steps = ROUGH.max_iter if family.seeks_subspaces else PLAIN_STEPS
+    reached = race(starts, advance, controls, n_steps) if len(starts) > 1 else starts[0]
+    fewest = rows_to_shape(family.rank)
     if rows.n_rows < table.n_rows and reached.weights.min() * rows.n_rows < fewest:
         # A cluster that is shaped to a few sampled rows is too thin to win the rest of its group.
         labels = predict.most_responsible(reached, rows.working_rows())
         reached = family.start(Groups(rows, labels, plan.n_clusters), fewest, rng)
     return Winner(reached, prior)
+
+
+def rows_to_shape(rank: int) -> int:
+    """Return twice the rows that fix a cluster's mean, its axes and its noise."""
+    return 2 * (rank + 2)
 
 
 def starting_rows(table: Table, plan: Plan, rng: np.random.Generator, fewest: int = 0) -> Table:
@@ -117,16 +115,16 @@ def _partitions(
     clusters. Subspaces that cross are cut by any k-means, so half of their starts are scattered.
     """
     n_clusters = plan.n_clusters
-    n_starts = plan.n_starts or (_STARTS_ON_SAMPLE if is_sample else _STARTS_ON_TABLE)
+    views = [table, table if table.standardised else Table(table.data, standardise=True)]
+    n_starts = plan.n_starts or USUAL_STARTS * (1 if is_sample else len(views))
     if n_clusters == 1:
         yield np.zeros(table.n_rows, np.intp)
         return
     n_scattered = n_starts // 2 if plan.family.seeks_subspaces else 0
-    views = [table, table if table.standardised else Table(table.data, standardise=True)]
     seen: list[Indices] = []
     for number in range(n_starts - n_scattered):
         # A sample has few starts, and a single seeding often passes over a small group.
-        n_tries = _STARTS_ON_SAMPLE if is_sample and number == 0 else 1
+        n_tries = USUAL_STARTS if is_sample and number == 0 else 1
         labels = rough_labels(views[number % 2], n_clusters, rng, _LLOYD_STEPS, n_tries)
         if not any(_is_same(labels, earlier, n_clusters) for earlier in seen):
             seen.append(labels)

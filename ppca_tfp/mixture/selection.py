@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,23 +12,22 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
+from ppca_tfp.inference.restarts import ROUGH
 from ppca_tfp.mixture.covariance_family import count_parameters
 from ppca_tfp.mixture.groups import Groups
-from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, sample_rows
-from ppca_tfp.mixture.restarts import Plan, fit_mixture, starting_rows
+from ppca_tfp.mixture.partition import FEWEST_SAMPLED_ROWS, MOST_SAMPLED_CELLS, sample_rows
+from ppca_tfp.mixture.restarts import Plan, fit_mixture, rows_to_shape, starting_rows
 from ppca_tfp.mixture.separation import separate_groups
 from ppca_tfp.selection import criteria
-from ppca_tfp.selection.size_search import best_size, climb, close_in
+from ppca_tfp.selection.size_search import Scores, best_size, climb, close_in, walk
 from ppca_tfp.typing import Array, Indices
 
 #: The most clusters, or latent dimensions, that "auto" tries.
 MOST_TRIED = 64
 
-_TRIAL_STARTS, _TRIAL_STEPS, _TRIAL_TOLERANCE = 3, 30, 1e-3
-_RANK_RUNGS = (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, MOST_TRIED)
+_TRIAL_STARTS, _TRIAL_STEPS = 3, 30
 # Starts race at no higher a rank than this, since a step's cost grows with its square.
 _HIGHEST_RACED_RANK = 4
-_ROWS_SEARCHED = 2000
 
 
 class Trials:
@@ -49,7 +49,7 @@ class Trials:
     ) -> None:
         self._table, self._plan, self._rng = dequantised(table, rng), plan, rng
         self._groups, self._fewest = groups, fewest
-        self._controls = replace(controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_TOLERANCE)
+        self._controls = replace(controls, max_iter=_TRIAL_STEPS, tol=ROUGH.tol)
         self._fits: dict[tuple[int, int], Density] = {}
         self.bic: dict[tuple[int, int], float] = {}
 
@@ -81,36 +81,27 @@ class Trials:
             return replace(plan, earlier=self._fits[self.best])
         return replace(plan, rival=self._fits[self.best])
 
-    def search_clusters(self, rank: int) -> None:
-        """Try values of K at this rank."""
-        climb(lambda k: self.score(k, rank), *self._cluster_range(rank))
-        self._prune()
+    def search(self, n_clusters: int | None, ranks: range) -> None:
+        """Try values of K, unless it is given, each at a rough best rank; then close in on M."""
+        walks: dict[int, Scores] = {}
 
-    def search_ranks(self, n_clusters: int, highest: int, guess: int = 2) -> None:
-        """Try values of M for this many clusters."""
-        scores = self._walk_ranks(n_clusters, guess, highest)
-        close_in(lambda rank: self.score(n_clusters, rank), scores)
+        def score_at_own_rank(k: int) -> float:
+            roomy = [rank for rank in ranks if k * rows_to_shape(rank) <= self._table.n_rows]
+            most = max(roomy, default=ranks[0])
+            guess = best_size(walks[min(walks, key=lambda other: abs(other - k))]) if walks else 2
+            self.score(k, max(min(guess, most, _HIGHEST_RACED_RANK), ranks[0]))
+            walks[k] = walk(partial(self.score, k), ranks[0], most, guess)
+            return max(walks[k].values())
 
-    def search_both(self, highest: int) -> None:
-        """Try values of K, each at a rank that roughly suits it; then values of M at the best."""
-        ranks: dict[int, int] = {}
-
-        def score_at_own_rank(n_clusters: int) -> float:
-            guess = ranks[min(ranks, key=lambda k: abs(k - n_clusters))] if ranks else 2
-            scores = self._walk_ranks(n_clusters, guess, highest)
-            ranks[n_clusters] = best_size(scores)
-            return max(scores.values())
-
-        n_clusters = best_size(climb(score_at_own_rank, *self._cluster_range(1)))
-        self.search_ranks(n_clusters, highest, ranks[n_clusters])
-        self._prune()
+        fewest = n_clusters or self._fewest
+        most = n_clusters or max(most_clusters(self._table, ranks[0]), fewest)
+        best = best_size(climb(score_at_own_rank, fewest, most))
+        close_in(partial(self.score, best), walks[best])
+        self._prune(fewest)
 
     def _keeps_groups(self, n_clusters: int) -> bool:
         """Tell whether the groups set this K. A race could then only trade them for an overfit."""
         return 1 < n_clusters == self._fewest
-
-    def _cluster_range(self, rank: int) -> tuple[int, int]:
-        return self._fewest, max(most_clusters(self._table, rank), self._fewest)
 
     def _try(self, plan: Plan) -> None:
         """Fit a plan, and keep the best fit of its size."""
@@ -120,15 +111,15 @@ class Trials:
         if size not in self.bic or score < self.bic[size]:
             self._fits[size], self.bic[size] = fit, score
 
-    def _prune(self) -> None:
+    def _prune(self, fewest: int) -> None:
         """Drop the best fit's least needed cluster, and so on until that plainly harms.
 
         A trial of the true K that lands on a poor optimum makes a larger K look better.
         """
         # On a long table, a trial may stop further from its optimum than a cluster costs.
-        slack = 2 * _TRIAL_TOLERANCE * self._table.n_observed
+        slack = 2 * ROUGH.tol * self._table.n_observed
         most, rank = self.best
-        for n_clusters in range(most, self._fewest, -1):
+        for n_clusters in range(most, fewest, -1):
             if self.bic[n_clusters, rank] > self.bic[self.best] + slack:
                 return
             fit, each = self._fits[n_clusters, rank], np.arange(n_clusters)
@@ -136,20 +127,6 @@ class Trials:
             smaller = (select_clusters(fit, np.delete(each, k)) for k in each)
             start = min(smaller, key=lambda density: bic(density, 0, self._table))
             self._try(replace(self._plan(self._table, n_clusters - 1, rank), earlier=start))
-
-    def _walk_ranks(self, n_clusters: int, guess: int, highest: int) -> dict[int, float]:
-        """Score rungs of rank from about `guess`, until the best has a worse one on each side."""
-        highest = int(np.clip(self._table.n_rows // (2 * n_clusters) - 2, 1, highest))
-        rungs = sorted({min(rung, highest) for rung in _RANK_RUNGS})
-        best = min(rungs, key=lambda rung: abs(rung - guess))
-        self.score(n_clusters, min(best, _HIGHEST_RACED_RANK))
-        scores = {best: self.score(n_clusters, best)}
-        while True:
-            at = rungs.index(best_size(scores))
-            untried = [rung for rung in rungs[max(at - 1, 0) : at + 2] if rung not in scores]
-            if not untried:
-                return scores
-            scores[untried[0]] = self.score(n_clusters, untried[0])
 
     def _start_from(self, guide: Density, plan: Plan) -> Density:
         """Fit the plan's family to the guide's clusters, with the gaps as the guide fills them."""
@@ -179,8 +156,8 @@ def select_clusters(density: Density, chosen: Indices) -> Density:
 
 
 def most_clusters(table: Table, rank: int) -> int:
-    """Return how many clusters "auto" may try, leaving each twice the rows that it needs."""
-    return int(np.clip(table.n_rows // (2 * (rank + 2)), 1, MOST_TRIED))
+    """Return how many clusters "auto" may try, leaving each enough rows."""
+    return int(np.clip(table.n_rows // rows_to_shape(rank), 1, MOST_TRIED))
 
 
 def bic(density: Density, n_parameters: int, table: Table) -> float:
@@ -199,8 +176,8 @@ def dequantised(table: Table, rng: np.random.Generator) -> Table:
     Otherwise a narrow cluster on each tied value has so high a density that BIC keeps them all.
     A table with no such column comes back as it is.
     """
-    n_rows = min(table.n_rows, max(MOST_SAMPLED_CELLS // table.n_columns, _ROWS_SEARCHED))
-    searched = table.data[some_rows(table.n_rows, _ROWS_SEARCHED, rng)]
+    n_rows = min(table.n_rows, max(MOST_SAMPLED_CELLS // table.n_columns, FEWEST_SAMPLED_ROWS))
+    searched = table.data[some_rows(table.n_rows, FEWEST_SAMPLED_ROWS, rng)]
     steps = np.array([_step(column) for column in searched.T])
     if not steps.any():
         return table

@@ -13,8 +13,8 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
+from ppca_tfp.inference.restarts import first_of_best
 from ppca_tfp.linalg.eigen import leading_eigenpairs
-from ppca_tfp.linear.em import first_of_best
 from ppca_tfp.typing import Array
 
 _LONGEST_LOG_STEP = 3.0
