@@ -18,7 +18,7 @@ from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, USUAL_STARTS, rough_l
 from ppca_tfp.mixture.prior import Prior
 from ppca_tfp.typing import Array, Indices
 
-_LLOYD_STEPS, _PIECES_PER_CLUSTER = 6, 4
+_PIECES_PER_CLUSTER = 4
 _SAMPLED_ROWS_PER_DIMENSION = 10
 _SAME_PARTITION = 0.99
 
@@ -125,7 +125,7 @@ def _partitions(
     for number in range(n_starts - n_scattered):
         # A sample has few starts, and a single seeding often passes over a small group.
         n_tries = USUAL_STARTS if is_sample and number == 0 else 1
-        labels = rough_labels(views[number % 2], n_clusters, rng, _LLOYD_STEPS, n_tries)
+        labels = rough_labels(views[number % 2], n_clusters, rng, PLAIN_STEPS, n_tries)
         if not any(_is_same(labels, earlier, n_clusters) for earlier in seen):
             seen.append(labels)
             yield labels

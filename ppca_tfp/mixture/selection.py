@@ -25,7 +25,7 @@ from ppca_tfp.typing import Array, Indices
 #: The most clusters, or latent dimensions, that "auto" tries.
 MOST_TRIED = 64
 
-_TRIAL_STARTS, _TRIAL_STEPS = 3, 30
+_TRIAL_STARTS = 3
 # Starts race at no higher a rank than this, since a step's cost grows with its square.
 _HIGHEST_RACED_RANK = 4
 
@@ -49,7 +49,7 @@ class Trials:
     ) -> None:
         self._table, self._plan, self._rng = dequantised(table, rng), plan, rng
         self._groups, self._fewest = groups, fewest
-        self._controls = replace(controls, max_iter=_TRIAL_STEPS, tol=ROUGH.tol)
+        self._controls = replace(ROUGH, report=controls.report)
         self._fits: dict[tuple[int, int], Density] = {}
         self.bic: dict[tuple[int, int], float] = {}
 

@@ -15,7 +15,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from ppca_tfp.gaussian.sampling import sample_gaps
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.inference.fit import Controls
+from ppca_tfp.inference.restarts import ROUGH
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.low_rank import LowRank
@@ -23,10 +23,10 @@ from ppca_tfp.mixture.partition import run_lloyd, seed_centres
 from ppca_tfp.mixture.prior import Prior
 from ppca_tfp.typing import Array, Mask
 
-_FEWEST_ROWS = 5
-_MOST_AXES, _ROWS_PER_AXIS = 12, 5
-_N_STARTS = 12
-_ROUGHLY = Controls(8, 1e-3)
+#: Fewer rows than this show no shape, and support no axis.
+FEWEST_IN_A_GROUP = 5
+
+_MOST_AXES = 12
 #: This share of the rows may lie in a valley.
 _STRAYS = 0.01
 #: In nats. It keeps chance from cutting a table of one mode.
@@ -46,7 +46,7 @@ class _Cut(NamedTuple):
 
 def separate_groups(table: Table, most: int, rng: np.random.Generator) -> Groups | None:
     """Cut a table in memory into at most `most` groups, plainest cut first. None if it is one."""
-    if min(table.n_rows // _FEWEST_ROWS, table.n_columns, most) < 2:
+    if min(table.n_rows // FEWEST_IN_A_GROUP, table.n_columns, most) < 2:
         return None
     rows, labels = _completed(table, rng), np.zeros(table.n_rows, np.intp)
     cuts: dict[int, _Cut] = {}
@@ -68,7 +68,7 @@ def _completed(table: Table, rng: np.random.Generator) -> Array:
         return rows
     family = LowRank(min(_most_axes(*rows.shape), table.n_columns - 1), is_isotropic=True)
     start = family.start(Groups(table, np.zeros(len(rows), np.intp), 1), 0, rng)
-    fit = family.run(table, start, Prior(0, family.typical_spread(start)), _ROUGHLY)
+    fit = family.run(table, start, Prior(0, family.typical_spread(start)), ROUGH)
     return sample_gaps(fit.parameters, rows, 1, rng)[0]
 
 
@@ -78,12 +78,12 @@ def _best_cut(rows: Array, rng: np.random.Generator) -> _Cut:
     In whitened coordinates, the line between two centres is their Fisher direction. A search in
     Q dimensions can halve n rows in about (n choose Q) ways, which the evidence must outweigh.
     """
-    if len(rows) < 2 * _FEWEST_ROWS or not np.ptp(rows, axis=0).any():
+    if len(rows) < 2 * FEWEST_IN_A_GROUP or not np.ptp(rows, axis=0).any():
         return _Cut(0.0, np.zeros(len(rows), bool))
     scores = _whitened_scores(rows, rng)
     table, axes = Table(scores), np.eye(scores.shape[1])
-    starts = np.vstack([np.stack([-axes, axes], axis=1), seed_centres(table, 2, rng, _N_STARTS)])
-    centres = run_lloyd(table, starts, _ROUGHLY).parameters.improved().centres
+    starts = np.vstack([np.stack([-axes, axes], axis=1), seed_centres(table, 2, rng, len(axes))])
+    centres = run_lloyd(table, starts, ROUGH).parameters.improved().centres
     lines = np.vstack([axes, centres[:, 1] - centres[:, 0]]) @ scores.T
     # 2-means may cut through a middle group. The sides of its valley give a truer direction.
     is_beyond = lines > _valleys(np.sort(lines))[1][:, None]
@@ -108,15 +108,15 @@ def _whitened_scores(rows: Array, rng: np.random.Generator) -> Array:
 
 
 def _most_axes(n_rows: int, n_columns: int) -> int:
-    return min(_MOST_AXES, n_rows // _ROWS_PER_AXIS, n_columns)
+    return min(_MOST_AXES, n_rows // FEWEST_IN_A_GROUP, n_columns)
 
 
 def _replicates(scores: Array) -> float:
     """Return the rows per specimen: 1, unless they come in bunches too small to be groups."""
     asked = scores[:: 1 + len(scores) // _ROWS_ASKED]
-    distances = KDTree(scores).query(asked, range(2, _FEWEST_ROWS + 1))[0]
+    distances = KDTree(scores).query(asked, range(2, FEWEST_IN_A_GROUP + 1))[0]
     twins = (distances <= _TWIN_DISTANCE * distances[:, -1:]).sum(axis=1).mean()
-    by_chance = (_FEWEST_ROWS - 2) * _TWIN_DISTANCE ** scores.shape[1]
+    by_chance = (FEWEST_IN_A_GROUP - 2) * _TWIN_DISTANCE ** scores.shape[1]
     return float(1 + max(twins - by_chance, 0))
 
 
@@ -128,14 +128,14 @@ def _valleys(lines: Array) -> tuple[Array, Array]:
     """
     n_lines, n_rows = lines.shape
     n_strays, each = int(_STRAYS * n_rows), np.arange(n_lines)[:, None]
-    lows = np.arange(_FEWEST_ROWS - 1, n_rows - n_strays - _FEWEST_ROWS)
+    lows = np.arange(FEWEST_IN_A_GROUP - 1, n_rows - n_strays - FEWEST_IN_A_GROUP)
     highs = lows + n_strays + 1
     # Any tail has wide stretches, so they count for less there.
     widths = (lines[:, highs] - lines[:, lows]) * np.sqrt((lows + 1) * (n_rows - highs))
     widest = widths.argmax(axis=1, keepdims=True)
     low, high = lows[widest], highs[widest]
     start, end = lines[each, low], lines[each, high]
-    k = np.arange(max(_FEWEST_ROWS - 1, n_strays + 1), n_rows // 2)
+    k = np.arange(max(FEWEST_IN_A_GROUP - 1, n_strays + 1), n_rows // 2)
     padded = np.pad(lines, [(0, 0), (0, n_rows)], constant_values=np.inf)
     crowds = np.array([start - padded[each, low - k], padded[each, high + k] - end])
     ratios = np.clip(np.abs(crowds) / (end - start + 1e-12), _TIGHTEST_CROWD, 1)
