@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, Protocol
 
 import numpy as np
 
@@ -29,51 +29,70 @@ class Coordinates(Generic[Parameters]):
     unflatten: Callable[[Array], Parameters]
 
 
+class Accelerator(Protocol[Parameters]):
+    """A way to leap ahead of the plain steps."""
+
+    def propose(self, current: Parameters, plain: Parameters) -> Parameters:
+        """Record the step from `current` to `plain`, and return where to go instead."""
+
+    def forget(self) -> None:
+        """Drop the steps that led to a bad leap."""
+
+
 def run_em(
     step: Callable[[Parameters], tuple[float, Parameters]],
     start: Parameters,
     controls: Controls,
-    coordinates: Coordinates[Parameters] | None = None,
+    leaps: Coordinates[Parameters] | Accelerator[Parameters] | None = None,
+    patience: int = 0,
 ) -> Fit[Parameters]:
     """Iterate `step`, which returns the objective at its argument and better parameters.
 
-    With `coordinates`, the loop leaps to where recent steps seem to be heading, and falls back on
-    the plain step if that is worse. Only accepted steps enter the history, so it never falls and
-    it ends at the objective of the returned parameters. A plain step that falls ends the loop. So
-    `start` must obey any floor that `step` imposes, and such a floor must be a constraint on the
-    M-step, not an addition to its result.
+    With `leaps`, the loop goes where recent steps seem to be heading, and falls back on the plain
+    step if that is worse. Coordinates stand for Anderson mixing in them. Only accepted steps enter
+    the history, so it never falls and it ends at the objective of the returned parameters. A plain
+    step that falls ends the loop. So `start` must obey any floor that `step` imposes, and such a
+    floor must be a constraint on the M-step, not an addition to its result.
+
+    An approximate M-step may fall and recover. With `patience` the loop carries on through falls,
+    keeps the best that it has seen, and judges its gain by the mean of that many steps.
     """
-    leaps = _Anderson(coordinates) if coordinates else None
+    if isinstance(leaps, Coordinates):
+        leaps = _Anderson(leaps)
     with serial_blas():
         objective, plain = step(start)
         if not np.isfinite(objective):
             raise FloatingPointError("The fit cannot start: its objective is not finite.")
-        best, history, converged = start, [objective], False
+        best, current, history, converged = start, start, [objective], False
         while len(history) < controls.max_iter and not converged:
-            candidate = leaps.propose(best, plain) if leaps else plain
-            objective, following = step(candidate)
-            if leaps and candidate is not plain and not objective >= history[-1]:
+            level, current = objective, leaps.propose(current, plain) if leaps else plain
+            objective, following = step(current)
+            if leaps and current is not plain and not objective >= level:
                 leaps.forget()
-                candidate = plain
+                current = plain
                 objective, following = step(plain)
-            if not objective >= history[-1]:
+            if objective >= history[-1]:
+                best = current
+            elif not patience:
                 # A sound step falls only when rounding error exceeds what is left to gain.
-                converged = bool(history[-1] - objective < _LARGEST_ROUNDING)
+                converged = bool(level - objective < _LARGEST_ROUNDING)
                 return Fit(best, np.array(history), converged, "" if converged else _FALL)
-            best, plain = candidate, following
-            history.append(objective)
-            controls.report(objective)
-            converged = _remaining_gain(history) <= controls.tol
+            plain = following
+            history.append(max(history[-1], objective))
+            controls.report(history[-1])
+            converged = _remaining_gain(history, patience) <= controls.tol
     return Fit(best, np.array(history), converged)
 
 
-def _remaining_gain(history: list[float]) -> float:
+def _remaining_gain(history: list[float], patience: int) -> float:
     """Estimate the last gain and all those to come, if they shrink geometrically (Aitken).
 
     Leaps make single gains erratic, so a small one counts only if the one before was modest too.
     """
-    if len(history) < 3:
+    if len(history) <= max(patience, 2):
         return np.inf
+    if patience:
+        return (history[-1] - history[-1 - patience]) / patience
     earlier, latest = history[-2] - history[-3], history[-1] - history[-2]
     rate = min(latest / earlier, _SLOWEST_RATE) if earlier > 0 else _SLOWEST_RATE
     return max(latest / (1 - rate), earlier / 10)
@@ -88,7 +107,6 @@ class _Anderson(Generic[Parameters]):
         self._moves: deque[Array] = deque(maxlen=_REMEMBERED_STEPS)
 
     def propose(self, current: Parameters, plain: Parameters) -> Parameters:
-        """Record the step from `current` to `plain`, and return where to go instead."""
         end = self._coordinates.flatten(plain)
         self._ends.append(end)
         self._moves.append(end - self._coordinates.flatten(current))
@@ -107,6 +125,5 @@ class _Anderson(Generic[Parameters]):
         return self._coordinates.unflatten(end + (shares * offsets).sum(axis=0))
 
     def forget(self) -> None:
-        """Drop the steps that led to a bad leap."""
         self._ends.clear()
         self._moves.clear()

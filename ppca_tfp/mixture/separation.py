@@ -82,7 +82,7 @@ def _best_cut(rows: Array, rng: np.random.Generator) -> _Cut:
         return _Cut(0.0, np.zeros(len(rows), bool))
     scores = _whitened_scores(rows, rng)
     table, axes = Table(scores), np.eye(scores.shape[1])
-    starts = np.vstack([np.stack([-axes, axes], axis=1), seed_centres(table, 2, rng, len(axes))])
+    starts = np.vstack([np.stack([-axes, axes], axis=1), seed_centres(table, 2, rng, _MOST_AXES)])
     centres = run_lloyd(table, starts, ROUGH).parameters.improved().centres
     lines = np.vstack([axes, centres[:, 1] - centres[:, 0]]) @ scores.T
     # 2-means may cut through a middle group. The sides of its valley give a truer direction.

@@ -6,16 +6,12 @@ import numpy as np
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg.compiled import compiler
+from ppca_tfp.linalg.threads import row_slices
 from ppca_tfp.mixture.nearest import cluster_sums
-from ppca_tfp.mixture.partition import sample_rows
+from ppca_tfp.mixture.partition import ROWS_PER_CENTRE, sample_rows
 from ppca_tfp.typing import Array, Indices
 
-# A node with less weight than this is out of every row's reach, and stays where it is.
-_LEAST_WEIGHT = 1e-30
 _FIRST_RATE, _LAST_RATE = 0.5, 0.01
-_ROWS_PER_DRAW = 4096
-# Beyond a sample this large, more rows hardly change how a map unfolds.
-_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_PER_NODE = 10_000, 30
 _EPOCHS_ON_EVERY_ROW = 7
 
 
@@ -59,14 +55,14 @@ def train_batch(
 ) -> Array:
     """For each radius, move every prototype to the h-weighted mean of the cells that nodes won."""
     n_nodes, n_columns = prototypes.shape
-    sample = sample_rows(table, max(_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_PER_NODE * n_nodes), rng)
+    sample = sample_rows(table, ROWS_PER_CENTRE * n_nodes, rng)
     for epoch, radius in enumerate(radii):
         rows = sample if epoch < len(radii) - _EPOCHS_ON_EVERY_ROW else table
         inertia, _, counts, cells = cluster_sums(rows, prototypes)
         report(-float(inertia) / rows.n_observed)
         smoothed = neighbourhood.smooth(np.hstack([cells, counts]), radius)
         cells, counts = np.hsplit(smoothed, [n_columns])
-        prototypes = np.divide(cells, counts, out=prototypes.copy(), where=counts > _LEAST_WEIGHT)
+        prototypes = np.divide(cells, counts, out=prototypes.copy(), where=counts > 0)
     return prototypes
 
 
@@ -83,8 +79,9 @@ def train_online(
     for radius, rate in zip(radii, np.geomspace(_FIRST_RATE, _LAST_RATE, len(radii)), strict=True):
         along_x, along_y = neighbourhood.factors(radius)
         factors = along_x, neighbourhood.x, rate * along_y, neighbourhood.y
-        draws = np.array_split(rng.permutation(table.n_rows), 1 + table.n_rows // _ROWS_PER_DRAW)
-        error = sum(_present(table.working_rows(rows), columns, *factors) for rows in draws)
+        order = rng.permutation(table.n_rows)
+        blocks = (table.working_rows(order[rows]) for rows in row_slices(0, *table.data.shape))
+        error = sum(_present(block, columns, *factors) for block in blocks)
         report(-error / table.n_observed)
     return columns.T.copy()
 

@@ -8,7 +8,9 @@ from scipy import linalg
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.mixture.partition import FEWEST_SAMPLED_ROWS, ROWS_PER_CENTRE
 from ppca_tfp.topographic.surface import Design, Surface
 from ppca_tfp.topographic.surface_e_step import NodeSums, node_sums
 from ppca_tfp.typing import Array
@@ -16,11 +18,8 @@ from ppca_tfp.typing import Array
 # Nodes that sit on single rows would otherwise drive the likelihood to infinity.
 _RELATIVE_NOISE_FLOOR = 1e-6
 
-_OVERSHOOT, _MOST_MOMENTUM = 1.4, 0.9
-_PATIENCE = 5
-
-_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_PER_BASIS, _SAMPLE_GROWTH = 1000, 40, 4
-_MOST_SAMPLED_CELLS = 2**19
+_OVERSHOOT, _PATIENCE = 1.4, 5
+_SAMPLE_GROWTH, _MOST_SAMPLED_CELLS = 4, 2**19
 
 
 def fit_surface(
@@ -32,7 +31,7 @@ def fit_surface(
 ) -> Fit[Surface]:
     """Climb from `start`. A long table's first steps are taken on ever larger samples of it."""
     n_sampled = min(table.n_rows // _SAMPLE_GROWTH, _MOST_SAMPLED_CELLS // table.n_columns)
-    if n_sampled >= max(_FEWEST_SAMPLED_ROWS, _SAMPLED_ROWS_PER_BASIS * len(start.weights)):
+    if n_sampled >= max(FEWEST_SAMPLED_ROWS, ROWS_PER_CENTRE * len(start.weights)):
         sample = Table(table.working_rows(some_rows(table.n_rows, n_sampled, rng)))
         if sample.counts.all() and sample.variance.any():
             rough = fit_surface(sample, start.shifted(-sample.mean), regularisation, rng, controls)
@@ -55,43 +54,41 @@ def resumed(design: Design, density: Density) -> Surface:
 
 
 def climb(table: Table, start: Surface, regularisation: float, controls: Controls) -> Fit[Surface]:
-    """Maximise the log-likelihood less λ |W|² / 2v, per observed cell, and keep the best seen.
-
-    `inference.em` does not suit a surface. Its leaps head for the nearest fixed point, which is
-    often a saddle while the surface unfolds, and it stops at a fall, which oriented noise allows.
-    Here steps overshoot and gather momentum, until one falls and is taken back.
-    """
+    """Maximise the log-likelihood less λ |W|² / 2v, per observed cell."""
     precision = np.full(len(start.weights), regularisation / table.typical_variance)
     precision[-1] = 0
-    surface = best = previous = start
-    history: list[float] = []
-    last, streak = -np.inf, 0
-    while len(history) < controls.max_iter:
+
+    def step(surface: Surface) -> tuple[float, Surface]:
         sums = node_sums(surface, table)
         penalty = precision @ np.square(surface.weights).sum(axis=1) / 2
-        objective = (sums.log_likelihood - penalty) / table.n_observed
-        if not history or objective > history[-1]:
-            best = surface
-        history.append(objective if best is surface else history[-1])
-        controls.report(history[-1])
-        recent = history[-1 - _PATIENCE :]
-        if len(recent) > _PATIENCE and recent[-1] - recent[0] <= controls.tol * _PATIENCE:
-            return Fit(best, np.array(history), converged=True)
-        if streak > 1 and not objective >= last:
-            surface, streak = previous, 0
-            continue
         plain = maximise(start.design, sums, precision * surface.variance, table)
-        streak = streak if objective >= last else 0
-        surface = _leap(surface, plain, previous, streak) if streak else plain
-        previous, last, streak = plain, objective, streak + 1
-    return Fit(best, np.array(history), converged=False)
+        return (sums.log_likelihood - penalty) / table.n_observed, plain
+
+    # Oriented noise makes the M-step approximate, and a surface unfolds in fits and starts.
+    return run_em(step, start, controls, _Momentum(), _PATIENCE)
 
 
-def _leap(current: Surface, plain: Surface, previous: Surface, streak: int) -> Surface:
-    """Overshoot the step from `current` to `plain`, and carry on the way from `previous`."""
-    weights = current.weights + _OVERSHOOT * (plain.weights - current.weights)
-    weights += min(streak / (streak + 2), _MOST_MOMENTUM) * (plain.weights - previous.weights)
-    return replace(plain, weights=weights)
+class _Momentum:
+    """Over-relaxed steps with Nesterov's momentum, which restarts at a fall.
+
+    Anderson mixing heads for the nearest fixed point, often a saddle while the surface unfolds.
+    """
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def propose(self, current: Surface, plain: Surface) -> Surface:
+        streak, previous = self._streak, self._previous
+        self._streak, self._previous = streak + 1, plain
+        if previous is None:
+            return plain
+        weights = current.weights + _OVERSHOOT * (plain.weights - current.weights)
+        weights += streak / (streak + 2) * (plain.weights - previous.weights)
+        return replace(plain, weights=weights)
+
+    def forget(self) -> None:
+        self._streak = 0
+        self._previous: Surface | None = None
 
 
 def maximise(design: Design, sums: NodeSums, ridge: Array, table: Table) -> Surface:
