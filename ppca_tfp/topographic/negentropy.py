@@ -12,6 +12,7 @@ from ppca_tfp.base.model import Model
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.limits import check_size
 from ppca_tfp.mixture.inner_models import inner_copy
+from ppca_tfp.mixture.separation import FEWEST_IN_A_GROUP
 from ppca_tfp.topographic.negentropy_merging import agglomerate
 from ppca_tfp.topographic.negentropy_pieces import neighbouring_pairs, summarise
 from ppca_tfp.topographic.projection import nearest_nodes
@@ -21,7 +22,6 @@ from ppca_tfp.typing import Array, Indices, Seed, TableLike
 #: The search for a plateau ends here. Two equal Gaussians 6 standard deviations apart cost 0.18.
 PLAINLY_SEPARATE = 0.2
 
-_ROWS_PER_NODE = 5
 # A union that costs more than a uniform does is not one group.
 _FLATTEST_GROUP = 0.06
 
@@ -150,7 +150,7 @@ class NegentropyClustering(ClusterMixin, Model):
 
     def _default_base(self, n_rows: int) -> SOM:
         """Return a SOM with enough rows at a node to show a piece's shape."""
-        side = max(min(default_side(n_rows), isqrt(n_rows // _ROWS_PER_NODE)), 2)
+        side = max(min(default_side(n_rows), isqrt(n_rows // FEWEST_IN_A_GROUP)), 2)
         return SOM((side, side), scale=self.scale)
 
     def _choose_cut(self) -> tuple[float, Indices]:

@@ -7,6 +7,8 @@ Only its rows' observed cells can show whether it is one.
 import numpy as np
 
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.mixture.partition import FEWEST_SAMPLED_ROWS
+from ppca_tfp.mixture.separation import FEWEST_IN_A_GROUP
 from ppca_tfp.topographic.projection import nearest_nodes
 from ppca_tfp.typing import Array, Indices
 
@@ -17,9 +19,7 @@ _FULLER = 0.05
 #: A row with n cells fits a piece within a squared Mahalanobis distance of 3.5 n. So that many
 #: cells cannot hide a group that stands apart in a few, the limit is also n + 32.
 _FIT_PER_CELL, _FIT_MARGIN = 3.5, 32
-#: A piece with fewer rows is often itself a blend, lying between groups.
-_FEWEST_ROWS = 5
-_SAMPLED_ROWS, _SHARED_AXES = 500, 3
+_SHARED_AXES = 3
 
 
 def find_hosts(
@@ -38,9 +38,10 @@ def find_hosts(
     is_patchy = gaps > np.median(gaps) + _PATCHY
     if not is_patchy.any():
         return hosts
-    sample = np.arange(0, len(pieces), len(pieces) // _SAMPLED_ROWS + 1)
+    sample = np.arange(0, len(pieces), len(pieces) // FEWEST_SAMPLED_ROWS + 1)
     loadings = _shared_loadings((table.working_rows(sample) - centres[pieces[sample]]) / spread)
-    can_vouch = np.bincount(pieces) >= _FEWEST_ROWS
+    # A piece of very few rows is often itself a blend.
+    can_vouch = np.bincount(pieces) >= FEWEST_IN_A_GROUP
     for piece in order[is_patchy[order]]:
         fuller = np.flatnonzero(can_vouch & (gaps < gaps[piece] - _FULLER))
         if len(fuller) == 0:

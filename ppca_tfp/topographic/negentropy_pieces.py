@@ -9,12 +9,13 @@ from scipy.spatial.distance import pdist, squareform
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linear.starts import spectral_start
+from ppca_tfp.mixture.separation import FEWEST_IN_A_GROUP
 from ppca_tfp.topographic.negentropy_blends import find_hosts
 from ppca_tfp.topographic.negentropy_merging import Cluster
 from ppca_tfp.topographic.projection import nearest_nodes
 from ppca_tfp.typing import Array, Indices, Mask
 
-_MOST_DIMENSIONS, _ROWS_PER_DIMENSION = 32, 5
+_MOST_DIMENSIONS = 32
 # In many dimensions, nearly every two pieces of a large group share a row or two.
 _MOST_NEIGHBOURS = 20
 
@@ -86,7 +87,7 @@ def _main_axes(table: Table, rng: np.random.Generator) -> Array | None:
 
     They are the rows' axes. The centres' own would be those along which pieces differ by chance.
     """
-    rank = min(max(table.n_rows // _ROWS_PER_DIMENSION, 2), _MOST_DIMENSIONS)
+    rank = min(max(table.n_rows // FEWEST_IN_A_GROUP, 2), _MOST_DIMENSIONS)
     if rank >= table.n_columns:
         return None
     return np.linalg.qr(spectral_start(table, rank, rng).loadings[0])[0]
