@@ -43,22 +43,22 @@ def run_em(
     step: Callable[[Parameters], tuple[float, Parameters]],
     start: Parameters,
     controls: Controls,
-    leaps: Coordinates[Parameters] | Accelerator[Parameters] | None = None,
+    coordinates: Coordinates[Parameters] | None = None,
+    leaps: Accelerator[Parameters] | None = None,
     patience: int = 0,
 ) -> Fit[Parameters]:
     """Iterate `step`, which returns the objective at its argument and better parameters.
 
-    With `leaps`, the loop goes where recent steps seem to be heading, and falls back on the plain
-    step if that is worse. Coordinates stand for Anderson mixing in them. Only accepted steps enter
-    the history, so it never falls and it ends at the objective of the returned parameters. A plain
-    step that falls ends the loop. So `start` must obey any floor that `step` imposes, and such a
-    floor must be a constraint on the M-step, not an addition to its result.
+    The loop leaps to where recent steps seem to be heading, by Anderson mixing in any `coordinates`
+    or by other `leaps`, and falls back on the plain step if that is worse. Only accepted steps
+    enter the history, so it never falls and it ends at the objective of the returned parameters. A
+    plain step that falls ends the loop. So `start` must obey any floor that `step` imposes, and
+    such a floor must be a constraint on the M-step, not an addition to its result.
 
     An approximate M-step may fall and recover. With `patience` the loop carries on through falls,
     keeps the best that it has seen, and judges its gain by the mean of that many steps.
     """
-    if isinstance(leaps, Coordinates):
-        leaps = _Anderson(leaps)
+    leaps = _Anderson(coordinates) if coordinates else leaps
     with serial_blas():
         objective, plain = step(start)
         if not np.isfinite(objective):

@@ -65,7 +65,7 @@ def climb(table: Table, start: Surface, regularisation: float, controls: Control
         return (sums.log_likelihood - penalty) / table.n_observed, plain
 
     # Oriented noise makes the M-step approximate, and a surface unfolds in fits and starts.
-    return run_em(step, start, controls, _Momentum(), _PATIENCE)
+    return run_em(step, start, controls, leaps=_Momentum(), patience=_PATIENCE)
 
 
 class _Momentum:
@@ -74,8 +74,8 @@ class _Momentum:
     Anderson mixing heads for the nearest fixed point, often a saddle while the surface unfolds.
     """
 
-    def __init__(self) -> None:
-        self.forget()
+    _streak = 0
+    _previous: Surface | None = None
 
     def propose(self, current: Surface, plain: Surface) -> Surface:
         streak, previous = self._streak, self._previous
@@ -87,8 +87,7 @@ class _Momentum:
         return replace(plain, weights=weights)
 
     def forget(self) -> None:
-        self._streak = 0
-        self._previous: Surface | None = None
+        self._streak, self._previous = 0, None
 
 
 def maximise(design: Design, sums: NodeSums, ridge: Array, table: Table) -> Surface:

@@ -33,6 +33,13 @@ def test_divergence_keeps_the_last_finite_parameters():
     assert (fit.parameters, fit.converged, list(fit.history)) == (2, False, [0, 1, 2])
 
 
+def test_with_patience_a_fall_is_ridden_out_and_the_best_is_kept():
+    levels = [0, 1, 0.5, 0.7, 3, 2, 2.5, 1, 9]
+    fit = run_em(lambda x: (levels[x], x + 1), 0, Controls(), patience=3)
+    assert (fit.parameters, fit.converged) == (4, True)
+    assert list(fit.history) == [0, 1, 1, 1, 3, 3, 3, 3]
+
+
 def test_a_real_fall_is_not_called_convergence():
     fit = run_em(lambda x: (-abs(x - 2), x + 1), 0, Controls())
     assert (fit.parameters, fit.converged) == (2, False)

@@ -98,3 +98,13 @@ def test_a_fit_with_nothing_left_to_gain_ends(seed):
     rows = np.eye(3)[np.random.default_rng(seed).integers(3, size=60)] * [0.1, 7, 300]
     model = pt.KMeans(5, random_state=0).fit(pt.hide_at_random(rows, 0.3, seed))
     assert model.inertia_ == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("n_clusters", [3, "auto"])
+def test_weighted_rows_each_keep_one_label(n_clusters, rng):
+    data, weights = table(hidden=0.2), rng.integers(4, size=400)
+    weighted = pt.KMeans(n_clusters, random_state=0).fit(data, sample_weight=weights)
+    repeated = pt.KMeans(n_clusters, random_state=0).fit(data.repeat(weights, axis=0))
+    assert_array_equal(weighted.labels_.repeat(weights), repeated.labels_)
+    assert_array_equal(weighted.labels_, repeated.predict(data))
+    assert weighted.inertia_ == pytest.approx(repeated.inertia_)
