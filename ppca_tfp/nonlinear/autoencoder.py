@@ -17,8 +17,6 @@ from ppca_tfp.nonlinear import gaps
 from ppca_tfp.nonlinear.network import ACTIVATIONS, forward, random_layers
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
-_MOST_ROWS_HELD_OUT = 10_000
-
 
 class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CalibratedModel):
     """z = f(x) and x ≈ g(z), for networks that minimise the squared error of the observed cells.
@@ -131,7 +129,6 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CalibratedM
         rate = check_between("learning_rate", self.learning_rate, 0)
         batch_size = check_count("batch_size", self.batch_size, 1)
         share = check_between("validation_fraction", self.validation_fraction, 0, 1, True)
-        n_held_out = 0 if is_linear else min(int(share * table.n_rows), _MOST_ROWS_HELD_OUT)
 
         from ppca_tfp.nonlinear import training
 
@@ -148,7 +145,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CalibratedM
             self.mean_ = table.mean
             self._units_ = table.scale * np.sqrt(table.typical_variance) * (table.variance > 0)
             start = random_layers(sizes, rng) + random_layers(sizes[::-1], rng)
-            recipe = training.Recipe(self.activation, rate, batch_size, n_held_out)
+            recipe = training.Recipe(self.activation, rate, batch_size, 0 if is_linear else share)
             inputs, observed = self._inputs(table.data), ~np.isnan(table.data)
             fit = training.train(start, inputs, observed, recipe, controls, rng)
         half = len(start) // 2

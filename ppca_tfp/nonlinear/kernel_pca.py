@@ -10,11 +10,11 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.nonlinear import kernels, preimage, spectral
 from ppca_tfp.nonlinear.pairwise_model import PairwiseModel
 from ppca_tfp.nonlinear.points import means
+from ppca_tfp.selection.size_search import grow
 from ppca_tfp.typing import Array, Seed, TableLike
 
 _NEED_AN_ORIGIN = ("poly", "sigmoid", "cosine")
 _ERROR_ALLOWED, _PROBES, _MOST_LANDMARKS = 0.05, 128, 8000
-_MOST_ROWS_IN_THE_END = 12_000
 
 
 class KernelPCA(PairwiseModel):
@@ -104,22 +104,26 @@ class KernelPCA(PairwiseModel):
 
     def _embed(self, points: Array, rank: int, rng: np.random.Generator) -> Array:
         """Double the landmarks while they miss too much, as they do under a narrow kernel."""
-        while True:
-            coordinates = super()._embed(points, rank, rng)
+        n_rows, first, embed = len(points), len(self.landmarks_), super()._embed
+
+        def embed_with(count: int) -> Array:
+            if count > first:  # Beyond half the rows, landmarks cost more than the exact answer.
+                self._take_landmarks(n_rows, n_rows if n_rows <= 2 * count else count, rng)
+            coordinates = embed(points, rank, rng)
             self.landmark_error_ = self._landmark_error(points, coordinates, rng)
-            if self.n_landmarks != "auto" or self.landmark_error_ <= _ERROR_ALLOWED:
-                return coordinates
-            if len(self.landmarks_) >= _MOST_LANDMARKS:
-                warn(
-                    f"{len(self.landmarks_):,} landmarks leave an error of "
-                    f"{self.landmark_error_:.0%} in the eigenvectors: the kernel is narrow for "
-                    "this table. Lower gamma, or raise n_landmarks."
-                )
-                return coordinates
-            # Beyond half the rows, landmarks cost more than the exact answer.
-            count, n_rows = 2 * len(self.landmarks_), len(points)
-            takes_all = n_rows <= min(2 * count, _MOST_ROWS_IN_THE_END)
-            self._take_landmarks(n_rows, n_rows if takes_all else count, rng)
+            return coordinates
+
+        def is_enough(*_: object) -> bool:
+            return self.n_landmarks != "auto" or self.landmark_error_ <= _ERROR_ALLOWED
+
+        coordinates = grow(embed_with, is_enough, first, _MOST_LANDMARKS)
+        if not is_enough():
+            warn(
+                f"{len(self.landmarks_):,} landmarks leave an error of {self.landmark_error_:.0%} "
+                "in the eigenvectors: the kernel is narrow for this table. Lower gamma, or raise "
+                "n_landmarks."
+            )
+        return coordinates
 
     def _landmark_error(self, points: Array, coordinates: Array, rng: np.random.Generator) -> float:
         if self.solver_ == "exact":
@@ -131,7 +135,10 @@ class KernelPCA(PairwiseModel):
     def _self_similarities(self, points: Array) -> Array:
         if self._is_precomputed:
             return points.diagonal()
-        return spectral.self_similarities(self._similarity, points)
+        if self.kernel == "rbf":
+            return np.ones(len(points))
+        # The other kernels need only the inner product, which is also that of (‖x‖²) with (1).
+        return self._similarity(np.vecdot(points, points)[:, None], np.ones((1, 1)))[:, 0]
 
     def _origin(self, table: Table) -> Array:
         keeps_origin = self.kernel in _NEED_AN_ORIGIN and not self.scale

@@ -1,19 +1,14 @@
 """Multidimensional scaling: coordinates whose distances match those of the rows."""
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from ppca_tfp.arguments import check_choice
 from ppca_tfp.base.density_model import DensityModel
-from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg.threads import by_blocks
 from ppca_tfp.nonlinear import kernels, stress
-from ppca_tfp.nonlinear.pairwise_model import PairwiseModel
+from ppca_tfp.nonlinear.pairwise_model import SINGLE_PRECISION, PairwiseModel
 from ppca_tfp.typing import Array, Seed
-
-# Distances that were computed from inner products in single precision leave about this much.
-_DIAGONAL_ALLOWED = 1e-3
 
 
 class MDS(PairwiseModel):
@@ -30,7 +25,7 @@ class MDS(PairwiseModel):
         and 500 (or 20 M) of a larger table. None always takes every row.
     density_model : the model of the gaps, which is copied and fitted; None chooses one.
     scale : standardise the columns inside the model.
-    max_iter, tol : for "stress"; by default 1,000 steps, and a fall in stress of 1e-6 Σ δ².
+    max_iter, tol : for "stress"; by default 1,000 steps, and 1e-6 Σ δ² of stress left to shed.
 
     Attributes
     ----------
@@ -84,7 +79,9 @@ class MDS(PairwiseModel):
         return -0.5 * np.square(entries)
 
     def _embed(self, points: Array, rank: int, rng: np.random.Generator) -> Array:
-        if self._is_precomputed and points.diagonal().max() > _DIAGONAL_ALLOWED * abs(points.max()):
+        # Distances that came from inner products are only as precise as their squares.
+        allowed = np.sqrt(SINGLE_PRECISION)
+        if self._is_precomputed and points.diagonal().max() > allowed * abs(points.max()):
             raise ValueError(
                 "Precomputed distances must have zeros on the diagonal. For a matrix of "
                 "similarities, use KernelPCA(kernel='precomputed')."
@@ -92,18 +89,14 @@ class MDS(PairwiseModel):
         classical = super()._embed(points, rank, rng)
         if self.method == "classical":
             return classical
-        self._minimise_stress(_as_distances(self._landmark_matrix(points)), classical)
-        return self._landmark_coordinates_
-
-    def _minimise_stress(self, distances: Array, classical: Array) -> None:
+        distances = _as_distances(self._landmark_matrix(points))
         np.fill_diagonal(distances, 0)
         with self._controls(max_iter=1000, tol=1e-6) as controls:
-            found = stress.minimise(distances, classical[self.landmarks_], controls)
-        self._landmark_coordinates_, self.stress_, self.n_iter_ = found
-        self.converged_ = self.n_iter_ < controls.max_iter
-        if not self.converged_:
-            message = f"MDS did not converge in {self.n_iter_} steps. Raise max_iter."
-            warn(message, ConvergenceWarning)
+            fit = stress.minimise(distances, classical[self.landmarks_], controls)
+        self._record(fit)
+        self._landmark_coordinates_ = fit.parameters
+        self.stress_ = float(-fit.history[-1] * np.vdot(distances, distances) / 2)
+        return fit.parameters
 
     def _place(self, points: Array) -> Array:
         if self.method == "classical":

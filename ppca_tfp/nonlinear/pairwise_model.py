@@ -12,8 +12,8 @@ from ppca_tfp.nonlinear.points import partners
 from ppca_tfp.nonlinear.spectral_model import SpectralModel
 from ppca_tfp.typing import Array, Indices
 
-# Loose enough for a matrix that was computed in single precision.
-_ASYMMETRY_ALLOWED = 1e-5
+#: The relative error to allow in a matrix that may have been computed in single precision.
+SINGLE_PRECISION = 1e-5
 
 
 class PairwiseModel(SpectralModel):
@@ -63,7 +63,7 @@ class PairwiseModel(SpectralModel):
             raise ValueError(f"A precomputed matrix must be square; got shape {table.data.shape}.")
         self.density_model_ = None
         matrix = self._points(table.data)
-        allowed = _ASYMMETRY_ALLOWED * max(matrix.max(), -matrix.min())
+        allowed = SINGLE_PRECISION * max(matrix.max(), -matrix.min())
         faults = np.argwhere(np.abs(matrix[self.landmarks_] - matrix.T[self.landmarks_]) > allowed)
         if len(faults):
             row, column = self.landmarks_[faults[0, 0]], faults[0, 1]

@@ -3,17 +3,15 @@
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
+from ppca_tfp.linalg.threads import row_slices
 from ppca_tfp.typing import Array, Indices
-
-# Few enough that the result need not be held twice, to transpose it.
-_SOURCES_AT_ONCE = 64
 
 
 def path_lengths(graph: csr_array, sources: Indices) -> Array:
     """Return the length from every row to each source, (N, L), in a symmetric graph (N, N)."""
     lengths = np.empty((graph.shape[0], len(sources)))
-    for first in range(0, len(sources), _SOURCES_AT_ONCE):
-        batch = slice(first, first + _SOURCES_AT_ONCE)
+    # In batches, so that the result need not be held twice to transpose it.
+    for batch in row_slices(0, len(sources), len(lengths)):
         lengths[:, batch] = csgraph.dijkstra(graph, indices=sources[batch]).T
     return lengths
 

@@ -16,8 +16,6 @@ import numpy as np
 from ppca_tfp.linalg.threads import map_items, row_slices
 from ppca_tfp.typing import Array
 
-_CELLS_IMPUTED_AT_ONCE = 2**23
-
 
 def as_points(data: Array, origin: Array, scale: Array) -> Array:
     """Return (data - origin) / scale with two more columns of zeros, (N, D + 2). Gaps stay NaN."""
@@ -35,12 +33,9 @@ def as_points(data: Array, origin: Array, scale: Array) -> Array:
 
 def expected_points(data: Array, origin: Array, scale: Array, density: Any) -> Array:
     """Return (m, √v, 0) for each row, (N, D + 2), given a fitted density model."""
-    points = np.empty((len(data), data.shape[1] + 2))
-    step = max(_CELLS_IMPUTED_AT_ONCE // data.shape[1], 1)
-    for start in range(0, len(data), step):
-        rows = slice(start, start + step)
-        points[rows] = as_points(density.impute(data[rows]), origin, scale)
-        points[rows, -2] = np.linalg.norm(density.impute_std(data[rows]) / scale, axis=1)
+    points = as_points(density.impute(data), origin, scale)
+    deviations = density.impute_std(data)
+    points[:, -2] = np.sqrt(np.einsum("nd,nd,d->n", deviations, deviations, scale**-2.0))
     return points
 
 

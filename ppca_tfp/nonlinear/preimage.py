@@ -7,11 +7,10 @@ from ppca_tfp.nonlinear import kernels
 from ppca_tfp.nonlinear.barycentric import barycentric_weights
 from ppca_tfp.nonlinear.neighbours import Search, as_matrix
 from ppca_tfp.nonlinear.points import as_points
-from ppca_tfp.typing import Array
+from ppca_tfp.nonlinear.row_ascent import ascend_rows
+from ppca_tfp.typing import Array, Indices
 
 _NEIGHBOURS, _REGULARISER = 30, 0.01
-_MOST_STEPS = 100
-_SETTLED = 1e-8
 
 
 def linear(latent: Array, embedding: Array, rows: Array) -> Array:
@@ -41,17 +40,12 @@ def fixed_point(
 
     def solve(rows: slice) -> Array:
         coefficients = 1 / len(landmarks) + latent[rows] @ projection.T
-        best, trial = start[rows].copy(), start[rows]
-        overlap, moving = np.zeros(len(best)), np.arange(len(best))
-        for _ in range(_MOST_STEPS):
+
+        def step(moving: Indices, trial: Array) -> tuple[Array, Array]:
             weights = coefficients[moving] * kernels.rbf(trial, landmarks, gamma)
             total = weights.sum(axis=1)
-            has_risen = total > overlap[moving] * (1 + _SETTLED)
-            moving = moving[has_risen]
-            if len(moving) == 0:
-                break
-            best[moving], overlap[moving] = trial[has_risen], total[has_risen]
-            trial = weights[has_risen] @ landmarks / total[has_risen, None]
-        return best
+            return total, weights @ landmarks / np.where(total > 0, total, 1)[:, None]
+
+        return ascend_rows(step, start[rows])
 
     return by_blocks(solve, len(latent), len(landmarks), landmarks.shape[1])

@@ -22,7 +22,6 @@ Similarity = Callable[[Array, Array], Array]
 _SPARE_AXES, _LANDMARKS_A_SPARE_AXIS = 30, 8
 # The last spare axes converge long after those that matter.
 _SPARE_TOLERANCE = 0.03
-_DIAGONAL_BLOCK = 64
 _ROUNDING = 1e-13
 
 
@@ -49,12 +48,6 @@ def similarity_matrix(similarity: Similarity, points: Array) -> Array:
 
     map_items(fill, row_slices(0, len(points), 2 * len(points))[::-1])
     return matrix
-
-
-def self_similarities(similarity: Similarity, points: Array) -> Array:
-    """Return each point's similarity to itself, (N,)."""
-    blocks = np.split(points, range(_DIAGONAL_BLOCK, len(points), _DIAGONAL_BLOCK))
-    return np.concatenate([similarity(block, block).diagonal().copy() for block in blocks])
 
 
 def embed_exactly(

@@ -2,53 +2,55 @@
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from sklearn.manifold import smacof
 
-from ppca_tfp.inference.fit import Controls
-from ppca_tfp.typing import Array
+from ppca_tfp.inference.em import Coordinates, run_em
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.nonlinear.row_ascent import ascend_rows
+from ppca_tfp.typing import Array, Indices
 
 # The majorising function is a round bowl, so any step under twice the way to its bottom descends.
 _OVERSHOOT = 1.8
-_MOST_PLACING_STEPS = 200
-# As shares of a row's mean distance to the landmarks.
-_SETTLED, _COINCIDENT = 1e-4, 1e-6
+# As a share of a row's mean distance to the landmarks.
+_COINCIDENT = 1e-6
 
 
-def minimise(distances: Array, start: Array, controls: Controls) -> tuple[Array, float, int]:
-    """Improve coordinates (L, M) by SMACOF. Returns them, their stress and the steps taken."""
-    unit = float(distances.max())
-    if unit == 0:
-        return start, 0.0, 1
-    # scikit-learn's guard against coincident rows is an absolute distance.
-    coordinates, stress, n_steps = smacof(
-        (distances + distances.T) / (2 * unit),
-        init=start / unit,
-        n_init=1,
-        max_iter=controls.max_iter,
-        eps=controls.tol,
-        normalized_stress=False,
-        return_n_iter=True,
-    )
-    return coordinates * unit, float(stress) * unit**2, n_steps
+def minimise(distances: Array, start: Array, controls: Controls) -> Fit[Array]:
+    """Improve coordinates (L, M) by SMACOF. The history is minus the stress over Σ_{i<j} δ²."""
+    total = float(np.vdot(distances, distances)) or 1.0
+
+    def step(places: Array) -> tuple[float, Array]:
+        stresses, following = _majorise(distances, places, places)
+        return -stresses.sum() / total, following
+
+    flat = Coordinates(np.ravel, lambda vector: vector.reshape(start.shape))
+    return run_em(step, start, controls, flat)
 
 
 def place(distances: Array, landmarks: Array) -> Array:
     """Minimise each row's stress against fixed landmarks (L, M), given its distances (n, L).
 
-    A row starts at its nearest landmark and stops on its own, so its batch makes no difference.
+    A row starts at its nearest landmark, and stays if it is that landmark.
     """
-    coordinates = landmarks[distances.argmin(axis=1)]
-    reach, centre = distances.mean(axis=1), landmarks.mean(axis=0)
-    moving = np.flatnonzero(distances.min(axis=1) > _COINCIDENT * reach)
-    with_ones = np.column_stack([landmarks, np.ones(len(landmarks))]) / len(landmarks)
-    for _ in range(_MOST_PLACING_STEPS):
-        if len(moving) == 0:
-            break
-        current = coordinates[moving]
-        ratios = cdist(current, landmarks)
-        np.divide(distances[moving], ratios, out=ratios, where=ratios > 0)
-        sums = ratios @ with_ones
-        step = centre + current * sums[:, -1:] - sums[:, :-1] - current
-        coordinates[moving] += _OVERSHOOT * step
-        moving = moving[np.linalg.norm(step, axis=1) > _SETTLED * reach[moving]]
-    return coordinates
+    places = landmarks[distances.argmin(axis=1)]
+    is_new = distances.min(axis=1) > _COINCIDENT * distances.mean(axis=1)
+    distances = distances[is_new]
+    totals = np.vecdot(distances, distances)
+
+    def step(rows: Indices, current: Array) -> tuple[Array, Array]:
+        stresses, following = _majorise(distances[rows], current, landmarks)
+        return np.exp(-stresses / totals[rows]), current + _OVERSHOOT * (following - current)
+
+    places[is_new] = ascend_rows(step, places[is_new])
+    return places
+
+
+def _majorise(distances: Array, places: Array, others: Array) -> tuple[Array, Array]:
+    """Return the stress (n,) of places (n, M) against others (L, M), and their Guttman transform.
+
+    That is the mean, over the others, of the nearest point at the right distance from each.
+    """
+    lengths = cdist(places, others)
+    misses = distances - lengths
+    ratios = np.divide(distances, lengths, out=lengths, where=lengths > 0)
+    pushes = places * ratios.sum(axis=1, keepdims=True) - ratios @ others
+    return np.vecdot(misses, misses), others.mean(axis=0) + pushes / len(others)

@@ -21,12 +21,12 @@ _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-8
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to train. With `n_held_out` of 0, progress is judged on the training rows."""
+    """How to train. If `share_held_out` leaves no rows out, progress is judged on training rows."""
 
     activation: str
     learning_rate: float
     batch_size: int
-    n_held_out: int
+    share_held_out: float
 
 
 def train(
@@ -45,8 +45,8 @@ def train(
     that error.
     """
     order = rng.permutation(len(values))
-    training = order[recipe.n_held_out :]
-    checked = order[: recipe.n_held_out or _MOST_ROWS_CHECKED]
+    n_held_out = min(int(recipe.share_held_out * len(values)), _MOST_ROWS_CHECKED)
+    training, checked = order[n_held_out:], order[: n_held_out or _MOST_ROWS_CHECKED]
     table = tf.constant(values.astype(np.float32)), tf.constant(observed)
     layers = [_variable(layer) for layer in start]
     moments = [[_variable(np.zeros_like(layer)) for layer in start] for _ in range(2)]
