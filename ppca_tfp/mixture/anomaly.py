@@ -10,8 +10,6 @@ from ppca_tfp.gaussian.predict import for_each_block
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.typing import Array
 
-_SMALLEST_TAIL = 1e-250
-
 
 def anomaly_scores(density: Density, data: Array | Rows) -> Array:
     """Return -log₁₀ of the chance that a model row with the same gaps has a lower density, (N,).
@@ -41,9 +39,8 @@ def anomaly_scores(density: Density, data: Array | Rows) -> Array:
 def _log_gamma_tail(shape: Array, x: Array) -> Array:
     """Return log P(Gamma(shape) > x), by its asymptote where the chance itself would underflow."""
     shape = np.broadcast_to(shape, x.shape)
-    tail = special.gammaincc(shape, x)
-    log_tail = np.log(np.maximum(tail, _SMALLEST_TAIL))
-    is_far = tail < _SMALLEST_TAIL
+    tail, tiny = special.gammaincc(shape, x), np.finfo(np.float64).tiny
+    log_tail, is_far = np.log(np.maximum(tail, tiny)), tail < tiny
     shape, x = shape[is_far], x[is_far]
     log_tail[is_far] = shape * np.log(x) - x - special.gammaln(shape) - np.log(x - shape + 1)
     return log_tail

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppca_tfp.inference.restarts import ROUGH
 from ppca_tfp.linalg.eigen import leading_eigenpairs
 from ppca_tfp.linalg.threads import by_blocks, map_items, row_slices, sum_items
 from ppca_tfp.linear.model import axis_signs
@@ -20,8 +21,6 @@ from ppca_tfp.typing import Array, Indices
 Similarity = Callable[[Array, Array], Array]
 
 _SPARE_AXES, _LANDMARKS_A_SPARE_AXIS = 30, 8
-# The last spare axes converge long after those that matter.
-_SPARE_TOLERANCE = 0.03
 _ROUNDING = 1e-13
 
 
@@ -96,7 +95,7 @@ def embed_by_landmarks(
     """
     # Path lengths have negative eigenvalues, and an axis near that crossing inflates other rows.
     n_spare = min(rank + _SPARE_AXES, (len(matrix) - rank) // _LANDMARKS_A_SPARE_AXIS)
-    proposed = embed_exactly(matrix, rank + n_spare, rng, weights, _SPARE_TOLERANCE)
+    proposed = embed_exactly(matrix, rank + n_spare, rng, weights, ROUGH.tol)
     features = project(to_landmarks, n_rows, proposed.projection)
     mean = features.mean(axis=0)
     features -= mean
