@@ -15,8 +15,10 @@ from sklearn.utils.extmath import randomized_svd
 
 from ppca_tfp.gaussian.sampling import sample_gaps
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.inference.fit import Controls
 from ppca_tfp.inference.restarts import ROUGH
 from ppca_tfp.linalg.threads import serial_blas
+from ppca_tfp.mixture.covariance_family import PLAIN_STEPS
 from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.low_rank import LowRank
 from ppca_tfp.mixture.partition import run_lloyd, seed_centres
@@ -68,7 +70,8 @@ def _completed(table: Table, rng: np.random.Generator) -> Array:
         return rows
     family = LowRank(min(_most_axes(*rows.shape), table.n_columns - 1), is_isotropic=True)
     start = family.start(Groups(table, np.zeros(len(rows), np.intp), 1), 0, rng)
-    fit = family.run(table, start, Prior(0, family.typical_spread(start)), ROUGH)
+    prior = Prior(0, family.typical_spread(start))
+    fit = family.run(table, start, prior, Controls(PLAIN_STEPS, ROUGH.tol))
     return sample_gaps(fit.parameters, rows, 1, rng)[0]
 
 
