@@ -8,11 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
+from ppca_tfp.mixture.partition import FEWEST_SAMPLED_ROWS
 from ppca_tfp.mixture.separation import FEWEST_IN_A_GROUP
 from ppca_tfp.typing import Array, Indices, Mask
-
-#: A cluster's shape is judged on this many of its rows at most, which bounds the cost of a merge.
-MOST_SAMPLED_ROWS = 2000
 
 _DOUBTED_ROWS, _DOUBTED_ROWS_PER_COLUMN = 25, 2
 
@@ -155,7 +153,8 @@ def _guard(clusters: list[Cluster]) -> Array:
 
 
 def _thinned(rows: Array, keys: Array) -> tuple[Array, Array]:
-    if len(keys) <= MOST_SAMPLED_ROWS:
+    """Keep only enough rows to judge a shape by, which bounds the cost of a merge."""
+    if len(keys) <= FEWEST_SAMPLED_ROWS:
         return rows, keys
-    kept = np.argpartition(keys, MOST_SAMPLED_ROWS)[:MOST_SAMPLED_ROWS]
+    kept = np.argpartition(keys, FEWEST_SAMPLED_ROWS)[:FEWEST_SAMPLED_ROWS]
     return rows[kept], keys[kept]
