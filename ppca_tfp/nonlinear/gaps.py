@@ -18,6 +18,8 @@ from ppca_tfp.selection.holdout import hide_cells
 from ppca_tfp.typing import Array
 
 _MOST_PATCHES, _PATCH_RANK = 8, 3
+# Under this many rows, trying a mixture costs more than the rest of the fit.
+_FEWEST_ROWS_FOR_A_MIXTURE = 100
 # Further dimensions barely move a distance.
 _MOST_COMPONENTS = 20
 
@@ -46,9 +48,9 @@ def fit_density_model(
     shared: dict[str, Any] = {"scale": scale, "random_state": seed, "progress": progress}
     flat = BayesianPCA(min(_MOST_COMPONENTS, n_rows - 1, n_columns - 1), tol=ROUGH.tol, **shared)
     chosen: DensityModel = flat
-    if (n_patches := min(_MOST_PATCHES, n_rows // ROWS_PER_CENTRE)) > 1:
-        rank = min(_PATCH_RANK, n_columns - 1)
-        curved = MixturePPCA(n_patches, rank, n_init=1, tol=ROUGH.tol, **shared)
+    if n_rows >= _FEWEST_ROWS_FOR_A_MIXTURE:
+        size = min(_MOST_PATCHES, n_rows // ROWS_PER_CENTRE), min(_PATCH_RANK, n_columns - 1)
+        curved = MixturePPCA(*size, n_init=1, tol=ROUGH.tol, **shared)
         chosen = _better_imputer(flat, curved, data, rng)
     # An embedding reports no error bars, and on a small table the test would cost more than it.
     chosen.fit(data)._calibration_ = EXACT

@@ -10,7 +10,7 @@ from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.nonlinear.bridges import bridges
-from ppca_tfp.nonlinear.neighbours import as_matrix, check_neighbours, kept_search
+from ppca_tfp.nonlinear.neighbours import Search, as_matrix, check_neighbours, kept_search
 from ppca_tfp.nonlinear.paths import extend, path_lengths
 from ppca_tfp.nonlinear.points import variances
 from ppca_tfp.nonlinear.spectral_model import SpectralModel
@@ -73,7 +73,7 @@ class Isomap(SpectralModel):
         self.waypoints_ = well_located(points, lengths, found, max(rank, self.n_neighbors_) + 1)
         if len(self.waypoints_) < len(points):
             self._points_ = points = points[self.waypoints_]
-            lengths, found = kept_search(self, points).nearest_others(self.n_neighbors_)
+            lengths, found = relinked(kept_search(self, points), self.waypoints_, lengths, found)
             self._take_landmarks(len(points), self._count_landmarks(len(points), rank), rng)
         graph = connected_graph(points, lengths, found)
         weights = self._redraw_landmarks(
@@ -103,6 +103,18 @@ def well_located(points: Array, lengths: Array, found: Indices, fewest: int) -> 
     """
     rows = np.flatnonzero(variances(points) <= np.square(lengths[found, -1]).mean(axis=1))
     return rows if len(rows) >= fewest else np.arange(len(points))
+
+
+def relinked(
+    search: Search, kept: Indices, lengths: Array, found: Indices
+) -> tuple[Array, Indices]:
+    """Return the links among the kept rows alone, searching again only for those that lost one."""
+    position = np.full(len(found), -1)
+    position[kept] = np.arange(len(kept))
+    lengths, found = lengths[kept], position[found[kept]]
+    if len(lost := np.flatnonzero((found < 0).any(axis=1))):
+        lengths[lost], found[lost] = search.nearest_others(found.shape[1], lost)
+    return lengths, found
 
 
 def connected_graph(points: Array, lengths: Array, found: Indices) -> csr_array:

@@ -14,6 +14,7 @@ from ppca_tfp.typing import Array, Indices
 
 _DEFAULT_NEIGHBOURS = 12
 _MOST_COLUMNS_FOR_A_TREE = 15
+_LEAF_ROWS = 32
 
 
 class Search:
@@ -29,7 +30,7 @@ class Search:
         centred = means(points) - means(points).mean(axis=0)
         self._axes = np.eye(points.shape[1])
         self._axes[:-2, :-2] = np.linalg.eigh(centred.T @ centred).eigenvectors.T
-        self._tree = KDTree(self._turned(partners(points)), balanced_tree=False)
+        self._tree = KDTree(self._turned(partners(points)), _LEAF_ROWS, balanced_tree=False)
 
     def nearest(self, queries: Array, count: int) -> tuple[Array, Indices]:
         """Return the root expected squared distances (n, k) and positions of the nearest points."""
@@ -42,10 +43,11 @@ class Search:
         distances, found = map(np.concatenate, zip(*parts, strict=True))
         return distances, found
 
-    def nearest_others(self, count: int) -> tuple[Array, Indices]:
-        """Return `nearest` for the points themselves, none its own neighbour."""
-        distances, found = self.nearest(self.points, count + 1)
-        is_dropped = found == np.arange(len(found))[:, None]
+    def nearest_others(self, count: int, rows: Indices | None = None) -> tuple[Array, Indices]:
+        """Return `nearest` for some or all of the points themselves, none its own neighbour."""
+        rows = np.arange(len(self.points)) if rows is None else rows
+        distances, found = self.nearest(self.points[rows], count + 1)
+        is_dropped = found == rows[:, None]
         # Duplicates, or a row's own variance, can crowd it out of its own list.
         is_dropped[:, -1] |= ~is_dropped.any(axis=1)
         return distances[~is_dropped].reshape(-1, count), found[~is_dropped].reshape(-1, count)

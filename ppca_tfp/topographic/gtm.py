@@ -28,7 +28,7 @@ class GTM(SurfaceModel):
     projection : what `transform` gives: "mean", "mode", "node" or "triangle"; see `project`.
     scale : standardise the columns inside the model.
     max_iter : the most steps; by default 1,000.
-    tol : stop once five steps gain less than this each, in nats per observed cell; by default 1e-4.
+    tol : stop once four steps gain less than this each, in nats per observed cell; by default 1e-4.
     warm_start : carry on from the present surface, which must have as many nodes.
 
     Attributes

@@ -1,7 +1,6 @@
 """Merge neighbouring clusters, always taking the pair whose union looks most like one Gaussian."""
 
 import heapq
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,6 +12,8 @@ from ppca_tfp.mixture.separation import FEWEST_IN_A_GROUP
 from ppca_tfp.typing import Array, Indices, Mask
 
 _DOUBTED_ROWS, _DOUBTED_ROWS_PER_COLUMN = 25, 2
+# Until a cluster has grown by this factor, its old costs are good enough to queue its merges by.
+_TRUSTED_GROWTH = 1.2
 
 _ODD_WEIGHT = 36 / (8 * np.sqrt(3) - 9)
 _EVEN_WEIGHT = 24 / (16 * np.sqrt(3) - 27)
@@ -118,29 +119,62 @@ def agglomerate(
     names = np.arange(len(clusters))
     for guest in np.flatnonzero(hosts != names):
         names[hosts[guest]] = record(names[hosts[guest]], int(guest), 0.0)
-    live = {int(names[host]): clusters[host] for host in np.unique(hosts)}
-    guard, neighbours = _guard(list(live.values())), defaultdict[int, set[int]](set)
-    queue: list[tuple[float, int, int]] = []
-
-    def connect(first: int, second: int) -> None:
-        if first != second and second not in neighbours[first]:
-            neighbours[first].add(second)
-            neighbours[second].add(first)
-            heapq.heappush(queue, (merge_cost(live[first], live[second], guard), first, second))
-
+    queue = _MergeQueue({int(names[host]): clusters[host] for host in np.unique(hosts)})
     for first, second in names[hosts[pairs]].tolist():
-        connect(first, second)
+        queue.connect(first, second)
     height = 0.0
-    while len(live) > 1:
-        cost, first, second = heapq.heappop(queue)
-        if first in live and second in live:
-            height = max(height, cost)
-            name = record(first, second, height)
-            live[name] = live.pop(first) | live.pop(second)
-            for other in (neighbours.pop(first) | neighbours.pop(second)) & live.keys():
-                connect(other, name)
-            report(-height)
+    while len(queue.clusters) > 1:
+        cost, first, second = queue.cheapest()
+        height = max(height, cost)
+        queue.merge(first, second, record(first, second, height))
+        report(-height)
     return np.array(linkage, np.float64).reshape(-1, 4)
+
+
+class _MergeQueue:
+    """Numbered clusters, and what it would cost to merge each neighbouring pair.
+
+    A large cluster that takes in a small one hardly changes. So its costs are carried over as
+    estimates, and each is measured again only when it comes to the front.
+    """
+
+    def __init__(self, clusters: dict[int, Cluster]) -> None:
+        self.clusters = clusters
+        self._guard = _guard(list(clusters.values()))
+        self._costs: dict[int, dict[int, float]] = {name: {} for name in clusters}
+        self._measured_sizes = {name: cluster.size for name, cluster in clusters.items()}
+        self._heap: list[tuple[float, int, int, bool]] = []
+
+    def connect(self, first: int, second: int) -> None:
+        """Make two clusters neighbours, unless they are already, or are one."""
+        if first != second and second not in self._costs[first]:
+            self._push(first, second)
+
+    def cheapest(self) -> tuple[float, int, int]:
+        """Take the next merge: its measured cost, and the two clusters."""
+        while True:
+            cost, first, second, is_measured = heapq.heappop(self._heap)
+            if first in self.clusters and second in self.clusters:
+                if is_measured:
+                    return cost, first, second
+                self._push(first, second)
+
+    def merge(self, first: int, second: int, name: int) -> None:
+        """Replace two clusters by their union."""
+        larger = max(first, second, key=lambda each: self.clusters[each].size)
+        union = self.clusters[name] = self.clusters.pop(first) | self.clusters.pop(second)
+        is_trusted = union.size <= _TRUSTED_GROWTH * self._measured_sizes[larger]
+        self._measured_sizes[name] = self._measured_sizes[larger] if is_trusted else union.size
+        estimates, self._costs[name] = self._costs[larger] if is_trusted else {}, {}
+        for other in (self._costs.pop(first) | self._costs.pop(second)).keys() & self.clusters:
+            self._push(other, name, estimates.get(other))
+
+    def _push(self, first: int, second: int, estimate: float | None = None) -> None:
+        cost = estimate
+        if cost is None:
+            cost = merge_cost(self.clusters[first], self.clusters[second], self._guard)
+        self._costs[first][second] = self._costs[second][first] = cost
+        heapq.heappush(self._heap, (cost, first, second, estimate is None))
 
 
 def _guard(clusters: list[Cluster]) -> Array:

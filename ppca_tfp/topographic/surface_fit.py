@@ -1,6 +1,8 @@
 """Regularised EM for a surface (Bishop, Svensén and Williams, 1998), exact for missing cells."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy import linalg
@@ -10,7 +12,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.mixture.partition import FEWEST_SAMPLED_ROWS, ROWS_PER_CENTRE
+from ppca_tfp.mixture.partition import ROWS_PER_CENTRE
 from ppca_tfp.topographic.surface import Design, Surface
 from ppca_tfp.topographic.surface_e_step import NodeSums, node_sums
 from ppca_tfp.typing import Array
@@ -18,8 +20,11 @@ from ppca_tfp.typing import Array
 # Nodes that sit on single rows would otherwise drive the likelihood to infinity.
 _RELATIVE_NOISE_FLOOR = 1e-6
 
-_OVERSHOOT, _PATIENCE = 1.4, 5
-_SAMPLE_GROWTH, _MOST_SAMPLED_CELLS = 4, 2**19
+_OVERSHOOT, _PATIENCE = 1.4, 4
+_SAMPLE_GROWTH, _FEWEST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 4, 1000, 2**19
+
+# A surface that is solved for only once it is wanted, so that a failed leap costs no M-step.
+_Lazy = Callable[[], Surface]
 
 
 def fit_surface(
@@ -31,7 +36,7 @@ def fit_surface(
 ) -> Fit[Surface]:
     """Climb from `start`. A long table's first steps are taken on ever larger samples of it."""
     n_sampled = min(table.n_rows // _SAMPLE_GROWTH, _MOST_SAMPLED_CELLS // table.n_columns)
-    if n_sampled >= max(FEWEST_SAMPLED_ROWS, ROWS_PER_CENTRE * len(start.weights)):
+    if n_sampled >= max(_FEWEST_SAMPLED_ROWS, ROWS_PER_CENTRE * len(start.weights)):
         sample = Table(table.working_rows(some_rows(table.n_rows, n_sampled, rng)))
         if sample.counts.all() and sample.variance.any():
             rough = fit_surface(sample, start.shifted(-sample.mean), regularisation, rng, controls)
@@ -58,14 +63,16 @@ def climb(table: Table, start: Surface, regularisation: float, controls: Control
     precision = np.full(len(start.weights), regularisation / table.typical_variance)
     precision[-1] = 0
 
-    def step(surface: Surface) -> tuple[float, Surface]:
+    def step(current: _Lazy) -> tuple[float, _Lazy]:
+        surface = current()
         sums = node_sums(surface, table)
         penalty = precision @ np.square(surface.weights).sum(axis=1) / 2
-        plain = maximise(start.design, sums, precision * surface.variance, table)
+        plain = cache(lambda: maximise(start.design, sums, precision * surface.variance, table))
         return (sums.log_likelihood - penalty) / table.n_observed, plain
 
     # Oriented noise makes the M-step approximate, and a surface unfolds in fits and starts.
-    return run_em(step, start, controls, leaps=_Momentum(), patience=_PATIENCE)
+    fit = run_em(step, lambda: start, controls, leaps=_Momentum(), patience=_PATIENCE)
+    return fit.with_parameters(fit.parameters())
 
 
 class _Momentum:
@@ -77,14 +84,14 @@ class _Momentum:
     _streak = 0
     _previous: Surface | None = None
 
-    def propose(self, current: Surface, plain: Surface) -> Surface:
-        streak, previous = self._streak, self._previous
-        self._streak, self._previous = streak + 1, plain
+    def propose(self, current: _Lazy, plain: _Lazy) -> _Lazy:
+        streak, previous, here, there = self._streak, self._previous, current(), plain()
+        self._streak, self._previous = streak + 1, there
         if previous is None:
             return plain
-        weights = current.weights + _OVERSHOOT * (plain.weights - current.weights)
-        weights += streak / (streak + 2) * (plain.weights - previous.weights)
-        return replace(plain, weights=weights)
+        weights = here.weights + _OVERSHOOT * (there.weights - here.weights)
+        weights += streak / (streak + 2) * (there.weights - previous.weights)
+        return cache(lambda: replace(there, weights=weights))
 
     def forget(self) -> None:
         self._streak, self._previous = 0, None

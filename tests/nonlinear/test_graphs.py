@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.csgraph import floyd_warshall
 from scipy.spatial.distance import cdist
 
-from ppca_tfp.nonlinear.isomap import connected_graph
+from ppca_tfp.nonlinear.isomap import connected_graph, relinked
 from ppca_tfp.nonlinear.lle import residual_operator, smoothest_vectors
 from ppca_tfp.nonlinear.neighbours import Search
 from ppca_tfp.nonlinear.paths import path_lengths
@@ -32,6 +32,12 @@ def test_neighbours_are_the_nearest_and_the_same_in_any_batch(shape, rng):
     distances, found = rows.nearest(queries, 5)
     assert_allclose(distances, np.sort(cdist(queries, rows.points))[:, :5])
     assert_array_equal(found, [rows.nearest(query[None], 5)[1][0] for query in queries])
+
+
+def test_relinking_gives_what_a_new_search_does(rng):
+    rows, kept = search("cloud", 100, rng), np.flatnonzero(rng.random(100) < 0.9)
+    fewer = Search(rows.points[kept])
+    assert_allclose(relinked(fewer, kept, *rows.nearest_others(4)), fewer.nearest_others(4))
 
 
 @pytest.mark.parametrize("shape", SHAPES)

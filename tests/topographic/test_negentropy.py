@@ -1,5 +1,3 @@
-from itertools import combinations
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -134,19 +132,13 @@ def test_a_group_that_lacks_whole_columns_is_kept_and_not_split(seed):
     assert adjusted_rand_score(truth, model.labels_) > 0.95
 
 
-def test_each_merge_is_the_cheapest_of_costs_measured_afresh(rng):
-    centres = rng.normal(0, 4, (7, 3))
-    live = {k: Cluster.of(rng.normal(centre, 1, (30, 3)), rng) for k, centre in enumerate(centres)}
-    guard, pairs = negentropy_merging._guard(list(live.values())), list(combinations(live, 2))
-    tree = negentropy_merging.agglomerate([*live.values()], np.arange(7), np.array(pairs), abs)
-    height = 0
-    for name, merge in enumerate(tree, 7):
-        cost, a, b = min(
-            (merge_cost(live[a], live[b], guard), a, b) for a, b in combinations(live, 2)
-        )
-        height = max(height, cost)
-        assert_allclose(merge[:3], [a, b, height])
-        live[name] = live.pop(a) | live.pop(b)
+def test_costs_carried_over_give_the_tree_of_costs_measured_afresh(monkeypatch):
+    data, _ = separated_groups(4, 3, seed=3)
+    quick = pt.NegentropyClustering(random_state=0).fit(data)
+    monkeypatch.setattr(negentropy_merging, "_TRUSTED_GROWTH", 1)
+    exact = pt.NegentropyClustering(random_state=0).fit(data)
+    assert_array_equal(quick.labels_, exact.labels_)
+    assert_allclose(quick.linkage_[-3:, 2], exact.linkage_[-3:, 2], rtol=0.02)
 
 
 def test_identical_rows_are_one_cluster():

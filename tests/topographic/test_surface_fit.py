@@ -112,9 +112,9 @@ def test_a_warm_start_begins_where_the_last_fit_ended(rng, kind):
 
 
 def test_a_start_on_a_sample_loses_nothing(rng, monkeypatch):
-    data = pt.hide_at_random(sheet(rng, 6400), 0.1, random_state=0) + 50
+    data = pt.hide_at_random(sheet(rng, 4400), 0.1, random_state=0) + 50
     staged = pt.GTM((8, 8), basis=(3, 3), random_state=0).fit(data)
-    monkeypatch.setattr(surface_fit, "FEWEST_SAMPLED_ROWS", 10**9)
+    monkeypatch.setattr(surface_fit, "_FEWEST_SAMPLED_ROWS", 10**9)
     direct = pt.GTM((8, 8), basis=(3, 3), random_state=0).fit(data)
     assert staged.n_iter_ < direct.n_iter_
     assert staged.score(data) > direct.score(data) - 0.03
