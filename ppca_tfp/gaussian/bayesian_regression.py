@@ -43,7 +43,9 @@ def regress_with_prior(
     root = small.inverse_cholesky(precision)
     target = statistics.cross / noise + (alpha * prior_mean).transpose(2, 0, 1)
     mean = small.multiply(root.swapaxes(0, 1), small.multiply(root, target))
-    covariance = small.unpack(small.packed_inverse(root))
+    log_determinant, packed = -small.log_determinant(root), small.packed_inverse(root)
+    del precision, root  # On a wide table, each is as large as the table.
+    covariance = small.unpack(packed)
     coefficients = mean.transpose(1, 2, 0)
 
     # tr(gram · E[c cᵀ]) without the Gram matrices, since gram / ψ is the precision less diag α.
@@ -51,7 +53,6 @@ def regress_with_prior(
     fitted = size + np.einsum("i...,i...->...", mean, target) - (alpha * second_moments).sum(-1)
     agreement = np.einsum("i...,i...->...", mean, statistics.cross)
     residual = np.maximum(statistics.squares - 2 * agreement + noise * fitted, 0)
-    log_determinant = -small.log_determinant(root)
     if list(systems) != batch:
         covariance = np.broadcast_to(covariance, (*batch, size, size))
         log_determinant = np.broadcast_to(log_determinant, batch)

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ppca_tfp.linalg.threads import row_slices
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array
 
@@ -140,7 +141,10 @@ class Density:
         coefficients = self.coefficients @ affine
         uncertainty = self.uncertainty
         if uncertainty is not None:
-            uncertainty = affine.swapaxes(1, 2)[:, None] @ uncertainty @ affine[:, None]
+            old, size, right = uncertainty, n_new + 1, affine[:, None]
+            uncertainty = np.empty((*old.shape[:2], size, size))
+            for part in row_slices(0, old.shape[1], old[:, 0].size):
+                np.matmul(right.swapaxes(2, 3) @ old[:, part], right, out=uncertainty[:, part])
         return replace(
             self,
             loadings=coefficients[..., :-1],

@@ -19,13 +19,14 @@ from ppca_tfp.gaussian.kernel import normalise
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import add_up, map_items, row_slices
+from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Mask
 
 # A responsibility of exp(-32) is lost in rounding.
 _EXACT_CUTOFF = 32.0
 _PANEL_COLUMNS = 16
 _MOST_COLUMNS_EXPANDED = 20
-_WORST_CONDITION_EXPANDED = 1e7
+_WORST_CONDITION = 1e7
 
 
 class Moments(NamedTuple):
@@ -35,6 +36,7 @@ class Moments(NamedTuple):
     products: Array
 
 
+@record("gaussians")
 @dataclass(frozen=True, eq=False)
 class Gaussians:
     """p(x) = Σ_k π_k N(x | μ_k, L_k L_kᵀ). Rows (N, D) have NaN in their gaps.
@@ -67,6 +69,10 @@ class Gaussians:
         """Factorise positive-definite matrices (K, D, D)."""
         return cls(weights, means, small.pack(np.asarray(np.linalg.cholesky(covariances))))
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Leave what is cached out of a pickle."""
+        return type(self), (self.weights, self.means, self.packed_roots, self.cutoff)
+
     @property
     def roots(self) -> Array:
         """L, (K, D, D)."""
@@ -93,9 +99,8 @@ class Gaussians:
     def moments(self, table: Table) -> Moments:
         """Make the E-step: one pass over a table, in whose working units the clusters are."""
         n_clusters, n_columns = self.means.shape
-        condition = np.max(diagonals(self.precisions) @ table.variance)
-        is_narrow = n_columns <= min(4 * n_clusters, _MOST_COLUMNS_EXPANDED)
-        if table.complete and is_narrow and condition < _WORST_CONDITION_EXPANDED:
+        is_narrow = table.complete and n_columns <= min(4 * n_clusters, _MOST_COLUMNS_EXPANDED)
+        if is_narrow and max(diagonals(self.precisions) @ table.variance) < _WORST_CONDITION:
             sums = table.total(self._by_expansion, n_clusters + small.packed_size(n_columns + 1))
         else:
             held = min(n_columns, _PANEL_COLUMNS) if table.complete else n_columns
@@ -105,6 +110,10 @@ class Gaussians:
     def gap_moments(self, data: Array, chosen: Mask) -> Array:
         """Return the mean and variance (2, C) of the `chosen` (N, D) gaps, by rows."""
         return average_gap_moments([self], data, chosen)
+
+    def filled(self, data: Array) -> Array:
+        """Return rows with each gap at its conditional mean, under a single Gaussian."""
+        return self.completed(data, np.zeros((len(data), 1)), np.zeros(data.shape)[:, None])[0]
 
     def completed(self, data: Array, picks: Array, shocks: Array) -> Array:
         """Complete rows S times, from uniform picks (N, S) and standard normal shocks (N, S, D).
@@ -181,9 +190,9 @@ class Gaussians:
             return self._of_complete_rows(values, weights)
         if sparse.issparse(mask):
             values, mask = map(sparse.csr_array.toarray, (values, mask))
-        rows, is_complete = np.where(mask == 0, np.nan, values), mask.all(axis=1)
+        rows, is_complete = np.where(mask, values, np.nan), mask.all(axis=1)
         # Matrix products repay their calls once they spare the loops a block's worth of work.
-        if len(row_slices(0, is_complete.sum(), self.means.size * rows.shape[1])) < 2:
+        if len(row_slices(0, int(is_complete.sum()), self.means.size * rows.shape[1])) < 2:
             return self._of_rows_with_gaps(rows, weights)
         gappy = self._of_rows_with_gaps(rows[~is_complete], weights[~is_complete])
         return add_up([gappy, self._of_complete_rows(rows[is_complete], weights[is_complete])])

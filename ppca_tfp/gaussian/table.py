@@ -96,6 +96,15 @@ class Table:
         table.standardised = bool((scale != 1).any())
         return table
 
+    def reweighted(self, weights: Array) -> "Table":
+        """Return these rows with weights (N,) that add up to N, as a bootstrap's do.
+
+        The working units, the columns' moments and the centred rows are shared, not found again.
+        """
+        table = copy.copy(self)
+        table.data, table._sorted_rows = WeightedRows(self.data, weights), self._sorted_rows
+        return table
+
     def block(self, rows: slice | Indices = slice(None)) -> Block:
         """Return the chosen rows in working units."""
         return centred_block(self.data[rows], self.mean, self.scale if self.standardised else None)

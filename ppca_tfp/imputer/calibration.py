@@ -7,11 +7,12 @@ from scipy.special import ndtr, ndtri
 
 from ppca_tfp.imputer.domains import by_column
 from ppca_tfp.records import record
+from ppca_tfp.selection.calibration import PRIOR_CELLS
 from ppca_tfp.typing import Array, Indices
 
 _PROBITS = np.linspace(-3, 3, 25)
-# How many of a column's own cells it takes to outvote the whole table, and the table a Gaussian.
-_SCALE_CELLS, _SHAPE_CELLS, _GAUSSIAN_CELLS = 30, 150, 20
+# How many of a column's own cells it takes to outvote the table on its shape. Fewer show a scale.
+_SHAPE_CELLS = 150
 
 
 @record("score_calibration")
@@ -69,14 +70,14 @@ def calibrate(errors: Array, std: Array, columns: Indices, demand: Array) -> Cal
     weights = 1 / np.maximum(std, 1) ** 2
     seen, stated = (np.bincount(columns, weights * part**2, n_columns) for part in (errors, std))
     own = np.divide(seen, stated, out=np.ones(n_columns), where=stated > 0)
-    overall = _blend(cell_votes @ seen / (cell_votes @ stated or 1), 1.0, size, _GAUSSIAN_CELLS)
-    scale = np.sqrt(_blend(own, overall, counts, _SCALE_CELLS))
+    overall = _blend(cell_votes @ seen / (cell_votes @ stated or 1), 1.0, size, PRIOR_CELLS)
+    scale = np.sqrt(_blend(own, overall, counts, PRIOR_CELLS))
 
     scores, own_cells = errors / std, by_column(columns, n_columns)
-    shape = _blend(_quantiles(scores / scale[columns], votes), _PROBITS, size, _GAUSSIAN_CELLS)
+    shape = _blend(_quantiles(scores / scale[columns], votes), _PROBITS, size, PRIOR_CELLS)
     quantiles, probits = np.outer(shape, scale), np.empty(len(scores))
     for column, cells in enumerate(own_cells):
-        if len(cells) > _GAUSSIAN_CELLS:
+        if len(cells) > PRIOR_CELLS:
             own = _quantiles(scores[cells], votes[cells])
             quantiles[:, column] = _blend(own, quantiles[:, column], len(cells), _SHAPE_CELLS)
         probits[cells] = np.interp(scores[cells], quantiles[:, column], _PROBITS)

@@ -8,9 +8,8 @@ from scipy.special import ndtr
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Mask
 
-# Independent columns would have been set together in this many rows, and none is.
-_EXPECTED_CLASHES = 8.0
-_FEWEST_WHOLE_ROWS = 8
+# A rule is believed if this many rows might have broken it, and none does.
+_CONVINCING_ROWS = 8
 
 
 @record("category")
@@ -56,9 +55,9 @@ def find_categories(data: Array, is_binary: Mask) -> list[Category]:
         while stop < data.shape[1] and is_binary[stop] and not (data[is_taken, stop] == 1).any():
             is_taken |= data[:, stop] == 1
             stop += 1
-        if stop > start + 1 and _expected_clashes(data[:, start:stop]) >= _EXPECTED_CLASHES:
+        if stop > start + 1 and _expected_clashes(data[:, start:stop]) >= _CONVINCING_ROWS:
             is_whole = ~np.isnan(data[:, start:stop]).any(axis=1)
-            is_exhaustive = is_whole.sum() >= _FEWEST_WHOLE_ROWS and is_taken[is_whole].all()
+            is_exhaustive = is_whole.sum() >= _CONVINCING_ROWS and is_taken[is_whole].all()
             found.append(Category(start, stop, bool(is_exhaustive)))
             start = stop
         else:

@@ -1,31 +1,33 @@
-"""How much work a table deserves, and what each member costs.
+"""How much work a table deserves, and what a step of EM costs, in multiply-adds.
 
-Costs are estimates from the shapes alone, in about a second of one core. No clock is read, so
-a seed gives the same result however busy the machine is.
+They are counted from the shapes alone. No clock is read, so a seed gives the same result however
+busy the machine is.
 """
 
-from typing import NamedTuple
+from bisect import bisect
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ppca_tfp.imputer.members import trials
-from ppca_tfp.linalg.small_systems import packed_size
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Mask
 
-_BUDGET_FLOORS, _LARGEST_BUDGET = (0.07, 1.0), 55.0
+# Starting a loop, or taking a step that is not vectorised, counts as this many operations.
+_LOOP = 16
+# And the interpreter's calls in one step of EM count as this many.
+_CALLS = 5e6
+# A table may take the work of forming its covariance this many times, and some steps a column.
+_COVARIANCES, _STEPS_PER_COLUMN, _LARGEST_BUDGET = 17_000, 85, 1.4e12
+# A small one needs more: a few steps for each cell, within these limits.
+_SMALL_STEPS = 350, 5000
 _HIGHEST_RANK = 64
-# Of the budget, for one kind of linear member and for one start of a low-rank mixture.
-_LINEAR_SHARE, _MIXTURE_SHARE = 0.12, 0.08
-_SETTLING_SHARE, _SETTLING_ROWS_PER_COLUMN = 0.2, 2
-# Testing a member and imputing with it take about a step each.
-_LOW_RANK_PASSES = trials.SOFT_STEPS + trials.FINAL_SOFT_STEPS + 2
 
 
 class Effort(NamedTuple):
-    """The costs of fitting a table. One *start* is a member on each fold.
+    """The shape of a table, and what may be spent on it.
 
-    gaps : the cube-root mean cube of the number of gaps in a row.
-    budget : the most to spend on mixtures.
+    gaps : the cube-root mean cube of the number of gaps in a row, hidden cells included.
+    budget : the most operations to spend on mixtures.
     """
 
     n_rows: int
@@ -35,62 +37,42 @@ class Effort(NamedTuple):
     budget: float
 
     @classmethod
-    def of(cls, data: Array, n_folds: int, factor: float) -> "Effort":
-        """Allow work that grows with the table (N, D), up to a cap, times `factor`."""
+    def of(cls, data: Array, hidden: list[Mask], factor: float) -> Self:
+        """Allow work that grows with the table (N, D), times `factor`."""
         n_rows, n_columns = data.shape
-        gaps = 0.9 * np.isnan(data).sum(axis=1) + 0.1 * n_columns
-        wanted = n_columns * (0.017 + n_rows * (0.9e-5 + 7e-7 * n_columns))
-        # The lowest floor buys one full Gaussian, which a few rows need most.
-        floor = float(np.clip(data.size / 2000, *_BUDGET_FLOORS))
-        budget = factor * min(max(wanted, floor), _LARGEST_BUDGET)
-        return cls(n_rows, n_columns, n_folds, float(np.cbrt(np.mean(gaps**3))), budget)
+        gaps = (np.isnan(data) | hidden[0]).sum(axis=1, dtype=np.float64)
+        wanted = _COVARIANCES * data.size * (n_columns + _LOOP)
+        wanted += _STEPS_PER_COLUMN * _CALLS * n_columns
+        least = _CALLS * np.clip(2.5 * data.size, *_SMALL_STEPS)
+        budget = factor * float(np.clip(wanted, least, _LARGEST_BUDGET))
+        return cls(n_rows, n_columns, len(hidden), float(np.cbrt(np.mean(gaps**3))), budget)
 
-    def linear_rank(self) -> int:
-        """Return the highest rank of linear member that is affordable."""
-        n_steps = trials.LINEAR_STEPS * self.n_folds + trials.FINAL_LINEAR_STEPS
-        return self._highest_rank(1, _LINEAR_SHARE * self.budget / n_steps, lowest=8)
+    @property
+    def is_short(self) -> bool:
+        """Whether there are too few rows to estimate a full covariance without shrinking it."""
+        return self.n_rows <= 2 * self.n_columns
 
-    def mixture_rank(self, n_clusters: int) -> int:
-        """Return the highest rank at which a dozen low-rank mixtures are affordable."""
-        step_cost = _MIXTURE_SHARE * self.budget / _LOW_RANK_PASSES
-        return self._highest_rank(n_clusters, step_cost, lowest=4)
+    def full_step(self, n_clusters: int, is_local: bool = False) -> float:
+        """A row meets a precision and factorises its gaps, and a cluster inverts its covariance.
 
-    def low_rank_cost(self, n_clusters: int, rank: int) -> float:
-        """Return the cost of one start of a mixture of factor analysers."""
-        hard_step = self._step_cost(1, rank) + n_clusters * 5e-4
-        soft_step = self._step_cost(n_clusters, rank)
-        return self.n_folds * (_LOW_RANK_PASSES * soft_step + trials.HARD_STEPS * hard_step)
+        Unless it `is_local`, a row does so for every cluster at once, and then makes its sums in
+        the one or two that are responsible for it.
+        """
+        width = self.n_columns + _LOOP
+        times = 1 if is_local else n_clusters + _LOOP * min(n_clusters, 2)
+        return _CALLS + self.n_rows * times * (width**2 + self.gaps**3) + 5 * n_clusters * width**3
 
-    def full_cost(self, n_clusters: int) -> float:
-        """Return the cost of one start of a mixture with full covariances."""
-        square, cube = self.n_columns**2, self.gaps**3
-        row = 500 + min(n_clusters, 3) * 0.25 * (square + cube)
-        row += (n_clusters + 8) * (10 + self.n_columns + 0.04 * (square + cube))
-        cluster = 5000 + 15 * square + 0.15 * square * self.n_columns
-        step = 1e-9 * (self.n_rows * row + n_clusters * cluster) + 2e-4
-        return self.n_folds * (sum(trials.full_steps(n_clusters)) + 2) * step
+    def low_rank_step(self, n_clusters: int, rank: int) -> float:
+        """Matrix products over the cells, and a small system for each row and twice each column."""
+        n_systems, size = self.n_rows + 2 * self.n_columns, rank + 2
+        cells = self.n_rows * self.n_columns
+        return 5 * _CALLS + n_clusters * size**2 * (cells + _LOOP * size * n_systems)
 
-    def can_settle(self) -> bool:
-        """Say whether one full Gaussian has the rows, and the time, to run until it converges."""
-        cost = self.full_cost(1) * trials.SETTLING_STEPS / sum(trials.full_steps(1))
-        has_rows = self.n_rows >= _SETTLING_ROWS_PER_COLUMN * self.n_columns
-        return has_rows and cost <= _SETTLING_SHARE * self.budget
+    def highest_rank(self, n_clusters: int, step_cost: float, lowest: int) -> int:
+        """Return the highest rank at which a step costs no more than this, or else `lowest`.
 
-    def local_cost(self, n_clusters: int) -> float:
-        """Return the cost of one start of local Gaussians."""
-        square = self.n_columns**2
-        row = 2000 + 0.08 * square + 3 * self.gaps**2 + 0.012 * self.gaps**3
-        step = 1e-9 * (self.n_rows * row + n_clusters * square * (10 + 0.06 * self.n_columns))
-        return self.n_folds * (trials.LOCAL_STEPS + trials.FINAL_LOCAL_STEPS + 4) * (step + 1e-3)
-
-    def _highest_rank(self, n_clusters: int, step_cost: float, lowest: int) -> int:
-        ranks = range(lowest, _HIGHEST_RANK + 1)
-        affordable = (rank for rank in ranks if self._step_cost(n_clusters, rank) <= step_cost)
-        return min(max(affordable, default=lowest), self.n_columns - 1, self.n_rows - 1)
-
-    def _step_cost(self, n_clusters: int, rank: int) -> float:
-        """Matrix products, a small system for each row and for each column, and Python's calls."""
-        size = packed_size(rank + 1)
-        system = 0.5 * rank**3 + 10 * size + 30
-        products = 0.08 * size * self.n_rows * self.n_columns
-        return 1e-9 * n_clusters * (products + system * (self.n_rows + 2 * self.n_columns)) + 1e-3
+        More factors than a column has cells would only drown the real ones at the start.
+        """
+        ranks = range(min(_HIGHEST_RANK + 1, int(self.n_rows * (1 - self.gaps / self.n_columns))))
+        affordable = bisect(ranks, step_cost, key=partial(self.low_rank_step, n_clusters)) - 1
+        return min(max(affordable, lowest), self.n_columns - 1, self.n_rows - 1)

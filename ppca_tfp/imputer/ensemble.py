@@ -1,25 +1,24 @@
 """The fitted average of models, and its answers for rows (N, D) with NaN in the gaps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ppca_tfp.imputer import scarcity
 from ppca_tfp.imputer.calibration import Calibration
 from ppca_tfp.imputer.domains import Domain
 from ppca_tfp.imputer.members import Member, gap_moments
-from ppca_tfp.imputer.scarcity import Margins
 from ppca_tfp.imputer.trend import Trend
 from ppca_tfp.imputer.warps import Warp
-from ppca_tfp.linalg.threads import serial_blas
+from ppca_tfp.linalg.threads import map_items, row_slices, serial_blas
 from ppca_tfp.records import record
 from ppca_tfp.selection.apart import Separation
+from ppca_tfp.selection.calibration import Marginals
 from ppca_tfp.typing import Array, Indices, Mask
 
 Moments = tuple[Array, Array]
 
-# Every member's predictions are held at once, for this many cells of the table.
-_BATCH_CELLS = 2**20
 # How far a gap follows columns that it was never seen with. They help if a few factors drive the
 # whole table and mislead if not, and the table cannot tell which.
 _UNTESTED_SHARE = 0.5
@@ -53,27 +52,39 @@ class Ensemble(NamedTuple):
     trend: Trend
     domain: Domain
     calibration: Calibration
-    margins: Margins
+    marginals: Marginals
     separations: Sequence[Separation] = ()
 
     def mean(self, data: Array) -> Array:
         """Return the expected value of each gap, (C,), by rows."""
-        return self._predictive(data)[0]
+        return _by_blocks(lambda rows: self._predictive(rows)[0], data)
 
     def std(self, data: Array) -> Array:
         """Return the standard deviation of each gap, (C,)."""
-        _, std, columns = self._doubtful(data)
-        return self.calibration.spread(std, columns) * (self.domain.high > self.domain.low)[columns]
+
+        def of_block(rows: Array) -> Array:
+            _, std, columns = self._doubtful(rows)
+            varies = self.domain.high > self.domain.low
+            return self.calibration.spread(std, columns) * varies[columns]
+
+        return _by_blocks(of_block, data)
 
     def quantiles(self, data: Array, levels: list[float]) -> Array:
         """Return quantiles of each gap, (L, C)."""
-        mean, std, columns = self._doubtful(data)
-        offsets = np.array([self.calibration.offset(level, std, columns) for level in levels])
-        return self.domain.clip(mean + offsets, columns)
+
+        def of_block(rows: Array) -> Array:
+            mean, std, columns = self._doubtful(rows)
+            offsets = np.array([self.calibration.offset(level, std, columns) for level in levels])
+            return self.domain.clip(mean + offsets, columns)
+
+        return _by_blocks(of_block, data)
 
     def draw_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
         """Draw valid values for the gaps, (n_draws, C)."""
-        return self.domain.valid(data, *self.draw_scores(data, n_draws, rng), rng)
+        mean, std, draws = self.draw_scores(data, n_draws, rng)
+        for rows, own in _blocks(data, n_draws):
+            draws[:, own] = self.domain.valid(data[rows], mean[own], std[own], draws[:, own], rng)
+        return draws
 
     def draw_scores(
         self, data: Array, n_draws: int, rng: np.random.Generator
@@ -82,32 +93,43 @@ class Ensemble(NamedTuple):
 
         Each table of scores comes from one member, with each row's gaps drawn jointly.
         """
-        gaps = np.isnan(data)
-        moments = self._group_moments(data)
-        mean, std, columns = self._unlimited(data, moments)
-        # A piled column keeps the members' own draws, as in `draw_rows`, for its knots to correct.
-        is_piled = self.domain.is_piled[columns]
-        mean = np.where(is_piled, mean, self.domain.expected(data, mean, columns))
-        centre, variance = mixed(moments, self._shares())
-        scores = np.empty((n_draws, len(columns)))
-        for group, member, chosen in self._allotted(n_draws, rng):
+
+        def of_block(rows: Array) -> Array:
+            moments = self._group_moments(rows)
+            mean, std, columns = self._unlimited(rows, moments)
+            # A piled column keeps the members' draws, as in `draw_rows`, for its knots to correct.
+            is_piled = self.domain.is_piled[columns]
+            mean = np.where(is_piled, mean, self.domain.expected(rows, mean, columns))
+            std = np.where(is_piled, std, self.calibration.spread(std, columns))
+            return np.array([mean, std, *mixed(moments, self._shares())])
+
+        mean, std, centre, variance = _by_blocks(of_block, data)
+        scores, gaps = np.empty((n_draws, len(mean))), np.isnan(data)
+        for group, member, chosen in self._allotted(n_draws, data.size, rng):
+            # The rows of a table share one draw of the member's coefficients, so it is drawn whole.
             tables = member.sample_gaps(group.warp.forward(data), len(chosen), rng)
-            drawn = group.warp.of_columns(columns).predicted(tables[:, gaps])
-            scores[chosen] = (drawn - centre) / np.sqrt(variance)
-        scores = self._bounded(scores, columns)
-        return mean, np.where(is_piled, std, self.calibration.spread(std, columns)), scores
+            for rows, own in _blocks(data, len(chosen)):
+                columns = np.nonzero(gaps[rows])[1]
+                drawn = group.warp.of_columns(columns).predicted(tables[:, rows][:, gaps[rows]])
+                drawn = (drawn - centre[own]) / np.sqrt(variance[own])
+                marginals = self.marginals.of_columns(columns)
+                scores[chosen, own] = scarcity.bounded_scores(marginals, drawn)
+            del tables
+        return mean, std, scores
 
     def draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Draw synthetic rows (n_rows, D), each from one member."""
         n_columns = len(self.domain.low)
         empty, columns = np.full((1, n_columns), np.nan), np.arange(n_columns)
         mean, variance = mixed(self._group_moments(empty), self._shares())
-        std, scores = np.sqrt(variance), np.empty((n_rows, n_columns))
-        for group, member, chosen in self._allotted(n_rows, rng):
+        std, rows = np.sqrt(variance), np.empty((n_rows, n_columns))
+        for group, member, chosen in self._allotted(n_rows, n_columns, rng):
             drawn = group.warp.predicted(member.sample(len(chosen), rng))
-            scores[chosen] = (drawn - mean) / std
+            rows[chosen] = scarcity.bounded_scores(self.marginals, (drawn - mean) / std)
         mean = self.domain.expected(empty, mean, columns)
-        return self.domain.valid(empty, mean, std, self._bounded(scores, columns), rng)
+        for part in row_slices(0, n_rows, n_columns):
+            rows[part] = self.domain.valid(empty, mean, std, rows[part], rng)
+        return rows
 
     def ignored(self, data: Array) -> Mask:
         """Mark the cells (N, D) that every member takes for gross errors, in rows with gaps."""
@@ -148,8 +170,8 @@ class Ensemble(NamedTuple):
                 centre, spread = tested[:, places, columns[cells]]
                 shift = _UNTESTED_SHARE * (mean[cells] - centre)
                 mean[cells], variance[cells] = centre + shift, spread + shift**2
-        own = self.margins.of_columns(columns)
-        mean, variance = own.tempered(mean, variance * own.optimism())
+        own = self.marginals.of_columns(columns)
+        mean, variance = scarcity.tempered(own, mean, variance * scarcity.optimism(own))
         return mean, np.sqrt(variance), columns
 
     def _averaged(self, data: Array, moments: Array) -> Moments:
@@ -161,29 +183,36 @@ class Ensemble(NamedTuple):
     def _group_moments(self, data: Array) -> Array:
         """Return every group's means and variances, (J, 2, C)."""
         data = data[np.isnan(data).any(axis=1)]
-        batches = np.array_split(data, 1 + data.size // _BATCH_CELLS)
         with serial_blas():
-            parts = [[group.moments(batch) for group in self.groups] for batch in batches]
-        return np.concatenate(parts, axis=-1)
-
-    def _bounded(self, scores: Array, columns: Indices) -> Array:
-        return self.margins.of_columns(columns).bounded_scores(scores)
+            return np.array([group.moments(data) for group in self.groups])
 
     def _shares(self) -> Array:
         return np.array([group.weights.mean() for group in self.groups])
 
     def _allotted(
-        self, size: int, rng: np.random.Generator
+        self, size: int, width: int, rng: np.random.Generator
     ) -> Iterator[tuple[Group, Member, Indices]]:
-        """Share out the numbers below `size` among the members, by their weights."""
+        """Share out the numbers below `size` among the members by weight, in blocks of `width`."""
         pairs = [(group, member) for group in self.groups for member in group.members]
         chances = [group.weights.mean() / len(group.members) for group, _ in pairs]
         # Evenly spaced picks repeat no member needlessly, which would narrow the draws' spread.
         places = (rng.permutation(size) + rng.random()) / max(size, 1)
         picks = np.searchsorted(np.cumsum(chances)[:-1], places)
         for pick in np.unique(picks):
-            group, member = pairs[pick]
-            yield group, member, np.flatnonzero(picks == pick)
+            (group, member), chosen = pairs[pick], np.flatnonzero(picks == pick)
+            yield from ((group, member, chosen[part]) for part in row_slices(0, len(chosen), width))
+
+
+def _blocks(data: Array, n_draws: int = 1) -> list[tuple[slice, slice]]:
+    """Cut a table into one or more blocks of rows, each with its place among the gaps."""
+    ends = np.append(0, np.isnan(data).sum(axis=1).cumsum())
+    slices = row_slices(0, len(data), n_draws * data.shape[1]) or [slice(0, 0)]
+    return [(rows, slice(ends[rows.start], ends[rows.stop])) for rows in slices]
+
+
+def _by_blocks(answer: Callable[[Array], Array], data: Array) -> Array:
+    """Join the answers (..., C) for the gaps in each block of rows."""
+    return np.concatenate(map_items(lambda block: answer(data[block[0]]), _blocks(data)), axis=-1)
 
 
 def mixed(moments: Sequence[Moments | Array] | Array, weights: Array | None = None) -> Moments:

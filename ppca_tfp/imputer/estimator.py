@@ -58,10 +58,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
         # Constant columns tell nothing, and are left out unless there is nothing else.
         self._is_modelled_ = (table.variance > 0) | (table.variance == 0).all()
         self._constants_, self._doubt_ = table.mean, Doubt.of(table)
+        data = table.data if self._is_modelled_.all() else table.data[:, self._is_modelled_]
         with progress_bar(type(self).__name__, self.progress) as report:
-            ensemble, findings = fit_ensemble(
-                table.data[:, self._is_modelled_], effort, rng, report
-            )
+            ensemble, findings = fit_ensemble(data, effort, rng, report)
         self._ensemble_ = ensemble
         self.n_iter_ = sum(len(group.members) for group in ensemble.groups)
         index = pd.RangeIndex(table.n_columns, name="column")

@@ -4,18 +4,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.imputer import scarcity
 from ppca_tfp.imputer.calibration import calibrate
 from ppca_tfp.imputer.domains import by_column, fit_domain
 from ppca_tfp.imputer.effort import Effort
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.folds import HiddenCells, hide_cells
 from ppca_tfp.imputer.piles import fit_knots
-from ppca_tfp.imputer.scarcity import Margins
 from ppca_tfp.imputer.scores import Forecast
 from ppca_tfp.imputer.search import Search
 from ppca_tfp.imputer.trend import fit_trend
 from ppca_tfp.imputer.warps import fit_warps
+from ppca_tfp.limits import check_size
 from ppca_tfp.selection.apart import find_separations
+from ppca_tfp.selection.calibration import Marginals
 from ppca_tfp.typing import Array, Indices, Mask
 
 REPORTED_LEVEL = 0.9
@@ -23,6 +26,8 @@ REPORTED_LEVEL = 0.9
 # A table with more cells and more rows than these is learned from a sample of its rows.
 _MOST_CELLS, _MOST_ROWS = 2_000_000, 5000
 _SCARCE_CELLS = 200
+# At its peak, a fit to a wide table holds about this many times the rows that it learns from.
+_PEAK_COPIES = 16
 # Even a complete column is expected to have this share of gaps in new rows.
 _NEW_GAPS = 0.1
 _TRIAL_CELLS, _TRIAL_ROWS, _TRIAL_DRAWS, _TRIAL_PARTS = 100_000, (50, 3000), 12, 5
@@ -32,19 +37,21 @@ def fit_ensemble(
     data: Array, effort: float, rng: np.random.Generator, report: Callable[[float], None]
 ) -> tuple[Ensemble, dict[str, Array]]:
     """Fit to a table (N, D). Also return the columns of `Imputer.report_`, each (D,)."""
-    domain = fit_domain(data)
     sample = _sampled_rows(data, rng)
+    check_size("This fit", (_PEAK_COPIES, *sample.shape), "Impute fewer columns at a time.")
+    domain = fit_domain(data)
     warps = fit_warps(sample)
     hidden = hide_cells(sample, warps, domain, rng)
-    allowed = Effort.of(sample, len(hidden.masks), effort)
+    allowed = Effort.of(sample, hidden.masks, effort)
     search = Search(sample, warps, hidden, allowed, rng, report)
     groups, forecast = search.run()
     trend = fit_trend(sample, warps[0], search.linear, hidden, hidden.errors(forecast.mean))
 
     n_columns = data.shape[1]
     is_gross = np.isnan(warps[-1].forward(data, keep_corroborated=False)) & ~np.isnan(data)
-    margins = Margins.of(np.where(is_gross, np.nan, data))
-    mean, errors, std = _tempered(forecast, margins, hidden)
+    marginals = Marginals.of(Table(np.where(is_gross, np.nan, data)))
+    marginals.variance[marginals.variance == 0] = 1  # As when a constant column is warped.
+    mean, errors, std = _tempered(forecast, marginals, hidden)
     demand = np.isnan(sample).mean(axis=0) + _NEW_GAPS
     reach = np.zeros(n_columns)
     np.maximum.at(reach, hidden.columns, std * hidden.unit)
@@ -55,26 +62,26 @@ def fit_ensemble(
         return np.bincount(hidden.columns, values, n_columns) / np.where(counts, counts, np.nan)
 
     rmse = np.sqrt(column_means((hidden.truth - domain.clip(mean, hidden.columns)) ** 2))
-    ensemble = _with_piles(Ensemble(groups, trend, domain, calibration, margins), sample, rng)
+    ensemble = _with_piles(Ensemble(groups, trend, domain, calibration, marginals), sample, rng)
     return ensemble._replace(separations=find_separations(sample)), {
         "hidden": counts,
         "rmse": rmse,
-        "relative_rmse": rmse / np.sqrt(margins.variance),
+        "relative_rmse": rmse / np.sqrt(marginals.variance),
         "coverage": column_means(_is_covered(errors, std, hidden, demand, rng)),
         "outliers": is_gross.sum(axis=0),
     }
 
 
-def _tempered(forecast: Forecast, margins: Margins, hidden: HiddenCells) -> Forecast:
+def _tempered(forecast: Forecast, marginals: Marginals, hidden: HiddenCells) -> Forecast:
     """Treat each hidden cell as a gap will be treated, given the rest of its column."""
-    whole = margins.of_columns(hidden.columns)
-    rest = whole.without(hidden.truth)
+    whole = marginals.of_columns(hidden.columns)
+    rest = scarcity.without(whole, hidden.truth)
     # The same optimism as a gap's, so that calibration can undo it for members that have none.
-    variance = (forecast.std * hidden.unit) ** 2 * whole.optimism()
-    mean, variance = rest.tempered(forecast.mean, variance)
+    variance = (forecast.std * hidden.unit) ** 2 * scarcity.optimism(whole)
+    mean, variance = scarcity.tempered(rest, forecast.mean, variance)
     errors = forecast.errors + hidden.errors(forecast.mean) - hidden.errors(mean)
     std = np.sqrt(variance) / hidden.unit
-    return Forecast(mean, rest.gaussian_scores(errors / std) * std, std)
+    return Forecast(mean, scarcity.gaussian_scores(rest, errors / std) * std, std)
 
 
 def _with_piles(ensemble: Ensemble, data: Array, rng: np.random.Generator) -> Ensemble:
@@ -104,7 +111,7 @@ def _sampled_rows(data: Array, rng: np.random.Generator) -> Array:
     rows: Indices = np.flatnonzero(is_observed.any(axis=1))
     size = max(_MOST_CELLS // data.shape[1], _MOST_ROWS)
     if len(rows) <= size:
-        return data[rows]
+        return np.ascontiguousarray(data) if len(rows) == len(data) else data[rows]
     rows, rest = np.split(rng.permutation(rows), [size])
     scarce = np.flatnonzero(is_observed[rows].sum(axis=0) < _SCARCE_CELLS)
     extra = [rest[is_observed[rest, column]][:_SCARCE_CELLS] for column in scarce]

@@ -6,9 +6,8 @@ import numpy as np
 
 from ppca_tfp.imputer import stacking
 from ppca_tfp.imputer.ensemble import Moments, mixed
+from ppca_tfp.imputer.families import BAGGED, Kind, Trial
 from ppca_tfp.imputer.folds import HiddenCells
-from ppca_tfp.imputer.kinds import FIRM, Kind
-from ppca_tfp.imputer.members.trials import Trial
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.typing import Array
 
@@ -16,9 +15,6 @@ from ppca_tfp.typing import Array
 EXPECTED_MEMBERS = 20
 # The share by which simplifying may raise the squared error: always, and if it may be chance.
 _TOLERATED_RISE = (0.003, 0.02)
-# Members that vary much between starts gain more from seeing the hidden cells than their own
-# variances admit. This share of that variation was found on the benchmark's development tables.
-_GAIN_FROM_FINISHING = 0.6
 
 
 class Record(NamedTuple):
@@ -26,13 +22,13 @@ class Record(NamedTuple):
 
     moments : of their average, in the data's units.
     errors : (C,) of their average.
-    unrest : (C,) the variance of the error from one start to the next.
+    start_variance : (C,) the variance of the error from one start to the next.
     """
 
     starts: list[list[Trial]]
     moments: Moments
     errors: Array
-    unrest: Array
+    start_variance: Array
 
 
 class Forecast(NamedTuple):
@@ -56,8 +52,8 @@ def scored(starts: list[list[Trial]], warp: Warp, hidden: HiddenCells) -> Record
     warped = np.array([np.hstack([trial.moments for trial in start]) for start in starts])
     moments = warp.moments(*mixed(warped))
     each = hidden.errors(warp.moments(warped[:, 0], warped[:, 1])[0])
-    unrest = each.var(axis=0, ddof=min(len(starts) - 1, 1))
-    return Record(starts, moments, hidden.errors(moments[0]), unrest)
+    start_variance = each.var(axis=0, ddof=min(len(starts) - 1, 1))
+    return Record(starts, moments, hidden.errors(moments[0]), start_variance)
 
 
 def evidence(records: Records, fewest_members: int = EXPECTED_MEMBERS) -> tuple[Array, Array]:
@@ -65,10 +61,10 @@ def evidence(records: Records, fewest_members: int = EXPECTED_MEMBERS) -> tuple[
 
     A hidden cell is predicted only by its own fold's members, but a gap by those of all folds.
     """
-    starts, _, errors, unrest = zip(*records.values(), strict=True)
+    starts, _, errors, start_variance = zip(*records.values(), strict=True)
     n_starts = np.array([[len(each)] for each in starts])
     n_members = np.maximum(n_starts * len(starts[0][0]), fewest_members)
-    return np.array(errors), np.array(unrest) * (1 / n_starts - 1 / n_members)
+    return np.array(errors), np.array(start_variance) * (1 / n_starts - 1 / n_members)
 
 
 def weights(records: Records) -> dict[Kind, float]:
@@ -78,9 +74,9 @@ def weights(records: Records) -> dict[Kind, float]:
 
 def losses(records: Records) -> Array:
     """Return the squared errors (C,) to expect from the best average."""
-    errors, passing = evidence(records)
-    shares = stacking.overall_weights(errors, passing)
-    return (shares @ errors) ** 2 - shares**2 @ passing
+    errors, reducible = evidence(records)
+    shares = stacking.overall_weights(errors, reducible)
+    return (shares @ errors) ** 2 - shares**2 @ reducible
 
 
 def forecast(records: Records, column_weights: Array, hidden: HiddenCells) -> Forecast:
@@ -88,14 +84,12 @@ def forecast(records: Records, column_weights: Array, hidden: HiddenCells) -> Fo
 
     Those lower the errors, and show more of the disagreement between members.
     """
-    shares, passing = column_weights[:, hidden.columns], evidence(records, 0)[1]
+    shares, reducible = column_weights[:, hidden.columns], evidence(records, 0)[1]
     mean, variance = mixed([record.moments for record in records.values()], shares)
     errors = -hidden.errors(mean)
-    variance = variance / hidden.unit**2 + (shares * passing).sum(axis=0)
+    variance = variance / hidden.unit**2 + (shares * reducible).sum(axis=0)
     # The members' noise is largest where they disagree, so it is taken out cell by cell.
-    noise_share = (shares**2 * passing).sum(axis=0) / variance
-    unrest = (shares * np.array([record.unrest for record in records.values()])).sum()
-    noise_share += _GAIN_FROM_FINISHING * min(unrest / (errors @ errors or 1), 0.5)
+    noise_share = (shares**2 * reducible).sum(axis=0) / variance
     return Forecast(mean, errors / np.sqrt(1 + noise_share), np.sqrt(variance))
 
 
@@ -109,7 +103,7 @@ def simplified(records: Records) -> Records:
     best = losses(records)
     limits = np.multiply(_TOLERATED_RISE, abs(best.sum()))
     for fewer in (
-        {kind: record for kind, record in records.items() if kind == Kind(FIRM, kind.view, 1)},
+        {kind: record for kind, record in records.items() if kind == Kind(BAGGED, kind.view, 1)},
         {kind: record for kind, record in records.items() if kind.n_clusters > 0},
     ):
         if fewer:

@@ -11,23 +11,20 @@ import numpy as np
 
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.full_moments import Gaussians
+from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR
 from ppca_tfp.imputer.folds import HiddenCells
-from ppca_tfp.imputer.members import LowRank, Member, gaussians
+from ppca_tfp.imputer.members import FEW_COLUMNS, Member, PackedDensity
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.records import record
+from ppca_tfp.selection.calibration import PRIOR_CELLS
 from ppca_tfp.typing import Array, Indices
 
 # The line has taken over this far beyond the range of u, in standard deviations of u.
 _HANDOVER = 0.5
-_FEWEST_CELLS = 20
-# Half of `need` comes from this many gaps beyond the range, over three times what chance gives.
-_NEEDY_GAPS = 15
-#: Up to this many columns, a precision matrix predicts sooner than a low-rank density.
-FEW_COLUMNS = 32
 _TRUSTING_CELLS = 3
 # A curve counts by as much as it exceeds this many standard errors.
 _CURVE_ERRORS = 3
-_SMALLEST_SPREAD, _SMALLEST_UNEXPLAINED = 1e-6, 1e-9
 
 
 @record("lines")
@@ -96,19 +93,21 @@ def fit_trend(
     y, density = warp.forward(data, keep_corroborated=False), density.point_estimate()
     u, counts = left_out(density, y), np.isfinite(y).sum(axis=0)
     centre, level = np.nanmean(u, axis=0), np.nanmean(y, axis=0)
-    spread = np.maximum(np.nanstd(u, axis=0), _SMALLEST_SPREAD)
+    varies = np.nanvar(u, axis=0) > RELATIVE_NOISE_FLOOR
+    spread = np.where(varies, np.nanstd(u, axis=0), 1)
     slope = np.nanmean((u - centre) * (y - level), axis=0) / spread**2
     residuals = y - level - slope * (u - centre)
-    noise = np.maximum(np.nanmean(residuals**2, axis=0), _SMALLEST_UNEXPLAINED)
+    noise = np.maximum(np.nanmean(residuals**2, axis=0), RELATIVE_NOISE_FLOOR)
 
-    has_line = (counts >= _FEWEST_CELLS) & (spread > _SMALLEST_SPREAD) & (slope > 0)
+    has_line = (counts >= PRIOR_CELLS) & varies & (slope > 0)
     low = np.where(has_line, np.nanmin(u, axis=0), -np.inf)
     high = np.where(has_line, np.nanmax(u, axis=0), np.inf)
-    linear = gaussians.from_density(density) if len(noise) <= FEW_COLUMNS else LowRank.of(density)
+    linear = Gaussians.of(density) if len(noise) <= FEW_COLUMNS else PackedDensity(density)
     gaps = np.isnan(y)
     columns, predicted = np.nonzero(gaps)[1], linear.gap_moments(y, gaps)[0]
     is_beyond = (predicted < low[columns]) | (predicted > high[columns])
     by_chance = 2 * gaps.sum(axis=0) / counts
+    # Only gaps beyond three times what chance gives show a need.
     excess = (np.bincount(columns, is_beyond, len(noise)) - 3 * by_chance).clip(0)
     # A line's errors often grow with u, which leaves its slope less certain (White, 1980).
     leaning = np.maximum(np.nanmean(((u - centre) / spread * residuals) ** 2, axis=0), noise)
@@ -136,7 +135,7 @@ def fit_trend(
         slope_variance=leaning / (counts * spread**2),
         curvature=_curvature((u - centre) / spread, residuals) / spread**2,
         trust=np.minimum(of_average / of_line, 1) ** 2,
-        need=excess**2 / (excess**2 + _NEEDY_GAPS**2),
+        need=excess**2 / (excess**2 + PRIOR_CELLS**2),
     )
     return Trend(warp, linear, lines)
 
@@ -158,7 +157,5 @@ def left_out(density: Density, data: Array) -> Array:
     mean, variance = predict.gap_moments(density, data, is_observed)
     leverage = variance / density.noise[0][np.nonzero(is_observed)[1]] - 1
     predicted = data.copy()
-    predicted[is_observed] -= (data[is_observed] - mean) / (1 - leverage).clip(
-        _SMALLEST_UNEXPLAINED
-    )
+    predicted[is_observed] -= (data[is_observed] - mean) / (1 - leverage).clip(RELATIVE_NOISE_FLOOR)
     return predicted

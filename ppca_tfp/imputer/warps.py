@@ -27,7 +27,6 @@ _FENCED_CELLS = 10
 _RECURRING_ROWS, _RECURRING_SHARE, _RECURRING_MARGIN = 3, 0.3, 1.5
 # Or if another column foretells them, by a test that errors pass this often.
 _FALSE_ALARMS = 0.01
-_GAUSSIAN_BULK = 3.5
 _LARGEST_EXPONENT = 30.0
 
 
@@ -56,7 +55,10 @@ class Warp(NamedTuple):
         An extreme cell is corroborated if another cell of its row is far out too. Such a row is
         no use for fitting, but its own gaps are best predicted from it as it stands.
         """
-        warped = (np.arcsinh((data - self.centre) / self.width) - self.offset) / self.scale
+        warped = data - self.centre
+        np.arcsinh(np.divide(warped, self.width, out=warped), out=warped)
+        warped -= self.offset
+        warped /= self.scale
         is_gross = (warped < self.low) | (warped > self.high)
         rows = np.flatnonzero(is_gross.any(axis=1))
         if keep_corroborated:
@@ -229,7 +231,7 @@ def _standardised(data: Array, centre: Array, width: Array, bulk: Array) -> Warp
     warped[(warped < fences[0]) | (warped > fences[1])] = np.nan
     table = Table(warped, standardise=True)
     # By its standard deviation alone, a column that is nearly always 0 would drown the others.
-    scale = np.maximum(table.scale, (high - low) / _GAUSSIAN_BULK)
+    scale = np.maximum(table.scale, (high - low) / np.ptp(ndtri(_LEVELS)))
     least, most = centre + width * np.sinh([np.fmin.reduce(warped), np.fmax.reduce(warped)])
     is_bent = width < bulk[1] - bulk[0]
     margin = np.where(is_bent, most - least, np.inf)

@@ -46,6 +46,7 @@ def run_em(
     coordinates: Coordinates[Parameters] | None = None,
     leaps: Accelerator[Parameters] | None = None,
     patience: int = 0,
+    is_monotone: bool = True,
 ) -> Fit[Parameters]:
     """Iterate `step`, which returns the objective at its argument and better parameters.
 
@@ -57,6 +58,9 @@ def run_em(
 
     An approximate M-step may fall and recover. With `patience` the loop carries on through falls,
     keeps the best that it has seen, and judges its gain by the mean of that many steps.
+
+    A step whose prior moves with the fit has no objective to be judged by. So unless it
+    `is_monotone`, the last step's result is returned, without the cost of scoring it.
     """
     leaps = _Anderson(coordinates) if coordinates else leaps
     with serial_blas():
@@ -64,6 +68,7 @@ def run_em(
         if not np.isfinite(objective):
             raise FloatingPointError("The fit cannot start: its objective is not finite.")
         best, current, history, converged = start, start, [objective], False
+        del start  # Parameters can be as large as the table.
         while len(history) < controls.max_iter and not converged:
             level, current = objective, leaps.propose(current, plain) if leaps else plain
             objective, following = step(current)
@@ -73,7 +78,7 @@ def run_em(
                 objective, following = step(plain)
             if objective >= history[-1]:
                 best = current
-            elif not patience:
+            elif is_monotone and not patience:
                 # A sound step falls only when rounding error exceeds what is left to gain.
                 converged = bool(level - objective < _LARGEST_ROUNDING)
                 return Fit(best, np.array(history), converged, "" if converged else _FALL)
@@ -81,7 +86,7 @@ def run_em(
             history.append(max(history[-1], objective))
             controls.report(history[-1])
             converged = _remaining_gain(history, patience) <= controls.tol
-    return Fit(best, np.array(history), converged)
+    return Fit(best if is_monotone else plain, np.array(history), converged)
 
 
 def _remaining_gain(history: list[float], patience: int) -> float:

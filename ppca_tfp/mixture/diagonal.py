@@ -15,7 +15,8 @@ from ppca_tfp.mixture.prior import FEWEST_ROWS, Prior
 class Diagonal(LowRank):
     """C_k = Ψ_k. The M-step is that of rank 0, with no systems to solve."""
 
-    def _step(self, table: Table, density: Density, prior: Prior) -> tuple[float, Density]:
+    def step(self, table: Table, density: Density, prior: Prior) -> tuple[float, Density]:
+        """Return the penalised log-likelihood of `density`, and a better density."""
         statistics, means = expected_statistics(density, table), density.means
         sizes, counts = statistics.cluster_sizes, statistics.counts
         sums, squares = statistics.cross[0], statistics.squares

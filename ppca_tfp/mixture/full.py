@@ -1,6 +1,8 @@
 """EM for a mixture of Gaussians with full covariances, exact for missing cells."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf
@@ -20,6 +22,7 @@ from ppca_tfp.mixture.prior import (
     softmax_weights,
     variance_floor,
 )
+from ppca_tfp.mixture.shrinkage import Shrinkage
 from ppca_tfp.typing import Array
 
 
@@ -58,18 +61,48 @@ class Full:
     def run(self, table: Table, start: Density, prior: Prior, controls: Controls) -> Fit[Density]:
         """Run EM on the Cholesky factors."""
         floor = variance_floor(table)
-
-        def step(gaussians: Gaussians) -> tuple[float, Gaussians]:
-            log_likelihood, products = gaussians.moments(table)
-            penalty = prior.penalty(
-                gaussians.weights, gaussians.log_determinants, diagonals(gaussians.precisions)
-            )
-            updated = _maximise(products, gaussians.means, prior, floor)
-            return (log_likelihood - penalty) / table.n_observed, updated
-
         leaps = _coordinates(start.n_clusters, table) if controls.max_iter > PLAIN_STEPS else None
-        fit = run_em(step, _factorised(start, floor), controls, leaps)
+        fit = run_em(
+            partial(step, table, prior=_Floored(prior, floor)),
+            _factorised(start, floor),
+            controls,
+            leaps,
+        )
         return fit.with_parameters(_as_density(fit.parameters))
+
+
+class _Floored(NamedTuple):
+    """A prior's imaginary rows, with the constraint C ⪰ diag(floor)."""
+
+    prior: Prior
+    floor: Array
+
+    def penalty(self, gaussians: Gaussians) -> float:
+        """Return what the objective subtracts from the log-likelihood."""
+        precisions = diagonals(gaussians.precisions)
+        return self.prior.penalty(gaussians.weights, gaussians.log_determinants, precisions)
+
+    def maximise(self, products: Array, means: Array) -> Gaussians:
+        """Make the M-step from `Moments.products`. An empty cluster keeps its row of `means`."""
+        imagined = max(self.prior.n_rows, FEWEST_ROWS)
+        real, sums = products[:, :1, 0], products[:, 1:, 0]
+        means = np.divide(sums, real, out=means.copy(), where=real > FEWEST_ROWS)
+        scatter = products[:, 1:, 1:] - sums[:, :, None] * means[:, None]
+        sizes = real + imagined
+        diagonals(scatter)[:] += imagined * self.prior.variance
+        # Rounding grows with a cluster's distance from the origin, and must not leave a variance 0.
+        rounding = 1e-14 * len(self.floor) * diagonals(products)[:, 1:] / sizes
+        matrices = _at_least(scatter / sizes[..., None], np.maximum(self.floor, rounding))
+        return Gaussians.from_covariances(sizes[:, 0] / sizes.sum(), means, matrices)
+
+
+def step(
+    table: Table, gaussians: Gaussians, prior: _Floored | Shrinkage
+) -> tuple[float, Gaussians]:
+    """Return the penalised log-likelihood per observed cell, and the Gaussians after a step."""
+    log_likelihood, products = gaussians.moments(table)
+    objective = (log_likelihood - prior.penalty(gaussians)) / table.n_observed
+    return objective, prior.maximise(products, gaussians.means)
 
 
 def stepwise(density: Density, n_rows: float, batch: Table) -> tuple[float, Density]:
@@ -79,21 +112,8 @@ def stepwise(density: Density, n_rows: float, batch: Table) -> tuple[float, Dens
     implied = means[:, :, None] * means[:, None]
     implied[:, 1:, 1:] += covariances(density)
     products += n_rows * density.weights[:, None, None] * implied
-    updated = _maximise(products, density.means, Prior(0, batch.variance), variance_floor(batch))
-    return log_likelihood, _as_density(updated)
-
-
-def _maximise(products: Array, means: Array, prior: Prior, floor: Array) -> Gaussians:
-    """The M-step, from `Moments.products`. An empty cluster keeps its row of `means`."""
-    imagined, real, sums = max(prior.n_rows, FEWEST_ROWS), products[:, :1, 0], products[:, 1:, 0]
-    means = np.divide(sums, real, out=means.copy(), where=real > FEWEST_ROWS)
-    scatter = products[:, 1:, 1:] - sums[:, :, None] * means[:, None]
-    sizes = real + imagined
-    diagonals(scatter)[:] += imagined * prior.variance
-    # Rounding grows with a cluster's distance from the origin, and must not leave a variance at 0.
-    rounding = 1e-14 * len(floor) * diagonals(products)[:, 1:] / sizes
-    matrices = _at_least(scatter / sizes[..., None], np.maximum(floor, rounding))
-    return Gaussians.from_covariances(sizes[:, 0] / sizes.sum(), means, matrices)
+    prior = _Floored(Prior(0, batch.variance), variance_floor(batch))
+    return log_likelihood, _as_density(prior.maximise(products, density.means))
 
 
 def _at_least(matrices: Array, floor: Array) -> Array:

@@ -11,10 +11,9 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import (
     Statistics,
-    absorb_latent_moments,
     expected_statistics,
     imaginary_statistics,
-    regress_columns,
+    maximise,
 )
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
@@ -90,7 +89,7 @@ class LowRank:
             table = table.condensed()
 
         def step(density: Density) -> tuple[float, Density]:
-            objective, updated = self._step(table, density, prior)
+            objective, updated = self.step(table, density, prior)
             noise = np.maximum(updated.noise, floor)
             return objective / table.n_observed, replace(updated, noise=noise)
 
@@ -98,14 +97,10 @@ class LowRank:
         leaps = _coordinates(start, unit, floor) if controls.max_iter > PLAIN_STEPS else None
         return run_em(step, start, controls, leaps)
 
-    def _step(self, table: Table, density: Density, prior: Prior) -> tuple[float, Density]:
+    def step(self, table: Table, density: Density, prior: Prior) -> tuple[float, Density]:
         """Return the penalised log-likelihood of `density`, and a better density."""
         statistics = add_up([expected_statistics(density, table), _imagined(density, prior)])
-        coefficients, residual = regress_columns(statistics)
-        noise = self._pooled(residual) / self._pooled(statistics.counts)
-        weights = statistics.cluster_sizes / statistics.cluster_sizes.sum()
-        updated = Density(weights, coefficients[..., -1], coefficients[..., :-1], noise)
-        return statistics.log_likelihood, absorb_latent_moments(updated, statistics)
+        return statistics.log_likelihood, maximise(statistics, self.is_isotropic, 0.0)
 
     def _pooled(self, per_column: Array) -> Array:
         """Average (..., D) over the columns, keeping the shape, if they share their noise."""

@@ -52,6 +52,10 @@ class Marginals(NamedTuple):
         """Read them from a table."""
         return cls(table.counts, table.mean, table.variance * table.scale**2)
 
+    def of_columns(self, columns: Indices) -> "Marginals":
+        """Return those of the chosen columns, which may repeat."""
+        return Marginals(*(field[columns] for field in self))
+
     def joined(self, other: "Marginals") -> "Marginals":
         """Return those of both tables' rows together."""
         counts, step = self.counts + other.counts, other.mean - self.mean
@@ -67,8 +71,8 @@ class Marginals(NamedTuple):
     @property
     def student_factor(self) -> Array:
         """What takes `spread` to the variance (D,) of a Gaussian with Student's interval."""
-        level = (1 + _LEVEL) / 2
-        return (stdtrit(np.maximum(self.counts - 1, 1), level) / ndtri(level)) ** 2
+        level, (counts, places) = (1 + _LEVEL) / 2, np.unique(self.counts, return_inverse=True)
+        return (stdtrit(np.maximum(counts - 1, 1), level)[places] / ndtri(level)) ** 2
 
     def spread(self, stated: Array) -> Array:
         """Return the variance (D,) of one more cell about its column's mean.

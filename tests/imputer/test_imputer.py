@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,9 @@ from scipy.special import expit, softmax
 from sklearn.preprocessing import scale
 
 import ppca_tfp as pt
+from ppca_tfp import limits
 from ppca_tfp.imputer import fitting
+from ppca_tfp.linalg import threads
 
 
 def quick(data, effort=0.4):
@@ -151,7 +155,13 @@ def test_a_distant_minority_is_not_taken_for_errors(rng):
     data[:5, 0] = np.nan
     model = quick(data)
     assert_allclose(model.impute(data)[:5, 0], 30, atol=3)
-    assert (model.sample(4000)[:, 1] > 10).mean() == pytest.approx(0.03, abs=0.015)
+    assert (model.sample(40_000)[:, 1] > 10).mean() == pytest.approx(0.03, abs=0.015)
+
+
+def test_a_minority_too_small_for_a_test_is_kept_if_it_is_extreme_in_several_columns(rng):
+    data = rng.normal(size=(300, 8))
+    data[:4, :3] += 30
+    assert quick(data).report_["outliers"].sum() == 0
 
 
 def test_gaps_can_lie_beyond_the_observed_range(rng):
@@ -461,3 +471,36 @@ def test_easy_hidden_cells_do_not_narrow_the_intervals_of_empty_rows(rng):
     model, empty = quick(hidden(truth, 0.05), 1), np.full(truth.shape, np.nan)
     assert coverage(model, empty, truth) > 0.8
     assert_allclose(model.impute_std(empty)[0], truth.std(axis=0), rtol=0.25)
+
+
+@pytest.mark.parametrize("seed", [18, 31, 69, 81])
+def test_a_column_of_three_cells_does_not_throw_its_rows_far_out(seed):
+    """Two cells that nearly agree can leave a member so sure that the third astonishes it."""
+    rng = np.random.default_rng(seed)
+    truth = rng.normal(rng.normal(size=(200, 1)), 0.5, (200, 5))
+    data = np.where(rng.random(truth.shape) < [0.4, 0.3, 0.1, 1, 1], np.nan, truth)
+    data[:3, 3], data[3:6, 4], data[[2, 5], :2] = truth[:3, 3], truth[3:6, 4], np.nan
+    assert np.abs(quick(data).impute(data) - truth)[:, :3].max() < 4.5
+
+
+def test_calls_work_in_blocks_and_give_the_same_answers(survey, monkeypatch):
+    frame, model = survey
+    whole = model.impute(frame), model.impute_std(frame), *model.impute_interval(frame)
+    monkeypatch.setattr(threads, "_BLOCK_CELLS", 2**11)
+    parts = model.impute(frame), model.impute_std(frame), *model.impute_interval(frame)
+    for got, wanted in zip(parts, whole, strict=True):
+        pd.testing.assert_frame_equal(got, wanted, rtol=1e-7)
+    gaps = frame["cost $x$"].isna()
+    draws = np.array([draw["cost $x$"][gaps] for draw in model.sample_imputations(frame, 8)])
+    scores = (draws - whole[0]["cost $x$"][gaps].to_numpy()) / whole[1]["cost $x$"][gaps].to_numpy()
+    assert_allclose([scores.mean(), scores.std()], [0, 1], atol=0.15)
+    tracemalloc.start()
+    size, peak = model.sample(30_000).nbytes, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.5 * size
+
+
+def test_a_fit_is_refused_by_its_peak_and_not_by_its_table(rng, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_NUMBERS", 10 * 20 * 300)
+    with pytest.raises(ValueError, match=r"This fit would take .* fewer columns"):
+        quick(rng.normal(size=(20, 300)))

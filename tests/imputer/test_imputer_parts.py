@@ -1,6 +1,6 @@
 """The Imputer's members and arithmetic, each against an independent route."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,35 +10,34 @@ from scipy import optimize, stats
 import ppca_tfp as pt
 from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.imputer import piles, stacking, trend
+from ppca_tfp.imputer import families, piles, scarcity, stacking, trend
 from ppca_tfp.imputer.calibration import calibrate
 from ppca_tfp.imputer.categories import find_categories
-from ppca_tfp.imputer.members import LowRank, factor_analysers, gaussians
-from ppca_tfp.imputer.members.local_gaussians import LocalGaussians
-from ppca_tfp.imputer.scarcity import Margins
+from ppca_tfp.imputer.effort import Effort
+from ppca_tfp.imputer.members import LocalGaussians
 from ppca_tfp.imputer.warps import fit_warps
+from ppca_tfp.inference.em import run_em
+from ppca_tfp.inference.fit import Controls
+from ppca_tfp.mixture import full
+from ppca_tfp.mixture.shrinkage import Shrinkage
 from ppca_tfp.selection.apart import find_separations
+from ppca_tfp.selection.calibration import Marginals
 
 
 def in_three_forms(rng, n_clusters):
-    """One mixture as a low-rank density, as precisions, and as local Gaussians."""
+    """One mixture as a low-rank density, with full covariances, and as local Gaussians."""
     weights, means = rng.dirichlet(np.full(n_clusters, 5)), rng.normal(size=(n_clusters, 6))
     loadings, noise = rng.normal(size=(n_clusters, 6, 2)), rng.uniform(0.5, 1, (n_clusters, 6))
-    precisions = np.linalg.inv(loadings @ loadings.swapaxes(1, 2) + noise[..., None] * np.eye(6))
-    log_peaks = np.log(weights) + np.linalg.slogdet(precisions)[1] / 2
-    roots = np.linalg.cholesky(np.linalg.inv(precisions))
-    return (
-        Density(weights, means, loadings, noise),
-        gaussians.Gaussians(log_peaks, means.T.copy(), precisions.T.copy()),
-        LocalGaussians(
-            weights, means, means, np.float32(roots.swapaxes(1, 2)[:, *np.triu_indices(6)])
-        ),
-    )
+    covariances = loadings @ loadings.swapaxes(1, 2) + noise[..., None] * np.eye(6)
+    gaussians = Gaussians.from_covariances(weights, means, covariances)
+    rounded = Gaussians(weights, means, gaussians.packed_roots.astype(np.float32))
+    return Density(weights, means, loadings, noise), gaussians, LocalGaussians(rounded, means)
 
 
 @pytest.mark.parametrize(
-    ("form", "n_clusters", "tolerance"), [(1, 1, 1e-10), (1, 4, 0.01), (2, 1, 1e-6)]
+    ("form", "n_clusters", "tolerance"), [(1, 1, 1e-10), (1, 4, 1e-10), (2, 1, 1e-6)]
 )
 def test_precision_form_agrees_with_the_low_rank_kernel(rng, form, n_clusters, tolerance):
     forms = in_three_forms(rng, n_clusters)
@@ -58,58 +57,88 @@ def test_precision_form_agrees_with_the_low_rank_kernel(rng, form, n_clusters, t
         assert_allclose(np.corrcoef(rows.T), np.corrcoef(reference.T), atol=0.05)
 
 
-@pytest.mark.parametrize("is_uncertain", [False, True])
-def test_a_few_rows_get_the_kernels_answers_without_its_tables(rng, is_uncertain, monkeypatch):
-    density, roots = in_three_forms(rng, 3)[0], rng.normal(size=(3, 6, 3, 3)) / 4
-    uncertainty = roots @ roots.swapaxes(2, 3) if is_uncertain else None
-    member = LowRank.of(replace(density, uncertainty=uncertainty))
-    data = pt.hide_at_random(rng.normal(size=(6, 6)), 0.4, random_state=0)
-    data[0], data[1] = np.nan, 1.0
-    wanted = predict.gap_moments(member.density, data, np.isnan(data))
-    monkeypatch.delattr(predict, "Kernel")
-    assert_allclose(member.gap_moments(data, np.isnan(data)), wanted)
+def test_local_gaussians_answer_each_row_from_its_nearest_cluster(rng):
+    density, _, local = in_three_forms(rng, 3)
+    data = pt.hide_at_random(rng.normal(size=(30, 6)), 0.3, random_state=0)
+    wanted = []
+    for row in data[:, None]:
+        k = np.nansum((row - density.means) ** 2, axis=1).argmin()
+        own = Density.gaussian(density.means[k], density.loadings[k], density.noise[k])
+        wanted.append(predict.gap_moments(own, row, np.isnan(row)))
+    assert_allclose(local.gap_moments(data, np.isnan(data)), np.hstack(wanted), atol=1e-5)
+    assert_allclose(local.filled(data)[np.isnan(data)], np.hstack(wanted)[0], atol=1e-5)
+    rows = local.sample(40_000, rng)[:20_000]
+    assert_allclose([rows.mean(0), rows.var(0)], [density.mean, density.variance], 0.05, 0.05)
 
 
-def test_one_unshrunk_gaussian_reaches_the_maximum_likelihood(rng):
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_one_unshrunk_gaussian_reaches_the_maximum_likelihood(rng, is_weighted):
     """With gaps in one column only, the answer is a regression (Anderson, 1957)."""
     data = rng.multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 300)
     data[data[:, 0] > 0.5, 1] = np.nan
-    prior = gaussians.Prior(np.eye(2), 0.0, 1.0, 0.0)
-    model = gaussians.from_partition(np.nan_to_num(data), np.zeros(300), 1, prior)
-    for _ in range(200):
-        model = model.step(data, np.ones(300), prior)
-    gaps = np.isnan(data[:, 1])
-    line = np.polyfit(*data[~gaps].T, 1)
+    table, gaps, weights = families.uncentred(data), np.isnan(data[:, 1]), np.ones(300)
+    if is_weighted:
+        table = table.reweighted(weights := 300 * rng.dirichlet(weights))
+    start = Gaussians.from_covariances(np.ones(1), np.zeros((1, 2)), np.eye(2)[None])
+    step = partial(full.step, table, prior=Shrinkage())
+    model = run_em(step, start, Controls(200, -np.inf), is_monotone=False).parameters
+    line = np.polyfit(*data[~gaps].T, 1, w=np.sqrt(weights[~gaps]))
     mean, variance = model.gap_moments(data, np.isnan(data))
     assert_allclose(mean, np.polyval(line, data[gaps, 0]), atol=1e-5)
-    assert_allclose(variance, np.var(data[~gaps, 1] - np.polyval(line, data[~gaps, 0])), 1e-5)
+    squares = (data[~gaps, 1] - np.polyval(line, data[~gaps, 0])) ** 2
+    assert_allclose(variance, np.average(squares, weights=weights[~gaps]), 1e-5)
 
 
-def test_shrunk_factor_analysers_learn_each_clusters_own_direction(rng):
+def test_a_run_of_fixed_length_takes_every_step_and_no_more():
+    visited = []
+
+    def step(count):
+        visited.append(count)
+        return -count, count + 1
+
+    assert run_em(step, 0, Controls(4, -np.inf), is_monotone=False).parameters == 4
+    assert visited == [0, 1, 2, 3]
+
+
+def test_shrinkage_lends_a_cluster_the_pooled_covariance_as_rows(rng):
+    groups = [rng.normal(3, 2, (40, 3)), rng.normal(size=(2, 3)), np.empty((0, 3))]
+    products = np.array([u.T @ u for u in (np.insert(rows, 0, 1, axis=1) for rows in groups)])
+    scatters = [len(rows) * np.cov(rows.T, bias=True) for rows in groups[:2]] + [np.zeros((3, 3))]
+    within, sizes = sum(scatters) / 42, np.array([40, 2, 0])[:, None, None]
+    pooled = 0.9 * within + 0.1 * np.cov(np.vstack(groups).T, bias=True)
+    ridge = 0.5 * np.diag(1 / np.linalg.inv(pooled).diagonal()) * 3 / (sizes + 3)
+    fitted = Shrinkage(5, 1e12, 0.5).maximise(products)
+    assert_allclose(fitted.covariances, (scatters + 5 * pooled) / (sizes + 5) + ridge, atol=1e-6)
+    assert_allclose(fitted.means, [groups[0].mean(axis=0), groups[1].mean(axis=0), np.zeros(3)])
+    assert_allclose(fitted.weights, np.array([40.5, 2.5, 0.5]) / 43.5)
+
+
+def factor_fold(data, hidden):
+    table = families.uncentred(np.where(hidden, np.nan, data))
+    parent = pt.PPCA(1, random_state=0).fit(table.data).density_
+    filled = families.uncentred(predict.impute(parent, table.data))
+    return families.Fold(table, hidden, parent, filled, parent.noise[0])
+
+
+def test_factor_analysers_learn_each_clusters_own_direction(rng):
     labels = np.arange(400) % 2
-    directions = np.array([[1.0, 1, 1, 1], [1, -1, 1, -1]])
+    directions = np.array([[1.0, 1, 1, 1], [1, -1, 1, -1]]).repeat(2, axis=1)
     truth = rng.normal(20 * labels[:, None] + rng.normal(size=(400, 1)) * directions[labels], 0.2)
-    table = Table(pt.hide_at_random(truth, 0.1, random_state=0))
-    parent = Density.gaussian(np.zeros(4), np.array([[1.0], [0], [1], [0]]), np.array([1, 2, 1, 2]))
-    mixture = factor_analysers.split(parent, 2)
-    for _ in range(30):
-        mixture = factor_analysers.hard_step(mixture, table, labels)
-    assert_allclose(mixture.density.loadings[..., 0], directions, atol=0.15)
-    # The clusters are so far apart that soft responsibilities are the labels.
-    soft, hard = (
-        factor_analysers.soft_step(mixture, table),
-        factor_analysers.hard_step(mixture, table, labels),
-    )
-    assert_allclose(soft.density.coefficients, hard.density.coefficients, atol=1e-8)
+    fold = factor_fold(truth, rng.random(truth.shape) < 0.1)
+    trial = families.LOW_RANK.trial(fold, 2, Effort.of(truth, [fold.hidden], 1), rng)
+    density = trial.finish(families.uncentred(truth)).density
+    wanted = directions[:, None] * directions[..., None] + 0.04 * np.eye(8)
+    assert_allclose(full.covariances(density)[density.means[:, 0].argsort()], wanted, atol=0.3)
 
 
-@pytest.mark.parametrize("share", [0, 0.2])
-def test_a_cluster_with_no_rows_keeps_its_parents_loadings(rng, share):
-    table = Table(pt.hide_at_random(rng.normal(size=(30, 4)), share, random_state=0))
-    parent = Density.gaussian(np.zeros(4), rng.normal(size=(4, 2)), np.arange(1.0, 5))
-    mixture = factor_analysers.hard_step(factor_analysers.split(parent, 2), table, np.zeros(30))
-    assert_allclose(mixture.density.coefficients[1], parent.coefficients[0], atol=1e-12)
-    assert_allclose(mixture.density.weights, [31 / 32, 1 / 32])
+def test_a_cluster_with_no_rows_stays_finite_and_gets_one_rows_weight(rng):
+    data = rng.normal(size=(2, 4))[np.arange(30) % 2]
+    fold = factor_fold(data, np.zeros(data.shape, bool))
+    density = families.LOW_RANK.trial(
+        fold, 3, Effort.of(data, [fold.hidden], 1), rng
+    ).member.density
+    assert np.isfinite(full.covariances(density)).all()
+    assert density.weights.min() == pytest.approx(1 / 33)
 
 
 def test_only_skewed_columns_are_bent_and_moments_return_exactly(rng):
@@ -203,19 +232,25 @@ def test_a_full_column_does_not_calibrate_one_that_holds_the_gaps(rng):
 
 def test_two_cells_give_students_interval_whatever_the_members_say():
     cells = np.array([[1.0], [4.0]])
-    mean, variance = Margins.of(cells).tempered(np.array([50.0]), np.array([1e-3]))
+    mean, variance = scarcity.tempered(
+        Marginals.of(Table(cells)), np.array([50.0]), np.array([1e-3])
+    )
     wanted = stats.t.interval(0.9, 1, 2.5, cells.std(ddof=1) * np.sqrt(1.5))
     assert_allclose(np.ravel(stats.norm.interval(0.9, mean, np.sqrt(variance))), wanted)
 
 
 def test_many_cells_leave_a_prediction_alone(rng):
-    margins = Margins.of(rng.normal(size=(20_000, 1)))
-    assert_allclose(margins.tempered(np.array([2.0]), np.array([0.1])), [[2], [0.1]], rtol=1e-3)
+    margins = Marginals.of(Table(rng.normal(size=(20_000, 1))))
+    assert_allclose(
+        scarcity.tempered(margins, np.array([2.0]), np.array([0.1])), [[2], [0.1]], rtol=1e-3
+    )
 
 
 def test_a_cell_is_taken_out_of_its_columns_margins(rng):
     data = rng.normal(size=(6, 3))
-    assert_allclose(Margins.of(data).without(data[0]), Margins.of(data[1:]))
+    assert_allclose(
+        scarcity.without(Marginals.of(Table(data)), data[0]), Marginals.of(Table(data[1:]))
+    )
 
 
 def test_columns_are_apart_by_design_and_never_by_chance(rng):

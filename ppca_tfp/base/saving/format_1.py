@@ -7,8 +7,10 @@ What it supplies leaves a model's answers as they were when it was saved.
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from ppca_tfp.base.saving.encoding import Record
+from ppca_tfp.linalg.small_systems import pack
 from ppca_tfp.typing import Array
 
 # The fields of format 1's tuples, in its order, under the tags that they have now.
@@ -16,8 +18,6 @@ _FIELDS = {
     "memory": "n_seen n_rows counts",
     "warp": "centre width offset scale low high least most",
     "low_rank_member": "point_estimate uncertainty",
-    "gaussians_member": "log_peaks means precisions",
-    "local_gaussians_member": "weights centres means roots",
     "group": "name warp members weights",
     "lines": "centre level slope low high spread noise slope_variance curvature trust need",
     "trend": "warp linear lines",
@@ -75,7 +75,7 @@ def _ensemble(groups: Any, trend: Any, domain: Any, calibration: Any) -> Record:
         trend=_named("trend", (_named("warp", warp), _member(linear), _named("lines", lines))),
         domain=_named("domain", domain, categories=[_named("category", c) for c in domain[-1]]),
         calibration=_named("score_calibration", calibration, reach=np.full(n_columns, np.inf)),
-        margins=_record("margins", counts=vast, mean=np.zeros(n_columns), variance=vast),
+        marginals=_record("marginals", counts=vast, mean=np.zeros(n_columns), variance=vast),
         separations=[],
     )
 
@@ -86,5 +86,20 @@ def _group(name: str, warp: Any, members: Any, weights: Array) -> Record:
 
 def _member(values: tuple[Any, ...]) -> Record:
     """Format 1 told the kinds of member apart by their lengths."""
-    tags = {2: "low_rank_member", 3: "gaussians_member", 4: "local_gaussians_member"}
-    return _named(tags[len(values)], values)
+    match values:
+        case (log_peaks, means, precisions):
+            # With its columns reversed, Λ = R Rᵀ gives C = L Lᵀ for L = R⁻ᵀ.
+            reversed_roots = np.linalg.cholesky(precisions.T[:, ::-1, ::-1])
+            roots = np.linalg.inv(reversed_roots)[:, ::-1, ::-1].swapaxes(1, 2)
+            weights = softmax(log_peaks + np.log(roots.diagonal(0, 1, 2)).sum(axis=1))
+            return _gaussians(weights, means.T.copy(), roots)
+        case (weights, centres, means, by_columns):
+            roots = np.zeros((*means.shape, means.shape[1]), by_columns.dtype)
+            roots.swapaxes(1, 2)[:, *np.triu_indices(means.shape[1])] = by_columns
+            gaussians = _gaussians(weights, means, roots)
+            return _record("local_gaussians_member", gaussians=gaussians, centres=centres)
+    return _named("low_rank_member", values)
+
+
+def _gaussians(weights: Array, means: Array, roots: np.ndarray) -> Record:
+    return _record("gaussians", weights=weights, means=means, packed_roots=pack(roots), cutoff=8.0)
