@@ -20,6 +20,7 @@ from ppca_tfp.typing import Array
 RELATIVE_NOISE_FLOOR = 1e-8
 
 _MOST_SWEEPS = 40
+_UNDAMPED_SWEEPS, _DAMPING = 3, 0.7
 _TOLERANCE = 1e-4
 _LEAST_SITE_PRECISION = 0.01
 
@@ -108,7 +109,9 @@ def _propagate(mixtures: Array, gram: Array, linear: Array, sites: Array) -> tup
             log_evidence[settled] = evidence[done]
         if done.all():
             break
-        precision, shift = new_precision, new_shift
+        rate = 1 if sweep < _UNDAMPED_SWEEPS else _DAMPING
+        precision += rate * (new_precision - precision)
+        shift += rate * (new_shift - shift)
         if done.any():
             rows, gram, linear, precision, shift = (
                 part.compress(~done, -1) for part in (rows, gram, linear, precision, shift)
