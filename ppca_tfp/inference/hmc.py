@@ -14,7 +14,6 @@ from ppca_tfp.typing import Array
 _STAGE_DRAWS = 10
 _WARM_UP_STAGES = 25
 _STAGES_BETWEEN_CHECKS = 10
-_FIRST_STEP_SIZE = 0.2
 _ADAPTATION_RATE = 0.1
 _N_LEAPS = 32
 # A path of one fixed length would, along some direction, end where it began.
@@ -62,7 +61,8 @@ def run_hmc(
     times. A run whose kept draws still include a divergence has not converged.
     """
     stage = _compile(log_density)
-    states, step_sizes = list(starts), [np.float64(_FIRST_STEP_SIZE)] * len(starts)
+    # In P dimensions the best step shrinks as P^-¼ (Beskos and others, 2013).
+    states, step_sizes = list(starts), [np.float64(starts.shape[1]) ** -0.25] * len(starts)
 
     def advance(n_stages: int, rate: float) -> tuple[Array, Array, Array]:
         draws = np.empty((n_stages, _STAGE_DRAWS, *starts.shape))

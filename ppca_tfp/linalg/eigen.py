@@ -15,6 +15,9 @@ from ppca_tfp.typing import Array
 #: An iteration carries this many directions beyond those sought, which speeds the last of them.
 SPARE_DIRECTIONS = 6
 
+#: Half the digits of a float. A smaller share of a variance may be a solver's own error.
+RESOLUTION = 1e-8
+
 _MOST_BLOCKS_KEPT = 12
 _EPSILON = np.finfo(np.float64).eps
 
@@ -78,6 +81,12 @@ def orthonormal(columns: Array) -> Array:
     workspace = 64 * columns.shape[1]
     reflectors, tau, *_ = lapack.dgeqrf(columns, workspace)
     return lapack.dorgqr(reflectors, tau, workspace, overwrite_a=True)[0]
+
+
+def facing(columns: Array, target: Array) -> Array:
+    """Turn columns (..., D, M₀) as near as they go to `target` (D, M): orthogonal Procrustes."""
+    left, _, right = np.linalg.svd(columns.swapaxes(-1, -2) @ target, full_matrices=False)
+    return columns @ (left @ right)
 
 
 def _lanczos(matrix: Array, rank: int, start: Array, tol: float) -> Eigenpairs:

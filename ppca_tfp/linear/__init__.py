@@ -2,10 +2,9 @@
 
 Each model has a folder, with its class in `estimator` and its routes beside it. They share:
 
-    model, variational_model    the fitted attributes and calls
-    spectrum, closed_form       eigenvectors of the covariance, and PPCA from them
-    starts, em, routes          EM over z or over the gaps, and which is quicker
-    dimension, columns          choosing M, and the columns that count towards it
-    trials                      fits with cells hidden, which judge M
-    surrogate                   the trainable posterior of every `method="vi"`
+    model, variational_model          the fitted attributes and calls
+    spectrum, closed_form             eigenvectors of the covariance, and PPCA from them
+    starts, em, prior, routes         EM over z or over the gaps, and which is quicker
+    dimension, columns, trials        choosing M, the columns that count, and the fits that judge it
+    vi, surrogate, latent_surrogate   every `method="vi"`, and its trainable posterior
 """

@@ -14,12 +14,12 @@ from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.data.weighted import WeightedRows
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
+from ppca_tfp.linalg.eigen import RESOLUTION
 from ppca_tfp.linalg.threads import Sums
 from ppca_tfp.typing import Array, Indices
 
 # Columns with fewer cells than this could be in proportion by chance.
 _FEWEST_COPIED_CELLS = 20
-_SAME_PRINT = 1e-8
 
 
 class DistinctColumns:
@@ -87,13 +87,13 @@ def _originals(table: Table) -> tuple[Indices, Array]:
     signs = np.sign(prints[:, 0])
     prints[:, :2] *= signs[:, None] / std[columns, None]
     order = np.argsort(prints.sum(axis=1))
-    is_tied = np.abs(np.diff(prints[order], axis=0)).max(axis=1) < _SAME_PRINT
+    is_tied = np.abs(np.diff(prints[order], axis=0)).max(axis=1) < RESOLUTION
     if is_tied.any():
         groups = np.append(0, np.cumsum(~is_tied))[np.argsort(order)]
         first = np.unique(groups, return_index=True)[1][groups]
         originals[columns] = columns[first]
         ratios = std[columns] / std[columns[first]]
-        slopes[columns] = signs * signs[first] * np.where(abs(ratios - 1) < _SAME_PRINT, 1, ratios)
+        slopes[columns] = signs * signs[first] * np.where(abs(ratios - 1) < RESOLUTION, 1, ratios)
     return originals, slopes
 
 

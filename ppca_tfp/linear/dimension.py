@@ -10,13 +10,14 @@ from scipy.special import gammaln
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
+from ppca_tfp.inference.restarts import ROUGH
 from ppca_tfp.linear import em
 from ppca_tfp.linear.columns import DistinctColumns
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.routes import step_costs
 from ppca_tfp.linear.spectrum import exact_route, exact_spectrum
 from ppca_tfp.linear.starts import spectral_start
-from ppca_tfp.linear.trials import TRIAL_TOLERANCE, Trials
+from ppca_tfp.linear.trials import Trials
 from ppca_tfp.selection.criteria import bic, low_rank_parameters
 from ppca_tfp.selection.size_search import Scores, best_size, climb, close_in
 from ppca_tfp.selection.validation import make_folds
@@ -177,7 +178,7 @@ def by_cross_validation(
         scores = close_in(score, scores | {most: score(most)})
     best = best_size(scores)
     # The further a trial has to climb, the further short it stops.
-    shortfall = TRIAL_TOLERANCE * max(scores[best] - scores[0], 1)
+    shortfall = ROUGH.tol * max(scores[best] - scores[0], 1)
 
     def is_as_good(rank: int) -> bool:
         is_allowed = score(rank) > -np.inf

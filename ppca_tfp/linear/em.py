@@ -17,11 +17,12 @@ from ppca_tfp.gaussian.statistics import expected_statistics, maximise
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.restarts import first_of_best
+from ppca_tfp.inference.restarts import ROUGH, first_of_best
+from ppca_tfp.linalg.eigen import facing
 from ppca_tfp.linear.closed_form import ppca_from_covariance
 from ppca_tfp.linear.prior import WeakPrior
-from ppca_tfp.linear.routes import by_quicker_route, step_costs
-from ppca_tfp.linear.starts import completed_start, spectral_start
+from ppca_tfp.linear.routes import by_quicker_route
+from ppca_tfp.linear.starts import DOUBTFUL_FALL, completed_start, spectral_start
 from ppca_tfp.typing import Array
 
 #: Takes a covariance (D, D) and the present density to a centred one that is likelier for it.
@@ -29,36 +30,40 @@ Refit = Callable[[Array, Density], Density]
 
 # The length of a column of W, in standard deviations of the noise.
 _FAINT_STRENGTH = 0.1
-_UNLIKE_VARIANCES, _DOUBTFUL_FALL = 100, 2
-_GUIDE = Controls(max_iter=5, tol=1e-3)
+_UNLIKE_VARIANCES = 100
 
 
 def search_ppca(
-    table: Table, rank: int, rng: np.random.Generator, controls: Controls, noise: float | None
+    table: Table,
+    rank: int,
+    rng: np.random.Generator,
+    controls: Controls,
+    noise: float | None,
+    start: Density | None = None,
 ) -> Fit[Density]:
-    """Fit from the principal axes, and in two more ways if that maximum may be a local one.
+    """Fit from `start`; or from the principal axes, and again if that maximum may be a local one.
 
     It may be if some columns dwarf others. Their gaps then swamp the starting noise, and the weak
-    axes are settled one by one as it falls, in an order that depends on the start.
+    axes are settled one by one as it falls, in an order that depends on the start. The second
+    start is the table as a rough and roomier fit to its standardised columns completes it.
     """
     table = table.condensed()
-    start = spectral_start(table, rank, rng)
-    fits = [fit_ppca(table, start, controls, noise)]
-    has_fallen = start.noise.mean() > _DOUBTFUL_FALL * fits[0].parameters.noise.mean()
+    first = start or spectral_start(table, rank, rng)
+    fit = fit_ppca(table, first, controls, noise)
+    has_fallen = first.noise.mean() > DOUBTFUL_FALL * fit.parameters.noise.mean()
     is_uneven = table.variance.max() > _UNLIKE_VARIANCES * np.median(table.variance) > 0
-    if has_fallen and is_uneven and not table.complete and fits[0].converged:
-        largest = min(table.n_rows, table.n_columns) - 1
-        for guide_rank in sorted({min(rank + 2, largest), min(3 * rank + 2, rank + 24, largest)}):
-            start = _unit_free_start(table, rank, guide_rank, rng)
-            fits.append(fit_ppca(table, start, controls, noise))
-    return first_of_best(fits, 10 * controls.tol)
-
-
-def _unit_free_start(table: Table, rank: int, guide_rank: int, rng: np.random.Generator) -> Density:
-    """Start from the table as a rough fit to its standardised columns completes it."""
+    if start or table.complete or not (has_fallen and is_uneven and fit.converged):
+        return fit
     even = Table(table.data, standardise=True).condensed()
-    guide = fit_ppca(even, spectral_start(even, guide_rank, rng), _GUIDE).parameters
-    return completed_start(table, guide.scaled(even.scale / table.scale), rank, rng)
+    guide = spectral_start(even, min(2 * rank + 2, min(table.data.shape) - 1), rng)
+    guide = fit_ppca(even, guide, ROUGH).parameters.scaled(even.scale / table.scale)
+    rival = fit_ppca(table, completed_start(table, guide, rank, rng), controls, noise)
+    return first_of_best([fit, rival], 10 * controls.tol)
+
+
+def with_noise(density: Density, noise: float | None) -> Density:
+    """Give a density this one noise variance, if it is known."""
+    return Density.gaussian(density.means[0], density.loadings[0], noise) if noise else density
 
 
 def fit_ppca(
@@ -70,7 +75,7 @@ def fit_ppca(
 ) -> Fit[Density]:
     """Climb from `start` with isotropic noise, learned or given; by default, the quicker way."""
     floor = noise or table.noise_floor
-    start = Density.gaussian(start.means[0], start.loadings[0], noise or start.noise.mean())
+    start = with_noise(start, noise or start.noise.mean())
 
     def refit(covariance: Array, _: Density) -> Density:
         return ppca_from_covariance(covariance, start.rank, floor, noise)
@@ -80,7 +85,7 @@ def fit_ppca(
     )
     gaps = partial(fit_over_gaps, table, refit=refit, noise_floor=floor)
     if over_gaps is None:
-        return by_quicker_route(step_costs(table, start.rank), latents, gaps, start, controls)
+        return by_quicker_route(table, latents, gaps, start, controls)
     return (gaps if over_gaps else latents)(start, controls)
 
 
@@ -126,8 +131,7 @@ def fit_over_gaps(
         objective = per_cell - penalty / table.n_observed
         updated = refit(covariance, density).shifted(mean)
         # Leaps can follow W only if it does not turn from step to step.
-        left, _, right = np.linalg.svd(updated.loadings[0].T @ density.loadings[0])
-        return objective, replace(updated, loadings=updated.loadings @ (left @ right))
+        return objective, replace(updated, loadings=facing(updated.loadings, density.loadings[0]))
 
     return run_em(step, _above_floor(start, noise_floor), controls, coordinates(table, noise_floor))
 

@@ -1,5 +1,6 @@
 """What the linear models share: one Gaussian component, stated along its principal axes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -7,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ppca_tfp.arguments import check_count
+from ppca_tfp.arguments import check_count, is_auto
+from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
@@ -83,6 +85,13 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
         mean, covariance = predict.latent_posteriors(self._density, data)
         return Posterior(mean[:, 0], covariance[:, 0])
 
+    @staticmethod
+    def _default_stopping(method: str, table: Table) -> tuple[int, float]:
+        """Return the `max_iter` and `tol` to use where the user gave none."""
+        if method == "vi":
+            return 10_000, 1e-4
+        return 1000, 1e-10 if table.complete else 1e-5
+
     def _same_model(self, n_rows: int) -> dict[str, Any]:
         size = "max_components" if hasattr(self, "max_components") else "n_components"
         return {size: max(min(self.n_components_, n_rows - 1, self.n_features_in_ - 1), 1)}
@@ -128,6 +137,26 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
         axes = np.linalg.svd(loadings, full_matrices=False)[0]
         self._describe_axes(self.density_, axes * axis_signs(axes))
         return self
+
+
+class StreamingLinearModel(LinearModel, StreamingModel):
+    """A linear model that is fitted by blocks, sparse ones too, and can carry on from a fit."""
+
+    method_: str
+
+    _fits_sparse_blocks = True
+
+    def _settle_rank(self, wanted: object, table: Table, choose: Callable[[], int]) -> int:
+        """Return the rank of a warm start, or the `wanted` one, or for "auto" `choose` one."""
+        if earlier := self._warm_density(table, n_components=wanted):
+            return earlier.rank
+        if is_auto(wanted):
+            return choose()
+        return check_rank("n_components", wanted, table, others="'auto'")
+
+    def _adopt_step(self, density: Density, batch: Table) -> None:
+        self.method_ = "em"
+        self._adopt(density, batch)
 
 
 def axis_signs(axes: Array) -> Array:

@@ -7,7 +7,7 @@ The choice never asks what is loaded already, so a table gets the same fit in ev
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,26 +20,26 @@ from ppca_tfp.typing import Array
 #: Runs EM from a start.
 Route = Callable[[Density, Controls], Fit[Density]]
 
-_LOADING_SECONDS = 0.45
-_FEW_STEPS, _USUAL_STEPS = 10, 40
-_CALL_SECONDS = 5e-4
-_MOST_COLUMNS = 512
-_CLEARLY_SLOWER = 10
+# In operations: loading Numba, the Python calls of a step, and the compiled calls of a row.
+_LOADING, _CALLS, _ROW_CALLS = 4.5e8, 5e5, 250
+# A matrix product makes so many multiplications for the cost of one operation elsewhere.
+_PRODUCT_SPEED = 15
+_USUAL_STEPS = 40
 
 
 class StepCosts(NamedTuple):
-    """Rough seconds a step, on each route."""
+    """Operations a step, on each route."""
 
     latents: float
     gaps: float
 
     def favour_gaps(self, n_steps: int) -> bool:
         """Say whether so many steps are quicker over the gaps, loading included."""
-        return n_steps * (self.latents - self.gaps) > _LOADING_SECONDS
+        return n_steps * (self.latents - self.gaps) > _LOADING
 
 
 def by_quicker_route(
-    costs: StepCosts,
+    table: Table,
     over_latents: Route,
     over_gaps: Route,
     start: Density,
@@ -50,42 +50,45 @@ def by_quicker_route(
 
     In a fit that drags on, one step over the gaps is as good as `worth` steps over z.
     """
+    costs = step_costs(table, start.rank, worth)
     if costs.favour_gaps(_USUAL_STEPS):
         return over_gaps(start, controls)
-    costs = costs._replace(gaps=costs.gaps / worth)
-    least_patience = _FEW_STEPS if costs.favour_gaps(_USUAL_STEPS) else _USUAL_STEPS
-    patience = max(int(_LOADING_SECONDS / 2 / costs.latents), least_patience)
-    if costs.gaps >= costs.latents or patience >= controls.max_iter:
+    patience = max(int(_LOADING / 2 / costs.latents), _USUAL_STEPS)
+    if costs.gaps >= worth * costs.latents or patience >= controls.max_iter:
         return over_latents(start, controls)
     fit = over_latents(start, replace(controls, max_iter=patience))
     if fit.converged:
         return fit
     steps_left = controls.max_iter - len(fit.history) + 1
     rest = over_gaps(fit.parameters, replace(controls, max_iter=steps_left))
-    return replace(
-        rest, history=np.append(fit.history[fit.history < rest.history[0]], rest.history)
-    )
+    earlier = fit.history[fit.history < rest.history[0]]
+    return replace(rest, history=np.append(earlier, rest.history))
 
 
-def step_costs(table: Table, rank: int) -> StepCosts:
-    """Estimate both costs from counts of operations, with weights fitted to timings."""
-    n_rows, n_columns = table.n_rows, table.n_columns
-    latents = n_rows * ((rank + 1) ** 2 * (rank / 3 + 5 + n_columns / 15) + 4 * n_columns)
-    gaps = np.inf
-    if not table.complete and n_columns <= _MOST_COLUMNS:
-        shared = n_rows * (250 + n_columns * (10 + n_columns / 7)) + n_columns**3 / 2
-        gaps = shared + n_rows * float(_solving_cost(n_columns - table.n_observed / n_rows))
-        if gaps < _CLEARLY_SLOWER * latents:
-            # Uneven gaps cost more than their mean suggests, which takes a pass to find out.
-            gaps = shared + float(table.total(_solving_costs))
-    return StepCosts(_CALL_SECONDS + 1e-9 * latents, _CALL_SECONDS + 1e-9 * gaps)
+def step_costs(table: Table, rank: int, worth: float = 1) -> StepCosts:
+    """Count each row's system, its matrix products and the work on its cells.
+
+    Where the gaps cost over `worth` times as much, their count is only a lower bound.
+    """
+    n_rows, n_columns, size = table.n_rows, table.n_columns, rank + 1
+    latents = _CALLS + n_rows * (_solving(size) + n_columns * (size**2 / _PRODUCT_SPEED + 4))
+    if table.complete:
+        return StepCosts(latents, np.inf)
+    per_row = _ROW_CALLS + n_columns * (2 * n_columns / _PRODUCT_SPEED + 10)
+    shared = _CALLS + _solving(n_columns) + n_rows * per_row
+    gaps = shared + n_rows * _solving(n_columns - table.n_observed / n_rows)
+    if gaps < worth * latents:
+        # Uneven gaps cost more than their mean suggests, which takes a pass to find out.
+        gaps = shared + float(table.total(_solving_gaps))
+    return StepCosts(latents, gaps)
 
 
-def _solving_cost(n_gaps: Array | float) -> Array:
-    return np.square(n_gaps) * (n_gaps / 6 + 5)
+def _solving(size: Any) -> Any:
+    """Factorise and invert a symmetric matrix, and handle its entries."""
+    return size**2 * (size / 4 + 5)
 
 
-def _solving_costs(block: Block) -> Array:
+def _solving_gaps(block: Block) -> Array:
     if block.mask is None:
         return np.zeros(())
-    return block.total(_solving_cost(block.mask.shape[1] - block.mask.sum(axis=1)))
+    return block.total(_solving(block.mask.shape[1] - block.mask.sum(axis=1)))

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppca_tfp.data.rows import Block
-from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
+from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.linalg.eigen import SPARE_DIRECTIONS, Product, leading_eigenpairs, orthonormal
+from ppca_tfp.linalg.eigen import SPARE_DIRECTIONS, Product, facing, leading_eigenpairs, orthonormal
 from ppca_tfp.typing import Array
 
 
@@ -32,9 +33,12 @@ class Spectrum:
         beyond = max(self.total - self.variances.sum(), 0)
         return np.append(np.cumsum(self.variances[::-1])[::-1], 0) + beyond
 
-    def leading(self, rank: int) -> "Spectrum":
-        """Keep the first `rank` axes."""
-        return Spectrum(self.variances, self.axes[:, :rank], self.total)
+    @classmethod
+    def of(cls, density: Density) -> "Spectrum":
+        """Return the first M eigenpairs of a covariance W Wᵀ + σ² I."""
+        axes, lengths, _ = np.linalg.svd(density.loadings[0], full_matrices=False)
+        noise = density.noise[0]
+        return cls(lengths**2 + noise[0], axes, float(lengths @ lengths + noise.sum()))
 
 
 def choose_route(table: Table, rank: int) -> str:
@@ -97,18 +101,40 @@ def power_iteration(
     total = float(table.variance @ share**2)
     history: list[float] = []
 
-    def times(directions: Array) -> Array:
-        def product(block: Block) -> Array:
-            return block.weighted((block.values @ directions).T) @ block.values
-
-        return table.total(product).T / table.n_rows - excess * directions
-
     def report(variances: Array) -> None:
         history.append(np.maximum(variances, 0).sum() / total if total else 1.0)
         controls.report(history[-1])
 
-    product, tol, max_steps = Product(times, table.n_columns), controls.tol, controls.max_iter
+    product = Product(lambda axes: _covariance_times(table, axes) - excess * axes, table.n_columns)
     variances, axes, converged = leading_eigenpairs(
-        product, rank, rng, tol=tol, max_steps=max_steps, report=report
+        product, rank, rng, tol=controls.tol, max_steps=controls.max_iter, report=report
     )
     return Fit(Spectrum(np.maximum(variances, 0), axes, total), np.array(history), converged)
+
+
+def zero_noise_em(table: Table, start: Array, controls: Controls) -> Fit[Spectrum]:
+    """Alternate least squares for z and for W, from a `start` (D, M), without gaps (Roweis, 1998).
+
+    With orthonormal W, the E-step is Z = X W. The M-step Xᵀ Z (Zᵀ Z)⁻¹ then spans S W, which is
+    all that matters. The history is minus the log of the share of the variance left over.
+    """
+    total = float(table.variance.sum())
+
+    def step(axes: Array) -> tuple[float, Array]:
+        image = _covariance_times(table, axes)
+        left_over = 1 - np.vdot(axes, image) / (total or 1)
+        return -np.log(left_over + RELATIVE_NOISE_FLOOR), facing(orthonormal(image), axes)
+
+    def unflatten(vector: Array) -> Array:
+        return facing(orthonormal(leap := vector.reshape(start.shape)), leap)
+
+    fit = run_em(step, orthonormal(start), controls, Coordinates(np.ravel, unflatten))
+    axes = fit.parameters
+    within = matrix_spectrum(axes.T @ _covariance_times(table, axes), axes.shape[1])
+    return fit.with_parameters(Spectrum(within.variances, axes @ within.axes, total))
+
+
+def _covariance_times(table: Table, directions: Array) -> Array:
+    """Return S V for V (D, M) without forming S, with gaps at their column's mean."""
+    products = table.total(lambda rows: rows.weighted((rows.values @ directions).T) @ rows.values)
+    return products.T / table.n_rows

@@ -1,7 +1,5 @@
 """Where the iterative fits of x = W z + μ + noise begin. Densities are in working units."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ppca_tfp.data.rows import some_rows
@@ -11,11 +9,14 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.linear.spectrum import exact_spectrum, power_iteration
-from ppca_tfp.typing import Array
+
+#: How far the NumPy fit that TensorFlow starts from is taken.
+PILOT = Controls(max_iter=200, tol=1e-4)
+
+#: A fit whose noise ends this many times below its start's may have smothered weak axes on the way.
+DOUBTFUL_FALL = 2
 
 _START_STEPS = 4
-# Weak columns die if the noise starts high, and sweeps crawl through gaps if it starts near zero.
-_START_NOISE_SHARE = 0.02
 _MOST_COMPLETED_CELLS = 2**18
 _FEWEST_OBSERVED_TO_COMPLETE = 1 / 3
 
@@ -40,7 +41,7 @@ def spectral_start(table: Table, rank: int, rng: np.random.Generator) -> Density
     unexplained = table.typical_variance - np.square(loadings).sum() / table.n_columns
     # The fewer the cells, the rougher these axes, and EM recovers slowly from too little noise.
     roughness = 0.1 * (1 - share.mean()) ** 2 * table.typical_variance
-    noise = max(unexplained, roughness, 0.1 * filled_noise, table.noise_floor)
+    noise = max(unexplained, roughness, table.noise_floor)
     return Density.gaussian(np.zeros(table.n_columns), loadings, noise)
 
 
@@ -51,16 +52,9 @@ def random_start(table: Table, rank: int, rng: np.random.Generator) -> Density:
     return Density.gaussian(np.zeros(table.n_columns), loadings, variance)
 
 
-def cautious_start(table: Table, rank: int, rng: np.random.Generator, spread: Array) -> Density:
-    """Return the spectral start, with its noise kept clear of zero. `spread` is a variance (D,)."""
-    start = spectral_start(table, rank, rng)
-    missing = 1 - table.n_observed / (table.n_rows * table.n_columns)
-    noise = np.maximum(start.noise, _START_NOISE_SHARE * missing * spread)
-    if 2 * rank > table.n_rows:
-        # So many columns all but fit the rows exactly. Take the last for the most that noise gives.
-        edge = (1 + np.sqrt(table.n_columns / table.n_rows)) ** 2
-        noise = np.maximum(noise, np.square(start.loadings[0, :, -1]).sum() / edge)
-    return replace(start, noise=noise)
+def on_principal_axes(pilot: Density) -> Density:
+    """Make the columns of each W orthogonal, so that a prior can scale them one by one."""
+    return pilot.with_latent_map(np.linalg.svd(pilot.loadings, False)[2].swapaxes(1, 2))
 
 
 def is_worth_completing(table: Table) -> bool:

@@ -1,5 +1,6 @@
 """A trainable posterior over (W, μ) and the noise, for `tfp.vi`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
-from ppca_tfp.inference.minibatch import data_unit
+from ppca_tfp.inference.minibatch import Minibatches, data_unit
 from ppca_tfp.inference.tensorflow import tf, tfd
+from ppca_tfp.inference.vi import Problem
 from ppca_tfp.joints.factors import CoupledNormal, independent
 from ppca_tfp.joints.units import Units
 from ppca_tfp.linear.variational_model import LinearPosterior
@@ -197,6 +199,12 @@ class TableSurrogate(LinearSurrogate):
         floor = relative_floor * (variances if noise == "diagonal" else variances.mean())
         spread = table.variance / self.unit**2
         super().__init__(start, table.counts, noise, std, floor, spread, is_coupled)
+
+    def problem(
+        self, joint: Callable[[int, Any], Any], batches: Minibatches
+    ) -> Problem[LinearPosterior]:
+        """Pose the fit of this surrogate to a joint, for `run_vi`."""
+        return Problem(joint, batches, self.factors, self.variables, self.posterior, self.reanchor)
 
     def posterior(self) -> LinearPosterior:
         """Return the whole surrogate in the table's working units, free of TensorFlow."""

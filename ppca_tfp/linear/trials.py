@@ -5,22 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.sampling import sample_gaps
-from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import ppca_from_covariance
-from ppca_tfp.linear.routes import StepCosts, step_costs
+from ppca_tfp.linear.routes import step_costs
 from ppca_tfp.linear.starts import completed_start, is_worth_completing, spectral_start
 from ppca_tfp.selection.validation import Fold
 from ppca_tfp.typing import Array
 
-#: How far short of its maximum a trial may stop, in nats a cell.
-TRIAL_TOLERANCE = 1e-3
+#: How far a trial is taken. Most stop within a few steps, but faint noise takes many to reach.
+TRIAL = Controls(max_iter=30, tol=3e-3)
 
-_FEWEST_TRIAL_STEPS, _MOST_TRIAL_STEPS = 3, 12
-_STEEP_GAIN, _FURTHER_STEPS = 0.01, 30
-_N_DRAWS = 8
 # About how many steps a search takes at its highest ranks, which share one loading of Numba.
 _SEARCH_STEPS = 150
 
@@ -33,28 +28,15 @@ class Trials:
     """
 
     def __init__(self, fold: Fold, rng: np.random.Generator, controls: Controls) -> None:
-        self._fold, self._rng = fold, rng
-        self.table = table = fold.table
-        self._missing = 1 - table.n_observed / (table.n_rows * table.n_columns)
-        # Each step closes about the observed share of what remains.
-        n_steps = min(round(_FEWEST_TRIAL_STEPS / (1 - self._missing)), _MOST_TRIAL_STEPS)
-        self._controls = replace(controls, max_iter=n_steps, tol=TRIAL_TOLERANCE)
+        self._fold, self.table, self._rng = fold, fold.table, rng
+        self._controls = replace(TRIAL, report=controls.report)
         self._fitted: dict[int, Density] = {}
 
     def predict(self, rank: int) -> tuple[Array, Array]:
         """Fit with this many components, and return the hidden cells' errors and variances."""
-        table, costs = self.table, step_costs(self.table, rank)
-        over_gaps, controls = costs.favour_gaps(_SEARCH_STEPS), self._controls
-        if costs.gaps < costs.latents:
-            # A high rank may overfit only as EM goes on. One route or the other is cheap here.
-            controls = replace(controls, max_iter=_MOST_TRIAL_STEPS)
-        fit = em.fit_ppca(table, self._start(rank, costs), controls, None, over_gaps)
+        over_gaps = step_costs(self.table, rank).favour_gaps(_SEARCH_STEPS)
+        fit = em.fit_ppca(self.table, self._start(rank, over_gaps), self._controls, None, over_gaps)
         self._fitted[rank] = fit.parameters
-        if not fit.converged and np.ptp(fit.history[-2:]) > _STEEP_GAIN:
-            # Faint noise takes many steps to come down to, for which a higher rank would get the
-            # credit. That still starts from the earlier fit, as EM is slow to raise the noise.
-            controls = replace(controls, max_iter=_FURTHER_STEPS)
-            fit = em.fit_ppca(table, fit.parameters, controls, None, over_gaps)
         return self._fold.predict(fit.parameters, over_gaps)
 
     def eigenvalues(self, rank: int) -> Array:
@@ -63,21 +45,14 @@ class Trials:
         signal = np.linalg.svd(density.loadings[0], compute_uv=False) ** 2
         return np.pad(signal, (0, density.n_columns - rank)) + density.noise[0]
 
-    def _start(self, rank: int, costs: StepCosts) -> Density:
+    def _start(self, rank: int, over_gaps: bool) -> Density:
         table = self.table
         below = max((tried for tried in self._fitted if tried < rank), default=0)
         if below == 0 or not is_worth_completing(table):
             return spectral_start(table, rank, self._rng)
         guide = self._fitted[below]
-        if costs.gaps >= costs.latents:
-            start = completed_start(table, guide, rank, self._rng)
-            # The filled cells lack noise. Some of the guide's would be signal at this rank.
-            return replace(start, noise=start.noise + self._missing * guide.noise / 3)
-        if costs.favour_gaps(_SEARCH_STEPS):
-            _, mean, covariance = em.complete(guide, table)
-        else:
-            # A high rank needs the gaps' spread too, which draws give without Numba.
-            draws = sample_gaps(guide, table.working_rows(), _N_DRAWS, self._rng)
-            drawn = Table(draws.reshape(-1, table.n_columns))
-            mean, covariance = drawn.mean, drawn.covariance()
+        if not over_gaps:
+            return completed_start(table, guide, rank, self._rng)
+        # A high rank needs the gaps' spread too.
+        _, mean, covariance = em.complete(guide, table)
         return ppca_from_covariance(covariance, rank, table.noise_floor).shifted(mean)

@@ -8,12 +8,9 @@ import numpy as np
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.fit import Fit
 from ppca_tfp.linear.model import LinearModel
 from ppca_tfp.typing import Array, Factor, Indices, TableLike
-
-#: How far the NumPy fit that `tfp.vi` starts from is taken.
-PILOT = Controls(max_iter=200, tol=1e-4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,13 +118,6 @@ class VariationalModel(DensityModel):
 class VariationalLinearModel(LinearModel, VariationalModel):
     """A linear model with a `method="vi"`."""
 
-    @staticmethod
-    def _default_stopping(method: str, table: Table) -> tuple[int, float]:
-        """Return the `max_iter` and `tol` to use where the user gave none."""
-        if method == "vi":
-            return 10_000, 1e-4
-        return 1000, 1e-10 if table.complete else 1e-5
-
     def _adopt_surrogate(self, fit: Fit[LinearPosterior], table: Table) -> None:
         """Take a variational fit, turned onto its principal axes."""
         posterior = fit.parameters
@@ -146,11 +136,6 @@ class VariationalLinearModel(LinearModel, VariationalModel):
                 {"loc": mean @ rotation, "scale_tril": root},
             )
         self._record(fit, -table.log_scale)
-
-
-def on_principal_axes(pilot: Density) -> Density:
-    """Make the columns of each W orthogonal, so that a prior can scale them one by one."""
-    return pilot.with_latent_map(np.linalg.svd(pilot.loadings, False)[2].swapaxes(1, 2))
 
 
 def latent_map(before: Density, after: Density, table: Table) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from ppca_tfp.gaussian.calibration import Calibration, Shrinkage, Widening, share
-from ppca_tfp.gaussian.table import Table
+from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.records import record
 from ppca_tfp.selection.apart import find_separations
 from ppca_tfp.selection.holdout import FEWEST_KEPT
@@ -26,7 +26,6 @@ _CHEBYSHEV = 1 / (1 - _LEVEL) / ndtri((1 + _LEVEL) / 2) ** 2
 # Fills stay as they are for a smaller share of the squared error, if that may also be chance.
 _SLIGHT_GAIN = 0.01
 _MOST_COLUMNS_PAIRED = 256
-_SMALLEST_SHARE = 1e-16
 _FLOORS = np.append(0, np.logspace(-12, 0, 25))
 
 
@@ -153,7 +152,7 @@ def _trust(
     trust, left_out = ((a / b).clip(0, 1) for a, b in zip(products, squares, strict=True))
     shrunk = np.square(truth - left_out * guess)
     # A total is mostly predicted exactly. It is spared a shrinkage that gains it little elsewhere.
-    harms = np.log((shrunk + _SMALLEST_SHARE) / (errors + _SMALLEST_SHARE)) - 1
+    harms = np.log((shrunk + RELATIVE_NOISE_FLOOR) / (errors + RELATIVE_NOISE_FLOOR)) - 1
     is_harmed = np.bincount(columns, harms, n_columns) > PRIOR_CELLS
     is_harmed &= np.bincount(columns, shrunk - 0.9 * errors, n_columns) > 0
     trust[is_harmed], shrunk = 1, np.where(is_harmed[columns], errors, shrunk)
@@ -167,7 +166,7 @@ def _widening(
 ) -> Widening | None:
     """Find the knee of each column's φ, from squared errors (C,) in units of its spread."""
     columns, actual = cells.columns, marginals.spread(stated)
-    claims = np.maximum(cells.variance / stated[columns], _SMALLEST_SHARE)
+    claims = np.maximum(cells.variance / stated[columns], RELATIVE_NOISE_FLOOR)
     typical, counts = claims.mean(), np.bincount(columns, minlength=len(stated))
     claimed = (np.bincount(columns, claims, len(stated)) + typical) / (counts + 1)
     overall = (errors.sum() + typical) / (len(errors) + 1)

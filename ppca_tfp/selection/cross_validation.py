@@ -8,6 +8,7 @@ import numpy as np
 from ppca_tfp.caching import cached_property
 from ppca_tfp.gaussian.calibration import Calibration
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.linalg.eigen import RESOLUTION
 from ppca_tfp.selection import strays
 from ppca_tfp.selection.calibration import PRIOR_CELLS, HiddenCells, Marginals, calibrate
 from ppca_tfp.selection.holdout import N_FOLDS, count_folds, hide_cells, sparing
@@ -16,8 +17,6 @@ from ppca_tfp.typing import Array, Mask
 #: Takes rows (N, D) and chosen gaps (N, D) to their mean and any variance, (C,), by rows.
 GapMoments = Callable[[Array, Mask], tuple[Array, Array | None]]
 
-# A cell is taken for certain below this share of its column's variance.
-_CERTAIN_SHARE = 1e-8
 _ENOUGH_CELLS = 1000
 # Rows that are held out of a complete table lose up to this share of their cells.
 _MOST_NEW_GAPS = 0.6
@@ -80,7 +79,7 @@ class CrossValidation:
         if variance is None or self._stated is None:
             return HiddenCells(columns, truth, mean, np.ones(len(mean)))
         # An exact relation that holds with cells to spare is no overfit, and a rough fit blurs it.
-        is_exact = (variance < _CERTAIN_SHARE * self._stated[columns]) & (2 * self.leverage < 1)
+        is_exact = (variance < RESOLUTION * self._stated[columns]) & (2 * self.leverage < 1)
         return HiddenCells(columns, truth, np.where(is_exact, own, mean), variance)
 
 

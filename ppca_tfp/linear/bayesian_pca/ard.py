@@ -16,13 +16,17 @@ from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.linear.bayesian_pca.priors import Priors, expected_squares
-from ppca_tfp.linear.starts import cautious_start, completed_start, is_worth_completing
+from ppca_tfp.linear.starts import (
+    DOUBTFUL_FALL,
+    completed_start,
+    is_worth_completing,
+    spectral_start,
+)
 from ppca_tfp.selection.size_search import grow
 from ppca_tfp.typing import Array, Mask
 
 _LARGEST_FIRST_RANK = 24
 _CROWDED_SHARE = 0.75
-_DOUBTFUL_FALL = 2.0
 # Smothered columns gain more than this, in nats a cell. Marginal ones are not worth another fit.
 _TELLING_GAIN = 0.01
 # Sweeps wear a spare column down by about this many nats a loading, however long the table is. A
@@ -30,6 +34,8 @@ _TELLING_GAIN = 0.01
 _SPARE_LOADING_GAIN = 0.2
 # While a sweep cuts the noise by more than this, a weak column may yet stand out from it.
 _SETTLED_NOISE_RATIO = 0.9
+# So many leaps in a row may fall by chance.
+_CHANCE_FALLS = 3
 
 
 @dataclass(frozen=True)
@@ -71,10 +77,14 @@ def fit_ard(
         return fit.with_parameters(fit.parameters.density)
 
     def fit_at(rank: int) -> Fit[Density]:
-        first = cautious_start(table, rank, rng, priors.spread)
+        first = spectral_start(table, rank, rng)
+        if 2 * rank > table.n_rows:
+            # So many columns all but fit the rows. Take the last for the most that noise gives.
+            edge = (1 + np.sqrt(table.n_columns / table.n_rows)) ** 2
+            last = np.square(first.loadings[0, :, -1]).sum()
+            first = replace(first, noise=np.maximum(first.noise, last / edge))
         fit = fit_from(first)
-        # If the noise has come down from above, it may have smothered columns that are real.
-        has_fallen = bool(np.mean(first.noise / fit.parameters.noise) > _DOUBTFUL_FALL)
+        has_fallen = np.mean(first.noise / fit.parameters.noise) > DOUBTFUL_FALL
         is_in_doubt = has_fallen and is_worth_completing(table)
         while is_in_doubt and fit.parameters.rank < rank:
             again = fit_from(completed_start(table, fit.parameters, rank, rng))
@@ -161,6 +171,8 @@ class _Sweeps:
     """
 
     _latest: _State
+    _level: float
+    _n_falls = 0
 
     def __init__(self, table: Table, priors: Priors, rule: Rule) -> None:
         self._table, self._priors, self._rule = table, priors, rule
@@ -187,15 +199,14 @@ class _Sweeps:
     def step(self, state: _State) -> tuple[float, _State]:
         """Return the objective, and the next state: pruned, if that leaves it no lower."""
         statistics = state.statistics or expected_statistics(state.density, self._table)
-        objective = self._objective(state, statistics)
+        self._level = objective = self._objective(state, statistics)
         self._latest = swept = self.sweep(state, statistics)
-        if np.mean(swept.density.noise / state.density.noise) > _SETTLED_NOISE_RATIO:
-            is_live = stands_out(swept.density, self._table)
-            if not is_live.all():
-                pruned = _keep_columns(swept, is_live)
-                statistics = expected_statistics(pruned.density, self._table)
-                if self._objective(pruned, statistics) >= objective:
-                    self._latest = pruned._replace(statistics=statistics)
+        is_settled = np.mean(swept.density.noise / state.density.noise) > _SETTLED_NOISE_RATIO
+        if is_settled and not (is_live := stands_out(swept.density, self._table)).all():
+            pruned = _keep_columns(swept, is_live)
+            statistics = expected_statistics(pruned.density, self._table)
+            if self._objective(pruned, statistics) >= objective:
+                self._latest = pruned._replace(statistics=statistics)
         return objective, self._latest
 
     def sweep(self, state: _State, statistics: Statistics) -> _State:
@@ -214,7 +225,11 @@ class _Sweeps:
         return np.hstack([coefficients, np.log(density.noise.T / self._unit**2) / 2]).ravel()
 
     def unflatten(self, vector: Array) -> _State:
-        """Invert `flatten`, unless columns have just been dropped."""
+        """Invert `flatten`, unless columns have just been dropped.
+
+        On a narrow, curved ridge every leap lands beside it, and plain sweeps crawl. Once that
+        shows, a leap gets a sweep to settle in, as in SQUAREM (Varadhan and Roland, 2008).
+        """
         state = self._latest
         if state.statistics is not None:
             return state
@@ -226,7 +241,11 @@ class _Sweeps:
             means=coefficients[None, :, -1],
             noise=self._priors.bounded_noise(2 * parts[:, -1])[None],
         )
-        return state._replace(density=moved)
+        statistics = expected_statistics(moved, self._table)
+        leap = state._replace(density=moved, statistics=statistics)
+        has_fallen = -np.inf < self._objective(leap, statistics) < self._level
+        self._n_falls = self._n_falls + 1 if has_fallen else 0
+        return self.sweep(leap, statistics) if self._n_falls > _CHANCE_FALLS else leap
 
     def _objective(self, state: _State, statistics: Statistics) -> float:
         penalty = self._rule.penalty(state.density, state.log_determinant)

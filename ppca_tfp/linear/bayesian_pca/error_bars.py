@@ -14,10 +14,9 @@ import numpy as np
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR
+from ppca_tfp.inference.em import run_em
+from ppca_tfp.linear.starts import PILOT
 from ppca_tfp.typing import Array
-
-_MOST_ROUNDS = 100
-_SETTLED = 1e-3
 
 
 def laplace_posterior(
@@ -60,16 +59,15 @@ def _equivalent_noise(loadings: Array, noise: Array, shares: Array) -> Array:
 
     A cell that is seen in a share p of the rows, and that the rest of its row predicts with
     variance ψ + v, tells as much as one always seen with variance (ψ + v) / p. Each v depends on
-    the other columns' answers, so they are iterated.
+    the other columns' answers, so they are iterated, and only rise.
     """
-    equivalent = noise / shares
-    for _ in range(_MOST_ROUNDS):
+
+    def step(equivalent: Array) -> tuple[float, Array]:
         known = np.vecdot(loadings @ _latent_covariance(loadings, equivalent), loadings)
         from_others = known / np.maximum(1 - known / equivalent, RELATIVE_NOISE_FLOOR)
-        previous, equivalent = equivalent, (noise + (1 - shares) * from_others) / shares
-        if np.allclose(equivalent, previous, rtol=_SETTLED, atol=0):
-            break
-    return equivalent
+        return np.log(equivalent).sum(), (noise + (1 - shares) * from_others) / shares
+
+    return run_em(step, noise / shares, PILOT).parameters
 
 
 def _latent_covariance(loadings: Array, noise: Array) -> Array:

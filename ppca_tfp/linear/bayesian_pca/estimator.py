@@ -8,7 +8,6 @@ import pandas as pd
 from scipy.special import polygamma
 
 from ppca_tfp.arguments import check_choice
-from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
@@ -22,15 +21,16 @@ from ppca_tfp.linear.bayesian_pca.stream import supported_posterior, with_spare_
 from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.linear.columns import DistinctColumns
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
-from ppca_tfp.linear.model import check_rank, largest_rank
-from ppca_tfp.linear.variational_model import PILOT, LinearPosterior, VariationalLinearModel
+from ppca_tfp.linear.model import StreamingLinearModel, check_rank, largest_rank
+from ppca_tfp.linear.starts import PILOT
+from ppca_tfp.linear.variational_model import LinearPosterior, VariationalLinearModel
 from ppca_tfp.typing import Array, Factor, Seed, TableLike
 
 _MOST_SAMPLED_LOADINGS = 1000
 _MOST_SAMPLED_CELLS = 20_000
 
 
-class BayesianPCA(VariationalLinearModel, StreamingModel):
+class BayesianPCA(VariationalLinearModel, StreamingLinearModel):
     """PPCA with a prior w_m ~ N(0, I / α_m) on each column of W, which can switch it off.
 
     Predictions include the uncertainty in W and μ.
@@ -62,9 +62,6 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
         units. These loadings have all `max_components` columns, in no fixed rotation.
     """
 
-    _fits_sparse_blocks = True
-
-    method_: str
     draws_: dict[str, Array]
     diagnostics_: pd.DataFrame
     n_divergences_: int
@@ -198,10 +195,11 @@ class BayesianPCA(VariationalLinearModel, StreamingModel):
     def _fit_vi(
         self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
-        from ppca_tfp.linear.bayesian_pca.vi import fit_vi
+        from ppca_tfp.linear.vi import fit_bayesian_pca
 
         start = fit_vb(columns.table, rank, rng, PILOT).parameters
-        self._adopt_posterior(fit_vi(columns.table, start, rng, controls), columns)
+        std = np.sqrt(expected_squares(start)[:, :-1].mean(axis=0))
+        self._adopt_posterior(fit_bayesian_pca(columns.table, start, std, rng, controls), columns)
 
     def _fit_hmc(
         self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls

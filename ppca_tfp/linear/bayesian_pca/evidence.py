@@ -6,13 +6,11 @@ import numpy as np
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import Statistics, expected_statistics
-from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear.bayesian_pca.ard import Rule, fit_ard
-from ppca_tfp.linear.bayesian_pca.priors import Priors
+from ppca_tfp.linear.bayesian_pca.priors import DEAD_VARIANCE, Priors
 
-# The prior's density grows without limit as a column shrinks. A dropped one counts at this 1 / α.
-_DEAD_VARIANCE = RELATIVE_NOISE_FLOOR**2
 _MOST_CELLS_SPENT = 0.5
 
 
@@ -51,19 +49,12 @@ def fit_evidence(
 
     def penalty(density: Density, _: float) -> float:
         variances = priors.variances(density)
-        of_loadings = np.log(np.maximum(variances[:-1] / _DEAD_VARIANCE, 1)).sum()
+        of_loadings = np.log(np.maximum(variances[:-1] / DEAD_VARIANCE, 1)).sum()
         occam = n_determined(density) * np.log(table.typical_variance / density.noise[0, 0])
         return (table.n_columns * (of_loadings + variances[-1]) + occam) / 2
 
-    fit = fit_ard(
-        table,
-        max_rank,
-        rng,
-        controls,
-        priors,
-        Rule(update, penalty),
-        start and start.point_estimate(),
-    )
+    start = start and start.point_estimate()
+    fit = fit_ard(table, max_rank, rng, controls, priors, Rule(update, penalty), start)
     mode = fit.parameters
     covariance = priors.regress(mode, expected_statistics(mode, table)).covariance
     return replace(fit, parameters=replace(mode, uncertainty=covariance))

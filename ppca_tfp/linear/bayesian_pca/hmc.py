@@ -18,9 +18,11 @@ from ppca_tfp.inference.hmc import run_hmc
 from ppca_tfp.inference.minibatch import Minibatches, data_unit
 from ppca_tfp.inference.tensorflow import tf
 from ppca_tfp.joints.bayesian_pca import collapsed_bayesian_pca
+from ppca_tfp.linalg.eigen import facing, leading_eigenpairs
 from ppca_tfp.linear.bayesian_pca.ard import stands_out
 from ppca_tfp.linear.bayesian_pca.priors import Priors
 from ppca_tfp.linear.bayesian_pca.vb import fit_vb
+from ppca_tfp.linear.starts import PILOT
 from ppca_tfp.typing import Array, Indices
 
 _N_CHAINS = 4
@@ -56,7 +58,7 @@ def fit_hmc(
     The diagnostics number the table's columns by their `places` (D,) in the user's.
     """
     unit, n_columns = data_unit(table), table.n_columns
-    pilot = fit_vb(table, rank, rng, Controls(tol=1e-4)).parameters
+    pilot = fit_vb(table, rank, rng, PILOT).parameters
     chart = _Chart(pilot.scaled(np.full(n_columns, 1 / unit)), rank, table)
     condensed = table.condensed()
     serve = (
@@ -165,7 +167,7 @@ def _identified(draws: dict[str, Array], target: Array) -> Array:
     loadings, noise = draws["loadings"], draws["noise_variance"][..., None]
     signal = np.linalg.svd(loadings, compute_uv=False)[..., : target.shape[1] + 1] ** 2
     variances = np.square(loadings).sum(axis=-1) + noise
-    aligned = _facing(loadings, target).reshape(*noise.shape[:2], -1)
+    aligned = facing(loadings, target).reshape(*noise.shape[:2], -1)
     return np.concatenate([noise, signal + noise, draws["mean"], variances, aligned], axis=-1)
 
 
@@ -176,12 +178,6 @@ def _names(columns: Indices, rank: int, n_live: int) -> list[str]:
         *(f"{name} {d}" for name in ("mean", "variance") for d in columns),
         *(f"loading {d}, {m}" for d in columns for m in range(1, n_live + 1)),
     ]
-
-
-def _facing(loadings: Array, target: Array) -> Array:
-    """Turn each W (..., D, M₀) as near as it goes to `target` (D, M), giving (..., D, M)."""
-    left, _, right = np.linalg.svd(loadings.swapaxes(-1, -2) @ target, full_matrices=False)
-    return loadings @ left @ right
 
 
 def _given_latents(spread: Density, table: Table) -> Density:
@@ -198,12 +194,11 @@ def _summary(draws: dict[str, Array], table: Table) -> Density:
     loadings, mean, noise = (
         np.concatenate(draws[name]) for name in ("loadings", "mean", "noise_variance")
     )
-    variances, axes = np.linalg.eigh(
-        np.tensordot(loadings, loadings, ([0, 2], [0, 2])) / len(noise)
-    )
-    target = (axes * np.sqrt(np.maximum(variances, 0)))[:, ::-1][:, : loadings.shape[-1]]
+    signal = np.tensordot(loadings, loadings, ([0, 2], [0, 2])) / len(noise)
+    variances, axes, _ = leading_eigenpairs(signal, loadings.shape[-1])
+    target = axes * np.sqrt(np.maximum(variances, 0))
     target = target[:, stands_out(Density.gaussian(mean[0], target, noise.mean()), table)]
-    aligned = _facing(loadings, target)
+    aligned = facing(loadings, target)
     dropped = (np.square(loadings).sum() - np.square(aligned).sum()) / mean.size
     coefficients = np.dstack([aligned, mean])
     centre = coefficients.mean(axis=0)

@@ -22,7 +22,8 @@ from ppca_tfp.typing import Array
 _ISOTROPIC_SHAPE, _DIAGONAL_SHAPE = 1e-3, 1.0
 # Otherwise two identical columns would drag every column's prior to zero noise.
 _SMALLEST_TYPICAL_SHARE = 0.01
-_SMALLEST_VARIANCE = RELATIVE_NOISE_FLOOR**2
+#: The prior's density grows without limit as a column shrinks. A dead one counts at this 1 / α.
+DEAD_VARIANCE = RELATIVE_NOISE_FLOOR**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,7 @@ class Priors:
 
     def precisions(self, density: Density) -> Array:
         """Return the prior precisions of (w_d, μ_d), (D, M + 1), with the best α."""
-        alpha = 1 / np.maximum(self.variances(density)[:-1], _SMALLEST_VARIANCE)
+        alpha = 1 / np.maximum(self.variances(density)[:-1], DEAD_VARIANCE)
         return np.append(alpha, 1) / self.spread[:, None]
 
     def variances(self, density: Density) -> Array:

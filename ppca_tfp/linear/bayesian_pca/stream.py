@@ -10,16 +10,15 @@ import numpy as np
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.inference.stepwise import Memory
+from ppca_tfp.linalg.eigen import SPARE_DIRECTIONS
 from ppca_tfp.linear.bayesian_pca.ard import noise_edge
-
-_SPARE_COLUMNS = 4
 
 
 def with_spare_columns(
     density: Density, n_live: int, max_rank: int, rng: np.random.Generator
 ) -> Density:
     """Add random columns, each about as strong as the noise, until a few are to spare."""
-    n_new = max(min(n_live + _SPARE_COLUMNS, max_rank) - density.rank, 0)
+    n_new = max(min(n_live + SPARE_DIRECTIONS, max_rank) - density.rank, 0)
     std = np.sqrt(density.noise / density.n_columns)[..., None]
     spare = std * rng.standard_normal((density.n_columns, n_new))
     return replace(density, loadings=np.dstack([density.loadings, spare]))

@@ -1,13 +1,13 @@
 """Factor analysis: a few common factors, and a noise variance for each column."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ppca_tfp.arguments import check_choice, is_auto
-from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
@@ -18,12 +18,13 @@ from ppca_tfp.linear.factor_analysis import fitting
 from ppca_tfp.linear.factor_analysis.degeneracy import warn_if_degenerate
 from ppca_tfp.linear.factor_analysis.profile import fit_profile
 from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
-from ppca_tfp.linear.model import axis_signs, check_rank
-from ppca_tfp.linear.variational_model import PILOT, VariationalLinearModel, on_principal_axes
+from ppca_tfp.linear.model import StreamingLinearModel, axis_signs
+from ppca_tfp.linear.starts import PILOT, on_principal_axes
+from ppca_tfp.linear.variational_model import VariationalLinearModel
 from ppca_tfp.typing import Array, Seed, TableLike
 
 
-class FactorAnalysis(VariationalLinearModel, StreamingModel):
+class FactorAnalysis(VariationalLinearModel, StreamingLinearModel):
     """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, diag ψ).
 
     The columns are always standardised inside, so nothing depends on their units.
@@ -58,9 +59,6 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
     method_ : the method that ran last; "em" once `partial_fit` has added a batch.
     """
 
-    _fits_sparse_blocks = True
-
-    method_: str
     standardised_loadings_: np.ndarray
     communalities_: Array
     factor_correlation_: Array
@@ -123,10 +121,6 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         if not table.standardised:
             table = Table(table.data, standardise=True, covariance_next=True)
             self._units_ = table.scale * (table.variance > 0)
-        self._fit_standardised(table, rng)
-        warn_if_degenerate(self.density_.scaled(1 / table.scale), table, self._schema_.names)
-
-    def _fit_standardised(self, table: Table, rng: np.random.Generator) -> None:
         check_choice("method", self.method, ("auto", "profile", "em", "vi"))
         check_choice("rotation", self.rotation, (None, "varimax", "promax"))
         earlier = self._warm_density(table, n_components=self.n_components)
@@ -137,27 +131,25 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
                 raise ValueError("method='profile' needs a table without gaps. Use 'em' or 'vi'.")
             check_size("method='profile'", (min(table.data.shape),) * 2, "Use method='em'.")
         with self._controls(*self._default_stopping(self.method_, table)) as controls:
-            if earlier:
-                rank = earlier.rank
-            elif is_auto(self.n_components):
-                rank = fitting.choose_n_factors(table, rng, Controls(report=controls.report))
-            else:
-                rank = check_rank("n_components", self.n_components, table, others="'auto'")
+            choose = partial(fitting.choose_n_factors, table, rng, Controls(report=controls.report))
+            rank = self._settle_rank(self.n_components, table, choose)
             if self.method_ == "vi":
-                from ppca_tfp.linear.factor_analysis.vi import fit_collapsed
+                from ppca_tfp.linear.vi import fit_linear
 
                 start = on_principal_axes(fitting.fit_em(table, rank, rng, PILOT).parameters)
-                return self._adopt_surrogate(fit_collapsed(table, start, rng, controls), table)
-            if self.method_ == "profile":
-                fit = fit_profile(table, rank, controls)
-            elif earlier:
-                fit = fitting.continue_em(table, earlier.point_estimate(), controls)
+                self._adopt_surrogate(fit_linear(table, start, "diagonal", rng, controls), table)
             else:
-                fit = fitting.fit_em(table, rank, rng, controls)
-            if is_auto(self.n_components) and not earlier:
-                fit = fitting.restrained_if_unsupported(fit, table, rng, controls)
-        self._adopt(fit.parameters, table)
-        self._record(fit, -table.log_scale)
+                if self.method_ == "profile":
+                    fit = fit_profile(table, rank, controls)
+                elif earlier:
+                    fit = fitting.continue_em(table, earlier.point_estimate(), controls)
+                else:
+                    fit = fitting.fit_em(table, rank, rng, controls)
+                if is_auto(self.n_components) and not earlier:
+                    fit = fitting.restrained_if_unsupported(fit, table, rng, controls)
+                self._adopt(fit.parameters, table)
+                self._record(fit, -table.log_scale)
+        warn_if_degenerate(self.density_.scaled(1 / table.scale), table, self._schema_.names)
 
     @staticmethod
     def _default_stopping(method: str, table: Table) -> tuple[int, float]:
@@ -174,14 +166,8 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
         if units.shares is not None:
             shear = np.linalg.inv(self._to_factors_)
             units = replace(units, shares=shear.T @ units.shares @ shear)
-        return collapsed_factor_analysis(
-            n_rows,
-            self.n_features_in_,
-            self.n_components_,
-            mask,
-            units,
-            np.asarray(self._to_factors_),
-        )
+        shape = n_rows, self.n_features_in_, self.n_components_
+        return collapsed_factor_analysis(*shape, mask, units, self._to_factors_)
 
     def _coefficient_posterior(self) -> tuple[Density, tuple[Array, Array] | None]:
         """State W as the pattern, which differs from the density's after promax."""
@@ -191,10 +177,6 @@ class FactorAnalysis(VariationalLinearModel, StreamingModel):
 
     def _has_isotropic_noise(self) -> bool:
         return False
-
-    def _adopt_step(self, density: Density, batch: Table) -> None:
-        self.method_ = "em"
-        self._adopt(density, batch)
 
     def _adopt(self, density: Density, table: Table) -> Array:
         """Rotate, order and sign the factors. `density_` keeps uncorrelated ones."""

@@ -8,24 +8,22 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.restarts import first_of_best
 from ppca_tfp.linear import em
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
 from ppca_tfp.linear.factor_analysis.degeneracy import ledermann_bound
-from ppca_tfp.linear.factor_analysis.profile import HEYWOOD_FLOOR, fit_profile, refit
+from ppca_tfp.linear.factor_analysis.profile import HEYWOOD_FLOOR, SIDE_FIT, fit_profile, refit
 from ppca_tfp.linear.model import largest_rank
-from ppca_tfp.linear.routes import by_quicker_route, step_costs
+from ppca_tfp.linear.routes import by_quicker_route
 from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.selection.criteria import bic, low_rank_parameters
 from ppca_tfp.selection.size_search import best_size, climb
 
 # Past this size a step of the profile method, an eigendecomposition, costs too many steps of EM.
 _LARGEST_PROFILED = 128
-_START = Controls(max_iter=40, tol=1e-5)
-_GENTLE, _RIVAL = Controls(max_iter=5), Controls(max_iter=40, tol=1e-4)
 _LEAST_FIRST_NOISE = 0.02
-_TRIAL_STEPS = 30
-# If a column has so small a share of noise, steps over the gaps are worth this much more time.
-_SLOW_UNIQUENESS, _WORTHWHILE_RATIO = 0.15, 3
+# Over z, EM crawls as a noise variance nears zero. A step over the gaps is then worth so many.
+_WORTH_OF_GAPS = 3
 # A trial fit may stop this many nats a column short, which is little beside a factor's penalty.
 _TRIAL_SHORTFALL = 0.05
 _LEAST_UNSUPPORTED_UNIQUENESS = 0.5
@@ -33,54 +31,39 @@ _LEAST_UNSUPPORTED_UNIQUENESS = 0.5
 
 def default_method(table: Table) -> str:
     """Name the quicker of "profile" and "em"."""
-    return "profile" if table.complete and _is_small(table) else "em"
+    return "profile" if table.complete and min(table.data.shape) <= _LARGEST_PROFILED else "em"
 
 
 def fit_em(table: Table, rank: int, rng: np.random.Generator, controls: Controls) -> Fit[Density]:
-    """Run EM from the principal axes or, if a small table has few gaps, from the profile method."""
+    """Run EM, and again from the principal axes if the profile method led to a Heywood case."""
     table = table.condensed()
-    if not _suits_profile_start(table):
-        return continue_em(table, spectral_start(table, rank, rng), controls)
-    start, least = _profile_start(table, rank, True), _LEAST_FIRST_NOISE * table.variance
-    fit = continue_em(table, start, controls)
-    # A fit that is cut short must choose the same maximum as a full one, for a warm start's sake.
-    is_ample = fit.converged or controls.max_iter >= _TRIAL_STEPS
-    own = fit if is_ample else continue_em(table, start, Controls())
-    if (own.parameters.noise >= least).all():
+    start = _profile_start(table, rank)
+    fit = continue_em(table, start or spectral_start(table, rank, rng), controls)
+    is_suspect = (fit.parameters.noise < _LEAST_FIRST_NOISE * table.variance).any()
+    if start is None or not (is_suspect and fit.converged):
         return fit
-    # A column that is almost free of noise is the sign of a maximum that has rivals. Steps over z
-    # are gentler than the profile method's, and so may lead to one.
-    start = spectral_start(table, rank, rng)
-    start = em.fit_over_latents(table, start, _GENTLE, False, table.noise_floor).parameters
-    rival = continue_em(table, start, _RIVAL)
-    if rival.history[-1] <= own.history[-1] + _START.tol:
-        return fit
-    return continue_em(table, rival.parameters, controls)
+    rival = continue_em(table, spectral_start(table, rank, rng), SIDE_FIT)
+    is_better = first_of_best([fit, rival], SIDE_FIT.tol) is rival
+    return continue_em(table, rival.parameters, controls) if is_better else fit
 
 
-def _suits_profile_start(table: Table) -> bool:
-    return not table.complete and _is_small(table) and table.counts.min() >= table.n_rows / 2
-
-
-def _profile_start(table: Table, rank: int, is_thorough: bool) -> Density:
-    start = fit_profile(table, rank, _START, is_thorough).parameters
+def _profile_start(table: Table, rank: int, is_thorough: bool = True) -> Density | None:
+    """Start near any small noise variances, which EM is slow to reach, if gaps are few."""
+    has_few_gaps = not table.complete and table.counts.min() >= table.n_rows / 2
+    if not has_few_gaps or min(table.data.shape) > _LARGEST_PROFILED:
+        return None
+    start = fit_profile(table, rank, SIDE_FIT, is_thorough).parameters
     noise = table.variance - np.square(start.loadings).sum(axis=-1)
-    # EM is slow to revive a noise variance that starts near zero.
+    # EM is as slow to revive a noise variance that starts near zero.
     return replace(start, noise=np.maximum(noise, _LEAST_FIRST_NOISE * table.variance))
 
 
-def _is_small(table: Table) -> bool:
-    return min(table.n_rows, table.n_columns) <= _LARGEST_PROFILED
-
-
 def continue_em(table: Table, start: Density, controls: Controls) -> Fit[Density]:
-    """Run EM. Over z it crawls as a noise variance nears zero; over the gaps it does not."""
-    costs = step_costs(table, start.rank)
-    worth = _WORTHWHILE_RATIO if (start.noise < _SLOW_UNIQUENESS * table.variance).any() else 1
+    """Run EM from a start, by the quicker route."""
     latents = partial(em.fit_over_latents, table, is_isotropic=False, noise_floor=table.noise_floor)
     floor = np.maximum(HEYWOOD_FLOOR * table.variance, table.noise_floor)
     gaps = partial(em.fit_over_gaps, table, refit=partial(refit, floor), noise_floor=floor)
-    return by_quicker_route(costs, latents, gaps, start, controls, worth)
+    return by_quicker_route(table, latents, gaps, start, controls, _WORTH_OF_GAPS)
 
 
 def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls) -> int:
@@ -96,12 +79,16 @@ def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls)
     if most <= 1:
         return 1
     table = table.condensed()
-    trial = replace(
-        controls, max_iter=_TRIAL_STEPS, tol=_TRIAL_SHORTFALL * n_columns / table.n_observed
-    )
+    tol = _TRIAL_SHORTFALL * n_columns / table.n_observed
+    trial = replace(controls, max_iter=SIDE_FIT.max_iter, tol=tol)
 
     def score(rank: int) -> float:
-        return -_bic(em.log_likelihood(_trial_fit(table, rank, rng, trial), table), rank, table)
+        if default_method(table) == "profile":
+            fit = fit_profile(table, rank, trial)
+        else:  # With gaps, further starts would cost too much.
+            start = _profile_start(table, rank, is_thorough=False)
+            fit = continue_em(table, start or spectral_start(table, rank, rng), trial)
+        return -_bic(em.log_likelihood(fit, table), rank, table)
 
     return best_size(climb(score, 1, most))
 
@@ -126,14 +113,3 @@ def restrained_if_unsupported(
     if _bic(em.log_likelihood(fit, table), 1, table) < _bic(independent, 0, table):
         return fit
     return em.fit_over_latents(table, spectral_start(table, 1, rng), controls, False, floor)
-
-
-def _trial_fit(
-    table: Table, rank: int, rng: np.random.Generator, controls: Controls
-) -> Fit[Density]:
-    """Fit well enough to compare ranks. With gaps, further starts would cost too much."""
-    if default_method(table) == "profile":
-        return fit_profile(table, rank, controls)
-    if _suits_profile_start(table):
-        return continue_em(table, _profile_start(table, rank, False), controls)
-    return continue_em(table, spectral_start(table, rank, rng), controls)

@@ -17,8 +17,9 @@ from ppca_tfp.inference.restarts import first_of_best
 from ppca_tfp.linalg.eigen import leading_eigenpairs
 from ppca_tfp.typing import Array
 
+#: How far a fit is taken that only starts another, or is compared with one.
+SIDE_FIT = Controls(max_iter=30, tol=1e-5)
 _LONGEST_LOG_STEP = 3.0
-_TRIAL_TOLERANCE = 1e-5
 _RANDOM_STARTS = 6
 # A column with less of its variance as noise may have captured a factor for itself.
 _SUSPECT_UNIQUENESS = 0.005
@@ -98,16 +99,19 @@ class _Profile:
 def fit_profile(
     table: Table, rank: int, controls: Controls, is_thorough: bool = True
 ) -> Fit[Density]:
-    """Climb from ψ = ½, and from further starts if that maximum may be a local one.
+    """Climb from ψ = ½, and if thorough from further starts where that maximum may be a local one.
 
     With gaps the result is only a start for EM. If column d is observed in a share p_d of the
     rows, filling with the mean and dividing by p_d leaves the covariances unbiased, and the excess
     in the variances goes to ψ.
     """
+    if table.n_rows <= table.n_columns:
+        rows = table.block().values / np.sqrt(table.n_rows)
+    else:
+        rows = _root(table.covariance()) * (table.variance > 0)
     share = table.counts / table.n_rows
-    rows = _covariance_root(table) / share
-    profile = _Profile(rows, table.variance / share, table.noise_floor, rank)
-    trial = replace(controls, tol=max(controls.tol, _TRIAL_TOLERANCE))
+    profile = _Profile(rows / share, table.variance / share, table.noise_floor, rank)
+    trial = replace(controls, tol=max(controls.tol, SIDE_FIT.tol))
     varies, at_floor = table.variance > 0, 2 * np.log(profile.floor)
     rough = _ascend(profile, np.where(varies, np.log(0.5), at_floor), trial)
     fit = _finish(profile, rough, controls)
@@ -161,13 +165,7 @@ def _may_be_local(profile: _Profile, noise: Array, n_rows: int) -> bool:
     )
 
 
-def _covariance_root(table: Table) -> Array:
-    """Return Y (min(N, D), D) with Yᵀ Y = S."""
-    if table.n_rows <= table.n_columns:
-        return table.block().values / np.sqrt(table.n_rows)
-    return _root(table.covariance()) * (table.variance > 0)
-
-
 def _root(covariance: Array) -> Array:
+    """Return Y (D, D) with Yᵀ Y = S."""
     variances, axes = np.linalg.eigh(covariance)
     return (axes * np.sqrt(np.maximum(variances, 0))).T

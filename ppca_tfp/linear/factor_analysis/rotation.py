@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ppca_tfp.inference.em import run_em
+from ppca_tfp.inference.fit import Controls
 from ppca_tfp.typing import Array, Mask
 
-_MOST_SWEEPS = 500
-_SMALLEST_ANGLE = 1e-9
 _PROMAX_POWER = 4
 # A factor or a column this much weaker than the strongest is rounding error, with no direction.
 _NEGLIGIBLE = 1e-7
@@ -21,10 +21,11 @@ def varimax(loadings: Array) -> Array:
     is_loaded = lengths > _NEGLIGIBLE * lengths.max()
     n_loaded, rank = int(is_loaded.sum()), loadings.shape[1]
     # The identity is turned along with the loadings, and so becomes T.
-    factors = np.vstack([loadings[is_loaded] / lengths[is_loaded, None], np.eye(rank)]).T.copy()
+    start = np.vstack([loadings[is_loaded] / lengths[is_loaded, None], np.eye(rank)]).T.copy()
     rounds = _disjoint_pairs(np.flatnonzero(_is_present(loadings)).tolist())
-    for _ in range(_MOST_SWEEPS):
-        largest = 0.0
+
+    def sweep(factors: Array) -> tuple[float, Array]:
+        criterion, factors = np.var(factors[:, :n_loaded] ** 2, axis=1).sum(), factors.copy()
         for first, second in rounds:
             planes = factors[first] + 1j * factors[second]
             squares = planes[:, :n_loaded] ** 2
@@ -32,10 +33,11 @@ def varimax(loadings: Array) -> Array:
             angles = np.where(np.abs(pull) > _NEGLIGIBLE**2, np.angle(pull) / 4, 0)
             planes *= np.exp(-1j * angles)[:, None]
             factors[first], factors[second] = planes.real, planes.imag
-            largest = max(largest, np.abs(angles).max())
-        if largest < _SMALLEST_ANGLE:
-            break
-    return factors[:, n_loaded:].T
+        return criterion, factors
+
+    if not rounds:
+        return np.eye(rank)
+    return run_em(sweep, start, Controls(tol=0)).parameters[:, n_loaded:].T
 
 
 def promax(loadings: Array) -> Array:

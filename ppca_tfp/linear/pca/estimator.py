@@ -6,24 +6,29 @@ from numbers import Real
 import numpy as np
 
 from ppca_tfp.arguments import check_choice
-from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
+from ppca_tfp.linalg.eigen import RESOLUTION
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import ppca_from_spectrum
 from ppca_tfp.linear.dimension import MOST_COMPONENTS, choose_rank
-from ppca_tfp.linear.model import LinearModel, check_rank, largest_rank, signed
-from ppca_tfp.linear.pca import zero_noise
-from ppca_tfp.linear.spectrum import Spectrum, choose_route, decompose
+from ppca_tfp.linear.model import (
+    StreamingLinearModel,
+    check_rank,
+    largest_rank,
+    signed,
+)
+from ppca_tfp.linear.spectrum import Spectrum, choose_route, decompose, zero_noise_em
 from ppca_tfp.linear.starts import spectral_start
+from ppca_tfp.selection.size_search import grow
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
 
-class PCA(LinearModel, StreamingModel):
+class PCA(StreamingLinearModel):
     """Project on the directions of greatest variance.
 
     The density calls answer for the PPCA model that has the same axes.
@@ -47,8 +52,6 @@ class PCA(LinearModel, StreamingModel):
     distortion_ : mean squared distance of a row from its projection on 0, 1, 2, ... axes.
     solver_ : the solver that ran.
     """
-
-    _fits_sparse_blocks = True
 
     solver_: str
     spectrum_: Array
@@ -112,13 +115,13 @@ class PCA(LinearModel, StreamingModel):
         check_choice("solver", self.solver, ("auto", "covariance", "gram", "power", "em"))
         if not table.complete and self.solver not in ("auto", "em"):
             raise ValueError(f"solver={self.solver!r} needs a table without gaps. Use 'em'.")
-        with self._controls(max_iter=1000, tol=1e-10 if table.complete else 1e-5) as controls:
+        with self._controls(*self._default_stopping("em", table)) as controls:
             fit, offset = self._solve_for_count(table, rng, controls)
         self._record(fit)
         self._adopt_spectrum(fit.parameters, offset, table)
 
     def _adopt_step(self, density: Density, batch: Table) -> None:
-        self._adopt_spectrum(zero_noise.spectrum_of(density), density.means[0], batch)
+        self._adopt_spectrum(Spectrum.of(density), density.means[0], batch)
 
     def _adopt_spectrum(self, spectrum: Spectrum, offset: Array, table: Table) -> None:
         spectrum = signed(spectrum)
@@ -129,9 +132,9 @@ class PCA(LinearModel, StreamingModel):
         n_seen = self._memory_.n_seen
         self.explained_variance_ = variances * n_seen / (n_seen - 1)
         self.explained_variance_ratio_ = variances / (spectrum.total or 1.0)
-        resolution = zero_noise.resolution(table) if self.solver_ == "em" else table.noise_floor
+        resolution = RESOLUTION * table.typical_variance if self.solver_ == "em" else 0
         self._column_variances_ = table.variance
-        self._has_variance_ = variances > resolution
+        self._has_variance_ = variances > max(resolution, table.noise_floor)
 
     def _solve_for_count(
         self, table: Table, rng: np.random.Generator, controls: Controls
@@ -149,18 +152,19 @@ class PCA(LinearModel, StreamingModel):
             others = "a fraction of the variance above 0 and below 1, or None"
             rank = check_rank("n_components", wanted, table, largest, others)
             return self._solve(table, rank, rng, controls)
-        fraction = float(wanted)
+
+        def n_needed(spectrum: Spectrum) -> int:
+            return int(np.searchsorted(spectrum.variances.cumsum(), wanted * spectrum.total)) + 1
+
+        def solve(rank: int) -> tuple[Fit[Spectrum], Array]:
+            rank = check_rank("n_components", rank, table, largest)
+            return self._solve(table, rank, rng, controls)
+
         is_direct = table.complete and self.solver not in ("power", "em")
-        rank = largest if is_direct else min(MOST_COMPONENTS // 8, largest)
-        while True:
-            fit, offset = self._solve(table, rank, rng, controls)
-            spectrum = fit.parameters
-            needed = (
-                int(np.searchsorted(np.cumsum(spectrum.variances), fraction * spectrum.total)) + 1
-            )
-            if needed <= rank or rank == largest:
-                return replace(fit, parameters=spectrum.leading(needed)), offset
-            rank = check_rank("n_components", min(2 * rank, largest), table, largest)
+        first = largest if is_direct else MOST_COMPONENTS // 8
+        fit, offset = grow(solve, lambda got, M: n_needed(got[0].parameters) <= M, first, largest)
+        axes = fit.parameters.axes[:, : n_needed(fit.parameters)]
+        return fit.with_parameters(replace(fit.parameters, axes=axes)), offset
 
     def _solve(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
@@ -174,13 +178,9 @@ class PCA(LinearModel, StreamingModel):
         if self.solver_ != "em":
             return decompose(table, rank, self.solver_, rng, controls), np.zeros(table.n_columns)
         table, start = table.condensed(), self._warm_density(table)
-        # With gaps, least squares would run off to wild coordinates, so the axes are PPCA's.
         if table.complete:
-            start = start or spectral_start(table, rank, rng)
-            fit = zero_noise.fit_subspace(table, start, controls)
-        elif start:
-            fit = em.fit_ppca(table, start, controls)
-        else:
-            fit = em.search_ppca(table, rank, rng, controls, None)
-        spectrum = zero_noise.spectrum_of(fit.parameters)
-        return fit.with_parameters(spectrum), fit.parameters.means[0]
+            loadings = (start or spectral_start(table, rank, rng)).loadings[0]
+            return zero_noise_em(table, loadings, controls), np.zeros(table.n_columns)
+        # With gaps, least squares would run off to wild coordinates, so the axes are PPCA's.
+        fit = em.search_ppca(table, rank, rng, controls, None, start)
+        return fit.with_parameters(Spectrum.of(fit.parameters)), fit.parameters.means[0]

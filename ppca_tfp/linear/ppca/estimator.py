@@ -1,27 +1,27 @@
 """Probabilistic principal component analysis (Tipping and Bishop, 1999)."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.arguments import check_between, check_choice, is_auto
-from ppca_tfp.base.continuing import StreamingModel
+from ppca_tfp.arguments import check_between, check_choice
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import log_likelihood_per_cell, ppca_from_spectrum
 from ppca_tfp.linear.dimension import choose_rank
-from ppca_tfp.linear.model import check_rank, signed
+from ppca_tfp.linear.model import StreamingLinearModel, signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
-from ppca_tfp.linear.starts import random_start
-from ppca_tfp.linear.variational_model import PILOT, VariationalLinearModel, on_principal_axes
+from ppca_tfp.linear.starts import PILOT, on_principal_axes, random_start
+from ppca_tfp.linear.variational_model import VariationalLinearModel
 from ppca_tfp.typing import Seed
 
 
-class PPCA(VariationalLinearModel, StreamingModel):
+class PPCA(VariationalLinearModel, StreamingLinearModel):
     """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, σ² I).
 
     Parameters
@@ -46,10 +46,6 @@ class PPCA(VariationalLinearModel, StreamingModel):
         With gaps, "em" subtracts the penalty of a weak prior.
     method_ : the method that ran last; "em" once `partial_fit` has added a batch.
     """
-
-    _fits_sparse_blocks = True
-
-    method_: str
 
     def __init__(
         self,
@@ -88,12 +84,8 @@ class PPCA(VariationalLinearModel, StreamingModel):
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         self.method_ = self._check_arguments(table)
         with self._controls(*self._default_stopping(self.method_, table)) as controls:
-            if earlier := self._warm_density(table, n_components=self.n_components):
-                rank = earlier.rank
-            elif is_auto(self.n_components):
-                rank = choose_rank(table, rng, Controls(report=controls.report))
-            else:
-                rank = check_rank("n_components", self.n_components, table, others="'auto'")
+            choose = partial(choose_rank, table, rng, Controls(report=controls.report))
+            rank = self._settle_rank(self.n_components, table, choose)
             if self.method_ == "vi":
                 return self._fit_variational(table, rank, rng, controls)
             solve = self._fit_em if self.method_ == "em" else self._fit_closed_form
@@ -131,23 +123,17 @@ class PPCA(VariationalLinearModel, StreamingModel):
         start = self._warm_density(table)
         if start is None and self.init == "random":
             start = random_start(table, rank, rng)
-        if start is None:
-            fit = em.search_ppca(table, rank, rng, controls, self.noise_variance)
-        else:
-            fit = em.fit_ppca(table, start, controls, self.noise_variance)
+        fit = em.search_ppca(table, rank, rng, controls, self.noise_variance, start)
         self._adopt(fit.parameters, table)
         return fit
 
     def _adopt_step(self, density: Density, batch: Table) -> None:
-        if self.noise_variance is not None:
-            density = Density.gaussian(density.means[0], density.loadings[0], self.noise_variance)
-        self.method_ = "em"
-        self._adopt(density, batch)
+        super()._adopt_step(em.with_noise(density, self.noise_variance), batch)
 
     def _fit_variational(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
     ) -> None:
-        from ppca_tfp.linear.ppca import vi
+        from ppca_tfp.linear.vi import fit_linear
 
         if self.init == "random":
             # The prior expects of each column's loadings that column's own variance.
@@ -157,12 +143,10 @@ class PPCA(VariationalLinearModel, StreamingModel):
         else:
             exact = self._fit_closed_form if table.complete else self._fit_em
             start = on_principal_axes(exact(table, rank, rng, PILOT).parameters)
-        noise = "isotropic"
-        if self.noise_variance is not None:
-            noise = "known"
-            start = Density.gaussian(start.means[0], start.loadings[0], self.noise_variance)
-        solve = vi.fit_collapsed if self.surrogate == "collapsed" else vi.fit_mean_field
-        self._adopt_surrogate(solve(table, start, noise, rng, controls), table)
+        noise = "isotropic" if self.noise_variance is None else "known"
+        start = em.with_noise(start, self.noise_variance)
+        is_collapsed = self.surrogate == "collapsed"
+        self._adopt_surrogate(fit_linear(table, start, noise, rng, controls, is_collapsed), table)
 
     def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
         from ppca_tfp.joints.ppca import collapsed_ppca, ppca
