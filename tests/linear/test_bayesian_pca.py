@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.linalg import subspace_angles
+from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 import ppca_tfp as pt
@@ -257,3 +258,17 @@ def test_a_long_table_keeps_a_weak_column_that_is_real(rng):
 def test_rounding_never_leaves_dead_columns_in_a_noiseless_fit():
     tables = (pt.make_low_rank(80, 12, 2, noise_variance=0, random_state=s).data for s in range(24))
     assert {fit(pt.hide_at_random(truth, 0.2, 0), "vb").n_components_ for truth in tables} == {2}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_distinct_rows_give_their_own_rank_whether_repeated_or_weighted(seed):
+    rows = pt.make_low_rank(10, 90, 3, random_state=seed).data
+    counts = np.random.default_rng(seed).integers(2, 4, len(rows))
+    assert fit(rows.repeat(counts, axis=0)).n_components_ == 9
+    assert pt.BayesianPCA(random_state=0).fit(rows, sample_weight=counts).n_components_ == 9
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_sweeps_do_not_crawl_when_one_column_dwarfs_the_rest(seed):
+    data = pt.hide_at_random(load_wine().data, 0.6, seed)
+    assert fit(data).n_iter_ < 100

@@ -14,6 +14,7 @@ from ppca_tfp.gaussian.statistics import Statistics, expected_statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linalg.eigen import RESOLUTION
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.linear.bayesian_pca.priors import Priors, expected_squares
 from ppca_tfp.linear.starts import (
@@ -74,7 +75,11 @@ def fit_ard(
                 break
             rest = run_em(sweeps.step, state, replace(controls, max_iter=n_left), leaps)
             fit = replace(rest, history=np.append(fit.history, rest.history))
-        return fit.with_parameters(fit.parameters.density)
+        state = fit.parameters
+        if (state.density.noise < RESOLUTION * priors.spread).all():
+            # With no noise left, rounding can end a fit before it has dropped its dead columns.
+            state = _keep_columns(state, stands_out(state.density, table))
+        return fit.with_parameters(state.density)
 
     def fit_at(rank: int) -> Fit[Density]:
         first = spectral_start(table, rank, rng)
@@ -88,8 +93,7 @@ def fit_ard(
         is_in_doubt = has_fallen and is_worth_completing(table)
         while is_in_doubt and fit.parameters.rank < rank:
             again = fit_from(completed_start(table, fit.parameters, rank, rng))
-            # With no noise left, rounding can end a fit before it has dropped its dead columns.
-            if stands_out(again.parameters, table).sum() <= fit.parameters.rank:
+            if again.parameters.rank <= fit.parameters.rank:
                 break
             fit, is_in_doubt = again, again.history[-1] - fit.history[-1] > _TELLING_GAIN
         return fit
