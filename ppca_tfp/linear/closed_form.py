@@ -10,7 +10,7 @@ from ppca_tfp.typing import Array
 def ppca_from_spectrum(
     spectrum: Spectrum, noise_floor: float, noise_variance: float | None = None
 ) -> Density:
-    """Return the centred density with W = U (Λ - σ² I)^½, for the spectrum's M axes U.
+    """Return the density with W = U (Λ - σ² I)^½, for the spectrum's M axes U.
 
     Unless it is given, σ² is the mean of the other D - M eigenvalues, zeros included. For M = D
     it is the last eigenvalue, which gives the same covariance as no noise, better conditioned.
@@ -20,7 +20,8 @@ def ppca_from_spectrum(
         kept = min(rank, n_columns - 1)
         noise_variance = max(float(spectrum.distortion[kept]) / (n_columns - kept), noise_floor)
     signal = np.maximum(spectrum.variances[:rank] - noise_variance, 0)
-    return Density.gaussian(np.zeros(n_columns), spectrum.axes * np.sqrt(signal), noise_variance)
+    mean = np.full(n_columns, spectrum.centre)
+    return Density.gaussian(mean, spectrum.axes * np.sqrt(signal), noise_variance)
 
 
 def ppca_from_covariance(

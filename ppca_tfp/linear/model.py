@@ -1,6 +1,5 @@
 """What the linear models share: one Gaussian component, stated along its principal axes."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from ppca_tfp.arguments import check_count, is_auto
-from ppca_tfp.base.continuing import StreamingModel
+from ppca_tfp.arguments import check_count
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
@@ -137,26 +135,6 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
         axes = np.linalg.svd(loadings, full_matrices=False)[0]
         self._describe_axes(self.density_, axes * axis_signs(axes))
         return self
-
-
-class StreamingLinearModel(LinearModel, StreamingModel):
-    """A linear model that is fitted by blocks, sparse ones too, and can carry on from a fit."""
-
-    method_: str
-
-    _fits_sparse_blocks = True
-
-    def _settle_rank(self, wanted: object, table: Table, choose: Callable[[], int]) -> int:
-        """Return the rank of a warm start, or the `wanted` one, or for "auto" `choose` one."""
-        if earlier := self._warm_density(table, n_components=wanted):
-            return earlier.rank
-        if is_auto(wanted):
-            return choose()
-        return check_rank("n_components", wanted, table, others="'auto'")
-
-    def _adopt_step(self, density: Density, batch: Table) -> None:
-        self.method_ = "em"
-        self._adopt(density, batch)
 
 
 def axis_signs(axes: Array) -> Array:

@@ -21,11 +21,13 @@ class Spectrum:
     variances : eigenvalues in decreasing order: all min(N, D), or only the M that were sought.
     axes : (D, M) orthonormal eigenvectors of the first M.
     total : the sum of all D eigenvalues.
+    centre : (D,) the point that the axes pass through, in working units.
     """
 
     variances: Array
     axes: Array
     total: float
+    centre: Array | float = 0.0
 
     @property
     def distortion(self) -> Array:
@@ -37,8 +39,8 @@ class Spectrum:
     def of(cls, density: Density) -> "Spectrum":
         """Return the first M eigenpairs of a covariance W Wᵀ + σ² I."""
         axes, lengths, _ = np.linalg.svd(density.loadings[0], full_matrices=False)
-        noise = density.noise[0]
-        return cls(lengths**2 + noise[0], axes, float(lengths @ lengths + noise.sum()))
+        noise, (mean,) = density.noise[0], density.means
+        return cls(lengths**2 + noise[0], axes, float(lengths @ lengths + noise.sum()), mean)
 
 
 def choose_route(table: Table, rank: int) -> str:

@@ -1,15 +1,17 @@
 """Models that can hold a posterior over their parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ppca_tfp.arguments import is_auto
+from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.inference.fit import Fit
-from ppca_tfp.linear.model import LinearModel
+from ppca_tfp.linear.model import LinearModel, check_rank
 from ppca_tfp.typing import Array, Factor, Indices, TableLike
 
 
@@ -118,9 +120,8 @@ class VariationalModel(DensityModel):
 class VariationalLinearModel(LinearModel, VariationalModel):
     """A linear model with a `method="vi"`."""
 
-    def _adopt_surrogate(self, fit: Fit[LinearPosterior], table: Table) -> None:
+    def _adopt_surrogate(self, posterior: LinearPosterior, table: Table) -> None:
         """Take a variational fit, turned onto its principal axes."""
-        posterior = fit.parameters
         # By symmetry a constant column's coefficients have mean 0, which Adam only hovers near.
         density, varies = posterior.density, table.variance > 0
         density = replace(
@@ -135,7 +136,26 @@ class VariationalLinearModel(LinearModel, VariationalModel):
                 "MultivariateNormalTriL",
                 {"loc": mean @ rotation, "scale_tril": root},
             )
-        self._record(fit, -table.log_scale)
+
+
+class StreamingLinearModel(VariationalLinearModel, StreamingModel):
+    """A linear model that is fitted by blocks, sparse ones too, and can carry on from a fit."""
+
+    method_: str
+
+    _fits_sparse_blocks = True
+
+    def _settle_rank(self, wanted: object, table: Table, choose: Callable[[], int]) -> int:
+        """Return the rank of a warm start, or the `wanted` one, or for "auto" `choose` one."""
+        if earlier := self._warm_density(table, n_components=wanted):
+            return earlier.rank
+        if is_auto(wanted):
+            return choose()
+        return check_rank("n_components", wanted, table, others="'auto'")
+
+    def _adopt_step(self, density: Density, batch: Table) -> None:
+        self.method_ = "em"
+        self._adopt(density, batch)
 
 
 def latent_map(before: Density, after: Density, table: Table) -> Array:

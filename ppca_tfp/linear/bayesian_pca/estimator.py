@@ -21,16 +21,19 @@ from ppca_tfp.linear.bayesian_pca.stream import supported_posterior, with_spare_
 from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.linear.columns import DistinctColumns
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
-from ppca_tfp.linear.model import StreamingLinearModel, check_rank, largest_rank
+from ppca_tfp.linear.model import check_rank, largest_rank
 from ppca_tfp.linear.starts import PILOT
-from ppca_tfp.linear.variational_model import LinearPosterior, VariationalLinearModel
+from ppca_tfp.linear.variational_model import (
+    LinearPosterior,
+    StreamingLinearModel,
+)
 from ppca_tfp.typing import Array, Factor, Seed, TableLike
 
 _MOST_SAMPLED_LOADINGS = 1000
 _MOST_SAMPLED_CELLS = 20_000
 
 
-class BayesianPCA(VariationalLinearModel, StreamingLinearModel):
+class BayesianPCA(StreamingLinearModel):
     """PPCA with a prior w_m ~ N(0, I / α_m) on each column of W, which can switch it off.
 
     Predictions include the uncertainty in W and μ.
@@ -158,9 +161,10 @@ class BayesianPCA(VariationalLinearModel, StreamingLinearModel):
         rank = min(self._max_rank(table), largest_rank(columns.table))
         exact = 1000, 1e-8 if table.complete else 1e-4
         stopping = {"vi": self._default_stopping("vi", table), "hmc": (2000, 0.02)}
-        solve = {"em": self._fit_em, "vb": self._fit_vb, "vi": self._fit_vi, "hmc": self._fit_hmc}
         with self._controls(*stopping.get(self.method_, exact)) as controls:
-            solve[self.method_](columns, rank, rng, controls)
+            solve = self._fit_hmc if self.method_ == "hmc" else self._fit_approximately
+            fit = solve(columns, rank, rng, controls)
+        self._record(fit, -columns.table.log_scale)
 
     def _max_rank(self, table: Table) -> int:
         if self.max_components is None:
@@ -176,34 +180,32 @@ class BayesianPCA(VariationalLinearModel, StreamingLinearModel):
         check_size("The uncertainty in W", shape, "Lower max_components.")
         return rank
 
-    def _fit_em(
+    def _fit_approximately(
         self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls
-    ) -> None:
-        fit = fit_evidence(columns.table, rank, rng, controls, self._start(columns))
-        self._adopt(columns.restore(fit.parameters), columns.whole)
-        self._record(fit, -columns.table.log_scale)
-
-    def _fit_vb(
-        self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls
-    ) -> None:
-        fit = fit_vb(columns.table, rank, rng, controls, start=self._start(columns))
+    ) -> Fit[Any]:
+        table = columns.table
+        earlier = None if self.method_ == "vi" else self._warm_density(columns.whole)
+        start = earlier and columns.restrict(earlier)
+        if self.method_ == "em":
+            mode = fit_evidence(table, rank, rng, controls, start)
+            self._adopt(columns.restore(mode.parameters), columns.whole)
+            return mode
+        vb = fit_vb(table, rank, rng, PILOT if self.method_ == "vi" else controls, start=start)
         # The log-normal that matches q(1 / σ²), a gamma distribution of shape n / 2.
-        log_noise_std = np.full((1, 1), np.sqrt(polygamma(1, columns.table.n_observed / 2)))
-        posterior = LinearPosterior(fit.parameters, log_noise_std)
-        self._adopt_posterior(fit.with_parameters(posterior), columns)
+        log_noise_std = np.full((1, 1), np.sqrt(polygamma(1, table.n_observed / 2)))
+        fit = vb.with_parameters(LinearPosterior(vb.parameters, log_noise_std))
+        if self.method_ == "vi":
+            from ppca_tfp.linear.vi import fit_bayesian_pca
 
-    def _fit_vi(
-        self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls
-    ) -> None:
-        from ppca_tfp.linear.vi import fit_bayesian_pca
-
-        start = fit_vb(columns.table, rank, rng, PILOT).parameters
-        std = np.sqrt(expected_squares(start)[:, :-1].mean(axis=0))
-        self._adopt_posterior(fit_bayesian_pca(columns.table, start, std, rng, controls), columns)
+            std = np.sqrt(expected_squares(vb.parameters)[:, :-1].mean(axis=0))
+            fit = fit_bayesian_pca(table, vb.parameters, std, rng, controls)
+        posterior = replace(fit.parameters, density=columns.restore(fit.parameters.density))
+        self._adopt_surrogate(posterior, columns.whole)
+        return fit
 
     def _fit_hmc(
         self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls
-    ) -> None:
+    ) -> Fit[Any]:
         _check_small_enough_to_sample(columns.table, rank)
         from ppca_tfp.linear.bayesian_pca.hmc import fit_hmc
 
@@ -221,16 +223,7 @@ class BayesianPCA(VariationalLinearModel, StreamingLinearModel):
             "mean": columns.widen(draws["mean"], axis=2) * table.scale + table.mean,
             "noise_variance": noise[..., None] * table.scale**2 if self.scale else noise,
         }
-        self._record(fit, -columns.table.log_scale)
-
-    def _start(self, columns: DistinctColumns) -> Density | None:
-        earlier = self._warm_density(columns.whole)
-        return None if earlier is None else columns.restrict(earlier)
-
-    def _adopt_posterior(self, fit: Fit[LinearPosterior], columns: DistinctColumns) -> None:
-        posterior = replace(fit.parameters, density=columns.restore(fit.parameters.density))
-        self._adopt_surrogate(replace(fit, parameters=posterior), columns.whole)
-        self.history_ = fit.history - columns.table.log_scale
+        return fit
 
     def _streamed_density(self) -> Density:
         carried = getattr(self, "_carried_", self.density_.point_estimate())

@@ -12,19 +12,19 @@ from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.inference.fit import Controls
+from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.factor_analysis import fitting
 from ppca_tfp.linear.factor_analysis.degeneracy import warn_if_degenerate
 from ppca_tfp.linear.factor_analysis.profile import fit_profile
 from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
-from ppca_tfp.linear.model import StreamingLinearModel, axis_signs
+from ppca_tfp.linear.model import axis_signs
 from ppca_tfp.linear.starts import PILOT, on_principal_axes
-from ppca_tfp.linear.variational_model import VariationalLinearModel
+from ppca_tfp.linear.variational_model import StreamingLinearModel
 from ppca_tfp.typing import Array, Seed, TableLike
 
 
-class FactorAnalysis(VariationalLinearModel, StreamingLinearModel):
+class FactorAnalysis(StreamingLinearModel):
     """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, diag ψ).
 
     The columns are always standardised inside, so nothing depends on their units.
@@ -123,8 +123,7 @@ class FactorAnalysis(VariationalLinearModel, StreamingLinearModel):
             self._units_ = table.scale * (table.variance > 0)
         check_choice("method", self.method, ("auto", "profile", "em", "vi"))
         check_choice("rotation", self.rotation, (None, "varimax", "promax"))
-        earlier = self._warm_density(table, n_components=self.n_components)
-        preferred = "em" if earlier else fitting.default_method(table)
+        preferred = "em" if self._earlier else fitting.default_method(table)
         self.method_ = preferred if self.method == "auto" else self.method
         if self.method_ == "profile":
             if not table.complete:
@@ -133,28 +132,36 @@ class FactorAnalysis(VariationalLinearModel, StreamingLinearModel):
         with self._controls(*self._default_stopping(self.method_, table)) as controls:
             choose = partial(fitting.choose_n_factors, table, rng, Controls(report=controls.report))
             rank = self._settle_rank(self.n_components, table, choose)
-            if self.method_ == "vi":
-                from ppca_tfp.linear.vi import fit_linear
-
-                start = on_principal_axes(fitting.fit_em(table, rank, rng, PILOT).parameters)
-                self._adopt_surrogate(fit_linear(table, start, "diagonal", rng, controls), table)
-            else:
-                if self.method_ == "profile":
-                    fit = fit_profile(table, rank, controls)
-                elif earlier:
-                    fit = fitting.continue_em(table, earlier.point_estimate(), controls)
-                else:
-                    fit = fitting.fit_em(table, rank, rng, controls)
-                if is_auto(self.n_components) and not earlier:
-                    fit = fitting.restrained_if_unsupported(fit, table, rng, controls)
-                self._adopt(fit.parameters, table)
-                self._record(fit, -table.log_scale)
+            fit = self._solve(table, rank, rng, controls)
+        self._record(fit, -table.log_scale)
         warn_if_degenerate(self.density_.scaled(1 / table.scale), table, self._schema_.names)
+
+    def _solve(
+        self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
+    ) -> Fit[Any]:
+        earlier = self._warm_density(table)
+        if self.method_ == "vi":
+            from ppca_tfp.linear.vi import fit_linear
+
+            start = on_principal_axes(fitting.fit_em(table, rank, rng, PILOT).parameters)
+            variational = fit_linear(table, start, "diagonal", rng, controls)
+            self._adopt_surrogate(variational.parameters, table)
+            return variational
+        if self.method_ == "profile":
+            fit = fit_profile(table, rank, controls)
+        elif earlier:
+            fit = fitting.continue_em(table, earlier.point_estimate(), controls)
+        else:
+            fit = fitting.fit_em(table, rank, rng, controls)
+        if is_auto(self.n_components) and not earlier:
+            fit = fitting.restrained_if_unsupported(fit, table, rng, controls)
+        self._adopt(fit.parameters, table)
+        return fit
 
     @staticmethod
     def _default_stopping(method: str, table: Table) -> tuple[int, float]:
         if method == "vi":
-            return VariationalLinearModel._default_stopping(method, table)
+            return StreamingLinearModel._default_stopping(method, table)
         return 1000, 1e-9 if method == "profile" else 1e-8 if table.complete else 1e-6
 
     def _is_standardised(self) -> bool:

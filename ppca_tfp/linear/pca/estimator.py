@@ -6,6 +6,7 @@ from numbers import Real
 import numpy as np
 
 from ppca_tfp.arguments import check_choice
+from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
@@ -17,7 +18,7 @@ from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import ppca_from_spectrum
 from ppca_tfp.linear.dimension import MOST_COMPONENTS, choose_rank
 from ppca_tfp.linear.model import (
-    StreamingLinearModel,
+    LinearModel,
     check_rank,
     largest_rank,
     signed,
@@ -28,7 +29,7 @@ from ppca_tfp.selection.size_search import grow
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
 
-class PCA(StreamingLinearModel):
+class PCA(LinearModel, StreamingModel):
     """Project on the directions of greatest variance.
 
     The density calls answer for the PPCA model that has the same axes.
@@ -58,6 +59,8 @@ class PCA(StreamingLinearModel):
     distortion_: Array
     _column_variances_: Array
     _has_variance_: Mask
+
+    _fits_sparse_blocks = True
 
     def __init__(
         self,
@@ -116,16 +119,16 @@ class PCA(StreamingLinearModel):
         if not table.complete and self.solver not in ("auto", "em"):
             raise ValueError(f"solver={self.solver!r} needs a table without gaps. Use 'em'.")
         with self._controls(*self._default_stopping("em", table)) as controls:
-            fit, offset = self._solve_for_count(table, rng, controls)
+            fit = self._solve_for_count(table, rng, controls)
         self._record(fit)
-        self._adopt_spectrum(fit.parameters, offset, table)
+        self._adopt_spectrum(fit.parameters, table)
 
     def _adopt_step(self, density: Density, batch: Table) -> None:
-        self._adopt_spectrum(Spectrum.of(density), density.means[0], batch)
+        self._adopt_spectrum(Spectrum.of(density), batch)
 
-    def _adopt_spectrum(self, spectrum: Spectrum, offset: Array, table: Table) -> None:
+    def _adopt_spectrum(self, spectrum: Spectrum, table: Table) -> None:
         spectrum = signed(spectrum)
-        density = ppca_from_spectrum(spectrum, table.noise_floor).shifted(offset)
+        density = ppca_from_spectrum(spectrum, table.noise_floor)
         self._adopt_as_is(density, spectrum.axes, table)
         variances = spectrum.variances[: density.rank]
         self.spectrum_, self.distortion_ = spectrum.variances, spectrum.distortion
@@ -138,7 +141,7 @@ class PCA(StreamingLinearModel):
 
     def _solve_for_count(
         self, table: Table, rng: np.random.Generator, controls: Controls
-    ) -> tuple[Fit[Spectrum], Array]:
+    ) -> Fit[Spectrum]:
         """Settle how many axes are wanted, and find them."""
         wanted = self.n_components
         if self.solver == "em" or not table.complete:
@@ -156,31 +159,30 @@ class PCA(StreamingLinearModel):
         def n_needed(spectrum: Spectrum) -> int:
             return int(np.searchsorted(spectrum.variances.cumsum(), wanted * spectrum.total)) + 1
 
-        def solve(rank: int) -> tuple[Fit[Spectrum], Array]:
+        def solve(rank: int) -> Fit[Spectrum]:
             rank = check_rank("n_components", rank, table, largest)
             return self._solve(table, rank, rng, controls)
 
         is_direct = table.complete and self.solver not in ("power", "em")
         first = largest if is_direct else MOST_COMPONENTS // 8
-        fit, offset = grow(solve, lambda got, M: n_needed(got[0].parameters) <= M, first, largest)
+        fit = grow(solve, lambda got, M: n_needed(got.parameters) <= M, first, largest)
         axes = fit.parameters.axes[:, : n_needed(fit.parameters)]
-        return fit.with_parameters(replace(fit.parameters, axes=axes)), offset
+        return fit.with_parameters(replace(fit.parameters, axes=axes))
 
     def _solve(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
-    ) -> tuple[Fit[Spectrum], Array]:
-        """Return the axes, and how far their centre is from the mean of the observed cells."""
+    ) -> Fit[Spectrum]:
         self.solver_ = self.solver
         if self.solver == "auto":
             self.solver_ = choose_route(table, rank) if table.complete else "em"
         if side := {"covariance": table.n_columns, "gram": table.n_rows}.get(self.solver_):
             check_size(f"solver={self.solver_!r}", (side, side), "Use solver='power'.")
         if self.solver_ != "em":
-            return decompose(table, rank, self.solver_, rng, controls), np.zeros(table.n_columns)
+            return decompose(table, rank, self.solver_, rng, controls)
         table, start = table.condensed(), self._warm_density(table)
         if table.complete:
             loadings = (start or spectral_start(table, rank, rng)).loadings[0]
-            return zero_noise_em(table, loadings, controls), np.zeros(table.n_columns)
+            return zero_noise_em(table, loadings, controls)
         # With gaps, least squares would run off to wild coordinates, so the axes are PPCA's.
         fit = em.search_ppca(table, rank, rng, controls, None, start)
-        return fit.with_parameters(Spectrum.of(fit.parameters)), fit.parameters.means[0]
+        return fit.with_parameters(Spectrum.of(fit.parameters))

@@ -14,14 +14,14 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import log_likelihood_per_cell, ppca_from_spectrum
 from ppca_tfp.linear.dimension import choose_rank
-from ppca_tfp.linear.model import StreamingLinearModel, signed
+from ppca_tfp.linear.model import signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import PILOT, on_principal_axes, random_start
-from ppca_tfp.linear.variational_model import VariationalLinearModel
+from ppca_tfp.linear.variational_model import StreamingLinearModel
 from ppca_tfp.typing import Seed
 
 
-class PPCA(VariationalLinearModel, StreamingLinearModel):
+class PPCA(StreamingLinearModel):
     """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, σ² I).
 
     Parameters
@@ -86,10 +86,8 @@ class PPCA(VariationalLinearModel, StreamingLinearModel):
         with self._controls(*self._default_stopping(self.method_, table)) as controls:
             choose = partial(choose_rank, table, rng, Controls(report=controls.report))
             rank = self._settle_rank(self.n_components, table, choose)
-            if self.method_ == "vi":
-                return self._fit_variational(table, rank, rng, controls)
-            solve = self._fit_em if self.method_ == "em" else self._fit_closed_form
-            fit = solve(table, rank, rng, controls)
+            solvers = {"closed_form": self._fit_closed_form, "em": self._fit_em, "vi": self._fit_vi}
+            fit = solvers[self.method_](table, rank, rng, controls)
         self._record(fit, -table.log_scale)
 
     def _check_arguments(self, table: Table) -> str:
@@ -130,9 +128,9 @@ class PPCA(VariationalLinearModel, StreamingLinearModel):
     def _adopt_step(self, density: Density, batch: Table) -> None:
         super()._adopt_step(em.with_noise(density, self.noise_variance), batch)
 
-    def _fit_variational(
+    def _fit_vi(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
-    ) -> None:
+    ) -> Fit[Any]:
         from ppca_tfp.linear.vi import fit_linear
 
         if self.init == "random":
@@ -146,7 +144,9 @@ class PPCA(VariationalLinearModel, StreamingLinearModel):
         noise = "isotropic" if self.noise_variance is None else "known"
         start = em.with_noise(start, self.noise_variance)
         is_collapsed = self.surrogate == "collapsed"
-        self._adopt_surrogate(fit_linear(table, start, noise, rng, controls, is_collapsed), table)
+        fit = fit_linear(table, start, noise, rng, controls, is_collapsed)
+        self._adopt_surrogate(fit.parameters, table)
+        return fit
 
     def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
         from ppca_tfp.joints.ppca import collapsed_ppca, ppca
