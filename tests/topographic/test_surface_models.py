@@ -87,7 +87,9 @@ def test_the_nearest_triangle_is_found_on_a_crumpled_surface(rng, shape, hidden)
         seen = ~np.isnan(row)
         # A heavy last equation makes the shares sum to 1.
         systems = (np.vstack([nodes[corners][:, seen].T, np.full(3, 1e4)]) for corners in triangles)
-        least = min(nnls(system, np.append(row[seen], 1e4))[1] for system in systems)
+        # The residual that SciPy 1.15 reports can be wrong for a wide system.
+        target = np.append(row[seen], 1e4)
+        least = min(np.linalg.norm(system @ nnls(system, target)[0] - target) for system in systems)
         assert np.linalg.norm((row - point)[seen]) == pytest.approx(least, abs=1e-5)
 
 
