@@ -76,7 +76,8 @@ class Kernel:
     """The per-column tables of a density, ready to meet blocks in the same coordinates."""
 
     def __init__(self, density: Density) -> None:
-        self.density = density
+        # Another prior has its own approximation, which the variational one would only blur.
+        self.density = density = density if density.prior is None else density.point_estimate()
         self._precision = 1 / density.noise
         self._log_peaks = np.log(self._precision / (2 * np.pi)) / 2
         self._coefficients = density.stacked_coefficients

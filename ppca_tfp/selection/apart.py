@@ -17,6 +17,7 @@ from ppca_tfp.typing import Array, Mask
 _FEWEST_SHARED_ROWS, _FALSE_ALARMS = 10, 0.1
 # Each costs one more prediction of its rows.
 _MOST_SEPARATIONS = 4
+_MOST_COLUMNS_PAIRED = 256
 
 
 @record("separation")
@@ -27,17 +28,19 @@ class Separation(NamedTuple):
     others: Mask
 
 
-def find_separations(data: Array, stride: int = 1) -> list[Separation]:
+def find_separations(data: Array, is_rough: bool = False) -> list[Separation]:
     """Group the columns of a table (N, D) by the columns that they are not seen with.
 
     Gaps at random also leave some pairs unseen, but there a hidden cell is no better off than a
-    gap, so those pairs do not count. A `stride` looks for the others in only some of the columns.
+    gap, so those pairs do not count. A search that `is_rough` serves only to widen intervals. It
+    allows a false alarm, and looks for the others in only some of a wide table's columns.
     """
     n_rows, n_columns = data.shape
     counts = np.isfinite(data).sum(axis=0)
     gappy = np.flatnonzero(counts + counts.min() < n_rows + _FEWEST_SHARED_ROWS)
     seen, counts = np.isfinite(data[:, gappy]).astype(np.float32), counts[gappy]
-    level = _FALSE_ALARMS / n_columns**2
+    level = (1 if is_rough else _FALSE_ALARMS) / n_columns**2
+    stride = 1 + is_rough * (n_columns // _MOST_COLUMNS_PAIRED)
     columns_of: dict[bytes, list[int]] = {}
     for part in row_slices(0, len(gappy), len(gappy) // stride):
         shared = seen[:, part].T @ seen[:, ::stride]

@@ -25,7 +25,6 @@ _LEVEL = 0.9
 _CHEBYSHEV = 1 / (1 - _LEVEL) / ndtri((1 + _LEVEL) / 2) ** 2
 # Fills stay as they are for a smaller share of the squared error, if that may also be chance.
 _SLIGHT_GAIN = 0.01
-_MOST_COLUMNS_PAIRED = 256
 _FLOORS = np.append(0, np.logspace(-12, 0, 25))
 
 
@@ -183,7 +182,7 @@ def _widening(
     reach = np.quantile(errors / shares, _LEVEL, method="weibull")
     factor = np.clip(reach / ndtri((1 + _LEVEL) / 2) ** 2, 1, _CHEBYSHEV)
     is_untested = np.zeros(len(stated), bool)
-    for separation in find_separations(sample, 1 + len(stated) // _MOST_COLUMNS_PAIRED):
+    for separation in find_separations(sample, is_rough=True):
         is_untested |= separation.columns
     is_testable = marginals.are_ample and not is_untested.any()
     if is_testable and deviance(claims * (stated / actual)[columns]) <= deviance(factor * shares):

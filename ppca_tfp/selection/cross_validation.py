@@ -10,6 +10,7 @@ from ppca_tfp.gaussian.calibration import Calibration
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg.eigen import RESOLUTION
 from ppca_tfp.selection import strays
+from ppca_tfp.selection.apart import find_separations
 from ppca_tfp.selection.calibration import PRIOR_CELLS, HiddenCells, Marginals, calibrate
 from ppca_tfp.selection.holdout import N_FOLDS, count_folds, hide_cells, sparing
 from ppca_tfp.typing import Array, Mask
@@ -87,6 +88,7 @@ def _order_free_folds(data: Array, wanted: int, most: int, rng: np.random.Genera
     """Return folds (N, D) that follow the cells, whatever the order of the rows and columns.
 
     The gaps that a fit to a complete table meets are in new rows, so there each fold has its own.
+    Columns that go missing together, as on one form of a survey, are hidden together.
     """
     table = Table(data, standardise=True)
     sizes = np.abs(table.block().values)
@@ -95,12 +97,16 @@ def _order_free_folds(data: Array, wanted: int, most: int, rng: np.random.Genera
     rows, keys = rows[shuffle], rng.random(data.shape)[shuffle]
     gaps = np.isnan(data[rows][:, columns])
     is_usable = ~gaps & (table.variance > 0)[columns]
+    turns = np.arange(len(data))[:, None]
     if table.complete:
-        turns = np.arange(len(data))[:, None]
         is_usable &= keys < _MOST_NEW_GAPS * (turns + 1) / len(data)
     n_folds = count_folds(is_usable.sum(), wanted, most)
     if table.complete:
         folds = [sparing(is_usable & (turns % N_FOLDS == k), table.counts) for k in range(n_folds)]
     else:
         folds = hide_cells(gaps, is_usable, n_folds, rng, keys)
+        for number, (form, _) in enumerate(find_separations(data[:, columns], is_rough=True)):
+            for k, fold in enumerate(folds):
+                together = is_usable & ((turns + number) % N_FOLDS == k)
+                fold[:, form] = sparing(together, table.counts[columns])[:, form]
     return [fold[rows.argsort()][:, columns.argsort()] for fold in folds if fold.any()]

@@ -73,6 +73,6 @@ def _like_the_gaps(gaps: Mask, is_usable: Mask, scattered: Mask, rng: np.random.
     runs = rng.permutation(n_runs)[np.arange(n_rows) * n_runs // n_rows, None]
     is_taken = runs / n_runs * missing < 1 / N_FOLDS
     moved = np.roll(gaps, rng.integers(n_rows), axis=0) & is_taken & is_usable
-    counts, is_rare = is_usable.sum(axis=0), missing < 0.3 / N_FOLDS
+    counts, is_rare = is_usable.sum(axis=0), (missing < 0.3 / N_FOLDS) | ~moved.any(axis=0)
     hidden = np.where(2 * moved.sum(axis=0) > counts, scattered, moved | (scattered & is_rare))
     return sparing(hidden, counts)
