@@ -13,10 +13,8 @@ from scipy.special import ndtri
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.records import record
+from ppca_tfp.selection.calibration import PRIOR_CELLS
 from ppca_tfp.typing import Array, Indices
-
-# With this many cells a column is taken to be constant. Even a 95% interval is then a point.
-_CONVINCING_CELLS = 20
 
 
 @record("doubt")
@@ -36,7 +34,7 @@ class Doubt(NamedTuple):
     def of(cls, table: Table) -> "Doubt":
         """Judge the columns of a table in its own units."""
         varies = table.variance > 0
-        is_doubted = ~varies & (table.counts < _CONVINCING_CELLS)
+        is_doubted = ~varies & (table.counts < PRIOR_CELLS)
         size = np.abs(table.mean)
         ranges = (np.fmax.reduce(table.data) - np.fmin.reduce(table.data))[varies]
         smallest = min(np.append(ranges, size[~varies & (size > 0)]), default=1.0)

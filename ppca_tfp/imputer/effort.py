@@ -68,11 +68,13 @@ class Effort(NamedTuple):
         cells = self.n_rows * self.n_columns
         return 5 * _CALLS + n_clusters * size**2 * (cells + _LOOP * size * n_systems)
 
-    def highest_rank(self, n_clusters: int, step_cost: float, lowest: int) -> int:
-        """Return the highest rank at which a step costs no more than this, or else `lowest`.
+    def highest_rank(self, n_clusters: int, share: float, lowest: int) -> int:
+        """Return the highest rank at which a step on every fold fits a share of the budget.
 
-        More factors than a column has cells would only drown the real ones at the start.
+        It is at least `lowest`. Beyond that, more factors than a column has cells would only drown
+        the real ones at the start.
         """
         ranks = range(min(_HIGHEST_RANK + 1, int(self.n_rows * (1 - self.gaps / self.n_columns))))
+        step_cost = share * self.budget / self.n_folds
         affordable = bisect(ranks, step_cost, key=partial(self.low_rank_step, n_clusters)) - 1
         return min(max(affordable, lowest), self.n_columns - 1, self.n_rows - 1)

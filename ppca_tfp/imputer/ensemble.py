@@ -8,7 +8,7 @@ import numpy as np
 from ppca_tfp.imputer import scarcity
 from ppca_tfp.imputer.calibration import Calibration
 from ppca_tfp.imputer.domains import Domain
-from ppca_tfp.imputer.members import Member, gap_moments
+from ppca_tfp.imputer.members import Member, Moments, gap_moments, mixed
 from ppca_tfp.imputer.trend import Trend
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.linalg.threads import map_items, row_slices, serial_blas
@@ -16,8 +16,6 @@ from ppca_tfp.records import record
 from ppca_tfp.selection.apart import Separation
 from ppca_tfp.selection.calibration import Marginals
 from ppca_tfp.typing import Array, Indices, Mask
-
-Moments = tuple[Array, Array]
 
 # How far a gap follows columns that it was never seen with. They help if a few factors drive the
 # whole table and mislead if not, and the table cannot tell which.
@@ -213,12 +211,3 @@ def _blocks(data: Array, n_draws: int = 1) -> list[tuple[slice, slice]]:
 def _by_blocks(answer: Callable[[Array], Array], data: Array) -> Array:
     """Join the answers (..., C) for the gaps in each block of rows."""
     return np.concatenate(map_items(lambda block: answer(data[block[0]]), _blocks(data)), axis=-1)
-
-
-def mixed(moments: Sequence[Moments | Array] | Array, weights: Array | None = None) -> Moments:
-    """Return the moments of a mixture of J predictions of C cells. Weights are (J,) or (J, C)."""
-    means, variances = np.swapaxes(moments, 0, 1)
-    shares = np.full(len(means), 1 / len(means)) if weights is None else weights
-    shares = shares[:, None] if shares.ndim == 1 else shares
-    mean = (shares * means).sum(axis=0)
-    return mean, (shares * (variances + (means - mean) ** 2)).sum(axis=0)

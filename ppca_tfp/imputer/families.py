@@ -1,25 +1,22 @@
 """The families of member: how each is fitted to a fold, what that costs, and which suit a table.
 
 Runs are short on purpose, since an average gains more from many starts than from many steps.
-Tables are warped and not centred again, so a member serves for every fold and for the whole table.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import isqrt
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.full_moments import Gaussians, diagonals
+from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.imputer.effort import Effort
 from ppca_tfp.imputer.members import FEW_COLUMNS, LocalGaussians, Member, PackedDensity
-from ppca_tfp.imputer.scarcity import fluke_chance
+from ppca_tfp.imputer.starts import Fold
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.limits import AFFORDABLE_CELLS
@@ -29,7 +26,6 @@ from ppca_tfp.mixture import full
 from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.low_rank import LowRank
 from ppca_tfp.mixture.nearest import membership, nearest
-from ppca_tfp.mixture.partition import Partition
 from ppca_tfp.mixture.prior import Prior
 from ppca_tfp.mixture.shrinkage import Shrinkage
 from ppca_tfp.typing import Array, Indices, Mask
@@ -44,8 +40,8 @@ _FEWEST_CLUSTER_ROWS = 6
 # To local Gaussians, the pooled covariance is worth this many rows for each column.
 _LOCAL_ROWS = 0.3
 
-#: Takes a table and a member, and returns what `run_em` needs.
-Step = Callable[[Table, Any], tuple[float, Any]]
+#: A first member, and the step of EM that takes a table and a member.
+Start = tuple[Member, Callable[[Table, Any], tuple[float, Any]]]
 
 
 class Trial(NamedTuple):
@@ -60,44 +56,7 @@ class Trial(NamedTuple):
     finish: Callable[[Table], Member]
 
 
-class Fold(NamedTuple):
-    """A table with the cells `hidden` (N, D) turned into gaps, and what its mixtures start from.
-
-    parent : a linear fit to it.
-    filled : the table with its gaps at their means under that fit, or a better one.
-    noise : (D,) the variance that those fills lack.
-    """
-
-    table: Table
-    hidden: Mask
-    parent: Density
-    filled: Table
-    noise: Array
-
-    @classmethod
-    def of(cls, data: Array, hidden: Mask, linear: Density) -> Self:
-        """Start from a linear fit, but not from its claim to know a column of a few cells.
-
-        EM would take as many steps as there are rows to recover from that.
-        """
-        table = uncentred(data)
-        linear = replace(linear, noise=np.maximum(linear.noise, fluke_chance(table.counts)))
-        filled = uncentred(predict.impute(linear, data))
-        return cls(table, hidden, linear.point_estimate(), filled, linear.noise[0])
-
-    def labels(self, n_clusters: int, rng: np.random.Generator) -> Indices:
-        """Label the rows by a rough k-means, with random emphasis on the columns for variety."""
-        if n_clusters == 1:
-            return np.zeros(self.table.n_rows, np.intp)
-        scale = 1 / np.sqrt(rng.exponential(size=self.table.n_columns))
-        rows = self.filled.in_units(self.filled.mean, scale, self.filled.variance / scale**2)
-        block = rows.block()
-        seeds = Partition(rows, rng.choice(block.values, n_clusters, replace=False))
-        return nearest(block, seeds.improved().improved().centres)
-
-
-@dataclass(frozen=True)
-class Linear:
+class Linear(NamedTuple):
     """Bayesian factor analysis, or Bayesian PCA if `noise` is "isotropic"."""
 
     name: str
@@ -105,8 +64,7 @@ class Linear:
 
     def trial(self, data: Array, hidden: Mask, effort: Effort, rng: np.random.Generator) -> Trial:
         """Fit with as many factors as the data support and the budget allows."""
-        step_cost = _MODEL_SHARE * effort.budget / (_LINEAR_STEPS * effort.n_folds)
-        rank = effort.highest_rank(1, step_cost, lowest=8)
+        rank = effort.highest_rank(1, _MODEL_SHARE / _LINEAR_STEPS, lowest=8)
 
         def fit(data: Array, n_steps: int, start: Density | None = None) -> PackedDensity:
             table = Table(data)
@@ -114,149 +72,115 @@ class Linear:
             density = fit_vb(table, rank, rng, controls, self.noise, start).parameters
             return PackedDensity.of(density.shifted(table.mean))
 
-        member = fit(data, _LINEAR_STEPS)
+        member, n_steps = fit(data, _LINEAR_STEPS), _LINEAR_STEPS // 3
         moments = member.gap_moments(data, hidden)
-        return Trial(
-            member, moments, lambda whole: fit(whole.data, _LINEAR_STEPS // 3, member.density)
-        )
+        return Trial(member, moments, lambda whole: fit(whole.data, n_steps, member.density))
 
 
 @dataclass(frozen=True)
-class Mixtures(ABC):
-    """A family of mixtures, and the numbers of clusters to try in turn."""
+class Mixtures:
+    """Mixtures with full covariances. Subclasses replace the statistics and the M-step.
 
-    name: str
-    sizes: tuple[int, ...]
-
-    @abstractmethod
-    def trial(self, fold: Fold, n_clusters: int, effort: Effort, rng: np.random.Generator) -> Trial:
-        """Fit a member, starting from a partition of the fold's filled rows."""
-
-    @abstractmethod
-    def step_cost(self, fold: Fold, n_clusters: int, effort: Effort) -> float:
-        """Count the operations in one step."""
-
-    def n_steps(self, n_clusters: int) -> int:
-        """Return the steps of EM on a fold. Half as many follow on the whole table."""
-        return 2
-
-    def n_passes(self, n_clusters: int) -> float:
-        """Count all of a member's steps. To test it and to impute with it take about one each."""
-        return 1.5 * self.n_steps(n_clusters) + 2
-
-    def cost(self, folds: list[Fold], n_clusters: int, effort: Effort) -> float:
-        """Count the operations for a member on each fold."""
-        return self.n_passes(n_clusters) * sum(
-            self.step_cost(fold, n_clusters, effort) for fold in folds
-        )
-
-    def _run(
-        self, fold: Fold, n_clusters: int, step: Step, start: Any, weights: Array | None = None
-    ) -> Trial:
-        n_steps = self.n_steps(n_clusters)
-
-        def fit(table: Table, start: Any, n_steps: int) -> Any:
-            table = table if weights is None else table.reweighted(weights)
-            controls = Controls(n_steps, tol=-np.inf)
-            return run_em(partial(step, table), start, controls, is_monotone=False).parameters
-
-        def finish(whole: Table) -> Member:
-            finished = fit(whole, member, n_steps // 2)
-            if isinstance(finished, Gaussians):
-                _ = finished.precisions  # Spares the first call on the model from finding them.
-            return finished
-
-        member = fit(fold.table, start, n_steps)
-        return Trial(member, member.gap_moments(fold.table.data, fold.hidden), finish)
-
-
-@dataclass(frozen=True)
-class FullMixtures(Mixtures):
-    """Gaussians with full covariances, shrunk toward the shape that they share.
-
+    sizes : the numbers of clusters to try, in turn.
+    n_steps : of EM on a fold. Half as many follow on the whole table.
     is_bagged : whether each weighs the rows by its own Bayesian bootstrap (Rubin, 1981). Strongly
         shrunk fits hardly differ otherwise, and this way their spread is their uncertainty.
     """
 
-    prior: Shrinkage
+    name: str
+    sizes: tuple[int, ...]
+    n_steps: int
+    prior: Shrinkage = field(default_factory=Shrinkage)
     is_bagged: bool = False
 
-    def n_steps(self, n_clusters: int) -> int:
-        """A single Gaussian has one mode, which is worth reaching."""
-        return 6 if n_clusters == 1 else 4
+    def trial(self, fold: Fold, n_clusters: int, rng: np.random.Generator) -> Trial:
+        """Fit a member by EM, from a partition of the fold's filled rows."""
+        start, step = self._start(fold, fold.labels(n_clusters, rng), n_clusters, rng)
+        weights = fold.table.n_rows * rng.dirichlet(np.ones(fold.table.n_rows))
 
-    def trial(self, fold: Fold, n_clusters: int, effort: Effort, rng: np.random.Generator) -> Trial:
-        """Fit a member. A single Gaussian has nothing to be shrunk toward."""
-        prior = self.prior if n_clusters > 1 else Shrinkage()
-        start = prior.maximise(_products(fold, fold.labels(n_clusters, rng), n_clusters))
-        weights = effort.n_rows * rng.dirichlet(np.ones(effort.n_rows)) if self.is_bagged else None
-        return self._run(fold, n_clusters, partial(full.step, prior=prior), start, weights)
+        def fit(table: Table, start: Any, n_steps: int) -> Any:
+            own = partial(step, table.reweighted(weights) if self.is_bagged else table)
+            return run_em(own, start, Controls(n_steps, -np.inf), is_monotone=False).parameters
 
-    def step_cost(self, fold: Fold, n_clusters: int, effort: Effort) -> float:
-        """Count the operations in one step."""
-        return effort.full_step(n_clusters)
+        def finish(whole: Table) -> Member:
+            finished = fit(whole, member, self.n_steps // 2)
+            if isinstance(finished, Gaussians):
+                _ = finished.precisions  # Spares the first call on the model from finding them.
+            return finished
+
+        member = fit(fold.table, start, self.n_steps)
+        return Trial(member, member.gap_moments(fold.table.data, fold.hidden), finish)
+
+    def cost(self, folds: list[Fold], n_clusters: int) -> float:
+        """Count the operations for a member on each fold. Testing it and using it are steps too."""
+        return (1.5 * self.n_steps + 2) * sum(self._step_cost(fold, n_clusters) for fold in folds)
+
+    def _start(self, fold: Fold, labels: Indices, size: int, rng: np.random.Generator) -> Start:
+        return self.prior.maximise(fold.products(labels, size)), partial(
+            full.step, prior=self.prior
+        )
+
+    def _step_cost(self, fold: Fold, n_clusters: int) -> float:
+        return fold.effort.full_step(n_clusters)
 
 
 class LocalMixtures(Mixtures):
     """`LocalGaussians`, by classification EM. Gaps count as independent, so need no inverse."""
 
-    def trial(self, fold: Fold, n_clusters: int, effort: Effort, rng: np.random.Generator) -> Trial:
-        """Fit a member, which keeps the centres of its first partition."""
-        members = membership(fold.labels(n_clusters, rng), n_clusters)
+    def _start(self, fold: Fold, labels: Indices, size: int, rng: np.random.Generator) -> Start:
+        members = membership(labels, size)
         centres = members @ fold.filled.data / members.sum(axis=1, keepdims=True).clip(1)
-        prior = BAGGED.prior._replace(shape_rows=_LOCAL_ROWS * effort.n_columns)
+        prior = self.prior._replace(shape_rows=_LOCAL_ROWS * fold.table.n_columns)
 
         def maximise(fold: Fold) -> LocalGaussians:
-            labels = nearest(fold.table.block(), centres)
-            gaussians = prior.maximise(_products(fold, labels, n_clusters))
+            gaussians = prior.maximise(fold.products(nearest(fold.table.block(), centres), size))
             roots = gaussians.packed_roots.astype(np.float32)
             return LocalGaussians(replace(gaussians, packed_roots=roots), centres)
 
         def step(table: Table, model: LocalGaussians) -> tuple[float, LocalGaussians]:
             return 0.0, maximise(fold._replace(table=table, filled=Table(model.filled(table.data))))
 
-        return self._run(fold, n_clusters, step, maximise(fold))
+        return maximise(fold), step
 
-    def step_cost(self, fold: Fold, n_clusters: int, effort: Effort) -> float:
-        """Count the operations in one step."""
-        return effort.full_step(n_clusters, is_local=True)
+    def _step_cost(self, fold: Fold, n_clusters: int) -> float:
+        return fold.effort.full_step(n_clusters, is_local=True)
 
 
 class FactorMixtures(Mixtures):
-    """Mixtures of factor analysers, or of PPCA if the parent's noise is isotropic."""
+    """Factor analysers, or PPCA if the parent's noise is isotropic, with one imaginary row each."""
 
-    def trial(self, fold: Fold, n_clusters: int, effort: Effort, rng: np.random.Generator) -> Trial:
-        """Fit a member, with one imaginary row in each cluster."""
-        family = LowRank(self._rank(fold, n_clusters, effort), np.ptp(fold.parent.noise) == 0)
-        start = family.start(Groups(fold.filled, fold.labels(n_clusters, rng), n_clusters), 1, rng)
+    def _start(self, fold: Fold, labels: Indices, size: int, rng: np.random.Generator) -> Start:
+        family = LowRank(self._rank(fold, size), np.ptp(fold.parent.noise) == 0)
+        start = family.start(Groups(fold.filled, labels, size), 1, rng)
         prior = Prior(1, family.typical_spread(start))
 
         def step(table: Table, member: PackedDensity) -> tuple[float, PackedDensity]:
             objective, density = family.step(table, member.density, prior)
             return objective, PackedDensity(density)
 
-        return self._run(fold, n_clusters, step, PackedDensity(start))
+        return PackedDensity(start), step
 
-    def step_cost(self, fold: Fold, n_clusters: int, effort: Effort) -> float:
-        """Count the operations in one step."""
-        return effort.low_rank_step(n_clusters, self._rank(fold, n_clusters, effort))
+    def _step_cost(self, fold: Fold, n_clusters: int) -> float:
+        return fold.effort.low_rank_step(n_clusters, self._rank(fold, n_clusters))
 
-    def _rank(self, fold: Fold, n_clusters: int, effort: Effort) -> int:
+    def _rank(self, fold: Fold, n_clusters: int) -> int:
         """Allow two factors more than the table supports, if time and memory do.
 
         A step holds a matrix for each cluster and column, and those may not outgrow a large table.
         """
-        step_cost = _MODEL_SHARE * effort.budget / (self.n_passes(n_clusters) * effort.n_folds)
+        effort, share = fold.effort, _MODEL_SHARE / (1.5 * self.n_steps + 2)
         room = isqrt(max(effort.n_rows, AFFORDABLE_CELLS // effort.n_columns) // n_clusters)
-        affordable = min(effort.highest_rank(n_clusters, step_cost, lowest=4), max(room - 2, 1))
+        affordable = min(effort.highest_rank(n_clusters, share, lowest=4), max(room - 2, 1))
         return min(affordable, fold.parent.rank + 2)
 
 
 FACTORS, PCA = Linear("Bayesian factor analysis", "diagonal"), Linear("Bayesian PCA", "isotropic")
-BAGGED = FullMixtures("bagged Gaussians", (1, 6, 24), Shrinkage(30, 10, 0.5), is_bagged=True)
-PLAIN = FullMixtures("Gaussians", (12, 36, 100, 300), Shrinkage(4, 0.3, 0.5))
-LOCAL = LocalMixtures("local Gaussians", (1, 6, 16))
-LOW_RANK = FactorMixtures("factor analysers", (3, 8, 20))
+# A single Gaussian has nothing to be shrunk toward, and one mode, which is worth reaching.
+SINGLE = Mixtures("bagged Gaussians", (1,), 6, is_bagged=True)
+BAGGED = Mixtures("bagged Gaussians", (6, 24), 4, Shrinkage(30, 10, 0.5), is_bagged=True)
+PLAIN = Mixtures("Gaussians", (12, 36, 100, 300), 4, Shrinkage(4, 0.3, 0.5))
+LOCAL = LocalMixtures("local Gaussians", (1, 6, 16), 2, BAGGED.prior)
+LOW_RANK = FactorMixtures("factor analysers", (3, 8, 20), 2)
 
 
 class Kind(NamedTuple):
@@ -279,54 +203,35 @@ def linear_kinds(n_views: int, n_columns: int) -> list[Kind]:
     return factors + [Kind(PCA, 0)] * (n_columns >= FEW_COLUMNS)
 
 
-def ladders(folds: list[Fold], effort: Effort) -> dict[Mixtures, list[int]]:
-    """Return the families of mixture that suit a table, each with the cluster counts to try."""
+def ladders(folds: list[Fold]) -> list[list[Kind]]:
+    """Return the kinds of mixture that suit a table, in sequences of ever more clusters."""
+    effort = folds[0].effort
     n_rows, n_columns, _, gaps, budget = effort
 
     def is_affordable(family: Mixtures) -> bool:
-        return 2 * family.cost(folds, family.sizes[0], effort) <= FIRST_TRY_SHARE * budget
+        return 2 * family.cost(folds, family.sizes[0]) <= FIRST_TRY_SHARE * budget
+
+    def kinds(*families: Mixtures) -> list[Kind]:
+        most = n_rows / _FEWEST_CLUSTER_ROWS
+        return [
+            Kind(family, 0, size) for family in families for size in family.sizes if size <= most
+        ]
 
     if n_columns >= max(2 * n_rows, 4 * FEW_COLUMNS):
         # It cannot fill a full covariance, which would cost D³ to fit and D² to keep.
-        families: list[Mixtures] = [LOW_RANK]
-    elif is_affordable(PLAIN):
-        families = [BAGGED, PLAIN] + [LOW_RANK] * (effort.is_short and n_columns >= FEW_COLUMNS)
+        return [kinds(LOW_RANK)]
+    if is_affordable(PLAIN):
+        clustered, needs_factors = PLAIN, effort.is_short and n_columns >= FEW_COLUMNS
     else:
+        clustered = LOCAL
         needs_factors = effort.is_short or not is_affordable(LOCAL) or gaps > n_columns / 2
-        families = [BAGGED, LOCAL] + [LOW_RANK] * needs_factors
-    most = n_rows / _FEWEST_CLUSTER_ROWS
-    return {family: [size for size in family.sizes if size <= most] for family in families}
+    return [kinds(SINGLE, BAGGED), kinds(clustered)] + [kinds(LOW_RANK)] * needs_factors
 
 
-def refilled(folds: list[Fold], effort: Effort) -> list[tuple[Fold, Gaussians]]:
+def refilled(folds: list[Fold]) -> list[Fold]:
     """Fill each fold by one full Gaussian, if the rows and the budget allow it to converge."""
-
-    def refill(fold: Fold) -> tuple[Fold, Gaussians]:
-        # Any more noise than this would blur an exact relation.
-        fold = fold._replace(noise=fluke_chance(fold.table.counts))
-        prior, controls = Shrinkage(), Controls(2 * _LINEAR_STEPS, _TOLERANCE)
-        start = prior.maximise(_products(fold, np.zeros(effort.n_rows, np.intp), 1))
-        fit = run_em(
-            partial(full.step, fold.table, prior=prior), start, controls, is_monotone=False
-        )
-        return fold._replace(
-            filled=uncentred(fit.parameters.filled(fold.table.data))
-        ), fit.parameters
-
-    is_affordable = _LINEAR_STEPS * len(folds) * effort.full_step(1) <= _MODEL_SHARE * effort.budget
-    return map_items(refill, folds) if is_affordable and not effort.is_short else []
-
-
-def uncentred(data: Array) -> Table:
-    """Return a table whose working units are those of `data`."""
-    table = Table(data)
-    return table.in_units(np.zeros(table.n_columns), table.scale, table.variance)
-
-
-def _products(fold: Fold, labels: Indices, n_clusters: int) -> Array:
-    """Return `Moments.products` for the filled rows by cluster, with their noise put back."""
-    rows = np.column_stack([np.ones(len(labels)), fold.filled.data])
-    products = np.array([own.T @ own for own in (rows[labels == k] for k in range(n_clusters))])
-    n_gaps = membership(labels, n_clusters) @ np.isnan(fold.table.data)
-    diagonals(products)[:, 1:] += n_gaps * fold.noise
-    return products
+    effort, controls = folds[0].effort, Controls(2 * _LINEAR_STEPS, _TOLERANCE)
+    cost = _LINEAR_STEPS * len(folds) * effort.full_step(1)
+    if effort.is_short or cost > _MODEL_SHARE * effort.budget:
+        return folds
+    return map_items(lambda fold: fold.refilled(controls), folds)

@@ -43,9 +43,8 @@ def fit_ensemble(
     warps = fit_warps(sample)
     hidden = hide_cells(sample, warps, domain, rng)
     allowed = Effort.of(sample, hidden.masks, effort)
-    search = Search(sample, warps, hidden, allowed, rng, report)
-    groups, forecast = search.run()
-    trend = fit_trend(sample, warps[0], search.linear, hidden, hidden.errors(forecast.mean))
+    groups, forecast, linear = Search(sample, warps, hidden, allowed, rng, report).run()
+    trend = fit_trend(sample, warps[0], linear, hidden, hidden.errors(forecast.mean))
 
     n_columns = data.shape[1]
     is_gross = np.isnan(warps[-1].forward(data, keep_corroborated=False)) & ~np.isnan(data)

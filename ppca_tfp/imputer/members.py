@@ -3,7 +3,7 @@
 Each has `gap_moments`, `sample_gaps` and `sample`, as `Gaussians` describes them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,6 +19,8 @@ from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.mixture.nearest import nearest
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Mask
+
+Moments = tuple[Array, Array]
 
 #: With fewer columns than this, a full covariance is cheap, and predicts sooner than a density.
 FEW_COLUMNS = 32
@@ -120,5 +122,13 @@ def gap_moments(members: list[Member], data: Array, chosen: Mask) -> Array:
     """Return the mean and variance (2, C) of the chosen gaps, under members of one class."""
     if full := [member for member in members if isinstance(member, Gaussians)]:
         return average_gap_moments(full, data, chosen)
-    each = np.array(map_items(lambda member: member.gap_moments(data, chosen), members))
-    return np.array([each[:, 0].mean(axis=0), each[:, 1].mean(axis=0) + each[:, 0].var(axis=0)])
+    return np.array(mixed(map_items(lambda member: member.gap_moments(data, chosen), members)))
+
+
+def mixed(moments: Sequence[Moments | Array] | Array, weights: Array | None = None) -> Moments:
+    """Return the moments of a mixture of J predictions of C cells. Weights are (J,) or (J, C)."""
+    means, variances = np.swapaxes(moments, 0, 1)
+    shares = np.full(len(means), 1 / len(means)) if weights is None else weights
+    shares = shares[:, None] if shares.ndim == 1 else shares
+    mean = (shares * means).sum(axis=0)
+    return mean, (shares * (variances + (means - mean) ** 2)).sum(axis=0)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.imputer import stacking
-from ppca_tfp.imputer.ensemble import Moments, mixed
-from ppca_tfp.imputer.families import BAGGED, Kind, Trial
+from ppca_tfp.imputer.families import SINGLE, Kind, Trial
 from ppca_tfp.imputer.folds import HiddenCells
+from ppca_tfp.imputer.members import Moments, mixed
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.typing import Array
 
@@ -67,29 +67,32 @@ def evidence(records: Records, fewest_members: int = EXPECTED_MEMBERS) -> tuple[
     return np.array(errors), np.array(start_variance) * (1 / n_starts - 1 / n_members)
 
 
-def weights(records: Records) -> dict[Kind, float]:
+def weights(records: Records, fewest_members: int = EXPECTED_MEMBERS) -> dict[Kind, float]:
     """Return each kind's weight in the best average."""
-    return dict(zip(records, stacking.overall_weights(*evidence(records)), strict=True))
+    return dict(
+        zip(records, stacking.best_weights(*evidence(records, fewest_members)), strict=True)
+    )
 
 
 def losses(records: Records) -> Array:
     """Return the squared errors (C,) to expect from the best average."""
     errors, reducible = evidence(records)
-    shares = stacking.overall_weights(errors, reducible)
+    shares = stacking.best_weights(errors, reducible)
     return (shares @ errors) ** 2 - shares**2 @ reducible
 
 
-def forecast(records: Records, column_weights: Array, hidden: HiddenCells) -> Forecast:
-    """Average the kinds by weights (J, D), allowing for the members that other folds will add.
+def forecast(records: Records, hidden: HiddenCells) -> Forecast:
+    """Average the kinds, allowing for the members that other folds will add.
 
     Those lower the errors, and show more of the disagreement between members.
     """
-    shares, reducible = column_weights[:, hidden.columns], evidence(records, 0)[1]
+    errors, reducible = evidence(records, 0)
+    shares = stacking.best_weights(errors, reducible)
     mean, variance = mixed([record.moments for record in records.values()], shares)
     errors = -hidden.errors(mean)
-    variance = variance / hidden.unit**2 + (shares * reducible).sum(axis=0)
+    variance = variance / hidden.unit**2 + shares @ reducible
     # The members' noise is largest where they disagree, so it is taken out cell by cell.
-    noise_share = (shares**2 * reducible).sum(axis=0) / variance
+    noise_share = shares**2 @ reducible / variance
     return Forecast(mean, errors / np.sqrt(1 + noise_share), np.sqrt(variance))
 
 
@@ -103,7 +106,7 @@ def simplified(records: Records) -> Records:
     best = losses(records)
     limits = np.multiply(_TOLERATED_RISE, abs(best.sum()))
     for fewer in (
-        {kind: record for kind, record in records.items() if kind == Kind(BAGGED, kind.view, 1)},
+        {kind: record for kind, record in records.items() if kind.family == SINGLE},
         {kind: record for kind, record in records.items() if kind.n_clusters > 0},
     ):
         if fewer:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.imputer import families, scores, stacking
+from ppca_tfp.imputer import families, scores
 from ppca_tfp.imputer.effort import Effort
 from ppca_tfp.imputer.ensemble import Group
-from ppca_tfp.imputer.families import Fold, Kind, Linear, Trial, uncentred
+from ppca_tfp.imputer.families import Kind, Linear, Mixtures, Trial
 from ppca_tfp.imputer.folds import HiddenCells
-from ppca_tfp.imputer.members import FEW_COLUMNS, PackedDensity
+from ppca_tfp.imputer.members import PackedDensity
+from ppca_tfp.imputer.starts import Fold, uncentred
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.linalg.threads import map_items
-from ppca_tfp.mixture.full import full_density
 from ppca_tfp.typing import Array, Mask
 
 _SMALLEST_WEIGHT, _POOR_VIEW = 0.03, 0.25
@@ -29,11 +29,7 @@ class Search:
     """Trials of members on every fold, added while they lower the error of the average.
 
     A *start* is a member on each fold. A *view* is the table through one of the warps.
-
-    linear : the best single Gaussian in straight units, once `run` has returned.
     """
-
-    linear: Density
 
     def __init__(
         self,
@@ -49,66 +45,54 @@ class Search:
         self._folds: list[list[Fold]] = []
         self._records: scores.Records = {}
         self._left = effort.budget
-        self._is_long = effort.n_rows >= _ROWS_PER_COLUMN * effort.n_columns
 
-    def run(self) -> tuple[list[Group], scores.Forecast]:
-        """Return the fitted groups, and how their average did on the hidden cells."""
-        self._try(families.linear_kinds(len(self._warps), self._effort.n_columns))
+    def run(self) -> tuple[list[Group], scores.Forecast, Density]:
+        """Return the groups, their average's forecast, and the linear fit in straight units."""
+        effort, masks = self._effort, self._hidden.masks
+        self._try(families.linear_kinds(len(self._warps), effort.n_columns))
         for view in range(len(self._warps)):
             own = [record for kind, record in self._records.items() if kind.view == view]
             best = min(own, key=lambda record: record.errors @ record.errors)
-            pairs = zip(self._hidden.masks, map(_density, best.starts[0]), strict=True)
-            self._folds.append([Fold.of(self._rows(view, mask), mask, fit) for mask, fit in pairs])
-        self.linear = self._folds[0][0].parent
-        self._refill()
+            pairs = zip(masks, map(_density, best.starts[0]), strict=True)
+            self._folds.append([Fold.of(self._rows(view, m), m, effort, fit) for m, fit in pairs])
+        # Factors blur an exact relation, such as a total beside its parts, and the few steps that
+        # each member takes are not enough to sharpen it.
+        self._folds[0] = min(self._folds[0], families.refilled(self._folds[0]), key=self._loss)
         self._explore()
-        if self._is_long:
+        if effort.n_rows >= _ROWS_PER_COLUMN * effort.n_columns:
             self._records = scores.simplified(self._records)
         while chosen := self._most_gainful():
             self._try(chosen)
-        return self._finish()
+        linear = self._folds[0][0].parent
+        return *self._finish(), linear
 
     def _rows(self, view: int, hidden: Mask | bool = False) -> Array:
         rows = self._warps[view].forward(self._data, keep_corroborated=False)
         rows[hidden] = np.nan
         return rows
 
-    def _refill(self) -> None:
-        """Start the straight mixtures from a full Gaussian's fill, if that is the better one.
-
-        Factors blur an exact relation, such as a total beside its parts, and the few steps that
-        each member takes are not enough to sharpen it.
-        """
-        warp = self._warps[0].of_columns(self._hidden.columns)
-
-        def loss(folds: list[Fold]) -> float:
-            cells = np.concatenate([fold.filled.data[fold.hidden] for fold in folds])
-            return np.square(self._hidden.errors(warp.inverse(cells))).sum()
-
-        rivals = families.refilled(self._folds[0], self._effort)
-        if rivals and loss(folds := [fold for fold, _ in rivals]) < loss(self._folds[0]):
-            self._folds[0], gaussian = folds, rivals[0][1]
-            if self._is_long and self._effort.n_columns <= FEW_COLUMNS:
-                self.linear = full_density(gaussian.weights, gaussian.means, gaussian.covariances)
+    def _loss(self, straight: list[Fold]) -> float:
+        cells = np.concatenate([fold.filled.data[fold.hidden] for fold in straight])
+        errors = self._hidden.errors(self._warps[0].of_columns(self._hidden.columns).inverse(cells))
+        return float(errors @ errors)
 
     def _explore(self) -> None:
-        """Climb each family's ladder, until more clusters earn no weight or cost too much."""
-        ladders = families.ladders(self._folds[0], self._effort)
-        views = list(range(len(self._warps)))
-        for rung in range(max(map(len, ladders.values()))):
+        """Climb each ladder, until more clusters earn no weight or cost too much."""
+        ladders, views = families.ladders(self._folds[0]), list(range(len(self._warps)))
+        for rung in range(max(map(len, ladders))):
             views = self._ranked(views, _POOR_VIEW if rung > 0 else -1)
             wanted = [
-                Kind(family, view, n_clusters)
-                for family, sizes in ladders.items()
-                for n_clusters in sizes[rung : rung + 1]
-                for view in views[: 1 if not isinstance(family, families.FullMixtures) else None]
+                kind._replace(view=view)
+                for ladder in ladders
+                for kind in ladder[rung : rung + 1]
+                # The families for many columns cost too much to be tried through both warps.
+                for view in (views if type(kind.family) is Mixtures else views[:1])
             ]
             # Two starts show how much more of them would help.
             self._try([kind for kind in self._affordable(wanted) for _ in range(2)])
-            if rung > 0:
-                weights = scores.weights(self._records)
-                useful = [kind.family for kind in wanted if weights.get(kind, 0) > _SMALLEST_WEIGHT]
-                ladders = {family: sizes for family, sizes in ladders.items() if family in useful}
+            weights = scores.weights(self._records)
+            useful = {k._replace(view=0) for k in wanted if weights.get(k, 0) > _SMALLEST_WEIGHT}
+            ladders = [own for own in ladders if rung == 0 or useful.intersection(own)]
 
     def _ranked(self, views: list[int], smallest_weight: float) -> list[int]:
         """Order the warps by the weight that they have earned, dropping any with too little."""
@@ -167,23 +151,18 @@ class Search:
         if isinstance(family, Linear):
             hidden = self._hidden.masks[number]
             return family.trial(self._rows(view, hidden), hidden, self._effort, rng)
-        return family.trial(self._folds[view][number], n_clusters, self._effort, rng)
+        return family.trial(self._folds[view][number], n_clusters, rng)
 
     def _cost(self, kind: Kind) -> float:
         if isinstance(kind.family, Linear):
             return 0
-        return kind.family.cost(self._folds[kind.view], kind.n_clusters, self._effort)
+        return kind.family.cost(self._folds[kind.view], kind.n_clusters)
 
     def _finish(self) -> tuple[list[Group], scores.Forecast]:
         """Drop the kinds that earned no weight, and show the others the hidden cells too."""
-        cells = self._hidden.columns, self._effort.n_columns
-        shares = stacking.column_weights(*scores.evidence(self._records, 0), *cells).mean(axis=1)
-        kept = {
-            kind: record
-            for (kind, record), share in zip(self._records.items(), shares, strict=True)
-            if share >= min(_SMALLEST_WEIGHT, shares.max())
-        }
-        weights = stacking.column_weights(*scores.evidence(kept, 0), *cells)
+        shares = scores.weights(self._records, 0)
+        least = min(_SMALLEST_WEIGHT, max(shares.values()))
+        kept = {kind: record for kind, record in self._records.items() if shares[kind] >= least}
         jobs = [
             (kind, trial)
             for kind, record in kept.items()
@@ -196,16 +175,12 @@ class Search:
         self._records, self._folds = {}, []
         views = [uncentred(self._rows(view)) for view in range(len(self._warps))]
         fitted = map_items(lambda job: job[1].finish(views[job[0].view]), jobs)
-        groups = [
-            Group(
-                kind.name,
-                self._warps[kind.view],
-                [member for job, member in zip(jobs, fitted, strict=True) if job[0] == kind],
-                own_weights,
-            )
-            for kind, own_weights in zip(kept, weights, strict=True)
-        ]
-        return groups, scores.forecast(kept, weights, self._hidden)
+        groups, weights = [], scores.weights(kept, 0)
+        for kind, weight in weights.items():
+            members = [member for job, member in zip(jobs, fitted, strict=True) if job[0] == kind]
+            each_column = np.full(self._effort.n_columns, weight)
+            groups.append(Group(kind.name, self._warps[kind.view], members, each_column))
+        return groups, scores.forecast(kept, self._hidden)
 
 
 def _density(linear: Trial) -> Density:

@@ -17,6 +17,7 @@ from ppca_tfp.imputer.calibration import calibrate
 from ppca_tfp.imputer.categories import find_categories
 from ppca_tfp.imputer.effort import Effort
 from ppca_tfp.imputer.members import LocalGaussians
+from ppca_tfp.imputer.starts import Fold, uncentred
 from ppca_tfp.imputer.warps import fit_warps
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls
@@ -76,7 +77,7 @@ def test_one_unshrunk_gaussian_reaches_the_maximum_likelihood(rng, is_weighted):
     """With gaps in one column only, the answer is a regression (Anderson, 1957)."""
     data = rng.multivariate_normal([0, 0], [[1, 0.7], [0.7, 1]], 300)
     data[data[:, 0] > 0.5, 1] = np.nan
-    table, gaps, weights = families.uncentred(data), np.isnan(data[:, 1]), np.ones(300)
+    table, gaps, weights = uncentred(data), np.isnan(data[:, 1]), np.ones(300)
     if is_weighted:
         table = table.reweighted(weights := 300 * rng.dirichlet(weights))
     start = Gaussians.from_covariances(np.ones(1), np.zeros((1, 2)), np.eye(2)[None])
@@ -114,10 +115,9 @@ def test_shrinkage_lends_a_cluster_the_pooled_covariance_as_rows(rng):
 
 
 def factor_fold(data, hidden):
-    table = families.uncentred(np.where(hidden, np.nan, data))
-    parent = pt.PPCA(1, random_state=0).fit(table.data).density_
-    filled = families.uncentred(predict.impute(parent, table.data))
-    return families.Fold(table, hidden, parent, filled, parent.noise[0])
+    data = np.where(hidden, np.nan, data)
+    linear = pt.PPCA(1, random_state=0).fit(data).density_
+    return Fold.of(data, hidden, Effort.of(data, [hidden], 1), linear)
 
 
 def test_factor_analysers_learn_each_clusters_own_direction(rng):
@@ -125,8 +125,8 @@ def test_factor_analysers_learn_each_clusters_own_direction(rng):
     directions = np.array([[1.0, 1, 1, 1], [1, -1, 1, -1]]).repeat(2, axis=1)
     truth = rng.normal(20 * labels[:, None] + rng.normal(size=(400, 1)) * directions[labels], 0.2)
     fold = factor_fold(truth, rng.random(truth.shape) < 0.1)
-    trial = families.LOW_RANK.trial(fold, 2, Effort.of(truth, [fold.hidden], 1), rng)
-    density = trial.finish(families.uncentred(truth)).density
+    trial = families.LOW_RANK.trial(fold, 2, rng)
+    density = trial.finish(uncentred(truth)).density
     wanted = directions[:, None] * directions[..., None] + 0.04 * np.eye(8)
     assert_allclose(full.covariances(density)[density.means[:, 0].argsort()], wanted, atol=0.3)
 
@@ -134,9 +134,7 @@ def test_factor_analysers_learn_each_clusters_own_direction(rng):
 def test_a_cluster_with_no_rows_stays_finite_and_gets_one_rows_weight(rng):
     data = rng.normal(size=(2, 4))[np.arange(30) % 2]
     fold = factor_fold(data, np.zeros(data.shape, bool))
-    density = families.LOW_RANK.trial(
-        fold, 3, Effort.of(data, [fold.hidden], 1), rng
-    ).member.density
+    density = families.LOW_RANK.trial(fold, 3, rng).member.density
     assert np.isfinite(full.covariances(density)).all()
     assert density.weights.min() == pytest.approx(1 / 33)
 
@@ -188,13 +186,7 @@ def test_weights_are_those_of_a_general_optimiser(rng):
         bounds=[(0, 1)] * 4,
         constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
     ).x
-    assert_allclose(stacking.overall_weights(errors, 0 * errors), wanted, atol=0.005)
-
-
-def test_each_column_can_prefer_its_own_predictor(rng):
-    columns = np.arange(20_000) % 2
-    errors = rng.normal(size=(2, 20_000)) * np.array([1 + 4 * columns, 5 - 4 * columns])
-    assert_allclose(stacking.column_weights(errors, 0 * errors, columns, 2), np.eye(2), atol=0.1)
+    assert_allclose(stacking.best_weights(errors, 0 * errors), wanted, atol=0.005)
 
 
 def test_calibration_learns_each_columns_scale_and_shape(rng):
