@@ -36,9 +36,7 @@ _LINEAR_STEPS, _TOLERANCE = 15, 2e-3
 _MODEL_SHARE = 0.1
 #: The share of the remaining budget that a kind's first two starts may take.
 FIRST_TRY_SHARE = 0.4
-_FEWEST_CLUSTER_ROWS = 6
-# To local Gaussians, the pooled covariance is worth this many rows for each column.
-_LOCAL_ROWS = 0.3
+_FEWEST_CLUSTER_ROWS, _MOST_CLUSTER_ROWS = 6, 1000
 
 #: A first member, and the step of EM that takes a table and a member.
 Start = tuple[Member, Callable[[Table, Any], tuple[float, Any]]]
@@ -130,7 +128,8 @@ class LocalMixtures(Mixtures):
     def _start(self, fold: Fold, labels: Indices, size: int, rng: np.random.Generator) -> Start:
         members = membership(labels, size)
         centres = members @ fold.filled.data / members.sum(axis=1, keepdims=True).clip(1)
-        prior = self.prior._replace(shape_rows=_LOCAL_ROWS * fold.table.n_columns)
+        # The pooled covariance is worth as many rows as it takes to estimate one.
+        prior = self.prior._replace(shape_rows=fold.table.n_columns)
 
         def maximise(fold: Fold) -> LocalGaussians:
             gaussians = prior.maximise(fold.products(nearest(fold.table.block(), centres), size))
@@ -211,11 +210,13 @@ def ladders(folds: list[Fold]) -> list[list[Kind]]:
     def is_affordable(family: Mixtures) -> bool:
         return 2 * family.cost(folds, family.sizes[0]) <= FIRST_TRY_SHARE * budget
 
-    def kinds(*families: Mixtures) -> list[Kind]:
-        most = n_rows / _FEWEST_CLUSTER_ROWS
-        return [
-            Kind(family, 0, size) for family in families for size in family.sizes if size <= most
-        ]
+    def kinds(family: Mixtures) -> list[Kind]:
+        """A long table cannot spare a costly family's first tries for its coarsest size."""
+        is_too_coarse = (
+            family in (LOCAL, LOW_RANK) and n_rows > _MOST_CLUSTER_ROWS * family.sizes[0]
+        )
+        sizes = family.sizes[is_too_coarse:]
+        return [Kind(family, 0, size) for size in sizes if size <= n_rows / _FEWEST_CLUSTER_ROWS]
 
     if n_columns >= max(2 * n_rows, 4 * FEW_COLUMNS):
         # It cannot fill a full covariance, which would cost D³ to fit and D² to keep.
@@ -225,7 +226,7 @@ def ladders(folds: list[Fold]) -> list[list[Kind]]:
     else:
         clustered = LOCAL
         needs_factors = effort.is_short or not is_affordable(LOCAL) or gaps > n_columns / 2
-    return [kinds(SINGLE, BAGGED), kinds(clustered)] + [kinds(LOW_RANK)] * needs_factors
+    return [kinds(SINGLE) + kinds(BAGGED), kinds(clustered)] + [kinds(LOW_RANK)] * needs_factors
 
 
 def refilled(folds: list[Fold]) -> list[Fold]:

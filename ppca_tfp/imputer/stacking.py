@@ -3,8 +3,10 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from ppca_tfp.selection.calibration import PRIOR_CELLS
 from ppca_tfp.typing import Array
+
+# Evens out the weights of predictors that the cells cannot tell apart, as this many cells would.
+_RIDGE_CELLS = 10
 
 
 def best_weights(errors: Array, reducible: Array) -> Array:
@@ -16,7 +18,6 @@ def best_weights(errors: Array, reducible: Array) -> Array:
     """
     (size, n_cells), products = errors.shape, errors @ errors.T - np.diag(reducible.sum(axis=1))
     values, axes = np.linalg.eigh(products / (np.abs(products.diagonal()).min() or 1.0))
-    # The ridge evens out the weights of predictors that the cells cannot tell apart.
-    root = (axes * np.sqrt(values.clip(0) + PRIOR_CELLS / (n_cells + 1))).T
+    root = (axes * np.sqrt(values.clip(0) + _RIDGE_CELLS / (n_cells + 1))).T
     weights = nnls(np.vstack([root, np.ones(size)]), np.append(np.zeros(size), 1))[0]
     return weights / weights.sum()

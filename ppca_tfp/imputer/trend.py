@@ -22,7 +22,6 @@ from ppca_tfp.typing import Array, Indices
 
 # The line has taken over this far beyond the range of u, in standard deviations of u.
 _HANDOVER = 0.5
-_TRUSTING_CELLS = 3
 # A curve counts by as much as it exceeds this many standard errors.
 _CURVE_ERRORS = 3
 
@@ -121,7 +120,7 @@ def fit_trend(
     by_line = warp.of_columns(own).inverse(level[own] + slope[own] * offsets)
     weights = (1 + (offsets / spread[own]) ** 2) * np.minimum(noise[own] / variance, 1) ** 2
     of_average, of_line = (
-        np.bincount(own, weights * part**2, len(noise)) + _TRUSTING_CELLS * noise
+        np.bincount(own, weights * part**2, len(noise)) + PRIOR_CELLS * noise
         for part in (errors, hidden.errors(by_line))
     )
     lines = Lines(
