@@ -144,9 +144,10 @@ class BoundedRows(tfd.Distribution):
         mask: Any = None,
         name: str = "BoundedRows",
     ) -> None:
+        arguments = dict(locals())
         self._n_rows, self._sources, self._mask = n_rows, Sources(families), mask
         self._mixing, self._location, self._noise = mixing, mean, noise
-        super().__init__(tf.float64, tfd.NOT_REPARAMETERIZED, False, True, name=name)
+        super().__init__(tf.float64, tfd.NOT_REPARAMETERIZED, False, True, arguments, name=name)
 
     def _batch_shape(self) -> Any:
         return tf.TensorShape([self._n_rows])
@@ -162,12 +163,23 @@ class BoundedRows(tfd.Distribution):
         signal = tf.linalg.matvec(self._mixing, self._sources.sample([n, self._n_rows], first))
         return tfd.Normal(signal + self._location, tf.sqrt(self._noise)).sample(seed=second)
 
-    def _log_prob(self, x: Any) -> Any:
-        rank = self._mixing.shape[-1]
+    def gap_posterior(self, x: Any) -> tuple[Any, Any, Any]:
+        """Return m (n, D), F (n, D, M) and ψ, for which under q a gap is m + F ε + N(0, ψ)."""
+        _, factor, residual, gram = self._whitened(x)
+        mean, covariance, _ = self._posterior(gram, residual @ factor)
+        signal = tf.matmul(mean, self._mixing, transpose_b=True) + self._location
+        return signal, self._mixing @ tf.linalg.cholesky(covariance), self._noise
+
+    def _whitened(self, x: Any) -> tuple[Any, ...]:
+        """Return the mask, V = Ψ^-½ A, Ψ^-½ (x - μ) with 0 in the gaps, and each row's VᵀV."""
         observed = tf.ones_like(x) if self._mask is None else tf.cast(self._mask, tf.float64)
         factor = self._mixing / tf.sqrt(self._noise)[..., None]
         residual = tf.math.multiply_no_nan(x - self._location, observed) / tf.sqrt(self._noise)
         gram = tf.tensordot(observed, factor[:, :, None] * factor[:, None, :], 1)
+        return observed, factor, residual, gram
+
+    def _log_prob(self, x: Any) -> Any:
+        (observed, factor, residual, gram), rank = self._whitened(x), self._mixing.shape[-1]
         mean, covariance, prior = map(
             tf.stop_gradient,
             self._posterior(tf.stop_gradient(gram), tf.stop_gradient(residual @ factor)),

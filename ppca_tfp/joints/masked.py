@@ -36,11 +36,12 @@ class MaskedLowRankNormal(tfd.Distribution):
         mask: Any = None,
         name: str = "MaskedLowRankNormal",
     ) -> None:
+        arguments = dict(locals())
         self._location = tf.convert_to_tensor(mean, tf.float64)
         self._loadings = tf.convert_to_tensor(loadings, tf.float64)
         self._noise = tf.convert_to_tensor(noise, tf.float64) + tf.zeros_like(self._location)
         self._n_rows, self._mask = n_rows, mask
-        super().__init__(tf.float64, tfd.FULLY_REPARAMETERIZED, False, True, name=name)
+        super().__init__(tf.float64, tfd.FULLY_REPARAMETERIZED, False, True, arguments, name=name)
 
     def _batch_shape(self) -> Any:
         return self._location.shape[:-1].concatenate([self._n_rows])
@@ -51,11 +52,27 @@ class MaskedLowRankNormal(tfd.Distribution):
     def _event_shape(self) -> Any:
         return self._location.shape[-1:]
 
-    def _log_prob(self, x: Any) -> Any:
-        """Woodbury's identity, with V = Ψ^-½ W, r = Ψ^-½ (x - μ) and both zero in the gaps.
+    def gap_posterior(self, x: Any) -> tuple[Any, Any, Any]:
+        """Return m (..., n, D), F (..., n, D, M) and ψ, for which a gap is m + F ε + N(0, ψ)."""
+        _, _, _, root, latent = self._given(x)
+        mean = tf.matmul(latent, self._loadings, transpose_b=True) + self._location[..., None, :]
+        factor = tf.matmul(self._loadings[..., None, :, :], tf.linalg.inv(root), transpose_b=True)
+        return mean, factor, self._noise[..., None, :]
 
-        With P = I + VᵀV and z = P⁻¹ Vᵀ r, the squared distance is |r - V z|² + |z|². As z
-        minimises that expression, no gradient need flow through it.
+    def _log_prob(self, x: Any) -> Any:
+        """Woodbury's identity: the squared distance is |r - V z|² + |z|².
+
+        As z minimises that expression, no gradient need flow through it.
+        """
+        observed, unexplained, log_determinant, _, latent = self._given(x)
+        distance = tf.reduce_sum(unexplained**2, -1) + tf.reduce_sum(latent**2, -1)
+        log_noise = tf.linalg.matvec(observed, tf.math.log(2 * np.pi * self._noise))
+        return -(log_noise + log_determinant + distance) / 2
+
+    def _given(self, x: Any) -> tuple[Any, ...]:
+        """Return the mask, r - V z, log |P|, P's Cholesky factor, and z = P⁻¹ Vᵀ r.
+
+        Here V = Ψ^-½ W and r = Ψ^-½ (x - μ), both zero in the gaps, and P = I + VᵀV.
         """
         n_columns, rank = self._loadings.shape[-2:]
         std = tf.sqrt(self._noise)[..., None, :]
@@ -76,9 +93,7 @@ class MaskedLowRankNormal(tfd.Distribution):
         latent = tf.stop_gradient(tf.linalg.cholesky_solve(root, (residual @ factor)[..., None]))
         latent = latent[..., 0]
         unexplained = residual - observed * tf.matmul(latent, factor, transpose_b=True)
-        distance = tf.reduce_sum(unexplained**2, -1) + tf.reduce_sum(latent**2, -1)
-        log_noise = tf.linalg.matvec(observed, tf.math.log(2 * np.pi * self._noise))
-        return -(log_noise + log_determinant + distance) / 2
+        return observed, unexplained, log_determinant, root, latent
 
     def _sample_n(self, n: Any, seed: Any = None) -> Any:
         rows = tfd.MultivariateNormalDiagPlusLowRankCovariance(

@@ -55,24 +55,24 @@ class RowMixture(tfd.Distribution):
     """
 
     def __init__(self, weights: Any, components: Any, name: str = "RowMixture") -> None:
-        self._weights, self._components = tf.convert_to_tensor(weights, tf.float64), components
+        self.weights, self.components = tf.convert_to_tensor(weights, tf.float64), components
         super().__init__(tf.float64, tfd.NOT_REPARAMETERIZED, False, True, name=name)
 
     def _batch_shape(self) -> Any:
-        return self._components.batch_shape[1:]
+        return self.components.batch_shape[1:]
 
     def _batch_shape_tensor(self) -> Any:
         return tf.constant(self._batch_shape(), tf.int32)
 
     def _event_shape(self) -> Any:
-        return self._components.event_shape
+        return self.components.event_shape
 
     def _log_prob(self, x: Any) -> Any:
-        log_joint = self._components.log_prob(x[..., None, :, :])
-        return tf.reduce_logsumexp(log_joint + tf.math.log(self._weights)[:, None], axis=-2)
+        log_joint = self.components.log_prob(x[..., None, :, :])
+        return tf.reduce_logsumexp(log_joint + tf.math.log(self.weights)[:, None], axis=-2)
 
     def _sample_n(self, n: Any, seed: Any = None) -> Any:
         label_seed, row_seed = tfp.random.split_seed(seed, 2, salt="RowMixture")
-        cluster = tfd.OneHotCategorical(probs=self._weights, dtype=tf.float64)
+        cluster = tfd.OneHotCategorical(probs=self.weights, dtype=tf.float64)
         labels = cluster.sample([n, self._batch_shape()[0]], seed=label_seed)
-        return tf.einsum("snk,sknd->snd", labels, self._components.sample(n, seed=row_seed))
+        return tf.einsum("snk,sknd->snd", labels, self.components.sample(n, seed=row_seed))

@@ -1,0 +1,73 @@
+"""Maximise an ELBO by Adam, in stages that set their own learning rate."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ppca_tfp.inference.fit import Controls, Fit, Parameters
+from ppca_tfp.inference.tensorflow import tf, tfp
+from ppca_tfp.typing import Array
+
+STAGE_STEPS = 25
+FIRST_RATE = 0.1
+
+_LAST_RATE = FIRST_RATE / 128
+_DECAYS = 0.8, 0.95
+_DIVERGENCE = "The next steps diverged. Put the columns in like units, or try a smaller model."
+
+
+class Elbo(Protocol):
+    """A noisy estimate of an ELBO, in nats per observed cell.
+
+    variables : those to train; steps of 0.1 should be bold and steps of 0.001 negligible.
+    """
+
+    variables: Sequence[Any]
+
+    def step(self, number: int) -> tuple[float, Array]:
+        """Return an estimate on the next rows, and the gradient of its loss in all the variables."""
+
+    def check(self) -> float:
+        """Return an estimate on fixed rows with fixed random numbers."""
+
+    def reanchor(self) -> None:
+        """Re-express the variables, or improve them by other means, between stages."""
+
+
+def run_adam(
+    elbo: Elbo,
+    snapshot: Callable[[], Parameters],
+    controls: Controls,
+    rate: float = FIRST_RATE,
+    stage_steps: int = STAGE_STEPS,
+) -> Fit[Parameters]:
+    """Halve the rate whenever a stage gains little for the noise of that rate.
+
+    Stages are compared by `check`, since the steps' own estimates, which make the history, are too
+    noisy to tell progress from luck.
+    """
+    ends = np.cumsum([variable.shape.num_elements() for variable in elbo.variables])
+    momentum, power = np.zeros((2, ends[-1]))
+    history: list[float] = []
+    result, level, converged = snapshot(), -np.inf, False
+    while len(history) < controls.max_iter and not converged:
+        for _ in range(min(stage_steps, controls.max_iter - len(history))):
+            objective, gradient = elbo.step(len(history))
+            if not np.isfinite(objective + gradient @ gradient):
+                return Fit(result, np.array(history), False, _DIVERGENCE)
+            history.append(objective)
+            controls.report(objective)
+            momentum += (1 - _DECAYS[0]) * (gradient - momentum)
+            power += (1 - _DECAYS[1]) * (gradient**2 - power)
+            first, second = 1 - np.power(_DECAYS, len(history))
+            moves = rate / first * momentum / (np.sqrt(power / second) + 1e-7)
+            for variable, move in zip(elbo.variables, np.split(moves, ends[:-1]), strict=True):
+                variable.assign_sub(move.reshape(variable.shape), read_value=False)
+        previous, level = level, elbo.check()
+        elbo.reanchor()
+        result = snapshot()
+        converged = rate <= _LAST_RATE and abs(level - previous) <= controls.tol
+        if not level - previous > controls.tol * max(rate / _LAST_RATE / 4, 1):
+            rate /= 2
+    return Fit(result, np.array(history), converged)

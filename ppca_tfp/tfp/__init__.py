@@ -1,0 +1,1 @@
+"""Fit any TFP program to a table with gaps, and answer from its own likelihood."""

@@ -1,0 +1,100 @@
+"""A program's log density and predictions on blocks of rows, compiled once for each size."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppca_tfp.inference.tensorflow import tf
+from ppca_tfp.tfp.program import Program
+from ppca_tfp.typing import Array
+
+
+class Observed(NamedTuple):
+    """Rows as tensors: `x` (n, D), with a valid value in each gap, and the observed `mask`."""
+
+    x: Any
+    mask: Any
+
+
+class Compiled:
+    """Graph functions of u (P,), of v (J, n, L), which is J points for each row, and of `Observed`.
+
+    `typical` (D,) is an observed value of each column. In a gap it keeps every gradient finite.
+    """
+
+    def __init__(self, program: Program, typical: Array) -> None:
+        self.program, self.typical = program, typical
+        self.gradients = _with_xla(self._gradients)
+        self.moments = _with_xla(self._moments)
+        self.row_values = tf.function(self._row_values, autograph=False)
+        # TensorFlow's own samplers are quicker than XLA's.
+        self.draws = tf.function(self._draws, autograph=False)
+
+    def cells(self, rows: Array) -> Observed:
+        """Take rows (n, D) with NaN in the gaps."""
+        mask = ~np.isnan(rows)
+        x = np.where(mask, rows, self.typical).astype(self.program.dtype.as_numpy_dtype)
+        return Observed(tf.constant(x), tf.constant(mask))
+
+    def _gradients(self, shared: Any, local: Any, cells: Observed, weights: Any) -> tuple[Any, ...]:
+        """Return log p(u) and the rows' log densities (J, n), and then three gradients.
+
+        Those are of the first in u, and of the second's sum, by `weights` (J, n), in u and in v.
+        """
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch([shared, local])
+            prior, rows = self.program.log_density(shared, *_flat(local, cells))
+            rows = tf.reshape(rows, local.shape[:2])
+        zero = tf.UnconnectedGradients.ZERO
+        of_rows = tape.gradient(rows, [shared, local], weights, zero)
+        return prior, rows, tape.gradient(prior, shared, None, zero), *of_rows
+
+    def _moments(self, shared: Any, local: Any, cells: Observed) -> Any:
+        """Return each cell's mean and variance over the J points, (2, n, D)."""
+        points, x, mask = _flat(local, cells)
+        moments = self.program.trace(shared, points).likelihood.moments(x, mask)
+        means, variances = (tf.reshape(part, [-1, *cells.x.shape]) for part in moments)
+        mean = tf.reduce_mean(means, 0)
+        return tf.stack([mean, tf.reduce_mean(variances + tf.square(means - mean), 0)])
+
+    def _row_values(self, shared: Any, local: Any) -> Any:
+        """Return the rows' own variables, side by side and averaged over the points."""
+        n_points, n_rows, size = local.shape
+        values = self.program.trace(shared, tf.reshape(local, [n_points * n_rows, size])).values
+        parts = [
+            tf.reshape(
+                tf.experimental.numpy.moveaxis(values[name], axis, 0), [n_points, n_rows, -1]
+            )
+            for name, (_, axis, _) in self.program.variables.items()
+            if axis is not None
+        ]
+        return tf.reduce_mean(tf.concat([tf.cast(part, tf.float64) for part in parts], 2), 0)
+
+    def _draws(self, shared: Any, local: Any, cells: Observed, seed: Any) -> Any:
+        """Draw the cells at each point, (J, n, D)."""
+        points, x, mask = _flat(local, cells)
+        drawn = self.program.trace(shared, points).likelihood.draw(x, mask, seed)
+        return tf.reshape(drawn, [-1, *cells.x.shape])
+
+
+def _flat(local: Any, cells: Observed) -> tuple[Any, Any, Any]:
+    """Make each point a row of its own."""
+    n_points, n_rows, size = local.shape
+    x, mask = (tf.tile(part, [n_points, 1]) for part in cells)
+    return tf.reshape(local, [n_points * n_rows, size]), x, mask
+
+
+def _with_xla(function: Callable[..., Any]) -> Callable[..., Any]:
+    """XLA fuses a likelihood's many small steps, which is four times quicker, if it has them all."""
+    current = tf.function(function, autograph=False, jit_compile=True)
+
+    def call(*arguments: Any) -> Any:
+        nonlocal current
+        try:
+            return current(*arguments)
+        except tf.errors.InvalidArgumentError:
+            current = tf.function(function, autograph=False)
+            return current(*arguments)
+
+    return call

@@ -1,0 +1,81 @@
+"""What a fit keeps. It is all arrays, so a model file needs none of the program's code."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.linalg.eigen import Product, leading_eigenpairs
+from ppca_tfp.linalg.threads import by_blocks
+from ppca_tfp.tfp.rows import RowGaussians
+from ppca_tfp.records import record
+from ppca_tfp.typing import Array
+
+
+@record("shared_posterior")
+class SharedPosterior(NamedTuple):
+    """u ~ N(mean, diag std²), each (P,); or else u is one of the `draws` (S, P)."""
+
+    mean: Array
+    std: Array
+    draws: Array | None = None
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Draw (count, P). Normal draws come in mirrored pairs, and others repeat only if they must."""
+        if self.draws is not None:
+            return self.draws[np.resize(rng.permutation(len(self.draws)), count)]
+        shocks = rng.standard_normal(((count + 1) // 2, len(self.mean)))
+        return self.mean + self.std * np.vstack([shocks, -shocks])[:count]
+
+
+@record("encoder")
+class Encoder(NamedTuple):
+    """A first guess at a row's own variables, from its principal components.
+
+    centre, spread : (D,). A cell enters as asinh((x - centre) / spread), so that a long tail or an
+        outlier counts as its logarithm. The centre is a value that was observed.
+    axes : (D, K), which take those to scores of about unit variance.
+    matrix : (K + 1, L), which takes the scores and a 1 to the mean of v.
+    root : (G, b, b), the usual root of v's covariance.
+    """
+
+    centre: Array
+    spread: Array
+    axes: Array
+    matrix: Array
+    root: Array
+
+    @classmethod
+    def of(cls, rows: Array, centre: Array, rank: int, rng: np.random.Generator) -> "Encoder":
+        """Find up to `rank` axes of rows (n, D). The last two fields are left to be set."""
+        offsets = np.abs(np.nan_to_num(rows - centre))
+        spread = offsets.sum(axis=0) / np.maximum((offsets > 0).sum(axis=0), 1)
+        encoder = cls(centre, np.where(spread > 0, spread, 1), *np.empty((3, 0)))
+        features, rank = encoder._features(rows), min(rank, *rows.shape)
+        features -= features.mean(axis=0)
+        values, axes, _ = leading_eigenpairs(Product.gram(features), rank, rng, max_steps=3)
+        lengths = np.sqrt(np.maximum(values[:rank], 1e-12 * values[0]) / len(rows))
+        return encoder._replace(axes=axes / np.where(lengths > 0, lengths, 1))
+
+    def scores(self, rows: Array) -> Array:
+        """Return the scores of rows (n, D) with NaN in the gaps, and a column of 1, (n, K + 1)."""
+        return np.column_stack([self._features(rows) @ self.axes, np.ones(len(rows))])
+
+    def guesses(self, rows: Array) -> RowGaussians:
+        """Return a first posterior for each row's own variables."""
+        return RowGaussians.alike(
+            by_blocks(
+                lambda part: self.scores(rows[part]) @ self.matrix,
+                *rows.shape,
+                self.matrix.shape[1],
+            ),
+            self.root,
+        )
+
+    def refitted(self, rows: Array, found: RowGaussians) -> "Encoder":
+        """Regress the posteriors that a fit has found for some rows on their scores."""
+        matrix = np.linalg.lstsq(self.scores(rows), found.means)[0]
+        covariance = np.mean(found.root @ found.root.swapaxes(-1, -2), axis=0)
+        return self._replace(matrix=matrix, root=np.linalg.cholesky(covariance))
+
+    def _features(self, rows: Array) -> Array:
+        return np.nan_to_num(np.arcsinh((rows - self.centre) / self.spread))

@@ -1,0 +1,104 @@
+"""The ELBO of a program: `tfp.vi` for the shared variables, and Newton's steps for each row's."""
+
+from typing import Any
+
+import numpy as np
+
+from ppca_tfp.inference.tensorflow import tf, tfp
+from ppca_tfp.tfp.compiled import Compiled, Observed
+from ppca_tfp.tfp.rows import RowGaussians, cubature
+from ppca_tfp.tfp.surrogates import Given, MeanField
+from ppca_tfp.typing import Array, Indices
+
+_CHECKED_BATCHES = 4
+
+
+class ProgramElbo:
+    """Each step takes `size` rows of the table (N, D), at a draw of u and at its mirror image.
+
+    The pair cancels most of the noise in both gradients. `rows` is improved in place.
+    """
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        data: Array,
+        surrogate: MeanField | Given,
+        rows: RowGaussians,
+        size: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._compiled, self._data, self._size, self._rng = compiled, data, size, rng
+        self._surrogate, self._rows, self.variables = surrogate, rows, surrogate.variables
+        self._order, self._n_observed = rng.permutation(len(data)), np.isfinite(data).sum()
+        self._loss = tf.function(self._loss_and_gradients, autograph=False)
+        self._check_seed = int(rng.integers(2**31))
+        self.latest = self._order[:size]
+
+    def step(self, number: int) -> tuple[float, Array]:
+        """Take the next rows of the shuffled table. Whole passes keep noise from adding up."""
+        return self._visit(number, self._rng)
+
+    def check(self) -> float:
+        """Take the first few batches."""
+        rng = np.random.default_rng(self._check_seed)
+        numbers = range(min(len(self._data) // self._size, _CHECKED_BATCHES))
+        return float(np.mean([self._visit(number, rng)[0] for number in numbers]))
+
+    def reanchor(self) -> None:
+        """Re-express the surrogate."""
+        self._surrogate.reanchor()
+
+    def _visit(self, number: int, rng: np.random.Generator) -> tuple[float, Array]:
+        self.latest = ids = self._order.take(
+            number * self._size + np.arange(self._size), mode="wrap"
+        )
+        rows, cells = self._rows.take(ids), self._compiled.cells(self._data[ids])
+        shocks = cubature(self._compiled.program.n_local, rng)
+        both = np.vstack([shocks, -shocks])
+        seed = rng.integers(2**31, size=2, dtype=np.int32)
+        loss, gradient, slopes = (
+            part.numpy() for part in self._loss(rows.points(both), cells, seed)
+        )
+        entropy = rows.entropy().mean() * len(self._data)
+        if rows.mean.size:
+            self._rows.put(ids, rows.improved(both, slopes, 0.8))
+        return (entropy - loss) / self._n_observed, gradient
+
+    def _loss_and_gradients(self, points: Any, cells: Observed, seed: Any) -> tuple[Any, Any, Any]:
+        """Return the loss but for the rows' entropy, its gradient, and those of the rows in v."""
+        weight = len(self._data) / self._size / (points.shape[0] // 2)
+        weights, losses, slopes = (
+            tf.fill([points.shape[0] // 2, self._size], np.float64(weight)),
+            [],
+            [],
+        )
+
+        @tf.custom_gradient
+        def log_density(shared: Any) -> Any:
+            prior, rows, of_prior, of_rows, by_row = self._compiled.gradients(
+                shared, half, cells, weights
+            )
+            slopes.append(by_row / weight)
+            return prior + weight * tf.reduce_sum(
+                rows
+            ), lambda upstream: upstream * (of_prior + of_rows)
+
+        with tf.GradientTape() as tape:
+            for sign, half in zip((1.0, -1.0), tf.split(points, 2), strict=True):
+                surrogate = self._surrogate.distribution(np.float64(sign))
+                target = self._surrogate.target(log_density)
+                losses.append(
+                    tfp.vi.monte_carlo_variational_loss(
+                        target,
+                        surrogate,
+                        seed=seed,
+                        gradient_estimator=tfp.vi.GradientEstimators.REPARAMETERIZATION,
+                    )
+                )
+            loss = tf.cast(tf.reduce_mean(losses), tf.float64)
+        gradients = tape.gradient(
+            loss, self.variables, unconnected_gradients=tf.UnconnectedGradients.ZERO
+        )
+        flat = [tf.cast(tf.reshape(gradient, [-1]), tf.float64) for gradient in gradients]
+        return loss, tf.concat(flat, 0), tf.concat(slopes, 0)
