@@ -51,7 +51,7 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveMo
     def score_samples(self, X: TableLike) -> Array:
         """Return the log density of each row's observed cells, (N,); 0 for an empty row."""
         data = self._new_rows(X)
-        return self._predictive.log_densities(data)
+        return self._predictive.log_densities(data, self._shared_.mean)
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         from ppca_tfp.tfp import fitting

@@ -32,7 +32,7 @@ def likelihood_of(distribution: Any) -> Likelihood:
         return Cells(inner)
     if hasattr(inner, "gap_posterior"):
         return Correlated(inner)
-    if isinstance(inner, tfd.MixtureSameFamily):
+    if is_a(inner, "MixtureSameFamily"):
         logits = inner.mixture_distribution.logits_parameter()
         return Mixture(logits, likelihood_of(inner.components_distribution), axis=-2)
     if hasattr(inner, "components") and hasattr(inner, "weights"):
@@ -43,10 +43,15 @@ def likelihood_of(distribution: Any) -> Likelihood:
     )
 
 
+def is_a(distribution: Any, name: str) -> bool:
+    """Around a distribution of one's own, TFP's wrappers return their private base classes."""
+    return type(distribution).__name__.lstrip("_") == name
+
+
 def unwrapped(distribution: Any) -> Any:
     """Strip the wrappers that only add up log densities. The result broadcasts to a draw."""
-    while isinstance(distribution, tfd.Independent) or (
-        isinstance(distribution, tfd.Sample) and distribution.batch_shape.rank == 0
+    while is_a(distribution, "Independent") or (
+        is_a(distribution, "Sample") and distribution.batch_shape.rank == 0
     ):
         distribution = distribution.distribution
     return distribution

@@ -35,7 +35,7 @@ class Encoder(NamedTuple):
         outlier counts as its logarithm. The centre is a value that was observed.
     axes : (D, K), which take those to scores of about unit variance.
     matrix : (K + 1, L), which takes the scores and a 1 to the mean of v.
-    root : (G, b, b), the usual root of v's covariance.
+    root : (G, b, b), the root of that guess's covariance. So wide a start smooths over local modes.
     """
 
     centre: Array
@@ -73,8 +73,12 @@ class Encoder(NamedTuple):
 
     def refitted(self, rows: Array, found: RowGaussians) -> "Encoder":
         """Regress the posteriors that a fit has found for some rows on their scores."""
-        matrix = np.linalg.lstsq(self.scores(rows), found.means)[0]
-        covariance = np.mean(found.root @ found.root.swapaxes(-1, -2), axis=0)
+        scores = self.scores(rows)
+        matrix = np.linalg.lstsq(scores, found.means)[0]
+        misses = (found.means - scores @ matrix).reshape(found.mean.shape)[..., None]
+        covariance = np.mean(
+            [part @ part.swapaxes(-1, -2) for part in (found.root, misses)], 1
+        ).sum(0)
         return self._replace(matrix=matrix, root=np.linalg.cholesky(covariance))
 
     def _features(self, rows: Array) -> Array:

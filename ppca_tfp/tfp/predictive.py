@@ -6,25 +6,30 @@ overlook, such as by a rotation, so there it is solved for each of several draws
 """
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
-from ppca_tfp.inference.tensorflow import tf
+from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.tfp.compiled import Compiled, Observed
 from ppca_tfp.tfp.fitting import BATCH_ROWS
+from ppca_tfp.tfp.intervals import central_interval
 from ppca_tfp.tfp.posterior import Encoder, SharedPosterior
 from ppca_tfp.tfp.rows import RowGaussians, cubature
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
-# The draws of u that moments are averaged over, and the draws behind a quantile or a density.
-_SHARED_DRAWS, _CELL_DRAWS = 16, 200
+# The draws of u that a prediction is averaged over, and the draws behind a quantile or a density.
+_SHARED_DRAWS, _CELL_DRAWS = 16, 192
+
+#: Draws of u, each with the posterior of some rows' own variables.
+Posteriors = list[tuple[Array, RowGaussians]]
 
 
 class Predictive:
     """`fitted` is the variational posterior, and `sampled` any draws that improve on it.
 
-    Rows are answered in blocks of `size`, for which the fit has compiled the program already.
+    The fit has compiled the program for blocks of `size` rows already.
     """
 
     def __init__(
@@ -37,152 +42,159 @@ class Predictive:
     ) -> None:
         self._compiled, self._encoder, self._size = compiled, encoder, size
         self._centre, self._shared, self._is_sampled = fitted.mean, sampled or fitted, bool(sampled)
-        self._shocks = cubature(compiled.program.n_local, np.random.default_rng(0))
+        self._n_local = compiled.program.n_local
 
     def moments(self, data: Array) -> Array:
         """Return the mean and variance of every cell of each row with gaps, (2, N, D)."""
-        found, n_local = np.zeros((2, *data.shape)), self._compiled.program.n_local
-        for ids, block in self._blocks(data, np.isnan(data).any(axis=1)):
-            rng, cells = np.random.default_rng(0), self._compiled.cells(block)
-            each = np.array(
+        found, rng = np.zeros((2, *data.shape)), np.random.default_rng(0)
+        shocks = [cubature(self._n_local, rng) for _ in range(_SHARED_DRAWS // 2)]
+        shocks += [-each for each in shocks]
+        for ids, cells, posteriors in self._gappy_blocks(data, _SHARED_DRAWS, rng):
+            means, variances = np.stack(
                 [
-                    self._compiled.moments(shared, rows.points(cubature(n_local, rng)), cells)
-                    for shared, rows in self._posteriors(block, _SHARED_DRAWS, rng)
+                    self._compiled.moments(shared, rows.points(own), cells).numpy()
+                    for (shared, rows), own in zip(posteriors, shocks, strict=True)
                 ],
-                np.float64,
+                axis=1,
             )
             with np.errstate(invalid="ignore"):
-                moments = np.array([each[:, 0].mean(0), each[:, 1].mean(0) + each[:, 0].var(0)])
+                moments = np.array([means.mean(0, float), variances.mean(0) + means.var(0)])
             if np.isnan(moments).any():  # TFP has no formula, or the distribution has no mean.
-                draws = self._many_draws(block)
+                draws = self._draws(cells, posteriors, _CELL_DRAWS, rng)
                 moments = np.where(np.isnan(moments), [draws.mean(0), draws.var(0)], moments)
-            found[:, ids] = moments[:, : len(ids)]
+            found[:, ids] = moments
         return found
 
     def interval(self, data: Array, tail: float) -> Array:
         """Return `data` with each gap at the ends of its interval, (2, N, D)."""
-        tables = np.repeat(data[None], 2, axis=0)
-        for ids, block in self._blocks(data, np.isnan(data).any(axis=1)):
+        tables, rng = np.repeat(data[None], 2, axis=0), np.random.default_rng(0)
+        for ids, cells, posteriors in self._gappy_blocks(data, _SHARED_DRAWS, rng):
             rows, columns = np.nonzero(np.isnan(data[ids]))
-            draws = self._many_draws(block, max(_CELL_DRAWS, round(5 / tail)))[:, rows, columns]
-            tables[:, ids[rows], columns] = _interval(np.sort(draws.T), tail)
+            draws = self._draws(cells, posteriors, max(_CELL_DRAWS, round(5 / tail)), rng)
+            tables[:, ids[rows], columns] = central_interval(draws[:, rows, columns].T, tail)
         return tables
 
     def draw_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
         """Complete the rows several times, (n_draws, N, D). A table's rows share its draw of u."""
-        tables, seed = np.repeat(data[None], n_draws, axis=0), rng.integers(2**63)
-        for ids, block in self._blocks(data, np.isnan(data).any(axis=1)):
-            posteriors = self._posteriors(block, n_draws, np.random.default_rng(seed))
-            drawn = np.array([self._draw(block, *each, 1, rng)[0] for each in posteriors])
-            tables[:, ids] = np.where(np.isnan(block), drawn, block)[:, : len(ids)]
+        tables = np.repeat(data[None], n_draws, axis=0)
+        for ids, cells, posteriors in self._gappy_blocks(data, n_draws, rng):
+            tables[:, ids] = np.where(
+                cells.mask, data[ids], self._draws(cells, posteriors, n_draws, rng)
+            )
         return tables
 
     def draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
-        """Draw new rows (n_rows, D) from the program, each block of them at its own draw of u."""
-        size = int(np.clip(n_rows // _SHARED_DRAWS, 1, 16 * BATCH_ROWS))
-        blocks = [
-            self._compiled.program.sample_rows(
-                shared, size, rng.integers(2**31, size=2, dtype=np.int32)
-            )
-            for shared in self._shared.sample(-(-n_rows // size), rng)
-        ]
-        return np.vstack([np.empty((0, self._compiled.program.n_columns)), *blocks])[:n_rows]
+        """Draw new rows (n_rows, D) from the program, each share of them at its own draw of u."""
+        program, drawn = (
+            self._compiled.program,
+            np.empty((n_rows, self._compiled.program.n_columns)),
+        )
+        shares = np.array_split(
+            rng.permutation(n_rows), _SHARED_DRAWS + drawn.size // AFFORDABLE_CELLS
+        )
+        for ids, shared in zip(shares, self._shared.sample(len(shares), rng), strict=True):
+            if len(ids):
+                drawn[ids] = program.sample_rows(shared, len(ids), _seed(rng))
+        return drawn
 
     def latent_means(self, data: Array) -> Array:
         """Return the posterior means of the rows' own variables, side by side, (N, width)."""
-        parts, both = [], np.vstack([self._shocks, -self._shocks])
-        for ids, block in self._blocks(data, np.ones(len(data), bool)):
-            points = self._solved(self._centre, block).points(both)
-            parts.append(self._compiled.row_values(self._centre, points).numpy()[: len(ids)])
-        return np.vstack(parts).astype(np.float64)
-
-    def log_densities(self, data: Array, shared: Array | None = None) -> Array:
-        """Return log p(observed cells | u), (N,), at its mean, with v summed out by importance."""
-        found, shared = np.zeros(len(data)), self._centre if shared is None else shared
-        n_points, n_local = self._shocks.shape
-        shocks = np.random.default_rng(0).standard_normal(
-            (-(-_CELL_DRAWS // n_points // 4), n_points, n_local)
-        )
-        shocks = np.vstack([shocks, -shocks]) if n_local else shocks[:1]
-        for ids, block in self._blocks(data, ~np.isnan(data).all(axis=1)):
-            rows, evaluate = self._solved(shared, block), self._evaluate(shared, block)
-            values = np.vstack([evaluate(rows.points(part))[0] for part in shocks])
-            values += (np.square(shocks).sum(axis=2).reshape(-1, 1) - n_local) / 2 + rows.entropy()
-            found[ids] = logsumexp(np.nan_to_num(values, nan=-np.inf), axis=0, b=1 / len(values))[
-                : len(ids)
-            ]
+        shocks = cubature(self._n_local, np.random.default_rng(0))
+        found = np.empty((len(data), self._compiled.program.row_width))
+        for ids, _, [(shared, rows)] in self._blocks(
+            data, np.ones(len(data), bool), [self._centre]
+        ):
+            found[ids] = self._compiled.row_values(
+                shared, rows.points(np.vstack([shocks, -shocks]))
+            )
         return found
 
-    def _blocks(self, data: Array, is_needed: np.ndarray) -> Iterator[tuple[Indices, Array]]:
-        """Yield the numbers of some needed rows, and those rows repeated to fill a block."""
+    def log_densities(self, data: Array, shared: Array) -> Array:
+        """Return log p(observed cells | u), (N,), with v summed out by importance sampling."""
+        found, rng = np.zeros(len(data)), np.random.default_rng(0)
+        n_points = len(cubature(self._n_local, rng))
+        shocks = rng.standard_normal((-(-_CELL_DRAWS // (4 * n_points)), n_points, self._n_local))
+        shocks = np.vstack([shocks, -shocks]) if self._n_local else shocks[:1]
+        log_ratios = (np.square(shocks).sum(axis=2).reshape(-1, 1) - self._n_local) / 2
+        for ids, cells, [(_, rows)] in self._blocks(data, ~np.isnan(data).all(axis=1), [shared]):
+            values = np.vstack(
+                [self._gradients(shared, rows.points(own), cells)[1] for own in shocks]
+            )
+            values = np.nan_to_num(values, nan=-np.inf) + log_ratios + rows.entropy()
+            found[ids] = logsumexp(values, axis=0, b=1 / len(values))
+        return found
+
+    def _gappy_blocks(
+        self, data: Array, count: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Indices, Observed, Posteriors]]:
+        draws, has_gaps = self._shared.sample(count, rng), np.isnan(data).any(axis=1)
+        for ids, cells, solved in self._blocks(
+            data, has_gaps, list(draws) if self._is_sampled else [self._centre]
+        ):
+            yield (
+                ids,
+                cells,
+                solved if self._is_sampled else [(draw, solved[0][1]) for draw in draws],
+            )
+
+    def _blocks(
+        self, data: Array, is_needed: Mask, draws: list[Array]
+    ) -> Iterator[tuple[Indices, Observed, Posteriors]]:
+        """Yield the numbers of some needed rows, their cells, and their posteriors at each u.
+
+        Many blocks are solved together, so that the few slow rows of each share their last steps.
+        """
         needed = np.flatnonzero(is_needed)
+        # Compiling for longer blocks takes about as long as answering this many short ones.
         size = (
-            self._size
-            if len(needed) < BATCH_ROWS * self._size / 16
-            else max(self._size, BATCH_ROWS)
+            self._size if len(needed) < _SHARED_DRAWS * self._size else max(self._size, BATCH_ROWS)
         )
-        for first in range(0, len(needed), size):
-            ids = needed[first : first + size]
-            yield ids, data[np.resize(ids, size)]
+        width = len(draws) * self._encoder.root.size + data.shape[1]
+        for group in np.array_split(needed, 1 + len(needed) * width // AFFORDABLE_CELLS):
+            solved = [self._solved(shared, data[group], size) for shared in draws]
+            for part in _parts(len(group), size):
+                posteriors = [
+                    (shared, rows.take(part)) for shared, rows in zip(draws, solved, strict=True)
+                ]
+                yield group[part], self._compiled.cells(data[group[part]]), posteriors
 
-    def _evaluate(self, shared: Array, block: Array) -> Callable[[Array], tuple[Array, Array]]:
-        cells, weights = (
-            self._compiled.cells(block),
-            tf.ones([len(self._shocks), len(block)], tf.float64),
-        )
+    def _solved(self, shared: Array, data: Array, size: int) -> RowGaussians:
+        def evaluate(ids: Indices, points: Array) -> Array:
+            gradients = np.empty(points.shape)
+            for part in _parts(len(ids), size):
+                cells = self._compiled.cells(data[ids[part]])
+                gradients[:, part] = self._gradients(shared, points[:, part], cells)[4]
+            return gradients
 
-        def evaluate(points: Array) -> tuple[Array, Array]:
-            _, values, _, _, gradients = self._compiled.gradients(shared, points, cells, weights)
-            return values.numpy(), gradients.numpy()
+        rows = self._encoder.guesses(data)
+        rows.solve(evaluate)
+        return rows
 
-        return evaluate
+    def _gradients(self, shared: Array, points: Array, cells: Observed) -> Any:
+        return self._compiled.gradients(shared, points, cells, np.ones(points.shape[:2]))
 
-    def _solved(self, shared: Array, block: Array) -> RowGaussians:
-        return self._encoder.guesses(block).solved(self._evaluate(shared, block), self._shocks)
-
-    def _posteriors(
-        self, block: Array, count: int, rng: np.random.Generator
-    ) -> list[tuple[Array, RowGaussians]]:
-        """Return draws of u, each with the posterior of the block's own variables."""
-        draws = self._shared.sample(count, rng)
-        if self._is_sampled:
-            return [(shared, self._solved(shared, block)) for shared in draws]
-        rows = self._solved(self._centre, block)
-        return [(shared, rows) for shared in draws]
-
-    def _draw(
-        self, block: Array, shared: Array, rows: RowGaussians, count: int, rng: np.random.Generator
+    def _draws(
+        self, cells: Observed, posteriors: Posteriors, count: int, rng: np.random.Generator
     ) -> Array:
-        points = rows.points(rng.standard_normal((count, *rows.means.shape)))
-        seed = rng.integers(2**31, size=2, dtype=np.int32)
-        return self._compiled.draws(shared, points, self._compiled.cells(block), seed).numpy()
-
-    def _many_draws(self, block: Array, count: int = _CELL_DRAWS) -> Array:
-        rng, each = np.random.default_rng(0), -(-count // _SHARED_DRAWS)
+        """Draw all the cells at least `count` times, (S, n, D), equally often at each u."""
+        shape = -(-count // len(posteriors)), *posteriors[0][1].means.shape
         return np.vstack(
             [
-                self._draw(block, *pair, each, rng)
-                for pair in self._posteriors(block, _SHARED_DRAWS, rng)
+                self._compiled.draws(
+                    shared, rows.points(rng.standard_normal(shape)), cells, _seed(rng)
+                )
+                for shared, rows in posteriors
             ]
         )
 
 
-def _interval(draws: Array, tail: float) -> tuple[Array, Array]:
-    """Return the ends (C,) that leave out about `tail` on each side of sorted draws (C, S).
-
-    Tied draws, such as counts, go in or out together. What one end cannot leave out, the other does.
-    """
-    mirror, allowed = -draws[:, ::-1], 2 * (tail * (draws.shape[1] + 1) - 1)
-    below = _left_out(draws, np.full(len(draws), allowed / 2))
-    above = _left_out(mirror, allowed - below)
-    below, each = _left_out(draws, allowed - above), np.arange(len(draws))
-    low, high = draws[each, below], -mirror[each, above]
-    return np.minimum(low, high), high
+def _parts(n_rows: int, size: int) -> Iterator[Indices]:
+    """Cover the rows with blocks of one size. The last is filled up with repeats."""
+    return (
+        np.resize(np.arange(first, min(first + size, n_rows)), size)
+        for first in range(0, n_rows, size)
+    )
 
 
-def _left_out(draws: Array, wanted: Array) -> Indices:
-    """Return the count (C,) nearest to `wanted` of the least draws that splits no tie."""
-    place = np.clip(wanted.round(), 0, draws.shape[1] - 1).astype(np.intp)
-    value = np.take_along_axis(draws, place[:, None], axis=1)
-    fewer, more = (draws < value).sum(axis=1), (draws <= value).sum(axis=1)
-    return np.where((more - wanted < wanted - fewer) & (more < draws.shape[1]), more, fewer)
+def _seed(rng: np.random.Generator) -> Any:
+    return rng.integers(2**31, size=2, dtype=np.int32)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ppca_tfp.inference.tensorflow import tf, tfb, tfd, tfp
 from ppca_tfp.typing import Array
-from ppca_tfp.tfp.likelihood import Likelihood, likelihood_of, unwrapped
+from ppca_tfp.tfp.likelihood import Likelihood, is_a, likelihood_of, unwrapped
 
 #: Takes the numbers of rows and columns to a `JointDistributionCoroutineAutoBatched`.
 Joint = Callable[[int, int], Any]
@@ -68,6 +68,14 @@ class Program:
             else:
                 part = slice(self.n_shared, self.n_shared + math.prod(own))
                 self.variables[name], self.n_shared = Variable(own, None, part), part.stop
+
+    @property
+    def row_width(self) -> int:
+        """How many numbers a row's own variables hold, in their own supports."""
+        values = self.trace(tf.zeros([self.n_shared]), tf.zeros([1, self.n_local])).values
+        return sum(
+            np.size(values[name]) for name in values if self.variables[name].row_axis is not None
+        )
 
     def run(self, n_rows: int, choose: Callable[[str, Any], Any]) -> Any:
         """Give each latent variable `choose(name, distribution)`, and return that of "x".
@@ -199,8 +207,10 @@ class Program:
 
 def support(distribution: Any) -> Any:
     """Return a bijector from unconstrained space onto a distribution's support; None if discrete."""
-    if isinstance(distribution, tfd.MixtureSameFamily):
+    if is_a(distribution, "MixtureSameFamily"):
         return support(unwrapped(distribution.components_distribution))
+    if isinstance(distribution, tfd.Dirichlet):  # TFP's own choice fails on NumPy 2.4.
+        return tfb.IteratedSigmoidCentered()
     try:
         bijector = distribution.experimental_default_event_space_bijector()
     except NotImplementedError:

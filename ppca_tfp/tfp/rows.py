@@ -13,14 +13,14 @@ from scipy.linalg import helmert
 
 from ppca_tfp.typing import Array, Indices, Mask
 
-#: Takes points (J, n, L) to their rows' log densities (J, n) and gradients (J, n, L).
-Evaluate = Callable[[Array], tuple[Array, Array]]
+#: Takes the numbers of n rows, and points (J, n, L), to the gradients of their log densities.
+Evaluate = Callable[[Indices, Array], Array]
 
 # A row with more variables than this has no covariances between them.
 _MOST_CORRELATED = 32
 # In one step a standard deviation at most doubles, and a mean moves by at most this many of them.
 _LEAST_CURVATURE, _LONGEST_STEP = 0.25, 4.0
-_MOST_STEPS, _TOLERANCE = 50, 0.02
+_MOST_STEPS, _TOLERANCE = 50, 0.1
 
 
 def block_size(n_local: int) -> int:
@@ -62,7 +62,7 @@ class RowGaussians(NamedTuple):
         """Return the chosen rows."""
         return RowGaussians(self.mean[rows], self.root[rows])
 
-    def put(self, rows: Indices | Mask, other: "RowGaussians") -> None:
+    def put(self, rows: Indices, other: "RowGaussians") -> None:
         """Replace the chosen rows."""
         self.mean[rows], self.root[rows] = other
 
@@ -101,30 +101,26 @@ class RowGaussians(NamedTuple):
         )
         return RowGaussians(self.mean + (turned @ steps[..., None])[..., 0], root)
 
-    def solved(self, evaluate: Evaluate, shocks: Array) -> "RowGaussians":
-        """Step until each row's ELBO settles, halving any step that lowers it.
+    def solve(self, evaluate: Evaluate) -> None:
+        """Step, in place, until each row's mean and entropy settle.
 
-        The points are `shocks` and their mirror images throughout, and a row stops on its own
-        account, so its answer depends on nothing but its cells.
+        The points turn from step to step, or a row would fit them. A row's steps shorten whenever
+        it turns back (Kesten, 1958), and it stops on its own account, whatever its company.
         """
-        both = np.vstack([shocks, -shocks])
-
-        def assess(rows: RowGaussians) -> tuple[Array, Array]:
-            values, gradients = map(
-                np.concatenate, zip(*map(evaluate, np.split(rows.points(both), 2)), strict=True)
-            )
-            return np.nan_to_num(values.mean(axis=0) + rows.entropy(), nan=-np.inf), gradients
-
-        best, (level, gradients) = RowGaussians(*map(np.copy, self)), assess(self)
-        share, is_open = np.ones(len(level)), np.full(len(level), self.mean.size > 0)
+        n_rows, n_local = self.means.shape
+        rng, ids = np.random.default_rng(0), np.arange(n_rows if n_local else 0)
+        share, last = np.ones(len(ids)), np.zeros((len(ids), n_local))
         for _ in range(_MOST_STEPS):
-            if not is_open.any():
+            if not len(ids):
                 break
-            trial = best.improved(both, gradients, share)
-            reached, slopes = assess(trial)
-            is_taken = is_open & ((reached > level) | (level < -np.finfo(np.float32).max))
-            is_open &= ~(np.abs(reached - level) < _TOLERANCE * share) & (share > _TOLERANCE)
-            best.put(is_taken, trial.take(np.flatnonzero(is_taken)))
-            level[is_taken], gradients[:, is_taken] = reached[is_taken], slopes[:, is_taken]
-            share = np.where(is_taken, np.minimum(2 * share, 1), share / 2)
-        return best
+            rows, shocks = self.take(ids), cubature(n_local, rng)
+            gradients = [evaluate(ids, rows.points(half)) for half in (shocks, -shocks)]
+            better = rows.improved(np.vstack([shocks, -shocks]), np.vstack(gradients), share)
+            self.put(ids, better)
+            before, after = (
+                np.square(each.root).sum(axis=-1).reshape(last.shape) for each in (rows, better)
+            )
+            move = (better.means - rows.means) / np.sqrt(after)
+            is_open = np.mean(move**2 + np.log(after / before) ** 2 / 4, axis=1) > _TOLERANCE**2
+            share = np.minimum(share * np.where(np.vecdot(move, last) < 0, 0.5, 1.1), 1)
+            ids, share, last = ids[is_open], share[is_open], move[is_open]

@@ -4,6 +4,7 @@ The rows' variables start at the table's principal components, stretched to thei
 With those held, the shared variables are fitted as a regression's coefficients would be.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from ppca_tfp.typing import Array
 _PRIOR_DRAWS = 64
 # At first a row's variables are this share of their prior's width, and the shared ones stray by it.
 _FIRST_SHARE = 0.1
-_REGRESSION_STEPS, _GROWTH, _PROBES = 120, 1.3, 8
+_REGRESSION_STEPS, _GROWTH, _PROBES, _STARTS = 120, 1.3, 8, 4
 
 
 class Normals(NamedTuple):
@@ -69,20 +70,35 @@ def regression(
     weight: float,
     rng: np.random.Generator,
 ) -> Normals:
-    """Fit u to some rows that each stand for `weight`. Return it, and its posterior's widths.
-
-    Rprop (Riedmiller and Braun, 1993) gives each coordinate a step of its own, which grows while the
-    gradient keeps its sign, and so finds any scale. A variable that the rows depend on has its prior
-    held as it started. Otherwise a prior's own scale could collapse and take its children with it.
-    """
+    """Fit u to some rows that each stand for `weight`. Return it, and its posterior's widths."""
     points = tf.constant(rows.points(cubature(compiled.program.n_local, rng)))
     evenly = np.full(points.shape[:2], weight / len(points))
 
-    def gradients(shared: Array, weights: Array = evenly) -> tuple[Array, Array]:
+    def gradients(shared: Array, weights: Array = evenly) -> tuple[Array, ...]:
         return tuple(
             part.numpy() for part in compiled.gradients(shared, points, cells, weights)[2:4]
         )
 
+    # With no variables of the rows to break symmetries, as in a mixture, starts end far apart.
+    ends = [
+        _rprop(gradients, prior, rng) for _ in range(1 if compiled.program.n_local else _STARTS)
+    ]
+    levels = [np.sum(compiled.gradients(end, points, cells, evenly)[1]) for end in ends]
+    found = ends[np.argmax(np.nan_to_num(levels, nan=-np.inf))]
+    # With a random sign for each row, a gradient's square estimates the Fisher information.
+    flips = rng.choice([-1, 1], (_PROBES, points.shape[1]))
+    information = np.mean([gradients(found, evenly * flip)[1] ** 2 for flip in flips], 0) / weight
+    return Normals(found, (information + (_FIRST_SHARE * prior.width) ** -2) ** -0.5)
+
+
+def _rprop(
+    gradients: Callable[[Array], tuple[Array, ...]], prior: Normals, rng: np.random.Generator
+) -> Array:
+    """Give each coordinate a step that grows while its gradient keeps its sign, to find any scale.
+
+    That is Rprop (Riedmiller and Braun, 1993). A variable that the rows depend on has its prior
+    held as it started. Otherwise a prior's own scale could collapse and take its children with it.
+    """
     steps = _FIRST_SHARE * np.minimum(prior.width, 1)
     shared = sound = prior.centre + steps * rng.standard_normal(len(steps))
     signs = np.zeros(len(steps))
@@ -96,7 +112,4 @@ def regression(
         steps *= np.choose(agreement.astype(int) + 1, [0.5, 1, _GROWTH])
         signs = np.sign(slope) * (agreement >= 0)
         sound, shared = shared, shared + signs * steps
-    # With a random sign for each row, a gradient's square estimates the Fisher information.
-    flips = rng.choice([-1, 1], (_PROBES, points.shape[1]))
-    information = np.mean([gradients(sound, evenly * flip)[1] ** 2 for flip in flips], 0) / weight
-    return Normals(sound, (information + (_FIRST_SHARE * prior.width) ** -2) ** -0.5)
+    return sound
