@@ -20,7 +20,7 @@ Evaluate = Callable[[Indices, Array], Array]
 _MOST_CORRELATED = 32
 # In one step a standard deviation at most doubles, and a mean moves by at most this many of them.
 _LEAST_CURVATURE, _LONGEST_STEP = 0.25, 4.0
-_MOST_STEPS, _TOLERANCE = 50, 0.1
+_MOST_STEPS, _TOLERANCE = 50, 0.05
 
 
 def block_size(n_local: int) -> int:
@@ -83,7 +83,8 @@ class RowGaussians(NamedTuple):
     ) -> "RowGaussians":
         """Take a `share` of Newton's step, from the gradients (J, n, L) at `points(shocks)`.
 
-        A row whose gradients are not finite stays, and narrows.
+        In a heavy tail the curvature is negative, and its size gives the step of reweighted least
+        squares. A row whose gradients are not finite stays, and narrows.
         """
         n_points, blocks = len(shocks), self.mean.shape[1:]
         gradients = np.moveaxis(gradients.reshape(n_points, *self.mean.shape), 0, -1)
@@ -92,7 +93,10 @@ class RowGaussians(NamedTuple):
         bends = pulls @ shocks.reshape(n_points, *blocks).swapaxes(0, 1) / -n_points
         curvatures, axes = np.linalg.eigh((bends + bends.swapaxes(-1, -2)) / 2)
         curvatures = np.where(is_sound[..., 0], curvatures, 1 / _LEAST_CURVATURE)
-        curvatures, share = np.maximum(curvatures, _LEAST_CURVATURE), np.reshape(share, (-1, 1, 1))
+        curvatures, share = (
+            np.maximum(np.abs(curvatures), _LEAST_CURVATURE),
+            np.reshape(share, (-1, 1, 1)),
+        )
         steps = (pulls.mean(axis=-1)[..., None, :] @ axes)[..., 0, :] / curvatures
         steps *= share / np.maximum(np.abs(steps).max(axis=-1, keepdims=True) / _LONGEST_STEP, 1)
         turned = self.root @ axes
