@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import ppca_tfp as pt
-from ppca_tfp.base.registry import MODELS
+from ppca_tfp.base.registry import SAVED_MODELS
 
 
 def call(name: str, function: Any) -> str:
@@ -39,7 +39,7 @@ def page() -> str:
     """Return the reference: each method once, under the first model that has it."""
     parts = ["# API reference", "Built from the docstrings by `python docs/build_api.py`."]
     homes: dict[Any, str] = {}
-    for name in MODELS:
+    for name in SAVED_MODELS:
         model = getattr(pt, name)
         parts += [f"## {name}", call(name, model), prose(model)]
         shared: dict[str, list[str]] = {}
@@ -52,7 +52,7 @@ def page() -> str:
     for title, module in ("Functions", pt), ("Plots", pt.plots):
         parts.append(f"## {title}")
         for name in module.__all__:
-            if name not in MODELS:
+            if name not in SAVED_MODELS:
                 function = getattr(module, name)
                 parts += [f"### {name}", call(name, function), prose(function)]
     return "\n\n".join(parts) + "\n"

@@ -6,11 +6,11 @@ Names load on first use, so TensorFlow and Matplotlib are imported only by calls
 from importlib import import_module
 from typing import Any
 
-from ppca_tfp.base.registry import MODELS
+from ppca_tfp.base.registry import SAVED_MODELS
 
 __version__ = "0.1.0"
 
-_HOMES = MODELS | {
+_HOMES = SAVED_MODELS | {
     "observed": "data.sources",
     "load": "base.saving",
     "cross_check": "analysis.cross_check",

@@ -28,6 +28,7 @@ from .nonlinear.isomap import Isomap as Isomap
 from .nonlinear.kernel_pca import KernelPCA as KernelPCA
 from .nonlinear.lle import LLE as LLE
 from .nonlinear.mds import MDS as MDS
+from .tfp.estimator import JointModel as JointModel
 from .topographic.gtm import GTM as GTM
 from .topographic.negentropy import NegentropyClustering as NegentropyClustering
 from .topographic.pps import PPS as PPS

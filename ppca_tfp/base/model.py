@@ -48,6 +48,8 @@ class Model(BaseEstimator, metaclass=LazyForDask):
     _uses_covariance: ClassVar[bool] = False
     # Whether a frame's text, category and date columns are carried along, and not refused.
     _carries_other_columns: ClassVar[bool] = False
+    # A model file holds None for these.
+    _arguments_that_are_code: ClassVar[tuple[str, ...]] = ()
 
     n_features_in_: int
     feature_names_in_: np.ndarray
@@ -70,6 +72,11 @@ class Model(BaseEstimator, metaclass=LazyForDask):
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         raise NotImplementedError
+
+    def _restore_code(self, joint: Any) -> None:
+        """Take what `load` was given besides the file."""
+        if joint is not None:
+            raise ValueError(f"Only a JointModel takes a joint; this is a {type(self).__name__}.")
 
     @contextmanager
     def _refitting(self) -> Iterator[None]:

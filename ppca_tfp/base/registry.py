@@ -29,6 +29,15 @@ MODELS = {
     "Imputer": "imputer",
 }
 
+#: A model that needs the user's code, which the command line and the explorer cannot be given.
+PROGRAM_MODELS = {"JointModel": "tfp.estimator"}
+SAVED_MODELS = MODELS | PROGRAM_MODELS
+
+
+def saved_class(name: str) -> Any:
+    """Return the class that a model file names."""
+    return getattr(import_module(f"ppca_tfp.{SAVED_MODELS[name]}"), name)
+
 
 def model_name(typed: str) -> str | None:
     """Return the name of the model that is meant, in any case and with hyphens or underscores."""
@@ -39,5 +48,5 @@ def model_name(typed: str) -> str | None:
 def model_class(name: str) -> Any:
     """Find a model by any spelling that `model_name` takes."""
     if known := model_name(name):
-        return getattr(import_module(f"ppca_tfp.{MODELS[known]}"), known)
+        return saved_class(known)
     raise ValueError(f"There is no model named {name!r}. Choose from {', '.join(MODELS)}.")

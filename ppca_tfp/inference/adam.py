@@ -1,18 +1,18 @@
 """Maximise an ELBO by Adam, in stages that set their own learning rate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
 from ppca_tfp.inference.fit import Controls, Fit, Parameters
-from ppca_tfp.inference.tensorflow import tf, tfp
 from ppca_tfp.typing import Array
 
 STAGE_STEPS = 25
 FIRST_RATE = 0.1
 
 _LAST_RATE = FIRST_RATE / 128
+_MOST_REDRAWS = 10
 _DECAYS = 0.8, 0.95
 _DIVERGENCE = "The next steps diverged. Put the columns in like units, or try a smaller model."
 
@@ -23,10 +23,10 @@ class Elbo(Protocol):
     variables : those to train; steps of 0.1 should be bold and steps of 0.001 negligible.
     """
 
-    variables: Sequence[Any]
+    variables: list[Any]
 
     def step(self, number: int) -> tuple[float, Array]:
-        """Return an estimate on the next rows, and the gradient of its loss in all the variables."""
+        """Return an estimate on the next rows, and its loss's gradient in all the variables."""
 
     def check(self) -> float:
         """Return an estimate on fixed rows with fixed random numbers."""
@@ -53,8 +53,12 @@ def run_adam(
     result, level, converged = snapshot(), -np.inf, False
     while len(history) < controls.max_iter and not converged:
         for _ in range(min(stage_steps, controls.max_iter - len(history))):
-            objective, gradient = elbo.step(len(history))
-            if not np.isfinite(objective + gradient @ gradient):
+            # One unlucky draw may overflow, but not this many together.
+            for _ in range(_MOST_REDRAWS):
+                objective, gradient = elbo.step(len(history))
+                if np.isfinite(objective) and np.isfinite(gradient).all():
+                    break
+            else:
                 return Fit(result, np.array(history), False, _DIVERGENCE)
             history.append(objective)
             controls.report(objective)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ppca_tfp.inference.tensorflow import tf
-from ppca_tfp.tfp.likelihood import Cells
 from ppca_tfp.tfp.compiled import Compiled
+from ppca_tfp.tfp.likelihood import Cells
 from ppca_tfp.tfp.program import coupled_rows, support
 from ppca_tfp.typing import Array
 
@@ -40,21 +40,22 @@ def check_support(
         return
     cells, is_seen = opened.cells, ~np.isnan(data)
     usual = opened.draw(compiled.cells(data[:1]).x, None, [0, 0]).numpy()[0].astype(np.float64)
-    strict = cells.copy(validate_args=True)
 
-    def log_prob(distribution: Any, row: Array) -> Array:
+    def log_prob(row: Array, is_strict: bool) -> Array:
         try:
-            return distribution.log_prob(tf.cast(row, cells.dtype)).numpy()
+            return cells.copy(validate_args=is_strict).log_prob(tf.cast(row, cells.dtype)).numpy()
         except (tf.errors.InvalidArgumentError, ValueError):
             return np.array(np.nan)
 
-    # Some distributions' own checks refuse even their own draws.
-    judge = strict if np.isfinite(log_prob(strict, usual)).all() else cells
+    # Some distributions' own checks refuse even their own draws, and invalid ones refuse all.
+    is_strict = bool(np.isfinite(log_prob(usual, True)).all())
+    if not np.isfinite(log_prob(usual, is_strict)).all():
+        return
 
     def is_possible(values: Array, columns: Any) -> bool:
         row = usual.copy()
         row[columns] = np.where(np.isnan(values[columns]), usual[columns], values[columns])
-        return bool((log_prob(judge, row) > -np.inf).all())
+        return bool((log_prob(row, is_strict) > -np.inf).all())
 
     def refuse(row: int, column: int) -> ValueError:
         return ValueError(

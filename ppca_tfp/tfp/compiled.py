@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppca_tfp.inference.tensorflow import tf
-from ppca_tfp.tfp.program import Program
+from ppca_tfp.tfp.program import Joint, Program
 from ppca_tfp.typing import Array
 
 
@@ -23,8 +23,8 @@ class Compiled:
     `typical` (D,) is an observed value of each column. In a gap it keeps every gradient finite.
     """
 
-    def __init__(self, program: Program, typical: Array) -> None:
-        self.program, self.typical = program, typical
+    def __init__(self, joint: Joint, typical: Array) -> None:
+        self.program, self.typical = Program(joint, len(typical)), typical
         self.gradients = _with_xla(self._gradients)
         self.moments = _with_xla(self._moments)
         self.row_values = tf.function(self._row_values, autograph=False)
@@ -36,6 +36,15 @@ class Compiled:
         mask = ~np.isnan(rows)
         x = np.where(mask, rows, self.typical).astype(self.program.dtype.as_numpy_dtype)
         return Observed(tf.constant(x), tf.constant(mask))
+
+    def shared_draws(self, draws: Array) -> dict[str, Array]:
+        """Take draws of u, (S, C, P), to each shared variable's, (S, C, ...)."""
+        values = tf.function(self.program.shared_values, autograph=False)
+        each = [values(tf.constant(shared)) for shared in np.concatenate(draws)]
+        return {
+            name: np.reshape([own[name] for own in each], (*draws.shape[:2], *value.shape))
+            for name, value in each[0].items()
+        }
 
     def _gradients(self, shared: Any, local: Any, cells: Observed, weights: Any) -> tuple[Any, ...]:
         """Return log p(u) and the rows' log densities (J, n), and then three gradients.
@@ -86,7 +95,7 @@ def _flat(local: Any, cells: Observed) -> tuple[Any, Any, Any]:
 
 
 def _with_xla(function: Callable[..., Any]) -> Callable[..., Any]:
-    """XLA fuses a likelihood's many small steps, which is four times quicker, if it has them all."""
+    """XLA fuses a likelihood's many small steps, if it knows them all, and is far quicker."""
     current = tf.function(function, autograph=False, jit_compile=True)
 
     def call(*arguments: Any) -> Any:

@@ -1,5 +1,6 @@
 """An estimator for a TFP program of one's own."""
 
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from ppca_tfp.arguments import check_choice
 from ppca_tfp.base.imputing_model import PredictiveModel
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.tfp.posterior import Encoder, SharedPosterior
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.tfp.posterior import KEPT_DRAWS, Encoder, SharedPosterior, typical_cells
 from ppca_tfp.typing import Array, Seed, TableLike
 
 if TYPE_CHECKING:
@@ -17,12 +19,35 @@ if TYPE_CHECKING:
 
 
 class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveModel):
-    """Fit a TFP program to a table with gaps, and answer from the program's own likelihood."""
+    """Fit a TFP program to a table with gaps, and answer from the program's own likelihood.
 
+    Parameters
+    ----------
+    joint : takes `(n_rows, n_columns)` to a `JointDistributionCoroutineAutoBatched`, whose "x" is
+        the table in its own units. A variable with an axis of `n_rows` belongs to the rows, and the
+        others are shared. Given the shared ones, rows must be independent and alike.
+    method : "vi", or "hmc" to go on from there by `tfp.mcmc`, for up to 20,000 cells.
+    surrogate : a trainable TFP joint over the shared variables, or a function that builds one from
+        a dict of their starting values. By default, independent normals in unconstrained space.
+    max_iter : the most steps; by default 10,000, or 2,000 draws a chain for "hmc".
+    tol : stop with about this little left to gain, in nats per observed cell; by default 1e-4. For
+        "hmc", how far R-hat may exceed 1: 0.02.
+
+    Attributes
+    ----------
+    shapes_ : each latent variable's shape, with None for an axis of rows.
+    draws_ : posterior draws of each shared variable, by draw and chain; 400 of them after "vi".
+    history_ : the ELBO per observed cell, by step; for "hmc", the log density.
+    """
+
+    _arguments_that_are_code = ("joint", "surrogate")
+
+    shapes_: dict[str, tuple[int | None, ...]]
     _shared_: SharedPosterior
-    _sampled_: SharedPosterior | None
+    _chains_: Array | None
     _encoder_: Encoder
     _block_rows_: int
+    _compiled: "Compiled | None" = None
 
     def __init__(
         self,
@@ -43,39 +68,96 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveMo
         self.random_state = random_state
         self.progress = progress
 
+    @property
+    def draws_(self) -> dict[str, Array]:
+        """Posterior draws of the shared variables, each (draws, chains, ...)."""
+        self._require_fit()
+        chains = self._chains_
+        if chains is None:
+            chains = self._shared_.sample(KEPT_DRAWS, np.random.default_rng(0))[:, None]
+        return self._program().shared_draws(chains)
+
+    @property
+    def _n_features_out(self) -> int:
+        return sum(prod(filter(None, shape)) for shape in self.shapes_.values() if None in shape)
+
     def transform(self, X: TableLike) -> Array:
         """Return the posterior means of each row's own variables, side by side, (N, width)."""
         data = self._new_rows(X)
-        return self._predictive.latent_means(data)
+        if not self._n_features_out:
+            raise ValueError(
+                "No variable of this joint belongs to rows, so they have no coordinates."
+            )
+        return self._predictive.latent_means(data, self._n_features_out)
 
     def score_samples(self, X: TableLike) -> Array:
         """Return the log density of each row's observed cells, (N,); 0 for an empty row."""
         data = self._new_rows(X)
         return self._predictive.log_densities(data, self._shared_.mean)
 
+    def score(self, X: TableLike, y: object = None) -> float:
+        """Return the mean of `score_samples`."""
+        return float(self.score_samples(X).mean())
+
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
-        from ppca_tfp.tfp import fitting
+        from ppca_tfp.tfp import fitting, sampler
         from ppca_tfp.tfp.compiled import Compiled
-        from ppca_tfp.tfp.program import Program
 
         check_choice("method", self.method, ("vi", "hmc"))
-        typical = np.nanquantile(table.data, 0.5, axis=0, method="lower")
-        self._compiled = Compiled(Program(self.joint, table.n_columns), typical)
-        with self._controls(10_000, 1e-4) as controls:
-            fit = fitting.fit_variational(
-                self._compiled, table.data, self._schema_.labels, self.surrogate, rng, controls
+        if self.method == "hmc" and table.data.size > sampler.MOST_CELLS:
+            raise ValueError(
+                f"method='hmc' takes up to {sampler.MOST_CELLS:,} cells; got {table.n_rows:,} x "
+                f"{table.n_columns:,}. Use method='vi'."
             )
-        self._shared_, _, self._encoder_ = fit.parameters
-        self._sampled_, self._block_rows_ = None, fitting.batch_rows(table.n_rows)
+        self._compiled = compiled = Compiled(self.joint, typical_cells(table.data))
+        problem = compiled, table.data, self._schema_.labels, self.surrogate, rng
+        fit: Fit[Any]
+        with self._controls(*(10_000, 1e-4) if self.method == "vi" else (2000, 0.02)) as controls:
+            usual = Controls(10_000, 1e-4, controls.report)
+            fit = fitting.fit_variational(*problem, controls if self.method == "vi" else usual)
+            (self._shared_, _, self._encoder_), self._chains_ = fit.parameters, None
+            if self.method == "hmc":
+                fit = sampler.sample_posterior(compiled, table.data, fit.parameters, rng, controls)
+                self._chains_ = fit.parameters.draws
+        self.shapes_, self._block_rows_ = compiled.program.shapes, fitting.batch_rows(table.n_rows)
         self._record(fit)
+
+    def _program(self) -> "Compiled":
+        """Compile the joint if this model was loaded. It must be the one that was fitted."""
+        from ppca_tfp.tfp.compiled import Compiled
+
+        if self._compiled is None or self._compiled.program.joint is not self.joint:
+            compiled = Compiled(self.joint, self._encoder_.centre)
+            if compiled.program.shapes != self.shapes_ or list(compiled.program.shapes) != list(
+                self.shapes_
+            ):
+                raise ValueError(
+                    f"This model was fitted with the variables {self.shapes_}, but its joint now "
+                    f"has {compiled.program.shapes}. Give the same joint, or fit again."
+                )
+            self._compiled = compiled
+        return self._compiled
 
     @property
     def _predictive(self) -> "Predictive":
         from ppca_tfp.tfp.predictive import Predictive
 
         return Predictive(
-            self._compiled, self._shared_, self._sampled_, self._encoder_, self._block_rows_
+            self._program(), self._shared_, self._chains_, self._encoder_, self._block_rows_
         )
+
+    def _restore_code(self, joint: Any) -> None:
+        if joint is None:
+            raise ValueError(
+                "A model file holds no code. Pass this model's joint: load(path, joint=...)."
+            )
+        self.joint = joint
+        self._program()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in super().__getstate__().items() if name != "_compiled"
+        }
 
     def _fill(self, data: Array) -> Array:
         return np.where(np.isnan(data), self._predictive.moments(data)[0], data)

@@ -1,6 +1,7 @@
 """From a program and a table with gaps to a posterior."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ppca_tfp.tfp.variational import ProgramElbo
 from ppca_tfp.typing import Array
 
 BATCH_ROWS = 256
-_ENCODED_ROWS = 2000
+_ENCODED_ROWS, _EXPANSIONS = 2000, 3
 # A stage visits at least this share of the rows, or most would keep their first guesses.
 _STAGE_SHARE = 0.25
 
@@ -62,6 +63,11 @@ def fit_variational(
         trained = Given(surrogate, program, found.centre)
     elbo = ProgramElbo(compiled, data, trained, rows, size, rng)
     stage_steps = max(STAGE_STEPS, round(_STAGE_SHARE * n_rows / size))
+    for _ in range(_EXPANSIONS if program.n_local else 0):
+        run_adam(
+            elbo, lambda: None, replace(controls, max_iter=stage_steps), stage_steps=stage_steps
+        )
+        elbo.expand()
     fit = run_adam(elbo, lambda: None, controls, stage_steps=stage_steps)
     shared = trained.posterior()
     if fit.obstacle:

@@ -6,9 +6,12 @@ import numpy as np
 
 from ppca_tfp.linalg.eigen import Product, leading_eigenpairs
 from ppca_tfp.linalg.threads import by_blocks
-from ppca_tfp.tfp.rows import RowGaussians
 from ppca_tfp.records import record
+from ppca_tfp.tfp.rows import RowGaussians
 from ppca_tfp.typing import Array
+
+#: The draws that stand for a posterior.
+KEPT_DRAWS = 400
 
 
 @record("shared_posterior")
@@ -20,7 +23,7 @@ class SharedPosterior(NamedTuple):
     draws: Array | None = None
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
-        """Draw (count, P). Normal draws come in mirrored pairs, and others repeat only if they must."""
+        """Draw (count, P). Normal draws come in mirrored pairs; others repeat only if they must."""
         if self.draws is not None:
             return self.draws[np.resize(rng.permutation(len(self.draws)), count)]
         shocks = rng.standard_normal(((count + 1) // 2, len(self.mean)))
@@ -50,7 +53,7 @@ class Encoder(NamedTuple):
         offsets = np.abs(np.nan_to_num(rows - centre))
         spread = offsets.sum(axis=0) / np.maximum((offsets > 0).sum(axis=0), 1)
         encoder = cls(centre, np.where(spread > 0, spread, 1), *np.empty((3, 0)))
-        features, rank = encoder._features(rows), min(rank, *rows.shape)
+        features, rank = encoder._features(rows), min(rank, len(rows), rows.shape[1])
         features -= features.mean(axis=0)
         values, axes, _ = leading_eigenpairs(Product.gram(features), rank, rng, max_steps=3)
         lengths = np.sqrt(np.maximum(values[:rank], 1e-12 * values[0]) / len(rows))
@@ -65,7 +68,8 @@ class Encoder(NamedTuple):
         return RowGaussians.alike(
             by_blocks(
                 lambda part: self.scores(rows[part]) @ self.matrix,
-                *rows.shape,
+                len(rows),
+                rows.shape[1],
                 self.matrix.shape[1],
             ),
             self.root,
@@ -74,7 +78,7 @@ class Encoder(NamedTuple):
     def refitted(self, rows: Array, found: RowGaussians) -> "Encoder":
         """Regress the posteriors that a fit has found for some rows on their scores."""
         scores = self.scores(rows)
-        matrix = np.linalg.lstsq(scores, found.means)[0]
+        matrix = np.linalg.lstsq(scores, found.means)[0].astype(np.float64)
         misses = (found.means - scores @ matrix).reshape(found.mean.shape)[..., None]
         covariance = np.mean(
             [part @ part.swapaxes(-1, -2) for part in (found.root, misses)], 1
@@ -83,3 +87,9 @@ class Encoder(NamedTuple):
 
     def _features(self, rows: Array) -> Array:
         return np.nan_to_num(np.arcsinh((rows - self.centre) / self.spread))
+
+
+def typical_cells(data: Array) -> Array:
+    """Return the lower median (D,) of each column of a table (N, D), which is one of its cells."""
+    counts = np.isfinite(data).sum(axis=0)
+    return np.sort(data, axis=0)[(counts - 1) // 2, np.arange(data.shape[1])]

@@ -5,7 +5,7 @@ the mean of u, as its ELBO supposes. A sampler's draws of u may differ by more t
 overlook, such as by a rotation, so there it is solved for each of several draws.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ Posteriors = list[tuple[Array, RowGaussians]]
 
 
 class Predictive:
-    """`fitted` is the variational posterior, and `sampled` any draws that improve on it.
+    """`fitted` is the variational posterior, and `chains` (S, C, P) any draws that improve on it.
 
     The fit has compiled the program for blocks of `size` rows already.
     """
@@ -36,12 +36,13 @@ class Predictive:
         self,
         compiled: Compiled,
         fitted: SharedPosterior,
-        sampled: SharedPosterior | None,
+        chains: Array | None,
         encoder: Encoder,
         size: int,
     ) -> None:
         self._compiled, self._encoder, self._size = compiled, encoder, size
-        self._centre, self._shared, self._is_sampled = fitted.mean, sampled or fitted, bool(sampled)
+        self._centre, self._is_sampled = fitted.mean, chains is not None
+        self._shared = fitted if chains is None else fitted._replace(draws=np.concatenate(chains))
         self._n_local = compiled.program.n_local
 
     def moments(self, data: Array) -> Array:
@@ -97,10 +98,10 @@ class Predictive:
                 drawn[ids] = program.sample_rows(shared, len(ids), _seed(rng))
         return drawn
 
-    def latent_means(self, data: Array) -> Array:
+    def latent_means(self, data: Array, width: int) -> Array:
         """Return the posterior means of the rows' own variables, side by side, (N, width)."""
         shocks = cubature(self._n_local, np.random.default_rng(0))
-        found = np.empty((len(data), self._compiled.program.row_width))
+        found = np.empty((len(data), width))
         for ids, _, [(shared, rows)] in self._blocks(
             data, np.ones(len(data), bool), [self._centre]
         ):
@@ -116,7 +117,9 @@ class Predictive:
         shocks = rng.standard_normal((-(-_CELL_DRAWS // (4 * n_points)), n_points, self._n_local))
         shocks = np.vstack([shocks, -shocks]) if self._n_local else shocks[:1]
         log_ratios = (np.square(shocks).sum(axis=2).reshape(-1, 1) - self._n_local) / 2
-        for ids, cells, [(_, rows)] in self._blocks(data, ~np.isnan(data).all(axis=1), [shared]):
+        for ids, cells, [(_, rows)] in self._blocks(
+            data, np.isfinite(data).sum(axis=1) > 0, [shared]
+        ):
             values = np.vstack(
                 [self._gradients(shared, rows.points(own), cells)[1] for own in shocks]
             )
@@ -127,7 +130,7 @@ class Predictive:
     def _gappy_blocks(
         self, data: Array, count: int, rng: np.random.Generator
     ) -> Iterator[tuple[Indices, Observed, Posteriors]]:
-        draws, has_gaps = self._shared.sample(count, rng), np.isnan(data).any(axis=1)
+        draws, has_gaps = self._shared.sample(count, rng), np.isnan(data).sum(axis=1) > 0
         for ids, cells, solved in self._blocks(
             data, has_gaps, list(draws) if self._is_sampled else [self._centre]
         ):

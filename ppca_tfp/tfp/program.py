@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.inference.tensorflow import tf, tfb, tfd, tfp
-from ppca_tfp.typing import Array
 from ppca_tfp.tfp.likelihood import Likelihood, is_a, likelihood_of, unwrapped
+from ppca_tfp.typing import Array
 
 #: Takes the numbers of rows and columns to a `JointDistributionCoroutineAutoBatched`.
 Joint = Callable[[int, int], Any]
@@ -47,6 +48,11 @@ class Program:
     """The variables of `joint` for tables of `n_columns` columns, and the means to run it."""
 
     def __init__(self, joint: Joint, n_columns: int) -> None:
+        if not callable(joint) or isinstance(joint, tfd.Distribution):
+            raise TypeError(
+                "joint must be a function of (n_rows, n_columns) that builds the joint "
+                f"distribution; got a {type(joint).__name__}."
+            )
         self.joint, self.n_columns = joint, n_columns
         # Neither size is the number of columns, so a transposed table shows.
         few, more = n_columns + 1, n_columns + 2
@@ -68,14 +74,19 @@ class Program:
             else:
                 part = slice(self.n_shared, self.n_shared + math.prod(own))
                 self.variables[name], self.n_shared = Variable(own, None, part), part.stop
+        if not self.n_shared:
+            raise ValueError("The joint has no variable that the rows share, so nothing to learn.")
 
-    @property
-    def row_width(self) -> int:
-        """How many numbers a row's own variables hold, in their own supports."""
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int | None, ...]]:
+        """Each latent variable's shape in its own support, with None for an axis of rows."""
         values = self.trace(tf.zeros([self.n_shared]), tf.zeros([1, self.n_local])).values
-        return sum(
-            np.size(values[name]) for name in values if self.variables[name].row_axis is not None
-        )
+        return {
+            name: tuple(
+                None if axis == row_axis else size for axis, size in enumerate(values[name].shape)
+            )
+            for name, (_, row_axis, _) in self.variables.items()
+        }
 
     def run(self, n_rows: int, choose: Callable[[str, Any], Any]) -> Any:
         """Give each latent variable `choose(name, distribution)`, and return that of "x".
@@ -126,12 +137,10 @@ class Program:
                 rows += term
         return prior, rows
 
-    def shared_values(self, shared: Array) -> dict[str, Array]:
+    def shared_values(self, shared: Any) -> dict[str, Any]:
         """Return the shared variables at u (P,), in their own supports."""
-        values = self.trace(tf.constant(shared), tf.zeros([1, self.n_local])).values
-        return {
-            name: values[name].numpy() for name in values if self.variables[name].row_axis is None
-        }
+        values = self.trace(tf.convert_to_tensor(shared), tf.zeros([1, self.n_local])).values
+        return {name: values[name] for name in values if self.variables[name].row_axis is None}
 
     def sample_rows(self, shared: Array, n_rows: int, seed: Any) -> Array:
         """Draw rows (n_rows, D) and their own variables, at u (P,)."""
@@ -206,7 +215,7 @@ class Program:
 
 
 def support(distribution: Any) -> Any:
-    """Return a bijector from unconstrained space onto a distribution's support; None if discrete."""
+    """Return a bijector onto a distribution's support, or None if that is discrete."""
     if is_a(distribution, "MixtureSameFamily"):
         return support(unwrapped(distribution.components_distribution))
     if isinstance(distribution, tfd.Dirichlet):  # TFP's own choice fails on NumPy 2.4.

@@ -6,12 +6,12 @@ exactly if the posterior is Gaussian, and the step is the one that would then me
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import helmert
 
-from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.typing import Array, Indices
 
 #: Takes the numbers of n rows, and points (J, n, L), to the gradients of their log densities.
 Evaluate = Callable[[Indices, Array], Array]
@@ -54,9 +54,14 @@ class RowGaussians(NamedTuple):
         return cls(means.reshape(roots.shape[:-1]).copy(), roots)
 
     @property
+    def size(self) -> int:
+        """L."""
+        return self.mean.shape[1] * self.mean.shape[2]
+
+    @property
     def means(self) -> Array:
         """m, (n, L)."""
-        return self.mean.reshape(len(self.mean), -1)
+        return self.mean.reshape(len(self.mean), self.size)
 
     def take(self, rows: Indices | slice) -> "RowGaussians":
         """Return the chosen rows."""
@@ -71,11 +76,11 @@ class RowGaussians(NamedTuple):
         n_rows, *blocks = self.mean.shape
         shocks = shocks.reshape(len(shocks), n_rows if shocks.ndim == 3 else 1, *blocks)
         moves = (self.root @ np.moveaxis(shocks, 0, -1)).transpose(3, 0, 1, 2)
-        return (self.mean + moves).reshape(len(shocks), n_rows, self.means.shape[1])
+        return (self.mean + moves).reshape(len(shocks), n_rows, self.size)
 
     def entropy(self) -> Array:
         """Return each row's, (n,)."""
-        size = self.means.shape[1]
+        size = self.size
         return np.linalg.slogdet(self.root)[1].sum(axis=1) + size * np.log(2 * np.pi * np.e) / 2
 
     def improved(
@@ -88,7 +93,7 @@ class RowGaussians(NamedTuple):
         """
         n_points, blocks = len(shocks), self.mean.shape[1:]
         gradients = np.moveaxis(gradients.reshape(n_points, *self.mean.shape), 0, -1)
-        is_sound = np.isfinite(gradients).all(axis=(1, 2, 3), keepdims=True)
+        is_sound: Any = np.isfinite(gradients).all(axis=(1, 2, 3), keepdims=True)
         pulls = self.root.swapaxes(-1, -2) @ np.where(is_sound, gradients, 0)
         bends = pulls @ shocks.reshape(n_points, *blocks).swapaxes(0, 1) / -n_points
         curvatures, axes = np.linalg.eigh((bends + bends.swapaxes(-1, -2)) / 2)
@@ -104,6 +109,21 @@ class RowGaussians(NamedTuple):
             -1, -2
         )
         return RowGaussians(self.mean + (turned @ steps[..., None])[..., 0], root)
+
+    def expand(self, points: Array, gradients: Array) -> None:
+        """Move and stretch all the rows alike, in place, as Newton's step would their aggregate.
+
+        `points` (S, L) are drawn from them all, and `gradients` (S, L) are their prior's.
+        """
+        points = points.reshape(-1, *self.mean.shape[1:])
+        centre = points.mean(axis=0)
+        offsets = (points - centre).transpose(1, 2, 0)
+        root = np.linalg.cholesky(offsets @ offsets.swapaxes(1, 2) / len(points))
+        shocks = np.linalg.solve(root, offsets).reshape(self.size, -1).T
+        moved = RowGaussians(centre[None], root[None]).improved(shocks, gradients[:, None])
+        stretch = moved.root @ np.linalg.inv(root)
+        self.mean[:] = moved.mean + (stretch @ (self.mean - centre)[..., None])[..., 0]
+        self.root[:] = stretch @ self.root
 
     def solve(self, evaluate: Evaluate) -> None:
         """Step, in place, until each row's mean and entropy settle.

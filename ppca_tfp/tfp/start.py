@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppca_tfp.inference.tensorflow import tf
-from ppca_tfp.tfp.compiled import Observed, Compiled
+from ppca_tfp.tfp.compiled import Compiled, Observed
 from ppca_tfp.tfp.likelihood import unwrapped
 from ppca_tfp.tfp.posterior import Encoder
 from ppca_tfp.tfp.program import Program, support
@@ -31,7 +31,7 @@ class Normals(NamedTuple):
 
 
 def prior_extents(program: Program, rng: np.random.Generator) -> tuple[Normals, Normals]:
-    """Return the medians and quartile widths of u and v, each given its parents at their medians."""
+    """Return the medians and widths of u and v, each given its parents at their medians."""
     shared, local = np.empty((2, program.n_shared)), np.empty((2, program.n_local))
 
     def choose(name: str, distribution: Any) -> Any:

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from ppca_tfp.inference.tensorflow import tf, tfb, tfd
-from ppca_tfp.tfp.posterior import SharedPosterior
+from ppca_tfp.tfp.posterior import KEPT_DRAWS, SharedPosterior
 from ppca_tfp.tfp.program import Program
 from ppca_tfp.tfp.start import Normals
 from ppca_tfp.typing import Array
-
-_KEPT_DRAWS = 400
 
 
 class MeanField:
@@ -49,9 +47,13 @@ class MeanField:
             np.minimum(std * np.sqrt(self._n_rows), np.maximum(self._prior_width, std))
         )
 
+    def centre(self) -> Array:
+        """Return the mean of u."""
+        return self._mean().numpy()
+
     def posterior(self) -> SharedPosterior:
         """Return the means and standard deviations."""
-        return SharedPosterior(self._mean().numpy(), np.exp(self._log_std.numpy()))
+        return SharedPosterior(self.centre(), np.exp(self._log_std.numpy()))
 
     def _mean(self) -> Any:
         return self._anchor + self._unit * self._offset
@@ -62,10 +64,11 @@ class Given:
 
     def __init__(self, surrogate: Any, program: Program, start: Array) -> None:
         self._program = program
+        values = {name: value.numpy() for name, value in program.shared_values(start).items()}
         if not isinstance(surrogate, tfd.Distribution):
-            surrogate = surrogate(program.shared_values(start))
+            surrogate = surrogate(values)
         self._surrogate, self.variables = surrogate, list(surrogate.trainable_variables)
-        wanted = {name: value.shape for name, value in program.shared_values(start).items()}
+        wanted = {name: value.shape for name, value in values.items()}
         draw = surrogate.sample(seed=[0, 0])
         named = draw._asdict() if hasattr(draw, "_asdict") else draw
         found = (
@@ -96,9 +99,13 @@ class Given:
     def reanchor(self) -> None:
         """Leave the variables as the user made them."""
 
+    def centre(self) -> Array:
+        """Return the mean of u."""
+        return self.posterior().mean
+
     def posterior(self) -> SharedPosterior:
         """Return draws of u, since the surrogate itself cannot be saved without its code."""
-        draws = self._surrogate.sample(_KEPT_DRAWS, seed=[0, 0])
+        draws = self._surrogate.sample(KEPT_DRAWS, seed=[0, 0])
         named = draws._asdict() if hasattr(draws, "_asdict") else draws
         shared = self._free(named).numpy()
         return SharedPosterior(shared.mean(axis=0), shared.std(axis=0), shared)

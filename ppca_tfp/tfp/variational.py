@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ppca_tfp.inference.adam import STAGE_STEPS
 from ppca_tfp.inference.tensorflow import tf, tfp
 from ppca_tfp.tfp.compiled import Compiled, Observed
 from ppca_tfp.tfp.rows import RowGaussians, cubature
@@ -11,6 +12,7 @@ from ppca_tfp.tfp.surrogates import Given, MeanField
 from ppca_tfp.typing import Array, Indices
 
 _CHECKED_BATCHES = 4
+_FOLLOWING_STEPS = 10
 
 
 class ProgramElbo:
@@ -33,7 +35,7 @@ class ProgramElbo:
         self._order, self._n_observed = rng.permutation(len(data)), np.isfinite(data).sum()
         self._loss = tf.function(self._loss_and_gradients, autograph=False)
         self._check_seed = int(rng.integers(2**31))
-        self.latest = self._order[:size]
+        self.latest, self._steps_to_wait = self._batch(0), 0
 
     def step(self, number: int) -> tuple[float, Array]:
         """Take the next rows of the shuffled table. Whole passes keep noise from adding up."""
@@ -49,54 +51,67 @@ class ProgramElbo:
         """Re-express the surrogate."""
         self._surrogate.reanchor()
 
+    def expand(self) -> None:
+        """Bring the rows, taken together, to their prior.
+
+        Most programs can stretch or shift their rows' variables and undo that in the shared ones,
+        and gradients barely feel such a change. So the rows make it, and then wait for the shared
+        variables to follow. That is parameter expansion (Liu, Rubin and Wu, 1998).
+        """
+        shared, points, gradients = self._surrogate.centre(), list[Array](), list[Array]()
+        cells = self._compiled.cells(np.full((self._size, self._data.shape[1]), np.nan))
+        for number in range(min(-(-len(self._data) // self._size), STAGE_STEPS)):
+            own = self._rows.take(self._batch(number)).points(cubature(self._rows.size, self._rng))
+            of_prior = self._compiled.gradients(shared, own, cells, np.ones(own.shape[:2]))[4]
+            points.extend(own)
+            gradients.extend(of_prior.numpy())
+        self._rows.expand(np.vstack(points), np.vstack(gradients))
+        self._steps_to_wait = _FOLLOWING_STEPS
+
+    def _batch(self, number: int) -> Indices:
+        return self._order.take(number * self._size + np.arange(self._size), mode="wrap")
+
     def _visit(self, number: int, rng: np.random.Generator) -> tuple[float, Array]:
-        self.latest = ids = self._order.take(
-            number * self._size + np.arange(self._size), mode="wrap"
-        )
+        self.latest = ids = self._batch(number)
         rows, cells = self._rows.take(ids), self._compiled.cells(self._data[ids])
-        shocks = cubature(self._compiled.program.n_local, rng)
+        shocks = cubature(self._rows.size, rng)
         both = np.vstack([shocks, -shocks])
         seed = rng.integers(2**31, size=2, dtype=np.int32)
         loss, gradient, slopes = (
             part.numpy() for part in self._loss(rows.points(both), cells, seed)
         )
         entropy = rows.entropy().mean() * len(self._data)
-        if rows.mean.size:
-            self._rows.put(ids, rows.improved(both, slopes, 0.8))
+        self._steps_to_wait -= 1
+        if rows.mean.size and (self._steps_to_wait < 0 or not np.isfinite(loss)):
+            self._rows.put(ids, rows.improved(both, slopes))
         return (entropy - loss) / self._n_observed, gradient
 
     def _loss_and_gradients(self, points: Any, cells: Observed, seed: Any) -> tuple[Any, Any, Any]:
         """Return the loss but for the rows' entropy, its gradient, and those of the rows in v."""
         weight = len(self._data) / self._size / (points.shape[0] // 2)
-        weights, losses, slopes = (
-            tf.fill([points.shape[0] // 2, self._size], np.float64(weight)),
-            [],
-            [],
-        )
+        weights = np.full((points.shape[0] // 2, self._size), weight)
+        slopes: list[Any] = []
 
-        @tf.custom_gradient
-        def log_density(shared: Any) -> Any:
-            prior, rows, of_prior, of_rows, by_row = self._compiled.gradients(
-                shared, half, cells, weights
+        def loss_at(sign: float, half: Any) -> Any:
+            @tf.custom_gradient
+            def log_density(shared: Any) -> Any:
+                prior, rows, of_prior, of_rows, by_row = self._compiled.gradients(
+                    shared, half, cells, weights
+                )
+                slopes.append(by_row / weight)
+                return prior + weight * tf.reduce_sum(
+                    rows
+                ), lambda scale: scale * (of_prior + of_rows)
+
+            return tfp.vi.monte_carlo_variational_loss(
+                self._surrogate.target(log_density),
+                self._surrogate.distribution(np.float64(sign)),
+                gradient_estimator=tfp.vi.GradientEstimators.REPARAMETERIZATION,
+                seed=seed,
             )
-            slopes.append(by_row / weight)
-            return prior + weight * tf.reduce_sum(
-                rows
-            ), lambda upstream: upstream * (of_prior + of_rows)
 
         with tf.GradientTape() as tape:
-            for sign, half in zip((1.0, -1.0), tf.split(points, 2), strict=True):
-                surrogate = self._surrogate.distribution(np.float64(sign))
-                target = self._surrogate.target(log_density)
-                losses.append(
-                    tfp.vi.monte_carlo_variational_loss(
-                        target,
-                        surrogate,
-                        seed=seed,
-                        gradient_estimator=tfp.vi.GradientEstimators.REPARAMETERIZATION,
-                    )
-                )
-            loss = tf.cast(tf.reduce_mean(losses), tf.float64)
+            loss = tf.cast(sum(map(loss_at, (1, -1), tf.split(points, 2))) / 2, tf.float64)
         gradients = tape.gradient(
             loss, self.variables, unconnected_gradients=tf.UnconnectedGradients.ZERO
         )

@@ -9,7 +9,7 @@ import inspect
 from pathlib import Path
 
 from ppca_tfp.base.model import Model
-from ppca_tfp.base.registry import MODELS, model_class
+from ppca_tfp.base.registry import SAVED_MODELS, saved_class
 from ppca_tfp.base.saving.encoding import declared_state
 from ppca_tfp.records import RECORDS
 from tests.contract.cases import models
@@ -20,9 +20,9 @@ PINNED = Path(__file__).with_name("format_2.txt")
 def names_in_files():
     """Return a line for each model's arguments, each model's state and each record's fields."""
     names = {}
-    for name in MODELS:
-        names[f"{name} arguments"] = inspect.signature(model_class(name)).parameters
-        names[f"{name} state"] = declared_state(model_class(name))
+    for name in SAVED_MODELS:
+        names[f"{name} arguments"] = inspect.signature(saved_class(name)).parameters
+        names[f"{name} state"] = declared_state(saved_class(name))
     names |= {f"{tag} fields": inspect.signature(cls).parameters for tag, cls in RECORDS.items()}
     return [f"{owner}: {' '.join(sorted(names[owner]))}" for owner in sorted(names)]
 
@@ -33,7 +33,7 @@ def test_no_name_in_the_format_has_changed():
 
 @models()
 def test_a_model_declares_all_that_any_of_its_methods_learns(name):
-    cls = model_class(name)
+    cls = saved_class(name)
     learned = {
         node.attr
         for base in cls.__mro__

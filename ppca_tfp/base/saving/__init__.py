@@ -19,8 +19,10 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         archive.write(draft, encoded, arrays)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Open a model written by its `save` method."""
+def load(path: str | os.PathLike[str], *, joint: Any = None) -> Any:
+    """Open a model written by its `save` method. A `JointModel` needs its `joint` again."""
     with Path(path).expanduser().open("rb") as file, archive.explaining(path):
         version, encoded, arrays = archive.read(file)
-        return decode(encoded, arrays, format_1.migrate if version == 1 else None)
+        model = decode(encoded, arrays, format_1.migrate if version == 1 else None)
+    model._restore_code(joint)
+    return model

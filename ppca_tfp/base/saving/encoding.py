@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.frozen import FrozenEstimator
 
 from ppca_tfp.base.deferred import Deferred
-from ppca_tfp.base.registry import MODELS, model_class
+from ppca_tfp.base.registry import SAVED_MODELS, saved_class
 from ppca_tfp.base.saving.archive import Refusal
 from ppca_tfp.records import RECORDS
 
@@ -71,11 +71,11 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
         case np.random.Generator() | np.random.RandomState():
             return None  # The fit has used it up; only an integer seed can be stated again.
     name = cls.__name__
-    if name not in MODELS or cls is not model_class(name):
+    if name not in SAVED_MODELS or cls is not saved_class(name):
         raise TypeError(
             f"A {name} cannot be saved: model files hold only ppca_tfp's own models and records."
         )
-    arguments = value.get_params(deep=False)
+    arguments = value.get_params(deep=False) | dict.fromkeys(value._arguments_that_are_code)
     return {"model": {"name": name, "arguments": each(arguments), "state": each(_state(value))}}
 
 
@@ -129,8 +129,8 @@ def decode(value: Any, arrays: dict[str, np.ndarray], migrate: Migration | None)
 
 
 def _model(name: str, arguments: dict[str, Any], state: dict[str, Any]) -> Any:
-    _check_known("a model", [name], MODELS)
-    cls = model_class(name)
+    _check_known("a model", [name], SAVED_MODELS)
+    cls = saved_class(name)
     _check_known(f"an argument of {name}", arguments, signature(cls).parameters)
     _check_known(f"an attribute of {name}", state, declared_state(cls) | {_OUTPUT_SETTING})
     model = cls(**_built(arguments))
