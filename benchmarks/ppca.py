@@ -200,7 +200,9 @@ def answers_and_memory():
 
 def textbook_vi(X, rank):
     """Mean field over W, μ, σ² and every z; 200 steps of Adam at 0.05."""
-    from ppca_tfp.inference.tensorflow import tf, tf_keras, tfb, tfp
+    import tf_keras
+
+    from ppca_tfp.inference.tensorflow import tf, tfb, tfp
     from ppca_tfp.joints.ppca import ppca
 
     centre = np.nanmean(X, axis=0)

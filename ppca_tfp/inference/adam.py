@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ppca_tfp.inference.fit import Controls, Fit, Parameters
+from ppca_tfp.inference.tensorflow import tf
 from ppca_tfp.typing import Array
 
 STAGE_STEPS = 25
@@ -33,6 +34,14 @@ class Elbo(Protocol):
 
     def reanchor(self) -> None:
         """Re-express the variables, or improve them by other means, between stages."""
+
+
+def with_gradient(loss: Callable[[], Any], variables: list[Any]) -> tuple[Any, Any]:
+    """Return a loss, and its gradient in all the variables as one vector."""
+    with tf.GradientTape() as tape:
+        value = loss()
+    parts = tape.gradient(value, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+    return value, tf.concat([tf.cast(tf.reshape(part, [-1]), tf.float64) for part in parts], 0)
 
 
 def run_adam(
@@ -69,9 +78,11 @@ def run_adam(
             for variable, move in zip(elbo.variables, np.split(moves, ends[:-1]), strict=True):
                 variable.assign_sub(move.reshape(variable.shape), read_value=False)
         previous, level = level, elbo.check()
+        if not np.isfinite(level):
+            return Fit(result, np.array(history), False, _DIVERGENCE)
         elbo.reanchor()
         result = snapshot()
         converged = rate <= _LAST_RATE and abs(level - previous) <= controls.tol
-        if not level - previous > controls.tol * max(rate / _LAST_RATE / 4, 1):
+        if level - previous <= controls.tol * max(rate / _LAST_RATE / 4, 1):
             rate /= 2
     return Fit(result, np.array(history), converged)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.tensorflow import tf, tfp
+from ppca_tfp.inference.tensorflow import new_seed, tf, tfp
 from ppca_tfp.typing import Array
 
 _STAGE_DRAWS = 10
@@ -70,7 +70,7 @@ def run_hmc(
         for index in range(n_stages):
             for chain in range(len(starts)):
                 share = 1.0 if rate else rng.uniform(_SMALLEST_STEP_SHARE, 1)
-                seed = rng.integers(2**31, size=2, dtype=np.int32)
+                seed = new_seed(rng)
                 arguments = states[chain], share * step_sizes[chain], np.float64(rate), seed
                 path, level, errors[index, :, chain], step_size = stage(
                     *map(tf.convert_to_tensor, arguments)

@@ -9,7 +9,7 @@ from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.table import CondensedTable, Table
 from ppca_tfp.inference.tensorflow import tf
 
-_BATCH_ROWS = 256
+BATCH_ROWS = 256
 _MOST_CHECK_STEPS = 8
 
 
@@ -46,13 +46,13 @@ class Minibatches:
     @classmethod
     def of(cls, table: Table, unit: float, rng: np.random.Generator) -> "Minibatches":
         """Serve random rows, or all of them if they fit in two batches or can be condensed."""
-        if isinstance(table, CondensedTable) and table.n_columns <= 2 * _BATCH_ROWS:
+        if isinstance(table, CondensedTable) and table.n_columns <= 2 * BATCH_ROWS:
             rows = _tensors(table.stand_in, unit, table.row_weight)
             return cls(table, unit, rows, len(rows.values))
-        if table.n_rows <= 2 * _BATCH_ROWS:
+        if table.n_rows <= 2 * BATCH_ROWS:
             return cls.whole(table, unit)
         shuffled = table.block(rng.permutation(table.n_rows))
-        return cls(table, unit, _tensors(shuffled, unit, 1.0), _BATCH_ROWS)
+        return cls(table, unit, _tensors(shuffled, unit, 1.0), BATCH_ROWS)
 
     @property
     def check_steps(self) -> range:

@@ -1,4 +1,4 @@
-"""Maximise an ELBO with `tfp.vi`, in stages that set their own learning rate."""
+"""The ELBO of a joint that takes a mask, with a surrogate for all of its variables."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,11 @@ from typing import Any, Generic
 
 import numpy as np
 
+from ppca_tfp.inference.adam import FIRST_RATE, run_adam, with_gradient
 from ppca_tfp.inference.fit import Controls, Fit, Parameters
-from ppca_tfp.inference.minibatch import Batch, Minibatches
-from ppca_tfp.inference.tensorflow import tf, tf_keras, tfd, tfp
-
-_STAGE_STEPS = 25
-_FIRST_RATE = 0.1
-_LAST_RATE = _FIRST_RATE / 128
-_DIVERGENCE = "The next steps diverged. Put the columns in like units, or try a smaller model."
+from ppca_tfp.inference.minibatch import Minibatches
+from ppca_tfp.inference.tensorflow import new_seed, tf, tfd, tfp
+from ppca_tfp.typing import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,83 +34,55 @@ class Problem(Generic[Parameters]):
     variables: Sequence[Any]
     snapshot: Callable[[], Parameters]
     after_stage: Callable[[], None] = lambda: None
-    first_rate: float = _FIRST_RATE
+    first_rate: float = FIRST_RATE
 
 
 def run_vi(
     problem: Problem[Parameters], controls: Controls, rng: np.random.Generator
 ) -> Fit[Parameters]:
-    """Run Adam, halving its rate whenever a stage gains little for the noise of that rate.
+    """Train a surrogate by `run_adam`. The history is the ELBO per observed cell."""
+    return run_adam(_ProblemElbo(problem, rng), problem.snapshot, controls, problem.first_rate)
 
-    Stages are compared on fixed rows and fixed random numbers, since the training loss is too
-    noisy to tell progress from luck. The history is that loss, as an ELBO per observed cell.
-    """
-    table, unit = problem.batches.table, problem.batches.unit
-    optimizer = tf_keras.optimizers.legacy.Adam(problem.first_rate, beta_1=0.8, beta_2=0.95)
-    loss, train = _compile(problem, optimizer)
-    checks = [(tf.constant(step, tf.int64), _seed(rng)) for step in problem.batches.check_steps]
 
-    def per_cell(losses: Any) -> Any:
-        return -losses.numpy() / table.n_observed - np.log(unit)
+class _ProblemElbo:
+    def __init__(self, problem: Problem[Any], rng: np.random.Generator) -> None:
+        self._problem, self._rng, self.variables = problem, rng, list(problem.variables)
+        self._checks = [(step, new_seed(rng)) for step in problem.batches.check_steps]
+        # Tracing costs more than most fits' arithmetic, so one trace serves training and checking.
+        self._loss = tf.function(self._loss_and_gradient, autograph=False)
 
-    history: list[float] = []
-    result, level, rate, converged = problem.snapshot(), -np.inf, problem.first_rate, False
-    while len(history) < controls.max_iter and not converged:
-        n_steps = min(_STAGE_STEPS, controls.max_iter - len(history))
+    def step(self, number: int) -> tuple[float, Array]:
+        return self._estimate(number, new_seed(self._rng))
+
+    def check(self) -> float:
+        return float(np.mean([self._estimate(*check)[0] for check in self._checks]))
+
+    def reanchor(self) -> None:
+        self._problem.after_stage()
+
+    def _estimate(self, number: int, seed: Any) -> tuple[float, Array]:
+        batches = self._problem.batches
         try:
-            trace = per_cell(train(n_steps, _seed(rng)))
-            previous, level = level, np.mean([per_cell(loss(*check)) for check in checks])
+            loss, gradient = self._loss(np.int64(number), seed)
         except tf.errors.InvalidArgumentError as error:
             # A diverging fit gives a Cholesky factor of NaN, but makes `inv` and `solve` raise.
             if "not invertible" not in error.message:
                 raise
-            level = np.nan
-        if not np.isfinite(level):
-            return Fit(result, np.array(history), False, _DIVERGENCE)
-        history.extend(trace)
-        for objective in trace:
-            controls.report(objective)
-        problem.after_stage()
-        result = problem.snapshot()
-        converged = rate <= _LAST_RATE and abs(level - previous) <= controls.tol
-        if level - previous <= controls.tol * max(rate / _LAST_RATE / 4, 1):
-            rate /= 2
-            optimizer.learning_rate = rate
-    return Fit(result, np.array(history), converged)
+            return np.nan, np.empty(0)
+        return -loss.numpy() / batches.table.n_observed - np.log(batches.unit), gradient.numpy()
 
+    def _loss_and_gradient(self, number: Any, seed: Any) -> tuple[Any, Any]:
+        batch = self._problem.batches.at_step(number)
 
-def _compile(problem: Problem[Any], optimizer: Any) -> tuple[Any, Any]:
-    """Return graph functions: the negative ELBO on one step's rows, and some steps of training."""
+        def log_joint(seed: Any = None, **draws: Any) -> Any:
+            # Dropping the axis of the single draw spares the joint a slow vectorising pass.
+            latents = {name: draw[0] for name, draw in draws.items()}
+            joint = self._problem.joint(batch.values.shape[0], batch.mask)
+            parts = joint.log_prob_parts(**latents, x=batch.values)._asdict()
+            return (batch.weight * parts.pop("x") + sum(parts.values()))[None]
 
-    def log_joint(batch: Batch, draws: dict[str, Any]) -> Any:
-        # Dropping the axis of the single draw spares the joint a slow vectorising pass.
-        latents = {name: draw[0] for name, draw in draws.items()}
-        joint = problem.joint(batch.values.shape[0], batch.mask)
-        parts = joint.log_prob_parts(**latents, x=batch.values)._asdict()
-        return (batch.weight * parts.pop("x") + sum(parts.values()))[None]
+        def loss() -> Any:
+            surrogate = tfd.JointDistributionNamed(self._problem.surrogate())
+            return tfp.vi.monte_carlo_variational_loss(log_joint, surrogate, seed=seed)
 
-    # Tracing costs more than most fits' arithmetic, so one trace serves training and checking.
-    @tf.function(autograph=False)
-    def loss(step: Any, seed: Any) -> Any:
-        batch = problem.batches.at_step(step)
-        return tfp.vi.monte_carlo_variational_loss(
-            lambda seed=None, **draws: log_joint(batch, draws),
-            tfd.JointDistributionNamed(problem.surrogate()),
-            seed=seed,
-        )
-
-    @tf.function(autograph=False)
-    def train(n_steps: int, seed: Any) -> Any:
-        return tfp.math.minimize(
-            lambda seed: loss(tf.identity(optimizer.iterations), seed),
-            n_steps,
-            optimizer,
-            trainable_variables=problem.variables,
-            seed=seed,
-        )
-
-    return loss, train
-
-
-def _seed(rng: np.random.Generator) -> Any:
-    return tf.constant(rng.integers(2**31, size=2), tf.int32)
+        return with_gradient(loss, self.variables)

@@ -9,6 +9,7 @@ import numpy as np
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.inference.adam import STAGE_STEPS, run_adam
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.minibatch import BATCH_ROWS
 from ppca_tfp.tfp import checks, start
 from ppca_tfp.tfp.compiled import Compiled
 from ppca_tfp.tfp.posterior import Encoder, SharedPosterior
@@ -17,7 +18,6 @@ from ppca_tfp.tfp.surrogates import Given, MeanField
 from ppca_tfp.tfp.variational import ProgramElbo
 from ppca_tfp.typing import Array
 
-BATCH_ROWS = 256
 _ENCODED_ROWS, _EXPANSIONS = 2000, 3
 # A stage visits at least this share of the rows, or most would keep their first guesses.
 _STAGE_SHARE = 0.25

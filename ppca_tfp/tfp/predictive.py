@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
+from ppca_tfp.inference.minibatch import BATCH_ROWS
+from ppca_tfp.inference.tensorflow import new_seed
 from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.tfp.compiled import Compiled, Observed
-from ppca_tfp.tfp.fitting import BATCH_ROWS
 from ppca_tfp.tfp.intervals import central_interval
 from ppca_tfp.tfp.posterior import Encoder, SharedPosterior
 from ppca_tfp.tfp.rows import RowGaussians, cubature
@@ -95,7 +96,7 @@ class Predictive:
         )
         for ids, shared in zip(shares, self._shared.sample(len(shares), rng), strict=True):
             if len(ids):
-                drawn[ids] = program.sample_rows(shared, len(ids), _seed(rng))
+                drawn[ids] = program.sample_rows(shared, len(ids), new_seed(rng))
         return drawn
 
     def latent_means(self, data: Array, width: int) -> Array:
@@ -184,7 +185,7 @@ class Predictive:
         return np.vstack(
             [
                 self._compiled.draws(
-                    shared, rows.points(rng.standard_normal(shape)), cells, _seed(rng)
+                    shared, rows.points(rng.standard_normal(shape)), cells, new_seed(rng)
                 )
                 for shared, rows in posteriors
             ]
@@ -197,7 +198,3 @@ def _parts(n_rows: int, size: int) -> Iterator[Indices]:
         np.resize(np.arange(first, min(first + size, n_rows)), size)
         for first in range(0, n_rows, size)
     )
-
-
-def _seed(rng: np.random.Generator) -> Any:
-    return rng.integers(2**31, size=2, dtype=np.int32)

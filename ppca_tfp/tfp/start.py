@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppca_tfp.inference.tensorflow import tf
+from ppca_tfp.inference.tensorflow import new_seed, tf
 from ppca_tfp.tfp.compiled import Compiled, Observed
 from ppca_tfp.tfp.likelihood import unwrapped
 from ppca_tfp.tfp.posterior import Encoder
@@ -36,7 +36,7 @@ def prior_extents(program: Program, rng: np.random.Generator) -> tuple[Normals, 
 
     def choose(name: str, distribution: Any) -> Any:
         bijector, variable = support(unwrapped(distribution)), program.variables[name]
-        seed = rng.integers(2**31, size=2, dtype=np.int32)
+        seed = new_seed(rng)
         draws = bijector.inverse(tf.identity(distribution.sample(_PRIOR_DRAWS, seed=seed))).numpy()
         with np.errstate(invalid="ignore"):
             low, centre, high = np.quantile(draws, [0.16, 0.5, 0.84], axis=0, method="nearest")

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ppca_tfp.inference.adam import STAGE_STEPS
-from ppca_tfp.inference.tensorflow import tf, tfp
+from ppca_tfp.inference.adam import STAGE_STEPS, with_gradient
+from ppca_tfp.inference.tensorflow import new_seed, tf, tfp
 from ppca_tfp.tfp.compiled import Compiled, Observed
 from ppca_tfp.tfp.rows import RowGaussians, cubature
 from ppca_tfp.tfp.surrogates import Given, MeanField
@@ -76,7 +76,7 @@ class ProgramElbo:
         rows, cells = self._rows.take(ids), self._compiled.cells(self._data[ids])
         shocks = cubature(self._rows.size, rng)
         both = np.vstack([shocks, -shocks])
-        seed = rng.integers(2**31, size=2, dtype=np.int32)
+        seed = new_seed(rng)
         loss, gradient, slopes = (
             part.numpy() for part in self._loss(rows.points(both), cells, seed)
         )
@@ -110,10 +110,8 @@ class ProgramElbo:
                 seed=seed,
             )
 
-        with tf.GradientTape() as tape:
-            loss = tf.cast(sum(map(loss_at, (1, -1), tf.split(points, 2))) / 2, tf.float64)
-        gradients = tape.gradient(
-            loss, self.variables, unconnected_gradients=tf.UnconnectedGradients.ZERO
+        halves = tf.split(points, 2)
+        loss, gradient = with_gradient(
+            lambda: sum(map(loss_at, (1, -1), halves)) / 2, self.variables
         )
-        flat = [tf.cast(tf.reshape(gradient, [-1]), tf.float64) for gradient in gradients]
-        return loss, tf.concat(flat, 0), tf.concat(slopes, 0)
+        return loss, gradient, tf.concat(slopes, 0)

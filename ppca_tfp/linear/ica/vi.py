@@ -5,7 +5,7 @@ import numpy as np
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.minibatch import Minibatches
-from ppca_tfp.inference.vi import Problem, run_vi
+from ppca_tfp.inference.vi import run_vi
 from ppca_tfp.joints.ica import collapsed_ica
 from ppca_tfp.linear.ica.fitting import Mixing
 from ppca_tfp.linear.surrogate import TableSurrogate
@@ -21,12 +21,8 @@ def fit_variational(
     """Fit q(A) q(μ) q(σ²) on minibatches of rows."""
     surrogate = TableSurrogate(table, start.density, "isotropic", relative_floor=_NOISE_FLOOR)
     unit, units = surrogate.unit, surrogate.units
-    problem = Problem(
-        joint=lambda n, mask: collapsed_ica(n, table.n_columns, start.families, mask, units),
-        batches=Minibatches.of(table, unit, rng),
-        surrogate=surrogate.factors,
-        variables=surrogate.variables,
-        snapshot=surrogate.posterior,
-        after_stage=surrogate.reanchor,
+    problem = surrogate.problem(
+        lambda n, mask: collapsed_ica(n, table.n_columns, start.families, mask, units),
+        Minibatches.of(table, unit, rng),
     )
     return run_vi(problem, controls, rng)
