@@ -54,14 +54,20 @@ def run_adam(
     """Halve the rate whenever a stage gains little for the noise of that rate.
 
     Stages are compared by `check`, since the steps' own estimates, which make the history, are too
-    noisy to tell progress from luck.
+    noisy to tell progress from luck. A stage that only hovered ends at the mean of its steps.
     """
     ends = np.cumsum([variable.shape.num_elements() for variable in elbo.variables])
+
+    def move(moves: Array) -> None:
+        for variable, own in zip(elbo.variables, np.split(moves, ends[:-1]), strict=True):
+            variable.assign_add(own.reshape(variable.shape), read_value=False)
+
     momentum, power = np.zeros((2, ends[-1]))
     history: list[float] = []
     result, level, converged = snapshot(), -np.inf, False
     while len(history) < controls.max_iter and not converged:
-        for _ in range(min(stage_steps, controls.max_iter - len(history))):
+        n_steps, overshoot = min(stage_steps, controls.max_iter - len(history)), np.zeros(ends[-1])
+        for step in range(n_steps):
             # One unlucky draw may overflow, but not this many together.
             for _ in range(_MOST_REDRAWS):
                 objective, gradient = elbo.step(len(history))
@@ -74,15 +80,15 @@ def run_adam(
             momentum += (1 - _DECAYS[0]) * (gradient - momentum)
             power += (1 - _DECAYS[1]) * (gradient**2 - power)
             first, second = 1 - np.power(_DECAYS, len(history))
-            moves = rate / first * momentum / (np.sqrt(power / second) + 1e-7)
-            for variable, move in zip(elbo.variables, np.split(moves, ends[:-1]), strict=True):
-                variable.assign_sub(move.reshape(variable.shape), read_value=False)
+            move(moves := -rate / first * momentum / (np.sqrt(power / second) + 1e-7))
+            overshoot += (step / n_steps) * moves
         previous, level = level, elbo.check()
         if not np.isfinite(level):
             return Fit(result, np.array(history), False, _DIVERGENCE)
-        elbo.reanchor()
-        result = snapshot()
         converged = rate <= _LAST_RATE and abs(level - previous) <= controls.tol
         if level - previous <= controls.tol * max(rate / _LAST_RATE / 4, 1):
-            rate /= 2
+            move(-overshoot)
+            rate, level = rate / 2, elbo.check()
+        elbo.reanchor()
+        result = snapshot()
     return Fit(result, np.array(history), converged)
