@@ -90,6 +90,11 @@ class Gaussians:
         inverse = self._inverse_roots()
         return np.asfortranarray(inverse.swapaxes(1, 2) @ inverse)
 
+    @property
+    def precision_diagonals(self) -> Array:
+        """Those of Λ, (K, D), for a fit to complete rows, which needs no more of it."""
+        return np.einsum("kij,kij->kj", self._affine, self._affine)[:, 1:]
+
     @cached_property
     def log_determinants(self) -> Array:
         """log |C|, (K,)."""
@@ -100,7 +105,7 @@ class Gaussians:
         """Make the E-step: one pass over a table, in whose working units the clusters are."""
         n_clusters, n_columns = self.means.shape
         is_narrow = table.complete and n_columns <= min(4 * n_clusters, _MOST_COLUMNS_EXPANDED)
-        if is_narrow and max(diagonals(self.precisions) @ table.variance) < _WORST_CONDITION:
+        if is_narrow and max(self.precision_diagonals @ table.variance) < _WORST_CONDITION:
             sums = table.total(self._by_expansion, n_clusters + small.packed_size(n_columns + 1))
         else:
             held = min(n_columns, _PANEL_COLUMNS) if table.complete else n_columns

@@ -79,7 +79,7 @@ class _Floored(NamedTuple):
 
     def penalty(self, gaussians: Gaussians) -> float:
         """Return what the objective subtracts from the log-likelihood."""
-        precisions = diagonals(gaussians.precisions)
+        precisions = gaussians.precision_diagonals
         return self.prior.penalty(gaussians.weights, gaussians.log_determinants, precisions)
 
     def maximise(self, products: Array, means: Array) -> Gaussians:
