@@ -27,7 +27,7 @@ class Group(NamedTuple):
     """Members of one kind, from different starts, which count equally.
 
     warp : the units that the members are in.
-    weights : (D,) the group's share in the prediction of each column.
+    weights : (D,) the group's share in the prediction of each column. A fit makes them equal.
     """
 
     name: str

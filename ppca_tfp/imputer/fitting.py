@@ -26,8 +26,8 @@ REPORTED_LEVEL = 0.9
 # A table with more cells and more rows than these is learned from a sample of its rows.
 _MOST_CELLS, _MOST_ROWS = 2_000_000, 5000
 _SCARCE_CELLS = 200
-# At its peak, a fit to a wide table holds about this many times the rows that it learns from.
-_PEAK_COPIES = 16
+# At its peak, a fit to a wide table holds up to about this many times the rows that it learns from.
+_PEAK_COPIES = 20
 # Even a complete column is expected to have this share of gaps in new rows.
 _NEW_GAPS = 0.1
 _TRIAL_CELLS, _TRIAL_ROWS, _TRIAL_DRAWS, _TRIAL_PARTS = 100_000, (50, 3000), 12, 5

@@ -14,6 +14,7 @@ from ppca_tfp.gaussian.statistics import Statistics, expected_statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.linalg.eigen import RESOLUTION
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.linear.bayesian_pca.priors import Priors, expected_squares
@@ -102,7 +103,9 @@ def fit_ard(
         if start is not None:
             return fit_from(start)
         # A sweep costs M² a cell, so a generous `max_rank` is paid for only if most columns live.
-        return grow(fit_at, _has_room, _LARGEST_FIRST_RANK, max_rank)
+        # It also holds several matrices for each column, so a very wide table starts lower still.
+        is_wide = table.n_columns * _LARGEST_FIRST_RANK**2 > AFFORDABLE_CELLS
+        return grow(fit_at, _has_room, _LARGEST_FIRST_RANK // (2 if is_wide else 1), max_rank)
 
 
 def _has_room(fit: Fit[Density], rank: int) -> bool:
