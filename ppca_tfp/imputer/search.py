@@ -16,11 +16,9 @@ from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.typing import Array, Mask
 
-_SMALLEST_WEIGHT, _POOR_VIEW = 0.03, 0.25
+_SMALLEST_WEIGHT = 0.03
 # A start must be expected to remove this share of the squared error.
 _SMALLEST_GAIN = 3e-4
-# With fewer rows for each column than this, shrinkage is needed, and so never simplified away.
-_ROWS_PER_COLUMN = 5
 _MOST_MEMBERS = 40
 _STARTS_AT_ONCE = 4
 
@@ -59,7 +57,7 @@ class Search:
         # each member takes are not enough to sharpen it.
         self._folds[0] = min(self._folds[0], families.refilled(self._folds[0]), key=self._loss)
         self._explore()
-        if effort.n_rows >= _ROWS_PER_COLUMN * effort.n_columns:
+        if not effort.is_short:  # Else it needs all the shrinkage that it can get.
             self._records = scores.simplified(self._records)
         while chosen := self._most_gainful():
             self._try(chosen)
@@ -78,28 +76,22 @@ class Search:
 
     def _explore(self) -> None:
         """Climb each ladder, until more clusters earn no weight or cost too much."""
-        ladders, views = families.ladders(self._folds[0]), list(range(len(self._warps)))
+        ladders, weights = families.ladders(self._folds[0]), scores.weights(self._records)
         for rung in range(max(map(len, ladders))):
-            views = self._ranked(views, _POOR_VIEW if rung > 0 else -1)
+            earned = np.bincount([kind.view for kind in weights], list(weights.values()))
             wanted = [
                 kind._replace(view=view)
                 for ladder in ladders
                 for kind in ladder[rung : rung + 1]
-                # The families for many columns cost too much to be tried through both warps.
-                for view in (views if type(kind.family) is Mixtures else views[:1])
+                for view in np.argsort(-earned).tolist()
+                # Only the first and cheapest kinds are tried through the worse warp too.
+                if view == earned.argmax() or (rung == 0 and type(kind.family) is Mixtures)
             ]
             # Two starts show how much more of them would help.
             self._try([kind for kind in self._affordable(wanted) for _ in range(2)])
             weights = scores.weights(self._records)
             useful = {k._replace(view=0) for k in wanted if weights.get(k, 0) > _SMALLEST_WEIGHT}
             ladders = [own for own in ladders if rung == 0 or useful.intersection(own)]
-
-    def _ranked(self, views: list[int], smallest_weight: float) -> list[int]:
-        """Order the warps by the weight that they have earned, dropping any with too little."""
-        weights = scores.weights(self._records)
-        earned = {view: sum(w for k, w in weights.items() if k.view == view) for view in views}
-        best, *others = sorted(views, key=lambda view: -earned[view])
-        return [best, *(view for view in others if earned[view] > smallest_weight)]
 
     def _affordable(self, wanted: list[Kind]) -> list[Kind]:
         chosen, left = [], self._left
