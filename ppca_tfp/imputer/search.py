@@ -1,6 +1,7 @@
 """Choose the members of the average, by how well they predict cells hidden from them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ppca_tfp.imputer.folds import HiddenCells
 from ppca_tfp.imputer.members import PackedDensity
 from ppca_tfp.imputer.starts import Fold, uncentred
 from ppca_tfp.imputer.warps import Warp
+from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.typing import Array, Mask
 
@@ -63,6 +65,12 @@ class Search:
             self._try(chosen)
         linear = self._folds[0][0].parent
         return *self._finish(), linear
+
+    def _map(self, fit: Callable[[Any], Any], jobs: list[Any]) -> list[Any]:
+        """Fit side by side, unless each member holds many copies of a large, wide table."""
+        if self._effort.is_short and 2 * self._data.size > AFFORDABLE_CELLS:
+            return [fit(job) for job in jobs]
+        return map_items(fit, jobs)
 
     def _rows(self, view: int, hidden: Mask | bool = False) -> Array:
         rows = self._warps[view].forward(self._data, keep_corroborated=False)
@@ -130,7 +138,7 @@ class Search:
         """Add a start for each entry, and score the kinds again."""
         n_folds = self._effort.n_folds
         jobs = [(kind, fold, self._rng.spawn(1)[0]) for kind in chosen for fold in range(n_folds)]
-        trials = map_items(lambda job: self._trial(*job), jobs)
+        trials = self._map(lambda job: self._trial(*job), jobs)
         for kind in dict.fromkeys(chosen):
             new = [trials[i * n_folds :][:n_folds] for i, each in enumerate(chosen) if each == kind]
             earlier = self._records[kind].starts if kind in self._records else []
@@ -166,7 +174,7 @@ class Search:
         ]
         self._records, self._folds = {}, []
         views = [uncentred(self._rows(view)) for view in range(len(self._warps))]
-        fitted = map_items(lambda job: job[1].finish(views[job[0].view]), jobs)
+        fitted = self._map(lambda job: job[1].finish(views[job[0].view]), jobs)
         groups, weights = [], scores.weights(kept, 0)
         for kind, weight in weights.items():
             members = [member for job, member in zip(jobs, fitted, strict=True) if job[0] == kind]
