@@ -8,17 +8,18 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_count
-from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.base.criticism import CountedModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.spectrum import Spectrum
+from ppca_tfp.selection.criteria import low_rank_parameters
 from ppca_tfp.typing import Array, TableLike
 
 
-class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityModel):
+class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountedModel):
     """x = W z + μ + noise, with z ~ N(0, I).
 
     Attributes
@@ -31,6 +32,7 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
     explained_variance_ratio_ : (M,) the same, as shares of the model's total variance.
     scale_ : (D,) what `scale=True` divided each column by, or ones. The axes and their variances
         are those of the columns so divided.
+    n_parameters_ : the free parameters, as `bic` counts them.
     """
 
     _uses_covariance = True
@@ -62,6 +64,11 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
         return noise if self.scale or (noise != noise[0]).any() else float(noise[0])
 
     @property
+    def n_parameters_(self) -> int:
+        """The free parameters of μ, W and the noise."""
+        return self._count_parameters()
+
+    @property
     def _n_features_out(self) -> int:
         return self.n_components_
 
@@ -89,6 +96,16 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMode
         if method == "vi":
             return 10_000, 1e-4
         return 1000, 1e-10 if table.complete else 1e-5
+
+    def _count_parameters(self) -> int:
+        """However high its rank, a Gaussian has no more than its mean and a full covariance."""
+        n_columns, rank = self.loadings_.shape
+        covariance = low_rank_parameters(n_columns, rank, True) - 1 + self._n_noise_variances()
+        return n_columns + min(covariance, n_columns * (n_columns + 1) // 2)
+
+    def _n_noise_variances(self) -> int:
+        """How many the fit learned."""
+        return 1
 
     def _same_model(self, n_rows: int) -> dict[str, Any]:
         size = "max_components" if hasattr(self, "max_components") else "n_components"

@@ -8,6 +8,7 @@ import numpy as np
 
 from ppca_tfp.arguments import is_auto
 from ppca_tfp.base.continuing import StreamingModel
+from ppca_tfp.base.criticism import AnomalyModel
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
@@ -138,7 +139,7 @@ class VariationalLinearModel(LinearModel, VariationalModel):
             )
 
 
-class StreamingLinearModel(VariationalLinearModel, StreamingModel):
+class StreamingLinearModel(VariationalLinearModel, StreamingModel, AnomalyModel):
     """A linear model that is fitted by blocks, sparse ones too, and can carry on from a fit."""
 
     method_: str

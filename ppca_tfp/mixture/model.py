@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_between, check_count, is_auto
 from ppca_tfp.base.continuing import StreamingModel
+from ppca_tfp.base.criticism import AnomalyModel, CountedModel
 from ppca_tfp.base.mixture_model import MixtureModel
 from ppca_tfp.data import frames
 from ppca_tfp.gaussian.density import Density
@@ -17,17 +18,22 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.limits import check_size
 from ppca_tfp.mixture import selection
-from ppca_tfp.mixture.anomaly import anomaly_scores
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.restarts import Plan
-from ppca_tfp.selection import criteria
-from ppca_tfp.typing import Array, Indices, Seed, TableLike
+from ppca_tfp.typing import Array, Indices, Seed
 
 # A row with gaps costs rank² D operations in each cluster.
 _TOO_HIGH_A_RANK_FOR_GAPS = 256
 
 
-class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingModel, MixtureModel):
+class ClusterModel(
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    StreamingModel,
+    MixtureModel,
+    AnomalyModel,
+    CountedModel,
+):
     """A mixture whose components are clusters, numbered from the largest down.
 
     Attributes
@@ -70,19 +76,8 @@ class ClusterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StreamingM
     def _n_features_out(self) -> int:
         return self.n_clusters_
 
-    def anomaly_score(self, X: TableLike) -> Array:
-        """Return -log₁₀ of the share of the model's rows that are less likely than each, (N,).
-
-        About one row in 1,000 from the model scores above 3. Unlike `score_samples`, this can be
-        compared between rows with different gaps.
-        """
-        data = self._new_source(X)
-        return anomaly_scores(self.density_, data)
-
-    def bic(self, X: TableLike) -> float:
-        """Return the Bayesian information criterion on `X`. Lower is better."""
-        scores = np.asarray(self.score_samples(X))
-        return criteria.bic(scores.sum(), self.n_parameters_, len(scores))
+    def _count_parameters(self) -> int:
+        return self.n_parameters_
 
     def sample(self, n: int = 1, random_state: Seed = None, *, cluster: int | None = None) -> Array:
         """Draw `n` independent synthetic rows (n, D), from the mixture or from one `cluster`."""

@@ -185,6 +185,9 @@ class FactorAnalysis(StreamingLinearModel):
     def _has_isotropic_noise(self) -> bool:
         return False
 
+    def _n_noise_variances(self) -> int:
+        return self.n_features_in_
+
     def _adopt(self, density: Density, table: Table) -> Array:
         """Rotate, order and sign the factors. `density_` keeps uncorrelated ones."""
         loadings = density.loadings[0]

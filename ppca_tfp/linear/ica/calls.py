@@ -77,6 +77,12 @@ class SourceModel(VariationalLinearModel):
         unmixing = self.components_ if self._is_noiseless_ else None
         return replace(self.density_, prior=Sources(self.source_densities_, unmixing))
 
+    def _count_parameters(self) -> int:
+        """Every entry of A counts, since turning the sources changes the density."""
+        n_columns, rank = self.loadings_.shape
+        has_noise = rank < n_columns or not self._is_noiseless_
+        return n_columns * (rank + 1) + has_noise
+
     def _same_model(self, n_rows: int) -> dict[str, Any]:
         return {"n_components": min(self.n_components_, n_rows - 1)}
 

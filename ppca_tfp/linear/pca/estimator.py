@@ -7,6 +7,7 @@ import numpy as np
 
 from ppca_tfp.arguments import check_choice
 from ppca_tfp.base.continuing import StreamingModel
+from ppca_tfp.base.criticism import AnomalyModel
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
@@ -29,7 +30,7 @@ from ppca_tfp.selection.size_search import grow
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
 
-class PCA(LinearModel, StreamingModel):
+class PCA(LinearModel, StreamingModel, AnomalyModel):
     """Project on the directions of greatest variance.
 
     The density calls answer for the PPCA model that has the same axes.

@@ -148,6 +148,9 @@ class PPCA(StreamingLinearModel):
         self._adopt_surrogate(fit.parameters, table)
         return fit
 
+    def _n_noise_variances(self) -> int:
+        return int(self.noise_variance is None)
+
     def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
         from ppca_tfp.joints.ppca import collapsed_ppca, ppca
 
