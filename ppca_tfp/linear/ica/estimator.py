@@ -147,7 +147,7 @@ class ICA(SourceModel):
         largest_rank(table)
         rank = rank or table.n_columns
         check_count("n_components", rank, 1, 2 * MOST_COMPONENTS, "with gaps or noise")
-        start = fitting.gaussian_start(table, rank, rng)
+        start = self._noisy_start(table, rank, rng)
         if self.method_ == "ep":
             fit = fitting.fit_noisy(table, start, controls)
         else:
@@ -161,6 +161,9 @@ class ICA(SourceModel):
         if self.method_ == "vi":
             self._keep_surrogate(posterior, latent_map(posterior.density, self.density_, table))
         return fit
+
+    def _noisy_start(self, table: Table, rank: int, rng: np.random.Generator) -> Mixing:
+        return fitting.gaussian_start(table, rank, rng)
 
     def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
         from ppca_tfp.joints.ica import collapsed_ica
