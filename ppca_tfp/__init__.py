@@ -14,6 +14,7 @@ _HOMES = SAVED_MODELS | {
     "observed": "data.sources",
     "load": "base.saving",
     "cross_check": "analysis.cross_check",
+    "compare_models": "analysis.comparison",
     "select_n_components": "analysis.dimension",
     "pool": "analysis.pooling",
     "read_table": "io",

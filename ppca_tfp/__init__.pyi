@@ -2,6 +2,7 @@
 
 from . import joints as joints
 from . import plots as plots
+from .analysis.comparison import compare_models as compare_models
 from .analysis.cross_check import cross_check as cross_check
 from .analysis.dimension import select_n_components as select_n_components
 from .analysis.pooling import pool as pool
