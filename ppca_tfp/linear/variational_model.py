@@ -10,8 +10,10 @@ from ppca_tfp.arguments import is_auto
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.criticism import AnomalyModel
 from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.base.posterior_model import Draws, PosteriorModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.linear.draws import linear_draws, surrogate_values
 from ppca_tfp.linear.model import LinearModel, check_rank
 from ppca_tfp.typing import Array, Factor, Indices, TableLike
 
@@ -44,7 +46,7 @@ class LinearPosterior:
         return LinearPosterior(density, noise, coupling, prior_shares=shares)
 
 
-class VariationalModel(DensityModel):
+class VariationalModel(DensityModel, PosteriorModel):
     """A model with a `method="vi"`.
 
     `_coupling_` holds the variances of η, (K, M, M + 1), and the maps (K, M, M) that took the
@@ -86,6 +88,19 @@ class VariationalModel(DensityModel):
     def _require_surrogate(self) -> None:
         if not hasattr(self, "_factors_"):
             raise AttributeError("Only a variational fit has a surrogate_posterior_.")
+
+    def _posterior_draws(self, n_draws: int, rng: np.random.Generator) -> Draws:
+        scale = self.scale_
+        return linear_draws(self._parameter_values(n_draws, rng), self._density, scale)
+
+    def _parameter_values(self, n_draws: int, rng: np.random.Generator) -> dict[str, Array]:
+        """Return draws (C, S, ...) of the parameters of `density_`."""
+        if not hasattr(self, "_factors_"):
+            raise ValueError(
+                f"This {type(self).__name__} has no posterior to draw from. Fit it with "
+                "method='vi'."
+            )
+        return surrogate_values(self.surrogate_posterior_, n_draws, rng)
 
     def _is_standardised(self) -> bool:
         return self.scale

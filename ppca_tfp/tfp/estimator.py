@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_choice
-from ppca_tfp.base.imputing_model import PredictiveModel
+from ppca_tfp.base.posterior_model import Draws, PosteriorModel, thinned
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.tfp.posterior import KEPT_DRAWS, Encoder, SharedPosterior, typical_cells
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ppca_tfp.tfp.predictive import Predictive
 
 
-class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveModel):
+class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorModel):
     """Fit a TFP program to a table with gaps, and answer from the program's own likelihood.
 
     Parameters
@@ -144,6 +144,23 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveMo
 
         return Predictive(
             self._program(), self._shared_, self._chains_, self._encoder_, self._block_rows_
+        )
+
+    def _posterior_draws(self, n_draws: int, rng: np.random.Generator) -> Draws:
+        from ppca_tfp.inference.tensorflow import new_seed
+
+        if self._chains_ is None:
+            # The other half would mirror these, and ArviZ takes draws to be a chain.
+            shared = self._shared_.sample(2 * n_draws, rng)[None, :n_draws]
+        else:
+            shared = self._chains_[thinned(len(self._chains_), n_draws)].swapaxes(0, 1)
+        compiled, predictive = self._program(), self._predictive
+        return Draws(
+            compiled.shared_draws(shared),
+            compiled.program.axis_names,
+            lambda place, data: predictive.log_densities(data, shared[place]),
+            lambda place, n, rng: compiled.program.sample_rows(shared[place], n, new_seed(rng)),
+            most_scored=KEPT_DRAWS if compiled.program.n_local else None,
         )
 
     def _restore_code(self, joint: Any) -> None:

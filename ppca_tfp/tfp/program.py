@@ -88,6 +88,22 @@ class Program:
             for name, (_, row_axis, _) in self.variables.items()
         }
 
+    @cached_property
+    def axis_names(self) -> dict[str, list[str]]:
+        """Name each shared variable's axes. One whose length follows `n_columns` is "column"."""
+        try:
+            wider = Program(self.joint, self.n_columns + 1).shapes
+        except Exception:  # The user's joint may suit only one width, and fail in any way.
+            wider = self.shapes
+        names = {}
+        for name, shape in self.shapes.items():
+            if None not in shape:
+                names[name] = [f"{name}_dim_{axis}" for axis in range(len(shape))]
+                sizes = list(zip(shape, wider.get(name, shape), strict=False))
+                if (growing := (self.n_columns, self.n_columns + 1)) in sizes:
+                    names[name][sizes.index(growing)] = "column"
+        return names
+
     def run(self, n_rows: int, choose: Callable[[str, Any], Any]) -> Any:
         """Give each latent variable `choose(name, distribution)`, and return that of "x".
 

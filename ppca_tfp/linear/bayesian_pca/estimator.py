@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import polygamma
 
 from ppca_tfp.arguments import check_choice
+from ppca_tfp.base.posterior_model import thinned
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
@@ -145,6 +146,12 @@ class BayesianPCA(StreamingLinearModel):
         loadings = fitted.surrogate(*self._coefficient_posterior(), {}).model["loadings"]
         squares = (loadings.mean() ** 2 + loadings.variance()) / self.scale_[:, None] ** 2
         return self._factors_ | {"precision": ("LogNormal", bayesian_pca.precision_factor(squares))}
+
+    def _parameter_values(self, n_draws: int, rng: np.random.Generator) -> dict[str, Array]:
+        if self.method_ != "hmc":
+            return super()._parameter_values(n_draws, rng)
+        chosen = thinned(len(self.draws_["mean"]), n_draws)
+        return {name: part[chosen].swapaxes(0, 1) for name, part in self.draws_.items()}
 
     def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
         from ppca_tfp.joints.bayesian_pca import collapsed_bayesian_pca

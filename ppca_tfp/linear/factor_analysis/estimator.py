@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppca_tfp.arguments import check_choice, is_auto
+from ppca_tfp.base.posterior_model import Draws
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
@@ -181,6 +182,16 @@ class FactorAnalysis(StreamingLinearModel):
         density, coupling = super()._coefficient_posterior()
         shear = np.linalg.inv(self._to_factors_)
         return density.with_latent_map(shear), coupling and (coupling[0], coupling[1] @ shear)
+
+    def _parameter_values(self, n_draws: int, rng: np.random.Generator) -> dict[str, Array]:
+        values = super()._parameter_values(n_draws, rng)
+        return values | {"loadings": values["loadings"] @ self._to_factors_}
+
+    def _posterior_draws(self, n_draws: int, rng: np.random.Generator) -> Draws:
+        """W is aligned for uncorrelated factors, and only then stated as the pattern."""
+        draws = super()._posterior_draws(n_draws, rng)
+        pattern = draws.values["loadings"] @ np.linalg.inv(self._to_factors_)
+        return draws._replace(values=draws.values | {"loadings": pattern})
 
     def _has_isotropic_noise(self) -> bool:
         return False
