@@ -14,13 +14,14 @@ from ppca_tfp.base.deferred import Deferred
 from ppca_tfp.base.imputing_model import ImputingModel
 from ppca_tfp.base.warning import silenced
 from ppca_tfp.data.rows import some_rows
+from ppca_tfp.data.weighted import WeightedRows
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.selection.calibration import Marginals
 from ppca_tfp.selection.cross_validation import CrossValidation, GapMoments
-from ppca_tfp.selection.holdout import N_FOLDS
+from ppca_tfp.selection.holdout import N_FOLDS, without_copies
 from ppca_tfp.typing import Array, Mask, TableLike
 
 #: Fewer rows than this say too little of a table that has more.
@@ -50,7 +51,14 @@ class CalibratedModel(ImputingModel):
         """
         with self._refitting():
             table = self._training_table(X, sample_weight)
-            self._fit(table, generator(self.random_state, "fit"))
+            try:
+                self._fit(table, generator(self.random_state, "fit"))
+            except ValueError as error:
+                if table.given_rows is table.data:
+                    raise
+                raise ValueError(
+                    f"{error} By their weights, the rows count as {table.n_rows:,}."
+                ) from None
             self._defer_calibration(table)
         return self
 
@@ -101,12 +109,13 @@ class CalibratedModel(ImputingModel):
     ) -> None:
         """Keep a table that must be refitted, or else a sample of it.
 
-        `labels` are `fit`'s y. If the table is only the latest batch, `stream` describes all.
+        `labels` are `fit`'s y, one for each row given. If the table is only the latest batch,
+        `stream` describes all.
         """
         fitted, marginals = copy.copy(self), stream or Marginals.of(table)
         fitted._calibration_ = EXACT
         most_rows = AFFORDABLE_CELLS // table.n_columns
-        leverage = self._n_coefficients() * float(np.mean(1 / np.maximum(marginals.counts, 1)))
+        leverage = self._leverage(marginals)
         refits = stream is None and table.n_rows <= most_rows and _AMPLE_CELLS * leverage > 1
         size = table.n_rows if refits else _sample_size(table)
         if size > most_rows or self._is_too_slow_to_test() or (leverage >= 1 and not refits):
@@ -114,30 +123,55 @@ class CalibratedModel(ImputingModel):
             return
         # Not the model's own seed, or a fit that needs none would give answers that vary.
         rows = some_rows(table.n_rows, size, np.random.default_rng(0))
-        refit = partial(fitted._refit_moments, labels) if refits else None
-        test = CrossValidation(table.data[rows], marginals, fitted._gap_moments, leverage, refit)
-        self._calibration_ = Deferred(partial(fitted._cross_validate, test))
+        if labels is not None:
+            labels = labels[
+                table.data.origins(rows) if isinstance(table.data, WeightedRows) else rows
+            ]
+        problem = table.data[rows], labels, marginals, refits, stream is None
+        self._calibration_ = Deferred(partial(fitted._cross_validate, *problem))
 
-    def _cross_validate(self, test: CrossValidation) -> Calibration:
+    def _leverage(self, marginals: Marginals) -> float:
+        return self._n_coefficients() * float(np.mean(1 / np.maximum(marginals.counts, 1)))
+
+    def _cross_validate(
+        self,
+        sample: Array,
+        labels: np.ndarray | None,
+        marginals: Marginals,
+        refits: bool,
+        can_refit: bool,
+    ) -> Calibration:
+        kept, weights = without_copies(sample)
+        if can_refit and len(kept) < len(sample):
+            weights = weights * round(marginals.counts.sum() / np.isfinite(sample).sum())
+            sample, labels, refits = sample[kept], None if labels is None else labels[kept], True
+            marginals = marginals._replace(counts=np.isfinite(sample).sum(axis=0).clip(1.0))
+        else:
+            weights = np.ones(len(sample))
+        refit = partial(self._refit_moments, labels, weights) if refits else None
+        test = CrossValidation(
+            sample, marginals, self._gap_moments, self._leverage(marginals), refit
+        )
         with serial_blas(), silenced():
             found = test.run(self._most_folds, generator(0, "calibration"))
-        return self._untested(test.marginals) if found is None else found
+        return self._untested(marginals) if found is None else found
 
     def _refit_moments(
-        self, labels: np.ndarray | None, data: Array, rows: Mask
+        self, labels: np.ndarray | None, weights: Array, data: Array, rows: Mask
     ) -> GapMoments | None:
         try:
-            return self._refit(data[rows], None if labels is None else labels[rows])._gap_moments
+            y = None if labels is None else labels[rows]
+            return self._refit(data[rows], y, weights[rows])._gap_moments
         except ValueError:  # A tiny table's fold may not hold a model of this size.
             return None
 
-    def _refit(self, rows: Array, labels: np.ndarray | None) -> "CalibratedModel":
+    def _refit(self, rows: Array, labels: np.ndarray | None, weights: Array) -> "CalibratedModel":
         """Fit a copy roughly, by the quickest method. A warm start would recall hidden cells."""
         twin = clone(self)
         arguments = {name: _ROUGH_FIT[name] for name in _ROUGH_FIT.keys() & twin.get_params(False)}
         if getattr(self, "method", None) in ("vi", "hmc"):
             arguments["method"] = "auto"
-        return twin.set_params(**arguments | self._same_model(len(rows))).fit(rows, labels)
+        return twin.set_params(**arguments | self._same_model(len(rows))).fit(rows, labels, weights)
 
 
 def _sample_size(table: Table) -> int:

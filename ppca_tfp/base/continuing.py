@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ppca_tfp.base.calibrated_model import FEWEST_SAMPLED_ROWS
 from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.data.weighted import with_weights
 from ppca_tfp.gaussian.calibration import EXACT
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
@@ -62,15 +63,17 @@ class StreamingModel(WarmModel):
     _marginals_: Marginals
     _n_seen_at_test_: int
 
-    def partial_fit(self, X: TableLike, y: object = None) -> Self:
+    def partial_fit(
+        self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Learn from one more batch of rows, by a step of stepwise EM.
 
         The first batch gets an ordinary `fit`, which settles the model's size and the units of
         `scale=True`. Early batches slowly fade, so feed the rows in random order.
         """
         if not self.__sklearn_is_fitted__():
-            return self.fit(X)
-        data = self._checked_rows(X, self._read_for_fit)
+            return self.fit(X, y, sample_weight)
+        data = with_weights(self._checked_rows(X, self._read_for_fit), sample_weight)
         if not hasattr(self, "_memory_"):
             raise ValueError("partial_fit needs a model fitted to data, not one from parameters.")
         if len(data) == 0 or (table := Table(data)).n_observed == 0:

@@ -10,6 +10,7 @@ from ppca_tfp.base.calibrated_model import CalibratedModel
 from ppca_tfp.base.imputing_model import PredictiveModel
 from ppca_tfp.data import sources
 from ppca_tfp.data.rows import as_rows
+from ppca_tfp.data.weighted import checked_weights
 from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.calibration import Calibration
 from ppca_tfp.gaussian.density import Density
@@ -30,9 +31,12 @@ class DensityModel(CalibratedModel, PredictiveModel):
         data = self._new_source(X)
         return predict.log_density(self._density, data)
 
-    def score(self, X: TableLike, y: object = None) -> float:
-        """Return the mean of `score_samples`."""
-        return float(np.asarray(self.score_samples(X)).mean())
+    def score(
+        self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the mean of `score_samples`, by any weights (N,)."""
+        scores = np.asarray(self.score_samples(X))
+        return float(np.average(scores, weights=checked_weights(sample_weight, len(scores))))
 
     def predict_cells(
         self, X: TableLike, rows: ArrayLike, columns: ArrayLike

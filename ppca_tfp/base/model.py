@@ -101,8 +101,6 @@ class Model(BaseEstimator, metaclass=LazyForDask):
         is_numeric = numeric_columns(X) if is_mixed else None
         numbers = X if is_numeric is None else X.iloc[:, is_numeric]
         data = with_weights(self._read_for_fit(numbers), sample_weight)
-        if not self._fits_by_blocks:
-            data = data[:]
         if len(data) < 2:
             raise ValueError(
                 f"{type(self).__name__} needs at least 2 rows; got {len(data)} sample(s), "

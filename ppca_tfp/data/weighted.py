@@ -10,6 +10,9 @@ from ppca_tfp.data.rows import Block, Rows, as_rows
 from ppca_tfp.linalg.threads import Sums
 from ppca_tfp.typing import Array, Indices
 
+# A resample of this many rows gives every weight to within 0.01% of their sum.
+_RESAMPLED_ROWS = 2**13
+
 
 class WeightedRows(Rows):
     """A table of Σ w rows, in which row n of `cells` stands w_n times.
@@ -24,7 +27,9 @@ class WeightedRows(Rows):
         if (weights != weights.round()).any():
             # On this grid any sum of weights is exact, so a column without gaps counts N cells.
             step = np.spacing(2 * ends[-1])
-            ends = (ends / ends[-1] * max(round(ends[-1]), 1) / step).round() * step
+            ends = (
+                ends / ends[-1] * max(round(ends[-1]), min(np.count_nonzero(weights), 2)) / step
+            ).round() * step
         self._ends, self.weights = ends, np.diff(ends, prepend=0)
 
     @property
@@ -39,6 +44,13 @@ class WeightedRows(Rows):
 
     def _read(self, rows: slice | Indices) -> Array:
         return self.cells[self.origins(rows)]
+
+    def resample(self) -> Array:
+        """Return rows that count alike and stand for these: the repeats, if whole and few."""
+        size = max(2 * len(self.weights), _RESAMPLED_ROWS)
+        if len(self) <= size and (self.weights == self.weights.round()).all():
+            return self[:]
+        return self.cells[np.searchsorted(self._ends, (np.arange(size) + 0.5) / size * len(self))]
 
     def weighing(self, statistic: Callable[[Block], Sums]) -> Callable[[Block], Sums]:
         """Return a statistic for blocks of `cells`, which first gives them their weights."""
@@ -56,30 +68,38 @@ def _weigh(statistic: Callable[[Block], Sums], weights: Array, block: Block) -> 
 
 
 def with_weights(data: Array | Rows, sample_weight: ArrayLike | None) -> Array | Rows:
-    """Check a user's weights (N,), or one for all rows, and return the table that they make.
+    """Return the table that a user's weights make.
 
     Whole weights are counts. Any others are relative, as a survey's are, and are scaled to add up
     to the effective number of rows, (Σ w)² / Σ w² (Kish, 1965).
     """
     if sample_weight is None:
         return data
+    weights = checked_weights(sample_weight, len(data))
+    if (weights != weights.round()).any():
+        weights = weights / weights.max()
+        weights *= weights.sum() / (weights @ weights)
+    return data if (weights == 1).all() else WeightedRows(data, weights)
+
+
+def checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array:
+    """Return a user's weights (N,), which may be one for all rows, or None for ones."""
+    if sample_weight is None:
+        return np.ones(n_rows)
     try:
         weights = np.ma.filled(np.ma.asarray(sample_weight, np.float64), np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"sample_weight must hold numbers ({error}).") from None
-    if weights.shape not in ((), (len(data),)):
+    if weights.shape not in ((), (n_rows,)):
         raise ValueError(
-            f"sample_weight needs one number for each of {len(data):,} rows; got {weights.shape}."
+            f"sample_weight needs one number for each of {n_rows:,} rows; got {weights.shape}."
         )
-    weights = np.broadcast_to(weights, len(data))
+    weights = np.broadcast_to(weights, n_rows)
     if (is_bad := ~np.isfinite(weights) | (weights < 0)).any():
         row = is_bad.argmax()
         raise ValueError(
             f"sample_weight must be finite and not negative; row {row} has {weights[row]}."
         )
-    if len(data) and not weights.any():
+    if n_rows and not weights.any():
         raise ValueError("sample_weight is zero for every row.")
-    if (weights != weights.round()).any():
-        weights = weights / weights.max()
-        weights *= weights.sum() / (weights @ weights)
-    return data if (weights == 1).all() else WeightedRows(data, weights)
+    return weights

@@ -25,11 +25,11 @@ class ColumnPosterior(NamedTuple):
 
 
 def regress_with_prior(
-    statistics: Statistics, noise: Array, prior_precision: Array, prior_mean: Array | float = 0.0
+    statistics: Statistics, noise: Array, prior_precision: Array
 ) -> ColumnPosterior:
-    """Solve (gram / ψ + diag α) m = cross / ψ + α m₀ for every column and component.
+    """Solve (gram / ψ + diag α) m = cross / ψ for every column and component.
 
-    The noise ψ broadcasts to (K, D), and the prior's α and m₀ to (K, D, M + 1). If neither ψ, α
+    The noise ψ broadcasts to (K, D), and the prior's α to (K, D, M + 1). If neither ψ, α
     nor the Gram matrices vary along D, one system serves all the columns, and the covariances are
     read-only views of its inverse.
     """
@@ -41,7 +41,7 @@ def regress_with_prior(
     precision = statistics.gram / np.broadcast_to(noise, systems)
     precision[small.packed_diagonal(size)] += alpha.transpose(2, 0, 1)
     root = small.inverse_cholesky(precision)
-    target = statistics.cross / noise + (alpha * prior_mean).transpose(2, 0, 1)
+    target = statistics.cross / noise
     mean = small.multiply(root.swapaxes(0, 1), small.multiply(root, target))
     log_determinant, packed = -small.log_determinant(root), small.packed_inverse(root)
     del precision, root  # On a wide table, each is as large as the table.

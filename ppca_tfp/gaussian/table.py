@@ -105,6 +105,12 @@ class Table:
         table.data, table._sorted_rows = WeightedRows(self.data, weights), self._sorted_rows
         return table
 
+    def resampled(self) -> "Table":
+        """Return the table for work that reads rows one by one, and so cannot weigh them."""
+        if not isinstance(self.data, WeightedRows):
+            return self
+        return Table(self.data.resample()).in_units(self.mean, self.scale, self.variance)
+
     def block(self, rows: slice | Indices = slice(None)) -> Block:
         """Return the chosen rows in working units."""
         return centred_block(self.data[rows], self.mean, self.scale if self.standardised else None)
@@ -119,7 +125,7 @@ class Table:
         `width` is how many numbers the statistic holds for a row while it works. The centred
         rows of an array are kept for the next pass, unless this one is made only `once`.
         """
-        if once or isinstance(self._distinct_rows, Rows):
+        if once or isinstance(self.given_rows, Rows):
             scale = self.scale if self.standardised else None
             return as_rows(self.data).total(statistic, self.mean, scale, width)
         width = max(width, self.n_columns)
@@ -157,13 +163,14 @@ class Table:
         return CondensedTable(self) if is_worthwhile else self
 
     @property
-    def _distinct_rows(self) -> Any:
+    def given_rows(self) -> Any:
+        """The rows before any weights repeated them."""
         return self.data.cells if isinstance(self.data, WeightedRows) else self.data
 
     @cached_property
     def _sorted_rows(self) -> tuple[Array, Mask, int, Indices | None]:
         """Centred values and their mask, complete rows first so that they share factorisations."""
-        data = self._distinct_rows
+        data = self.given_rows
         is_complete = ~np.isnan(data @ np.ones(self.n_columns))
         # A few complete rows are not worth a block of their own.
         n_rows, n_complete = len(data), int(is_complete.sum())

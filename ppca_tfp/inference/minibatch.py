@@ -49,10 +49,10 @@ class Minibatches:
         if isinstance(table, CondensedTable) and table.n_columns <= 2 * BATCH_ROWS:
             rows = _tensors(table.stand_in, unit, table.row_weight)
             return cls(table, unit, rows, len(rows.values))
-        if table.n_rows <= 2 * BATCH_ROWS:
-            return cls.whole(table, unit)
-        shuffled = table.block(rng.permutation(table.n_rows))
-        return cls(table, unit, _tensors(shuffled, unit, 1.0), BATCH_ROWS)
+        even = table.resampled()
+        size = even.n_rows if even.n_rows <= 2 * BATCH_ROWS else BATCH_ROWS
+        block = even.block() if size == even.n_rows else even.block(rng.permutation(even.n_rows))
+        return cls(table, unit, _tensors(block, unit, table.n_rows / even.n_rows), size)
 
     @property
     def check_steps(self) -> range:
@@ -61,13 +61,13 @@ class Minibatches:
 
     def at_step(self, step: Any) -> Batch:
         """Return the next rows of the shuffled table. Whole passes keep noise from adding up."""
-        values, mask, _ = self.rows
+        values, mask, weight = self.rows
         n_rows = len(values)
         if self.size == n_rows:
             return self.rows
         indices = (step * self.size + tf.range(self.size, dtype=tf.int64)) % n_rows
         mask = None if mask is None else tf.gather(mask, indices)
-        return Batch(tf.gather(values, indices), mask, n_rows / self.size)
+        return Batch(tf.gather(values, indices), mask, weight * n_rows / self.size)
 
 
 def _tensors(block: Block, unit: float, weight: float) -> Batch:

@@ -14,7 +14,7 @@ from sklearn.utils.validation import column_or_1d
 from ppca_tfp.arguments import generator
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.data import frames
-from ppca_tfp.data.weighted import with_weights
+from ppca_tfp.data.weighted import checked_weights
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
@@ -72,9 +72,10 @@ class DensityClassifier(ClassifierMixin, DensityModel):
         """Fit to a table (N, D) with gaps, and a label (N,) and any weight (N,) for each row."""
         rng = generator(self.random_state, "fit")
 
-        def fit_class(rows: Array, label: object) -> DensityModel:
+        def fit_class(rows: Array, weights: Array, label: object) -> DensityModel:
             try:
-                return inner_copy(self._template(rows.shape[1]), rng, self.progress).fit(rows)
+                model = inner_copy(self._template(rows.shape[1]), rng, self.progress)
+                return model.fit(rows, None, weights)
             except ValueError as error:
                 raise ValueError(f"In class {label!r}: {error}") from error
 
@@ -100,32 +101,36 @@ class DensityClassifier(ClassifierMixin, DensityModel):
         self,
         X: TableLike,
         y: Any,
-        fit_class: Callable[[Array, Any], Any],
+        fit_class: Callable[[Array, Array, Any], Any],
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """`fit_class` takes a class's rows, on the columns that it observes, and its label."""
+        """`fit_class` takes a class's rows, on the columns that it observes, weights and label."""
         with self._refitting():
             table = self._training_table(X, sample_weight)
-            rows_given = np.arange(len(frames.as_array(X)), dtype=float)[:, None]
-            origins = with_weights(rows_given, sample_weight)[:][:, 0]
-            self.classes_, codes = _encode(y, len(rows_given), origins)
-            self.priors_ = self._class_priors(np.bincount(codes))
+            weights = checked_weights(sample_weight, len(table.given_rows))
+            self.classes_, codes = _encode(y, weights > 0)
+            self.priors_ = self._class_priors(np.bincount(codes + 1, weights)[1:])
             self.models_, self._densities_, self.scale_ = [], [], table.scale
             for code, label in enumerate(self.classes_.tolist()):
-                rows = table.data[codes == code]
+                rows = table.given_rows[codes == code]
                 if self.scale:
                     rows = (rows - table.mean) / table.scale
                 seen = ~np.isnan(rows).all(axis=0)
-                self.models_.append(fitted := fit_class(rows[:, seen], label))
+                self.models_.append(
+                    fitted := fit_class(rows[:, seen], weights[codes == code], label)
+                )
                 self._densities_.append(_with_unseen_columns(fitted.density_, seen, table))
             self.n_iter_ = max(getattr(fitted, "n_iter_", 1) for fitted in self.models_)
             self.density_ = _union(self._densities_, self.priors_)
             self._defer_calibration(table, codes)
         return self
 
-    def _refit(self, rows: Array, labels: np.ndarray | None) -> Self:
+    def _refit(self, rows: Array, labels: np.ndarray | None, weights: Array) -> Self:
         return clone(self)._fit_classes(
-            rows, labels, lambda own, code: self.models_[code]._refit(own, None)
+            rows,
+            labels,
+            lambda own, each, code: self.models_[code]._refit(own, None, each),
+            weights,
         )
 
     def _template(self, n_columns: int) -> DensityModel:
@@ -150,11 +155,11 @@ class DensityClassifier(ClassifierMixin, DensityModel):
         return priors / priors.sum()
 
 
-def _encode(y: Any, n_rows: int, origins: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted classes, and the place among them of each row in `origins`."""
+def _encode(y: Any, is_used: Mask) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes, and each row's place among them, or -1 if it is not used."""
     if y is None:
         raise ValueError("DensityClassifier requires y to be passed, but the target y is None.")
-    labels = column_or_1d(y, warn=True)
+    labels, n_rows = column_or_1d(y, warn=True), len(is_used)
     if len(labels) != n_rows:
         raise ValueError(f"There are {n_rows} rows but {len(labels)} labels.")
     if (unlabelled := np.flatnonzero(pd.isna(labels))).size:
@@ -162,7 +167,8 @@ def _encode(y: Any, n_rows: int, origins: Array) -> tuple[np.ndarray, np.ndarray
     if labels.dtype.kind == "f" and np.isinf(labels).any():
         raise ValueError("Input y contains infinity, which is not a label.")
     check_classification_targets(labels)
-    return np.unique(labels[origins.astype(np.intp)], return_inverse=True)
+    classes = np.unique(labels[is_used])
+    return classes, np.where(is_used, classes.searchsorted(labels), -1)
 
 
 def _with_unseen_columns(density: Density, seen: Mask, table: Table) -> Density:

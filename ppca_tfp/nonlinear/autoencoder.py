@@ -122,7 +122,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CalibratedM
         )
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
-        sizes = self._layer_sizes(table)
+        sizes, table = self._layer_sizes(table), table.resampled()
         is_linear = len(sizes) == 2
         gaps.check_density_model(self.density_model)
         check_choice("activation", self.activation, ACTIVATIONS)

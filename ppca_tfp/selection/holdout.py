@@ -51,6 +51,21 @@ def hide_cells(
     return [_like_the_gaps(gaps, is_usable, scattered, rng) for scattered in folds]
 
 
+def without_copies(data: Array) -> tuple[Indices, Array]:
+    """Return the rows of (N, D) to test on, and their counts. A copy gives a hidden cell away.
+
+    Equal rows are copies if they are over a tenth of all, and some column's values are mostly
+    distinct among the other rows. In a table of a few levels, rows are equal by chance.
+    """
+    as_bytes = np.ascontiguousarray(data).view(np.dtype((np.void, data[0].nbytes))).ravel()
+    _, firsts, counts = np.unique(as_bytes, return_index=True, return_counts=True)
+    if len(firsts) < len(data) * (1 - 1 / N_FOLDS):
+        n_values = 1 + (np.diff(np.sort(data[firsts], axis=0), axis=0) > 0).sum(axis=0)
+        if n_values.max() > max(len(firsts) / 2, N_FOLDS):
+            return firsts, counts.astype(np.float64)
+    return np.arange(len(data)), np.ones(len(data))
+
+
 def sparing(hidden: Mask, counts: Array) -> Mask:
     """Hide nothing in a column that would keep too few of its `counts` (D,) cells."""
     return hidden & (counts - hidden.sum(axis=0) >= FEWEST_KEPT)

@@ -75,7 +75,7 @@ def train_online(
     report: Callable[[float], None],
 ) -> Array:
     """For each radius, show the rows in a random order, each pulling the nodes near its winner."""
-    columns = prototypes.T.copy()
+    columns, table = prototypes.T.copy(), table.resampled()
     for radius, rate in zip(radii, np.geomspace(_FIRST_RATE, _LAST_RATE, len(radii)), strict=True):
         along_x, along_y = neighbourhood.factors(radius)
         factors = along_x, neighbourhood.x, rate * along_y, neighbourhood.y

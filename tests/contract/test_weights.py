@@ -91,3 +91,52 @@ def test_weights_follow_rows_that_are_read_by_blocks(source):
 def test_bad_weights_are_named(weights, message):
     with pytest.raises(ValueError, match=message):
         pt.PPCA(2).fit(table(0), sample_weight=weights)
+
+
+def uneven_weights():
+    """These count as about 40 rows."""
+    return np.random.default_rng(0).lognormal(0, 1.8, N_ROWS)
+
+
+def test_a_class_of_little_weight_survives():
+    weights = uneven_weights()
+    y = np.where(weights < np.quantile(weights, 0.1), "light", "heavy")
+    model = pt.DensityClassifier(random_state=0).fit(table(0.1), y, weights)
+    assert model.classes_.tolist() == ["heavy", "light"]
+    assert model.priors_[1] == pytest.approx(weights[y == "light"].sum() / weights.sum())
+
+
+@pytest.mark.parametrize("share_missing", [0, 0.15])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_ica_reads_every_row_in_whatever_order(share_missing):
+    X, weights = table(share_missing), uneven_weights()
+    wanted = make("ICA").fit(X[::-1], None, weights[::-1]).mean_
+    np.testing.assert_allclose(make("ICA").fit(X, None, weights).mean_, wanted, atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["SOM", "ICA", "DensityClassifier"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_huge_counts_are_never_repeated_in_memory(name):
+    X = table(0.1)
+    model = make(name).fit(X, np.arange(N_ROWS) % 2, counts() * 10**9)
+    assert np.isfinite(model.impute(X)).all()
+
+
+def test_vi_weighs_its_minibatches():
+    X, weights = table(0.1), uneven_weights()
+    em, vi = (make("PPCA", method=method).fit(X, None, weights) for method in ("em", "vi"))
+    assert vi.score(X, None, weights) == pytest.approx(em.score(X, None, weights), abs=0.05)
+    assert em.score(X, None, weights) > make("PPCA").fit(X).score(X, None, weights)
+
+
+@pytest.mark.parametrize("model", [pt.GTM(random_state=0), pt.GaussianMixture(12, random_state=0)])
+def test_copies_of_a_row_do_not_narrow_the_intervals(model):
+    truth = pt.make_low_rank(300, 8, 4, noise_variance=0.3, random_state=0).data
+    X = pt.hide_at_random(truth, 0.25, random_state=0)
+    low, high = model.fit(X, sample_weight=20).impute_interval(X)
+    assert 0.85 < ((low <= truth) & (truth <= high))[np.isnan(X)].mean() < 0.96
+
+
+def test_a_size_beyond_the_effective_rows_names_the_weights():
+    with pytest.raises(ValueError, match="By their weights, the rows count as"):
+        pt.KMeans(300).fit(table(0), sample_weight=uneven_weights())

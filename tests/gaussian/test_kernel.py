@@ -138,15 +138,13 @@ def test_statistics_and_regressions_equal_sums_over_rows(rows, rng):
     assert_allclose(plain.coefficients, solution, **EXACT)
     assert_allclose(plain.residual, squares - (solution * cross).sum(axis=-1), **EXACT)
 
-    alpha, centre, noise = np.array([1.0, 2, 3]), rng.normal(size=(6, 3)), density.noise
+    alpha, noise = np.array([1.0, 2, 3]), density.noise
     covariance = np.linalg.inv(gram / noise[..., None, None] + np.diag(alpha))
-    mean = np.einsum("kdij,kdj->kdi", covariance, cross / noise[..., None] + alpha * centre)
+    mean = np.einsum("kdij,kdj->kdi", covariance, cross / noise[..., None])
     second = covariance + mean[..., None] * mean[..., None, :]
     residual = squares - 2 * (mean * cross).sum(axis=-1) + (gram * second).sum(axis=(-2, -1))
     expected = mean, covariance, np.linalg.slogdet(covariance)[1], residual
-    for got, wanted in zip(
-        regress_with_prior(statistics, noise, alpha, centre), expected, strict=True
-    ):
+    for got, wanted in zip(regress_with_prior(statistics, noise, alpha), expected, strict=True):
         assert_allclose(got, wanted, **EXACT)
 
 

@@ -83,13 +83,12 @@ def test_the_regression_matches_dense_algebra(hidden, n_own, rng):
     table = Table(pt.hide_at_random(rng.normal(size=(30, 6)), hidden, 0))
     sums = expected_statistics(random_start(table, 2, rng), table)
     noise, alpha = rng.uniform(0.5, 2, (1, n_own)), rng.uniform(0.5, 2, (n_own, 3))
-    prior_mean = rng.normal(size=(1, 6, 3))
-    posterior = regress_with_prior(sums, noise, alpha, prior_mean)
+    posterior = regress_with_prior(sums, noise, alpha)
     for d in range(6):
         gram, cross = unpack(sums.gram)[0, d if hidden else 0], sums.cross[:, 0, d]
         psi, precision = noise[0, d % n_own], np.diag(alpha[d % n_own])
         covariance = np.linalg.inv(gram / psi + precision)
-        mean = covariance @ (cross / psi + precision @ prior_mean[0, d])
+        mean = covariance @ (cross / psi)
         second = covariance + np.outer(mean, mean)
         residual = sums.squares[0, d] - 2 * mean @ cross + np.sum(gram * second)
         wanted = mean, covariance, np.linalg.slogdet(covariance)[1], residual

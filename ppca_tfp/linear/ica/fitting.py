@@ -58,7 +58,7 @@ def fit_noiseless(
     """
     n_columns = table.n_columns
     whitening, colouring, unexplained = _whitening(table, rank, rng)
-    fit = separation.separate(separation.whiten(table, whitening), rng, controls)
+    fit = separation.separate(separation.whiten(table.resampled(), whitening), rng, controls)
     unmixing, rank = fit.parameters.unmixing, len(whitening)
     n_left_out = n_columns - rank
     noise: Array | float = RELATIVE_NOISE_FLOOR * table.variance
@@ -117,6 +117,7 @@ def gaussian_start(table: Table, rank: int, rng: np.random.Generator) -> Mixing:
     loadings = axes * np.sqrt(np.maximum(signal, 0.01 * noise))
     density = Density.gaussian(gaussian.parameters.means[0], loadings, noise)
 
+    table = table.resampled()
     counts = np.isfinite(table.data).sum(axis=1)
     enough = min(max(_START_ROWS_A_SOURCE * rank, table.n_rows // 10), table.n_rows)
     rows = np.flatnonzero(counts >= max(np.sort(counts)[-enough], 1))
@@ -139,7 +140,7 @@ def fit_noisy(table: Table, start: Mixing, controls: Controls) -> Fit[Mixing]:
     """
     unit, prior = np.sqrt(table.typical_variance), WeakPrior.of(table, start.density.rank)
     floor = RELATIVE_NOISE_FLOOR * unit**2
-    sources = Sources(start.families, sites=first_sites(start.density.rank, table.n_rows))
+    sources = Sources(start.families, sites=first_sites(start.density.rank, len(table.given_rows)))
 
     def unflatten(vector: Array) -> Density:
         coefficients = vector[:-1].reshape(table.n_columns, -1) * unit
