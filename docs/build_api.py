@@ -7,6 +7,7 @@ from typing import Any
 
 import ppca_tfp as pt
 from ppca_tfp.base.registry import SAVED_MODELS
+from ppca_tfp.joints.units import UNIT_SCALE
 
 
 def call(name: str, function: Any) -> str:
@@ -35,6 +36,35 @@ def methods(model: type) -> dict[str, Any]:
     }
 
 
+def joints(module: Any) -> dict[str, Any]:
+    """Return a module's joints: its functions whose arguments begin `n_rows, n_columns`."""
+    return {
+        name: function
+        for name, function in vars(module).items()
+        if inspect.isfunction(function)
+        and function.__module__ == module.__name__
+        and list(inspect.signature(function).parameters)[:2] == ["n_rows", "n_columns"]
+    }
+
+
+def joint_section() -> list[str]:
+    """Return each module's model, and then its joints."""
+    parts = [
+        "## Joints",
+        "Each returns a `JointDistributionCoroutineAutoBatched`; see "
+        "[the built-in joints](tfp.md#the-built-in-joints).",
+    ]
+    for home in dir(pt.joints):
+        module = getattr(pt.joints, home)
+        if found := joints(module):
+            title, equations, *notes = prose(module).split("\n\n")
+            parts += [f"### joints.{home}", title, f"```text\n{equations}\n```", *notes]
+        for name, joint in found.items():
+            signature = call(f"pt.joints.{home}.{name}", joint)
+            parts.append(f"{signature.replace(repr(UNIT_SCALE), 'Units()')}\\\n{prose(joint)}")
+    return parts
+
+
 def page() -> str:
     """Return the reference: each method once, under the first model that has it."""
     parts = ["# API reference", "Built from the docstrings by `python docs/build_api.py`."]
@@ -55,7 +85,7 @@ def page() -> str:
             if name not in SAVED_MODELS:
                 function = getattr(module, name)
                 parts += [f"### {name}", call(name, function), prose(function)]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(parts + joint_section()) + "\n"
 
 
 if __name__ == "__main__":

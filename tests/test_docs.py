@@ -1,5 +1,7 @@
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,3 +34,21 @@ def test_links_lead_somewhere(page):
 def test_the_api_reference_matches_the_docstrings():
     built = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["page"]()
     assert (ROOT / "docs" / "api.md").read_text("utf-8") == built, "run docs/build_api.py"
+
+
+def test_the_reference_lists_every_joint_by_a_name_that_reaches_it():
+    listed = re.findall(
+        r"^`(pt\.joints\.[\w.]+)\(", (ROOT / "docs/api.md").read_text("utf-8"), re.M
+    )
+    defined = [
+        f"pt.joints.{path.stem}.{name}"
+        for path in (ROOT / "ppca_tfp/joints").glob("*.py")
+        for name in re.findall(
+            r"^def (\w+)\(\s*n_rows: int,\s*n_col", path.read_text("utf-8"), re.M
+        )
+    ]
+    assert "pt.joints.gtm.gtm" in listed
+    assert sorted(listed) == sorted(defined)
+    # In a new process, since an earlier import would have set the attribute.
+    script = f"import ppca_tfp as pt; assert all(map(callable, [{', '.join(listed)}]))"
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
