@@ -26,7 +26,7 @@ class Elbo(Protocol):
 
     variables: list[Any]
 
-    def step(self, number: int) -> tuple[float, Array]:
+    def step(self, number: int, rate: float) -> tuple[float, Array]:
         """Return an estimate on the next rows, and its loss's gradient in all the variables."""
 
     def check(self) -> float:
@@ -70,7 +70,7 @@ def run_adam(
         for step in range(n_steps):
             # One unlucky draw may overflow, but not this many together.
             for _ in range(_MOST_REDRAWS):
-                objective, gradient = elbo.step(len(history))
+                objective, gradient = elbo.step(len(history), rate)
                 if np.isfinite(objective) and np.isfinite(gradient).all():
                     break
             else:

@@ -51,7 +51,7 @@ class _ProblemElbo:
         # Tracing costs more than most fits' arithmetic, so one trace serves training and checking.
         self._loss = tf.function(self._loss_and_gradient, autograph=False)
 
-    def step(self, number: int) -> tuple[float, Array]:
+    def step(self, number: int, rate: float) -> tuple[float, Array]:
         return self._estimate(number, new_seed(self._rng))
 
     def check(self) -> float:

@@ -88,6 +88,8 @@ class RowGaussians(NamedTuple):
     ) -> "RowGaussians":
         """Take a `share` of Newton's step, from the gradients (J, n, L) at `points(shocks)`.
 
+        A share above 1 only lets the mean move that many times further.
+
         In a heavy tail the curvature is negative, and its size gives the step of reweighted least
         squares. A row whose gradients are not finite stays, and narrows.
         """
@@ -103,7 +105,9 @@ class RowGaussians(NamedTuple):
             np.reshape(share, (-1, 1, 1)),
         )
         steps = (pulls.mean(axis=-1)[..., None, :] @ axes)[..., 0, :] / curvatures
-        steps *= share / np.maximum(np.abs(steps).max(axis=-1, keepdims=True) / _LONGEST_STEP, 1)
+        longest = _LONGEST_STEP * np.maximum(share, 1)
+        share = np.minimum(share, 1)
+        steps *= share / np.maximum(np.abs(steps).max(axis=-1, keepdims=True) / longest, 1)
         turned = self.root @ axes
         root = (turned * curvatures[..., None, :] ** (-share[..., None] / 2)) @ axes.swapaxes(
             -1, -2
@@ -141,10 +145,14 @@ class RowGaussians(NamedTuple):
             gradients = [evaluate(ids, rows.points(half)) for half in (shocks, -shocks)]
             better = rows.improved(np.vstack([shocks, -shocks]), np.vstack(gradients), share)
             self.put(ids, better)
-            before, after = (
-                np.square(each.root).sum(axis=-1).reshape(last.shape) for each in (rows, better)
+            move = np.linalg.solve(better.root, (better.mean - rows.mean)[..., None]).reshape(
+                last.shape
             )
-            move = (better.means - rows.means) / np.sqrt(after)
-            is_open = np.mean(move**2 + np.log(after / before) ** 2 / 4, axis=1) > _TOLERANCE**2
-            share = np.minimum(share * np.where(np.vecdot(move, last) < 0, 0.5, 1.1), 1)
+            growth = (better.entropy() - rows.entropy()) / n_local
+            is_open = np.mean(move**2, axis=1) + growth**2 > _TOLERANCE**2
+            share = np.where(
+                np.vecdot(move, last) < 0,
+                np.minimum(share, 1) / 2,
+                share * np.where(share < 1, 1.1, 2),
+            )
             ids, share, last = ids[is_open], share[is_open], move[is_open]

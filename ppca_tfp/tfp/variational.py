@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ppca_tfp.inference.adam import STAGE_STEPS, with_gradient
+from ppca_tfp.inference.adam import FIRST_RATE, STAGE_STEPS, with_gradient
 from ppca_tfp.inference.tensorflow import new_seed, tf, tfp
 from ppca_tfp.tfp.compiled import Compiled, Observed
 from ppca_tfp.tfp.rows import RowGaussians, cubature
@@ -37,15 +37,19 @@ class ProgramElbo:
         self._check_seed = int(rng.integers(2**31))
         self.latest, self._steps_to_wait = self._batch(0), 0
 
-    def step(self, number: int) -> tuple[float, Array]:
-        """Take the next rows of the shuffled table. Whole passes keep noise from adding up."""
-        return self._visit(number, self._rng)
+    def step(self, number: int, rate: float) -> tuple[float, Array]:
+        """Take the next rows of the shuffled table. Whole passes keep noise from adding up.
+
+        The rows' steps are noisy too, so they shorten with Adam's, unless they are rare.
+        """
+        share = min(rate / FIRST_RATE * _FOLLOWING_STEPS * len(self._data) / self._size, 1)
+        return self._visit(number, self._rng, share)
 
     def check(self) -> float:
         """Take the first few batches."""
         rng = np.random.default_rng(self._check_seed)
         numbers = range(min(len(self._data) // self._size, _CHECKED_BATCHES))
-        return float(np.mean([self._visit(number, rng)[0] for number in numbers]))
+        return float(np.mean([self._visit(number, rng, 0)[0] for number in numbers]))
 
     def reanchor(self) -> None:
         """Re-express the surrogate."""
@@ -71,7 +75,7 @@ class ProgramElbo:
     def _batch(self, number: int) -> Indices:
         return self._order.take(number * self._size + np.arange(self._size), mode="wrap")
 
-    def _visit(self, number: int, rng: np.random.Generator) -> tuple[float, Array]:
+    def _visit(self, number: int, rng: np.random.Generator, share: float) -> tuple[float, Array]:
         self.latest = ids = self._batch(number)
         rows, cells = self._rows.take(ids), self._compiled.cells(self._data[ids])
         shocks = cubature(self._rows.size, rng)
@@ -82,8 +86,8 @@ class ProgramElbo:
         )
         entropy = rows.entropy().mean() * len(self._data)
         self._steps_to_wait -= 1
-        if rows.mean.size and (self._steps_to_wait < 0 or not np.isfinite(loss)):
-            self._rows.put(ids, rows.improved(both, slopes))
+        if share and rows.mean.size and (self._steps_to_wait < 0 or not np.isfinite(loss)):
+            self._rows.put(ids, rows.improved(both, slopes, share))
         return (entropy - loss) / self._n_observed, gradient
 
     def _loss_and_gradients(self, points: Any, cells: Observed, seed: Any) -> tuple[Any, Any, Any]:

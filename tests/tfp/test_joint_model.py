@@ -72,6 +72,17 @@ def test_heavy_tails_with_little_noise_leave_no_row_at_a_poor_mode():
     assert error(filled, truth, data) < 0.015
 
 
+def test_a_row_of_huge_counts_is_solved_as_well_as_any():
+    _, data = simulated(programs.counts, 300, 8)
+    assert np.nanmax(data) > 4000
+    assert pt.JointModel(programs.counts, random_state=0).fit(data).score_samples(data).min() > -60
+
+
+def test_a_short_table_converges():
+    model = pt.JointModel(programs.robust, random_state=1)
+    assert model.fit(simulated(programs.robust, 140, 8)[1]).n_iter_ < 1000
+
+
 def test_counts_are_drawn_as_counts():
     model, truth, data = fitted("counts")
     draws = model.sample_imputations(data, 40)
