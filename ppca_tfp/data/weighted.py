@@ -24,7 +24,7 @@ class WeightedRows(Rows):
     def __init__(self, cells: Array | Rows, weights: Array) -> None:
         super().__init__(cells)
         ends = np.cumsum(weights)
-        if (weights != weights.round()).any():
+        if not are_counts(weights):
             # On this grid any sum of weights is exact, so a column without gaps counts N cells.
             step = np.spacing(2 * ends[-1])
             ends = (
@@ -48,7 +48,7 @@ class WeightedRows(Rows):
     def resample(self) -> Array:
         """Return rows that count alike and stand for these: the repeats, if whole and few."""
         size = max(2 * len(self.weights), _RESAMPLED_ROWS)
-        if len(self) <= size and (self.weights == self.weights.round()).all():
+        if len(self) <= size and are_counts(self.weights):
             return self[:]
         return self.cells[np.searchsorted(self._ends, (np.arange(size) + 0.5) / size * len(self))]
 
@@ -68,18 +68,23 @@ def _weigh(statistic: Callable[[Block], Sums], weights: Array, block: Block) -> 
 
 
 def with_weights(data: Array | Rows, sample_weight: ArrayLike | None) -> Array | Rows:
-    """Return the table that a user's weights make.
-
-    Whole weights are counts. Any others are relative, as a survey's are, and are scaled to add up
-    to the effective number of rows, (Σ w)² / Σ w² (Kish, 1965).
-    """
+    """Return the table that a user's weights make."""
     if sample_weight is None:
         return data
     weights = checked_weights(sample_weight, len(data))
-    if (weights != weights.round()).any():
-        weights = weights / weights.max()
-        weights *= weights.sum() / (weights @ weights)
+    weights = weights if are_counts(weights) else effective_counts(weights)
     return data if (weights == 1).all() else WeightedRows(data, weights)
+
+
+def are_counts(weights: Array) -> bool:
+    """Whole weights that add up exactly are counts. Any others are relative, as a survey's are."""
+    return bool((weights == weights.round()).all() and np.spacing(weights.sum()) < 1)
+
+
+def effective_counts(weights: Array) -> Array:
+    """Scale weights to add up to the effective number of rows, (Σ w)² / Σ w² (Kish, 1965)."""
+    shares = weights / weights.max()
+    return shares * (shares.sum() / (shares @ shares))
 
 
 def checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array:

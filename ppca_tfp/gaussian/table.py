@@ -246,8 +246,9 @@ def _column_moments(data: Array | Rows) -> tuple[Array, Array, Array]:
 
     def moments_about(origin: Array) -> tuple[Array, Array, Array]:
         counts, sums, squares = as_rows(data).total(_power_sums, origin, None, 0)
-        offset = sums / np.maximum(counts, 1)
-        variance = np.maximum(squares / np.maximum(counts, 1) - offset**2, 0)
+        divisor = np.where(counts > 0, counts, 1)
+        offset = sums / divisor
+        variance = np.maximum(squares / divisor - offset**2, 0)
         return counts, np.nan_to_num(origin + offset), variance
 
     if isinstance(data, Rows):

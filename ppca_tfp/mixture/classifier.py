@@ -14,7 +14,7 @@ from sklearn.utils.validation import column_or_1d
 from ppca_tfp.arguments import generator
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.data import frames
-from ppca_tfp.data.weighted import checked_weights
+from ppca_tfp.data.weighted import are_counts, checked_weights, effective_counts
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
@@ -33,6 +33,7 @@ class DensityClassifier(ClassifierMixin, DensityModel):
     Parameters
     ----------
     model : any density model of this library, copied for each class. By default `PPCA()`.
+        Rows are scored by its `density_`, which for ICA is the Gaussian of equal covariance.
     priors : p(class) in the order of `classes_`; by default the classes' shares of the rows.
     scale : standardise the columns, once for all classes.
     random_state, progress : passed on to each copy of `model` that leaves its own as None.
@@ -115,10 +116,10 @@ class DensityClassifier(ClassifierMixin, DensityModel):
                 rows = table.given_rows[codes == code]
                 if self.scale:
                     rows = (rows - table.mean) / table.scale
+                own = weights[codes == code]
+                own = own if are_counts(weights) else effective_counts(own)
                 seen = ~np.isnan(rows).all(axis=0)
-                self.models_.append(
-                    fitted := fit_class(rows[:, seen], weights[codes == code], label)
-                )
+                self.models_.append(fitted := fit_class(rows[:, seen], own, label))
                 self._densities_.append(_with_unseen_columns(fitted.density_, seen, table))
             self.n_iter_ = max(getattr(fitted, "n_iter_", 1) for fitted in self.models_)
             self.density_ = _union(self._densities_, self.priors_)

@@ -140,3 +140,23 @@ def test_copies_of_a_row_do_not_narrow_the_intervals(model):
 def test_a_size_beyond_the_effective_rows_names_the_weights():
     with pytest.raises(ValueError, match="By their weights, the rows count as"):
         pt.KMeans(300).fit(table(0), sample_weight=uneven_weights())
+
+
+def test_a_column_seen_only_in_light_rows_keeps_its_mean():
+    X, weights = table(0) + 100, np.where(np.arange(N_ROWS) < 5, 0.01, 1)
+    X[5:, 0] = np.nan
+    assert abs(pt.PPCA(2).fit(X, None, weights).impute(X)[5:, 0].mean() - X[:5, 0].mean()) < 3
+
+
+def test_relative_weights_stay_relative_in_every_class():
+    X, y = table(0.1), np.arange(N_ROWS) % 2
+    weights = np.where(y, 0.5, 1000)
+    first, second = (make("DensityClassifier").fit(X, y, weights * c) for c in (1, 1.0001))
+    np.testing.assert_allclose(first.predict_proba(X), second.predict_proba(X), atol=1e-9)
+
+
+def test_weights_too_large_to_count_are_relative():
+    X = table(0.1)
+    assert_same_answers(
+        answers(make("PPCA").fit(X, None, 1e17), X), answers(make("PPCA").fit(X), X)
+    )
