@@ -151,6 +151,9 @@ class FactorMixtures(Mixtures):
     def _start(self, fold: Fold, labels: Indices, size: int, rng: np.random.Generator) -> Start:
         family = LowRank(self._rank(fold, size), np.ptp(fold.parent.noise) == 0)
         start = family.start(Groups(fold.filled, labels, size), 1, rng)
+        # The fills lack their noise, which a few steps would not win back if gaps are many.
+        lacking = fold.parent.noise * (1 - fold.table.counts / fold.table.n_rows)
+        start = family.conformed(replace(start, noise=start.noise + lacking))
         prior = Prior(1, family.typical_spread(start))
 
         def step(table: Table, member: PackedDensity) -> tuple[float, PackedDensity]:

@@ -16,6 +16,7 @@ from ppca_tfp.imputer import families, piles, scarcity, stacking, trend
 from ppca_tfp.imputer.calibration import calibrate
 from ppca_tfp.imputer.categories import find_categories
 from ppca_tfp.imputer.effort import Effort
+from ppca_tfp.imputer.families import LOW_RANK
 from ppca_tfp.imputer.members import LocalGaussians
 from ppca_tfp.imputer.starts import Fold, uncentred
 from ppca_tfp.imputer.warps import fit_warps
@@ -261,3 +262,12 @@ def test_many_separations_are_merged_and_none_is_lost():
     assert len(separations) == 4
     covered = sum(np.outer(*each) for each in separations)
     assert covered[np.isfinite(data).T @ np.isfinite(data) == 0].all()
+
+
+def test_factor_analysers_start_with_the_noise_that_the_fills_lack(rng):
+    truth = pt.make_low_rank(600, 60, 2, noise_variance=0.5, random_state=0).data
+    data = pt.hide_at_random(truth, 0.85, random_state=0)
+    hidden = np.zeros(data.shape, bool)
+    fold = Fold.of(data, hidden, Effort.of(data, [hidden], 1), pt.PPCA(2).fit(data).density_)
+    density = LOW_RANK.trial(fold, 3, rng).member.density
+    assert 0.35 < density.weights @ density.noise.mean(axis=1) < 0.55

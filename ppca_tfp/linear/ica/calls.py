@@ -32,7 +32,8 @@ class SourceModel(VariationalLinearModel):
         """Return the sources, E[s | observed cells], (N, M)."""
         data = self._new_rows(X)
         found, inexact = self._unmix(data)
-        found[inexact] = predict.latent_means(self._density, data[inexact])[:, 0]
+        if inexact.any():
+            found[inexact] = predict.latent_means(self._density, data[inexact])[:, 0]
         return found
 
     def posterior(self, X: TableLike) -> Posterior:

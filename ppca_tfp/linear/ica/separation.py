@@ -49,7 +49,7 @@ def whiten(table: Table, whitening: Array) -> Whitened:
         block[:-1] = whitening @ table.block(rows).values.T
         return block
 
-    return map_items(of_rows, row_slices(0, table.n_rows, table.n_columns + len(whitening)))
+    return map_items(of_rows, row_slices(0, table.n_rows, table.n_columns))
 
 
 def separate(blocks: Whitened, rng: np.random.Generator, controls: Controls) -> Fit[Separation]:
