@@ -1,11 +1,12 @@
 """Faults of a program that only numbers can show, each named before a fit begins."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ppca_tfp.inference.tensorflow import tf
+from ppca_tfp.inference.tensorflow import tf, tfb
 from ppca_tfp.tfp.compiled import Compiled
 from ppca_tfp.tfp.likelihood import Cells
 from ppca_tfp.tfp.program import coupled_rows, support
@@ -39,6 +40,9 @@ def check_support(
     if not isinstance(opened, Cells) or not len(data):
         return
     cells, is_seen = opened.cells, ~np.isnan(data)
+    with suppress(NotImplementedError):
+        if isinstance(cells.experimental_default_event_space_bijector(), tfb.Identity):
+            return
     usual = opened.draw(compiled.cells(data[:1]).x, None, [0, 0]).numpy()[0].astype(np.float64)
 
     def log_prob(row: Array, is_strict: bool) -> Array:

@@ -25,11 +25,14 @@ class Compiled:
 
     def __init__(self, joint: Joint, typical: Array) -> None:
         self.program, self.typical = Program(joint, len(typical)), typical
-        self.gradients = _with_xla(self._gradients)
-        self.moments = _with_xla(self._moments)
-        self.row_values = tf.function(self._row_values, autograph=False)
+        # Apart, since a likelihood's logarithms cost more than all of its gradient.
+        self.values, self.gradients = _Graphs(self._values), _Graphs(self._gradients)
+        self.moments = _Graphs(self._moments)
+        self.row_values = _Graphs(self._row_values, xla=False)
         # TensorFlow's own samplers are quicker than XLA's.
-        self.draws = tf.function(self._draws, autograph=False)
+        self.draws = _Graphs(self._draws, xla=False)
+        self.new_rows = _Graphs(self.program.sample_rows, xla=False)
+        self._shared_values = _Graphs(self.program.shared_values, xla=False)
 
     def cells(self, rows: Array) -> Observed:
         """Take rows (n, D) with NaN in the gaps."""
@@ -39,25 +42,25 @@ class Compiled:
 
     def shared_draws(self, draws: Array) -> dict[str, Array]:
         """Take draws of u, (S, C, P), to each shared variable's, (S, C, ...)."""
-        values = tf.function(self.program.shared_values, autograph=False)
-        each = [values(tf.constant(shared)) for shared in np.concatenate(draws)]
+        each = [self._shared_values(shared) for shared in np.concatenate(draws)]
         return {
             name: np.reshape([own[name] for own in each], (*draws.shape[:2], *value.shape))
             for name, value in each[0].items()
         }
 
-    def _gradients(self, shared: Any, local: Any, cells: Observed, weights: Any) -> tuple[Any, ...]:
-        """Return log p(u) and the rows' log densities (J, n), and then three gradients.
+    def _values(self, shared: Any, local: Any, cells: Observed) -> tuple[Any, Any]:
+        """Return log p(u), and the rows' log densities (J, n)."""
+        prior, rows = self.program.log_density(shared, *_flat(local, cells))
+        return prior, tf.reshape(rows, local.shape[:2])
 
-        Those are of the first in u, and of the second's sum, by `weights` (J, n), in u and in v.
-        """
+    def _gradients(self, shared: Any, local: Any, cells: Observed, weights: Any) -> tuple[Any, ...]:
+        """Return that of log p(u), and those in u and v of the rows' sum by `weights` (J, n)."""
         with tf.GradientTape(persistent=True) as tape:
             tape.watch([shared, local])
-            prior, rows = self.program.log_density(shared, *_flat(local, cells))
-            rows = tf.reshape(rows, local.shape[:2])
+            prior, rows = self._values(shared, local, cells)
         zero = tf.UnconnectedGradients.ZERO
         of_rows = tape.gradient(rows, [shared, local], weights, zero)
-        return prior, rows, tape.gradient(prior, shared, None, zero), *of_rows
+        return tape.gradient(prior, shared, None, zero), *of_rows
 
     def _moments(self, shared: Any, local: Any, cells: Observed) -> Any:
         """Return each cell's mean and variance over the J points, (2, n, D)."""
@@ -65,7 +68,8 @@ class Compiled:
         moments = self.program.trace(shared, points).likelihood.moments(x, mask)
         means, variances = (tf.reshape(part, [-1, *cells.x.shape]) for part in moments)
         mean = tf.reduce_mean(means, 0)
-        return tf.stack([mean, tf.reduce_mean(variances + tf.square(means - mean), 0)])
+        variances = tf.where(tf.math.is_inf(variances), variances, variances + (means - mean) ** 2)
+        return tf.stack([mean, tf.reduce_mean(variances, 0)])
 
     def _row_values(self, shared: Any, local: Any) -> Any:
         """Return the rows' own variables, side by side and averaged over the points."""
@@ -94,16 +98,34 @@ def _flat(local: Any, cells: Observed) -> tuple[Any, Any, Any]:
     return tf.reshape(local, [n_points * n_rows, size]), x, mask
 
 
-def _with_xla(function: Callable[..., Any]) -> Callable[..., Any]:
-    """XLA fuses a likelihood's many small steps, if it knows them all, and is far quicker."""
-    current = tf.function(function, autograph=False, jit_compile=True)
+class _Graphs:
+    """A function's graph for each size of its arguments, found more quickly than by `tf.function`.
 
-    def call(*arguments: Any) -> Any:
-        nonlocal current
+    XLA fuses a likelihood's many small steps, if it knows them all, and is far quicker.
+    """
+
+    def __init__(self, function: Callable[..., Any], xla: bool = True) -> None:
+        self._function, self._xla = function, xla
+        self._graphs: dict[Any, Any] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Take arrays, tensors and `Observed`. An int is a size, and so part of the graph."""
+        parts = tf.nest.flatten(arguments)
+        key = tuple(part if isinstance(part, int) else tuple(part.shape) for part in parts)
+        tensors = [tf.convert_to_tensor(part) for part in parts if not isinstance(part, int)]
+
+        def flat(*given: Any) -> Any:
+            rest = iter(given)
+            own = [part if isinstance(part, int) else next(rest) for part in parts]
+            return self._function(*tf.nest.pack_sequence_as(arguments, own))
+
+        if key not in self._graphs:
+            traced = tf.function(flat, autograph=False, jit_compile=self._xla)
+            self._graphs[key] = traced.get_concrete_function(*tensors)
         try:
-            return current(*arguments)
+            return self._graphs[key](*tensors)
         except tf.errors.InvalidArgumentError:
-            current = tf.function(function, autograph=False)
-            return current(*arguments)
-
-    return call
+            if not self._xla:
+                raise
+            self._xla, self._graphs = False, {}
+            return self(*arguments)

@@ -1,5 +1,6 @@
 """An estimator for a TFP program of one's own."""
 
+from collections.abc import Callable
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,7 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorMod
     ----------
     shapes_ : each latent variable's shape, with None for an axis of rows.
     draws_ : posterior draws of each shared variable, by draw and chain; 400 of them after "vi".
+        Where the joint leaves a rotation free, a sampler's are turned to face the variational fit.
     history_ : the ELBO per observed cell, by step; for "hmc", the log density.
     """
 
@@ -93,7 +95,7 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorMod
     def score_samples(self, X: TableLike) -> Array:
         """Return the log density of each row's observed cells, (N,); 0 for an empty row."""
         data = self._new_rows(X)
-        return self._predictive.log_densities(data, self._shared_.mean)
+        return self._predictive.log_densities(data)
 
     def score(self, X: TableLike, y: object = None) -> float:
         """Return the mean of `score_samples`."""
@@ -121,6 +123,14 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorMod
                 self._chains_ = fit.parameters.draws
         self.shapes_, self._block_rows_ = compiled.program.shapes, fitting.batch_rows(table.n_rows)
         self._record(fit)
+
+    def _new_rows(self, X: TableLike) -> Array:
+        from ppca_tfp.tfp.checks import check_support
+
+        data = super()._new_rows(X)
+        local = self._encoder_.matrix[-1]
+        check_support(self._program(), self._shared_.mean, local, data, self._schema_.labels)
+        return data
 
     def _program(self) -> "Compiled":
         """Compile the joint if this model was loaded. It must be the one that was fitted."""
@@ -154,12 +164,19 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorMod
             shared = self._shared_.sample(2 * n_draws, rng)[None, :n_draws]
         else:
             shared = self._chains_[thinned(len(self._chains_), n_draws)].swapaxes(0, 1)
-        compiled, predictive = self._program(), self._predictive
+        compiled, scorers = self._program(), dict[int, Callable[[Array], Array]]()
+
+        def log_densities(place: Any, data: Array) -> Array:
+            # The scorer holds its table, so no other can come to have that identity.
+            if id(data) not in scorers:
+                scorers[id(data)] = self._predictive.scorer(data)
+            return scorers[id(data)](shared[place])
+
         return Draws(
             compiled.shared_draws(shared),
             compiled.program.axis_names,
-            lambda place, data: predictive.log_densities(data, shared[place]),
-            lambda place, n, rng: compiled.program.sample_rows(shared[place], n, new_seed(rng)),
+            log_densities,
+            lambda place, n, rng: compiled.new_rows(shared[place], n, new_seed(rng)).numpy(),
             most_scored=KEPT_DRAWS if compiled.program.n_local else None,
         )
 

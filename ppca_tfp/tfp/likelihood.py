@@ -69,9 +69,10 @@ class Cells:
         return tf.reduce_sum(tf.where(mask, each, tf.zeros([], each.dtype)), -1)
 
     def moments(self, x: Any, mask: Any) -> tuple[Any, Any]:
-        """Return TFP's formulas, or NaN where it has none."""
+        """Return TFP's formulas, or NaN if it has none. With no mean, the variance is infinite."""
         try:
-            moments = self.cells.mean(), self.cells.variance()
+            mean, variance = self.cells.mean(), self.cells.variance()
+            moments = mean, tf.where(tf.math.is_nan(mean), tf.cast(np.inf, mean.dtype), variance)
         except NotImplementedError:
             moments = np.nan, np.nan
         mean, variance = (tf.cast(moment, x.dtype) + tf.zeros_like(x) for moment in moments)

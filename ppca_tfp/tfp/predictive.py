@@ -5,23 +5,25 @@ the mean of u, as its ELBO supposes. A sampler's draws of u may differ by more t
 overlook, such as by a rotation, so there it is solved for each of several draws.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp
 
 from ppca_tfp.inference.minibatch import BATCH_ROWS
 from ppca_tfp.inference.tensorflow import new_seed
 from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.tfp.compiled import Compiled, Observed
+from ppca_tfp.tfp.conditional import Rows, effective_size, log_mean_exp, parts
 from ppca_tfp.tfp.intervals import central_interval
 from ppca_tfp.tfp.posterior import Encoder, SharedPosterior
 from ppca_tfp.tfp.rows import RowGaussians, cubature
 from ppca_tfp.typing import Array, Indices, Mask
 
-# The draws of u that a prediction is averaged over, and the draws behind a quantile or a density.
+# The draws of u that a prediction is averaged over, and the draws behind a quantile.
 _SHARED_DRAWS, _CELL_DRAWS = 16, 192
+# A row is solved again at a u where its effective sample falls below this share of its usual one.
+_ENOUGH_SHARE = 0.25
 
 #: Draws of u, each with the posterior of some rows' own variables.
 Posteriors = list[tuple[Array, RowGaussians]]
@@ -47,7 +49,10 @@ class Predictive:
         self._n_local = compiled.program.n_local
 
     def moments(self, data: Array) -> Array:
-        """Return the mean and variance of every cell of each row with gaps, (2, N, D)."""
+        """Return the mean and variance of every cell of each row with gaps, (2, N, D).
+
+        A cell whose tails are too heavy for a mean has its median, and an infinite variance.
+        """
         found, rng = np.zeros((2, *data.shape)), np.random.default_rng(0)
         shocks = [cubature(self._n_local, rng) for _ in range(_SHARED_DRAWS // 2)]
         shocks += [-each for each in shocks]
@@ -61,9 +66,11 @@ class Predictive:
             )
             with np.errstate(invalid="ignore"):
                 moments = np.array([means.mean(0, float), variances.mean(0) + means.var(0)])
+            moments[1, np.isinf(variances).any(axis=0)] = np.inf
             if np.isnan(moments).any():  # TFP has no formula, or the distribution has no mean.
                 draws = self._draws(cells, posteriors, _CELL_DRAWS, rng)
-                moments = np.where(np.isnan(moments), [draws.mean(0), draws.var(0)], moments)
+                centre = np.where(np.isinf(moments[1]), np.median(draws, 0), draws.mean(0))
+                moments = np.where(np.isnan(moments), [centre, draws.var(0)], moments)
             found[:, ids] = moments
         return found
 
@@ -87,10 +94,8 @@ class Predictive:
 
     def draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Draw new rows (n_rows, D) from the program, each share of them at its own draw of u."""
-        program, drawn = (
-            self._compiled.program,
-            np.empty((n_rows, self._compiled.program.n_columns)),
-        )
+        program = self._compiled.program
+        drawn = np.empty((n_rows, program.n_columns))
         shares = np.array_split(
             rng.permutation(n_rows), _SHARED_DRAWS + drawn.size // AFFORDABLE_CELLS
         )
@@ -111,22 +116,34 @@ class Predictive:
             )
         return found
 
-    def log_densities(self, data: Array, shared: Array) -> Array:
-        """Return log p(observed cells | u), (N,), with v summed out by importance sampling."""
-        found, rng = np.zeros(len(data)), np.random.default_rng(0)
-        n_points = len(cubature(self._n_local, rng))
-        shocks = rng.standard_normal((-(-_CELL_DRAWS // (4 * n_points)), n_points, self._n_local))
-        shocks = np.vstack([shocks, -shocks]) if self._n_local else shocks[:1]
-        log_ratios = (np.square(shocks).sum(axis=2).reshape(-1, 1) - self._n_local) / 2
-        for ids, cells, [(_, rows)] in self._blocks(
-            data, np.isfinite(data).sum(axis=1) > 0, [shared]
-        ):
-            values = np.vstack(
-                [self._gradients(shared, rows.points(own), cells)[1] for own in shocks]
-            )
-            values = np.nan_to_num(values, nan=-np.inf) + log_ratios + rows.entropy()
-            found[ids] = logsumexp(values, axis=0, b=1 / len(values))
+    def log_densities(self, data: Array) -> Array:
+        """Return log p(observed cells | u) at the variational mean of u, (N,)."""
+        found = np.zeros(len(data))
+        for ids, size in self._groups(data, np.isfinite(data).sum(axis=1) > 0, 1):
+            rows = Rows(self._compiled, data[ids], size, self._centre)
+            found[ids] = log_mean_exp(rows.log_weights(rows.solved(self._encoder)))
         return found
+
+    def scorer(self, data: Array) -> Callable[[Array], Array]:
+        """Return a function from u (P,) to log p(observed cells | u), (N,), for many calls.
+
+        The rows are solved once. That proposal serves at another u too, but for rows whose weights
+        it leaves far less even, and those go on from it.
+        """
+        at_centre = Rows(self._compiled, data, self._size, self._centre, is_reused=True)
+        solved = at_centre.solved(self._encoder)
+        enough = _ENOUGH_SHARE * effective_size(at_centre.log_weights(solved))
+
+        def score(shared: Array) -> Array:
+            rows = replace(at_centre, shared=shared)
+            weights = rows.log_weights(solved)
+            if len(ids := np.flatnonzero(effective_size(weights) < enough)):
+                moved, rows = solved.take(ids), replace(rows, data=data[ids])
+                moved.settle(rows.gradients, np.arange(len(ids)))
+                weights[:, ids] = rows.log_weights(moved)
+            return log_mean_exp(weights)
+
+        return score
 
     def _gappy_blocks(
         self, data: Array, count: int, rng: np.random.Generator
@@ -144,7 +161,20 @@ class Predictive:
     def _blocks(
         self, data: Array, is_needed: Mask, draws: list[Array]
     ) -> Iterator[tuple[Indices, Observed, Posteriors]]:
-        """Yield the numbers of some needed rows, their cells, and their posteriors at each u.
+        """Yield the numbers of some needed rows, their cells, and their posteriors at each u."""
+        for group, size in self._groups(data, is_needed, len(draws)):
+            solved = [
+                Rows(self._compiled, data[group], size, shared).solved(self._encoder)
+                for shared in draws
+            ]
+            for part in parts(len(group), size):
+                posteriors = [
+                    (shared, rows.take(part)) for shared, rows in zip(draws, solved, strict=True)
+                ]
+                yield group[part], self._compiled.cells(data[group[part]]), posteriors
+
+    def _groups(self, data: Array, is_needed: Mask, n_draws: int) -> Iterator[tuple[Indices, int]]:
+        """Yield the numbers of some needed rows, and the size of their blocks.
 
         Many blocks are solved together, so that the few slow rows of each share their last steps.
         """
@@ -153,29 +183,10 @@ class Predictive:
         size = (
             self._size if len(needed) < _SHARED_DRAWS * self._size else max(self._size, BATCH_ROWS)
         )
-        width = len(draws) * self._encoder.root.size + data.shape[1]
+        width = n_draws * self._encoder.root.size + data.shape[1]
         for group in np.array_split(needed, 1 + len(needed) * width // AFFORDABLE_CELLS):
-            solved = [self._solved(shared, data[group], size) for shared in draws]
-            for part in _parts(len(group), size):
-                posteriors = [
-                    (shared, rows.take(part)) for shared, rows in zip(draws, solved, strict=True)
-                ]
-                yield group[part], self._compiled.cells(data[group[part]]), posteriors
-
-    def _solved(self, shared: Array, data: Array, size: int) -> RowGaussians:
-        def evaluate(ids: Indices, points: Array) -> Array:
-            gradients = np.empty(points.shape)
-            for part in _parts(len(ids), size):
-                cells = self._compiled.cells(data[ids[part]])
-                gradients[:, part] = self._gradients(shared, points[:, part], cells)[4]
-            return gradients
-
-        rows = self._encoder.guesses(data)
-        rows.solve(evaluate)
-        return rows
-
-    def _gradients(self, shared: Array, points: Array, cells: Observed) -> Any:
-        return self._compiled.gradients(shared, points, cells, np.ones(points.shape[:2]))
+            if len(group):
+                yield group, size
 
     def _draws(
         self, cells: Observed, posteriors: Posteriors, count: int, rng: np.random.Generator
@@ -190,11 +201,3 @@ class Predictive:
                 for shared, rows in posteriors
             ]
         )
-
-
-def _parts(n_rows: int, size: int) -> Iterator[Indices]:
-    """Cover the rows with blocks of one size. The last is filled up with repeats."""
-    return (
-        np.resize(np.arange(first, min(first + size, n_rows)), size)
-        for first in range(0, n_rows, size)
-    )

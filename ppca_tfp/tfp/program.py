@@ -13,7 +13,6 @@ import numpy as np
 from ppca_tfp.caching import cached_property
 from ppca_tfp.inference.tensorflow import tf, tfb, tfd, tfp
 from ppca_tfp.tfp.likelihood import Likelihood, is_a, likelihood_of, unwrapped
-from ppca_tfp.typing import Array
 
 #: Takes the numbers of rows and columns to a `JointDistributionCoroutineAutoBatched`.
 Joint = Callable[[int, int], Any]
@@ -158,7 +157,7 @@ class Program:
         values = self.trace(tf.convert_to_tensor(shared), tf.zeros([1, self.n_local])).values
         return {name: values[name] for name in values if self.variables[name].row_axis is None}
 
-    def sample_rows(self, shared: Array, n_rows: int, seed: Any) -> Array:
+    def sample_rows(self, shared: Any, n_rows: int, seed: Any) -> Any:
         """Draw rows (n_rows, D) and their own variables, at u (P,)."""
         seeds = dict(zip(self.names, tfp.random.split_seed(seed, len(self.names)), strict=True))
 
@@ -168,7 +167,7 @@ class Program:
             free = tf.cast(self.part_of(name, shared, None), distribution.dtype)
             return support(unwrapped(distribution))(free)
 
-        return self.run(n_rows, choose).sample(seed=seeds["x"]).numpy().astype(np.float64)
+        return tf.cast(self.run(n_rows, choose).sample(seed=seeds["x"]), tf.float64)
 
     def part_of(self, name: str, shared: Any, local: Any) -> Any:
         """Cut a variable's unconstrained form out of u (P,) or v (n, L)."""

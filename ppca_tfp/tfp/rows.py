@@ -15,12 +15,16 @@ from ppca_tfp.typing import Array, Indices
 
 #: Takes the numbers of n rows, and points (J, n, L), to the gradients of their log densities.
 Evaluate = Callable[[Indices, Array], Array]
+#: Takes the same to the log densities themselves, (J, n).
+Score = Callable[[Indices, Array], Array]
 
 # A row with more variables than this has no covariances between them.
 _MOST_CORRELATED = 32
 # In one step a standard deviation at most doubles, and a mean moves by at most this many of them.
 _LEAST_CURVATURE, _LONGEST_STEP = 0.25, 4.0
 _MOST_STEPS, _TOLERANCE = 50, 0.05
+# A posterior this many times narrower than its first guess may be one of several modes within it.
+_RISKY_NARROWING, _MOST_RETRIES = 8, 4
 
 
 def block_size(n_local: int) -> int:
@@ -129,17 +133,41 @@ class RowGaussians(NamedTuple):
         self.mean[:] = moved.mean + (stretch @ (self.mean - centre)[..., None])[..., 0]
         self.root[:] = stretch @ self.root
 
-    def solve(self, evaluate: Evaluate) -> None:
-        """Step, in place, until each row's mean and entropy settle.
+    def solved(self, evaluate: Evaluate, score: Score) -> "RowGaussians":
+        """Return the posteriors that these guesses lead to.
+
+        Heavy tails and little noise give a row a mode wherever a few of its cells fit exactly. So a
+        row that narrows far is widened and settled again, until that finds its best ELBO twice.
+        """
+        best = self.take(ids := np.arange(len(self.mean)))
+        best.settle(evaluate, ids)
+        ids = ids[self.entropy() - best.entropy() > self.size * np.log(_RISKY_NARROWING)]
+        shocks = cubature(self.size, np.random.default_rng(0))
+
+        def elbo(rows: RowGaussians) -> Array:
+            points = rows.take(ids).points(shocks)
+            return score(ids, points).mean(axis=0) + rows.take(ids).entropy()
+
+        for retry in range(_MOST_RETRIES):
+            if not len(ids):
+                break
+            other = RowGaussians(best.mean.copy(), self.root.copy())
+            other.settle(evaluate, ids, seed=1 + retry)
+            gain = elbo(other) - elbo(best)
+            best.put(ids[gain > 1], other.take(ids[gain > 1]))
+            ids = ids[np.abs(gain) > 1]
+        return best
+
+    def settle(self, evaluate: Evaluate, ids: Indices, seed: int = 0) -> None:
+        """Step the chosen rows, in place, until each one's mean and entropy settle.
 
         The points turn from step to step, or a row would fit them. A row's steps shorten whenever
         it turns back (Kesten, 1958), and it stops on its own account, whatever its company.
         """
-        n_rows, n_local = self.means.shape
-        rng, ids = np.random.default_rng(0), np.arange(n_rows if n_local else 0)
+        n_local, rng = self.size, np.random.default_rng(seed)
         share, last = np.ones(len(ids)), np.zeros((len(ids), n_local))
         for _ in range(_MOST_STEPS):
-            if not len(ids):
+            if not len(ids) * n_local:
                 break
             rows, shocks = self.take(ids), cubature(n_local, rng)
             gradients = [evaluate(ids, rows.points(half)) for half in (shocks, -shocks)]

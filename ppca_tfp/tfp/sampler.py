@@ -10,6 +10,7 @@ from ppca_tfp.inference.hmc import Chains, run_hmc
 from ppca_tfp.inference.tensorflow import tf
 from ppca_tfp.tfp.compiled import Compiled
 from ppca_tfp.tfp.fitting import Variational
+from ppca_tfp.tfp.rotations import aligned, free_rotations
 from ppca_tfp.typing import Array
 
 #: The largest table to sample.
@@ -61,5 +62,15 @@ def sample_posterior(
         ]
 
     fit = run_hmc(log_density, starts, watch, controls, rng)
-    chains = replace(fit.parameters, draws=mean + std * fit.parameters.draws[..., : len(mean)])
-    return Fit(chains, fit.history / np.isfinite(data).sum(), fit.converged, fit.obstacle)
+    draws = mean + std * fit.parameters.draws[..., : len(mean)]
+    for axes in free_rotations(compiled, mean, rows.means, data, rng):
+        draws = aligned(program, draws, mean, axes)
+    chains = replace(fit.parameters, draws=draws)
+    obstacle = fit.obstacle
+    if not fit.converged and not obstacle:
+        obstacle = (
+            f"What HMC's chains predict has an R-hat of up to {chains.r_hat.max():.3f}, and as few "
+            f"as {chains.effective_size.min():.0f} effective draws. Raise max_iter, or give any "
+            "scale that the data leave near 0 a prior that keeps away from 0."
+        )
+    return Fit(chains, fit.history / np.isfinite(data).sum(), fit.converged, obstacle)

@@ -76,14 +76,14 @@ def regression(
 
     def gradients(shared: Array, weights: Array = evenly) -> tuple[Array, ...]:
         return tuple(
-            part.numpy() for part in compiled.gradients(shared, points, cells, weights)[2:4]
+            part.numpy() for part in compiled.gradients(shared, points, cells, weights)[:2]
         )
 
     # With no variables of the rows to break symmetries, as in a mixture, starts end far apart.
     ends = [
         _rprop(gradients, prior, rng) for _ in range(1 if compiled.program.n_local else _STARTS)
     ]
-    levels = [np.sum(compiled.gradients(end, points, cells, evenly)[1]) for end in ends]
+    levels = [np.sum(compiled.values(end, points, cells)[1]) for end in ends]
     found = ends[np.argmax(np.nan_to_num(levels, nan=-np.inf))]
     # With a random sign for each row, a gradient's square estimates the Fisher information.
     flips = rng.choice([-1, 1], (_PROBES, points.shape[1]))

@@ -66,7 +66,7 @@ class ProgramElbo:
         cells = self._compiled.cells(np.full((self._size, self._data.shape[1]), np.nan))
         for number in range(min(-(-len(self._data) // self._size), STAGE_STEPS)):
             own = self._rows.take(self._batch(number)).points(cubature(self._rows.size, self._rng))
-            of_prior = self._compiled.gradients(shared, own, cells, np.ones(own.shape[:2]))[4]
+            of_prior = self._compiled.gradients(shared, own, cells, np.ones(own.shape[:2]))[2]
             points.extend(own)
             gradients.extend(of_prior.numpy())
         self._rows.expand(np.vstack(points), np.vstack(gradients))
@@ -99,9 +99,8 @@ class ProgramElbo:
         def loss_at(sign: float, half: Any) -> Any:
             @tf.custom_gradient
             def log_density(shared: Any) -> Any:
-                prior, rows, of_prior, of_rows, by_row = self._compiled.gradients(
-                    shared, half, cells, weights
-                )
+                prior, rows = self._compiled.values(shared, half, cells)
+                of_prior, of_rows, by_row = self._compiled.gradients(shared, half, cells, weights)
                 slopes.append(by_row / weight)
                 return prior + weight * tf.reduce_sum(
                     rows

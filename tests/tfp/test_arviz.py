@@ -1,5 +1,6 @@
 import pickle
 import sys
+from functools import partial
 
 import arviz as az
 import numpy as np
@@ -7,10 +8,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
+from sklearn.exceptions import ConvergenceWarning
 
 import ppca_tfp as pt
 from ppca_tfp.base import posterior_model
 from ppca_tfp.inference.tensorflow import tf, tfd
+from ppca_tfp.joints import ppca
+from ppca_tfp.tfp.compiled import Compiled
+from ppca_tfp.tfp.rotations import free_rotations
 from tests.tfp import programs
 
 TRUTH = pt.make_low_rank(120, 6, 2, random_state=0).data
@@ -101,6 +106,43 @@ def test_a_program_sums_out_its_rows_variables():
     drawn, scores = one_draw(found)
     parameters = drawn["mean"], drawn["loadings"].T, drawn["noise"] ** 2
     assert_allclose(scores, [dense_log_density(row, *parameters) for row in table[:10]], atol=0.02)
+
+
+def test_a_program_s_chains_are_turned_to_agree_and_scored_where_they_are():
+    _, table = programs.simulated(programs.gaussian(), 40, 6)
+    with pytest.warns(ConvergenceWarning, match=r"R-hat of up to 1\.\d+, and as few as \d+ eff"):
+        model = pt.JointModel(programs.gaussian(), "hmc", max_iter=50, random_state=0).fit(table)
+    found = model.to_arviz(table, n_draws=10)
+    lengths = np.linalg.norm(loadings := model.draws_["loadings"], axis=(2, 3))
+    assert np.linalg.norm(loadings.mean(axis=(0, 1))) > 0.95 * lengths.mean()
+    for chain in range(4):
+        drawn, scores = one_draw(found, chain)
+        parameters = drawn["mean"], drawn["loadings"].T, drawn["noise"] ** 2
+        exact = [dense_log_density(row, *parameters) for row in table[:10]]
+        assert_allclose(scores, exact, atol=0.3)
+
+
+@programs.program
+def graded(n_rows, n_columns):
+    loadings = yield tfd.Normal(tf.zeros([n_columns, 2]), [1, 0.9], name="loadings")
+    latent = yield tfd.Normal(tf.zeros([n_rows, 2]), 1, name="latent")
+    yield tfd.Normal(latent @ tf.transpose(loadings), 1, name="x")
+
+
+@pytest.mark.parametrize(
+    ("joint", "wanted"),
+    [
+        (programs.counts, [{"loadings": 0, "latent": 0}]),
+        (partial(ppca.collapsed_ppca, rank=2), [{"loadings": 1}]),
+        (graded, []),
+        (programs.topics, []),
+    ],
+)
+def test_only_a_free_rotation_is_found(joint, wanted, rng):
+    compiled = Compiled(joint, np.ones(4))
+    shared, local = rng.normal(size=compiled.program.n_shared), (20, compiled.program.n_local)
+    data = rng.poisson(3, (20, 4)).astype(float)
+    assert free_rotations(compiled, shared, rng.normal(size=local), data, rng) == wanted
 
 
 def test_a_sampled_program_matches_the_conjugate_posterior():

@@ -66,10 +66,31 @@ def test_the_units_do_not_matter(unit):
 
 
 def test_heavy_tails_with_little_noise_leave_no_row_at_a_poor_mode():
-    truth = pt.make_low_rank(400, 12, 2, noise_variance=1e-4, random_state=0).data
+    truth = pt.make_low_rank(400, 12, 2, noise_variance=1e-6, random_state=0).data
     data = pt.hide_at_random(truth, 0.2, random_state=0)
     filled = pt.JointModel(programs.robust, random_state=0).fit(data).impute(data)
-    assert error(filled, truth, data) < 0.015
+    assert error(filled, truth, data) < 0.0015
+
+
+def test_a_cell_without_a_mean_is_filled_with_its_median():
+    @program
+    def cauchy(n_rows, n_columns):
+        centre = yield tfd.Normal(tf.zeros(n_columns), 5, name="centre")
+        yield tfd.Cauchy(centre + tf.zeros([n_rows, 1]), 1, name="x")
+
+    truth, data = simulated(cauchy, 200, 3)
+    model, gaps = pt.JointModel(cauchy, random_state=0).fit(data), np.isnan(data)
+    assert np.abs(model.impute(data) - np.median(truth, axis=0))[gaps].max() < 0.7
+    assert np.isinf(model.impute_std(data)[gaps]).all()
+
+
+def test_a_new_row_outside_the_support_is_refused():
+    model, _, data = fitted("counts")
+    rows = data[-2:].copy()
+    rows[1, 3] = 2.5
+    for call in model.impute, model.score_samples, model.transform:
+        with pytest.raises(ValueError, match=r"row 1, column 3 holds 2\.5"):
+            call(rows)
 
 
 def test_a_row_of_huge_counts_is_solved_as_well_as_any():
