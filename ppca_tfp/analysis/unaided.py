@@ -31,11 +31,7 @@ class UnaidedFactorAnalysis(FactorAnalysis):
     def _solve(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
     ) -> Fit[Any]:
-        from ppca_tfp.linear.vi import fit_linear
-
-        fit = fit_linear(table, random_start(table, rank, rng), "diagonal", rng, controls)
-        self._adopt_surrogate(fit.parameters, table)
-        return fit
+        return self._fit_joint(table, random_start(table, rank, rng), "diagonal", rng, controls)
 
 
 class UnaidedBayesianPCA(BayesianPCA):

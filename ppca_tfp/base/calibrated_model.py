@@ -171,6 +171,7 @@ class CalibratedModel(ImputingModel):
         arguments = {name: _ROUGH_FIT[name] for name in _ROUGH_FIT.keys() & twin.get_params(False)}
         if getattr(self, "method", None) in ("vi", "hmc"):
             arguments["method"] = "auto"
+            arguments |= dict.fromkeys(self._arguments_that_are_code)  # It takes no `priors`.
         return twin.set_params(**arguments | self._same_model(len(rows))).fit(rows, labels, weights)
 
 

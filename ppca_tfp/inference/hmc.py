@@ -11,9 +11,12 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.tensorflow import new_seed, tf, tfp
 from ppca_tfp.typing import Array
 
-_STAGE_DRAWS = 10
-_WARM_UP_STAGES = 25
-_STAGES_BETWEEN_CHECKS = 10
+#: The largest table to sample, and the chains to run.
+MOST_CELLS, N_CHAINS = 20_000, 4
+
+_WARM_UP_DRAWS = 250
+_DRAWS_BETWEEN_CHECKS = 100
+_WANTED_ACCEPTANCE = 0.8
 _ADAPTATION_RATE = 0.1
 _N_LEAPS = 32
 # A path of one fixed length would, along some direction, end where it began.
@@ -50,48 +53,45 @@ def run_hmc(
     watch: Callable[[Array], Array],
     controls: Controls,
     rng: np.random.Generator,
+    n_kept: int | None = None,
 ) -> Fit[Chains]:
     """Sample from a density over vectors (P,), whose narrowest widths should be about 1.
 
     One chain runs from each of `starts` (C, P). `watch` takes draws (S, C, P) to the quantities
     (S, C, Q) that matter. The chains stop once each of those has an R-hat within `tol` of 1 and
     an effective size of 400, or at `max_iter` draws each. The history is their mean log density.
+    With `n_kept`, only so many leading coordinates are kept and watched.
 
     If a path diverges, the draws so far are discarded and the step size is halved, up to three
     times. A run whose kept draws still include a divergence has not converged.
     """
-    stage = _compile(log_density)
+    transition = _compile(log_density)
     # In P dimensions the best step shrinks as P^-¼ (Beskos and others, 2013).
-    states, step_sizes = list(starts), [np.float64(starts.shape[1]) ** -0.25] * len(starts)
+    states, step_sizes = list(starts), np.full(len(starts), starts.shape[1] ** -0.25)
 
-    def advance(n_stages: int, rate: float) -> tuple[Array, Array, Array]:
-        draws = np.empty((n_stages, _STAGE_DRAWS, *starts.shape))
+    def advance(n_draws: int, rate: float) -> tuple[Array, Array, Array]:
+        draws = np.empty((n_draws, *starts[:, :n_kept].shape))
         levels, errors = np.empty((2, *draws.shape[:-1]))
-        for index in range(n_stages):
-            for chain in range(len(starts)):
-                share = 1.0 if rate else rng.uniform(_SMALLEST_STEP_SHARE, 1)
-                seed = new_seed(rng)
-                arguments = states[chain], share * step_sizes[chain], np.float64(rate), seed
-                path, level, errors[index, :, chain], step_size = stage(
-                    *map(tf.convert_to_tensor, arguments)
-                )
-                step_sizes[chain] = step_size.numpy() / share
-                draws[index, :, chain], levels[index, :, chain] = path, level
-                states[chain] = draws[index, -1, chain]
-            controls.report(levels[index].mean())
-        diverged = np.sum(~(np.abs(errors) < _DIVERGENT_ENERGY), axis=-1).ravel()
-        return draws.reshape(-1, *starts.shape), levels.mean(axis=-1).ravel(), diverged
+        for draw, chain in np.ndindex(levels.shape):
+            size = step_sizes[chain] * (1.0 if rate else rng.uniform(_SMALLEST_STEP_SHARE, 1))
+            outcome = transition(np.append(states[chain], size), new_seed(rng)).numpy()
+            states[chain], (levels[draw, chain], errors[draw, chain]) = outcome[:-2], outcome[-2:]
+            draws[draw, chain] = states[chain][:n_kept]
+            is_short = errors[draw, chain] > np.log(_WANTED_ACCEPTANCE)
+            step_sizes[chain] *= (1 + rate) ** (1 if is_short else -1)
+            if chain == len(starts) - 1:
+                controls.report(levels[draw].mean())
+        return draws, levels.mean(axis=1), np.sum(~(np.abs(errors) < _DIVERGENT_ENERGY), axis=1)
 
-    advance(_WARM_UP_STAGES, _ADAPTATION_RATE)
-    step_sizes[:] = [np.median(step_sizes)] * len(starts)
+    advance(_WARM_UP_DRAWS, _ADAPTATION_RATE)
+    step_sizes[:] = np.median(step_sizes)
     rounds: list[tuple[Array, ...]] = []
     n_draws, n_restarts, agree = 0, 0, False
     while n_draws < controls.max_iter and not agree:
-        left = controls.max_iter - n_draws
-        n_stages = min(_STAGES_BETWEEN_CHECKS, -(-left // _STAGE_DRAWS))
-        draws, levels, diverged = (part[:left] for part in advance(n_stages, 0.0))
+        n_more = min(_DRAWS_BETWEEN_CHECKS, controls.max_iter - n_draws)
+        draws, levels, diverged = advance(n_more, 0.0)
         if diverged.any() and n_restarts < _MOST_RESTARTS:
-            step_sizes[:] = [size / 2 for size in step_sizes]
+            step_sizes[:] /= 2
             rounds, n_draws, n_restarts = [], 0, n_restarts + 1
             continue
         rounds.append((draws, watch(draws), levels, diverged))
@@ -109,34 +109,26 @@ def run_hmc(
 
 
 def _compile(log_density: Callable[[Any], Any]) -> Any:
-    """Return a function that makes one chain's next few draws.
+    """Return a function that makes one chain's next draw.
+
+    It takes the state and then the step size, as one vector, and a seed. It returns the new state,
+    its log density and the log of the acceptance ratio, as one vector.
 
     On a problem small enough to sample, dispatch costs more than arithmetic, and XLA removes it.
     Wrapping the density in a `tf.function` of its own would make XLA compile for every state.
     """
 
     @tf.function(autograph=False, jit_compile=True)
-    def stage(state: Any, step_size: Any, rate: Any, seed: Any) -> Any:
-        kernel = tfp.mcmc.SimpleStepSizeAdaptation(
-            tfp.mcmc.HamiltonianMonteCarlo(log_density, step_size, _N_LEAPS),
-            num_adaptation_steps=_STAGE_DRAWS,
-            target_accept_prob=np.float64(0.8),
-            adaptation_rate=rate,
+    def transition(arguments: Any, seed: Any) -> Any:
+        kernel, state = (
+            tfp.mcmc.HamiltonianMonteCarlo(log_density, arguments[-1], _N_LEAPS),
+            arguments[:-1],
         )
-        draws, (levels, errors, sizes) = tfp.mcmc.sample_chain(
-            _STAGE_DRAWS,
-            state,
-            kernel=kernel,
-            trace_fn=lambda _, results: (
-                results.inner_results.accepted_results.target_log_prob,
-                results.inner_results.log_accept_ratio,
-                results.new_step_size,
-            ),
-            seed=seed,
-        )
-        return draws, levels, errors, sizes[-1]
+        state, results = kernel.one_step(state, kernel.bootstrap_results(state), seed=seed)
+        outcome = results.accepted_results.target_log_prob, results.log_accept_ratio
+        return tf.concat([state, tf.stack(outcome)], 0)
 
-    return stage
+    return transition
 
 
 def _diagnose(watched: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppca_tfp.inference.adam import FIRST_RATE, run_adam, with_gradient
 from ppca_tfp.inference.fit import Controls, Fit, Parameters
-from ppca_tfp.inference.minibatch import Minibatches
+from ppca_tfp.inference.minibatch import Batch, Minibatches
 from ppca_tfp.inference.tensorflow import new_seed, tf, tfd, tfp
 from ppca_tfp.typing import Array
 
@@ -44,6 +44,19 @@ def run_vi(
     return run_adam(_ProblemElbo(problem, rng), problem.snapshot, controls, problem.first_rate)
 
 
+def log_joint(joint: Callable[[int, Any], Any], values: dict[str, Any], rows: Batch) -> Any:
+    """Return the log density of `joint(n_rows, mask)` at these values, with the rows weighted."""
+    values = values | {"x": rows.values}
+    steps, value, terms = joint(rows.values.shape[0], rows.mask).model(), None, list[Any]()
+    # The joint's own `log_prob` would first trace a draw of every variable, to learn their names.
+    while len(terms) < len(values):
+        distribution = steps.send(value)
+        name = distribution.parameters["name"]
+        value, weight = values[name], rows.weight if name == "x" else 1
+        terms.append(weight * tf.reduce_sum(distribution.log_prob(value)))
+    return tf.add_n(terms)
+
+
 class _ProblemElbo:
     def __init__(self, problem: Problem[Any], rng: np.random.Generator) -> None:
         self._problem, self._rng, self.variables = problem, rng, list(problem.variables)
@@ -74,15 +87,13 @@ class _ProblemElbo:
     def _loss_and_gradient(self, number: Any, seed: Any) -> tuple[Any, Any]:
         batch = self._problem.batches.at_step(number)
 
-        def log_joint(seed: Any = None, **draws: Any) -> Any:
+        def target(seed: Any = None, **draws: Any) -> Any:
             # Dropping the axis of the single draw spares the joint a slow vectorising pass.
-            latents = {name: draw[0] for name, draw in draws.items()}
-            joint = self._problem.joint(batch.values.shape[0], batch.mask)
-            parts = joint.log_prob_parts(**latents, x=batch.values)._asdict()
-            return (batch.weight * parts.pop("x") + sum(parts.values()))[None]
+            values = {name: draw[0] for name, draw in draws.items()}
+            return log_joint(self._problem.joint, values, batch)[None]
 
         def loss() -> Any:
             surrogate = tfd.JointDistributionNamed(self._problem.surrogate())
-            return tfp.vi.monte_carlo_variational_loss(log_joint, surrogate, seed=seed)
+            return tfp.vi.monte_carlo_variational_loss(target, surrogate, seed=seed)
 
         return with_gradient(loss, self.variables)

@@ -1,7 +1,7 @@
 """Bayesian PCA (Bishop, 1998), for data of about unit scale.
 
-log α_m ~ N(0, 5²),  W_dm ~ N(0, 1 / α_m),  μ_d ~ N(0, 1),  log σ² ~ N(0, 10²),
-z_n ~ N(0, I),       x_n ~ N(W z_n + μ, σ² I).
+α_m^-½ ~ HalfNormal(1 / √M),  W_dm ~ N(0, 1 / α_m),  μ_d ~ N(0, 1),  σ ~ HalfNormal(1),
+z_n ~ N(0, I),  x_n ~ N(W z_n + μ, σ² I).
 
 A column of W that the data do not need is switched off by a large precision α_m.
 """
@@ -47,7 +47,7 @@ def collapsed_bayesian_pca(
 def precision_factor(squares: Any) -> dict[str, Any]:
     """Return the arguments of the log-normal q(α) that best suits E[W_dm²], (D, M).
 
-    The prior on α is too broad to matter beside D loadings.
+    It leaves out the default prior on α, which counts for about one loading beside D.
     """
     n_columns = squares.shape[0]
     centre = -tf.math.log(tf.reduce_mean(squares, axis=0)) - 1 / n_columns
@@ -59,9 +59,9 @@ def _parameters(n_columns: int, rank: int, units: Units) -> Program:
 
     α is the precision of W's rows once they are divided by `units.scale`.
     """
-    precision = yield tfd.LogNormal(np.full(rank, -2 * np.log(units.widest)), 5, name="precision")
+    precision = yield units.precision_prior(rank)
     std = precision**-0.5 * (units.unit / units.widest)[..., None]
     loadings = yield tfd.Normal(np.zeros([n_columns, rank]), std, name="loadings")
     mean = yield units.mean_prior([n_columns], 1)
-    noise = yield units.shared_noise_prior([], 10)
+    noise = yield units.shared_noise_prior([])
     return loadings, mean, noise

@@ -1,7 +1,7 @@
 """Factor analysis, with weak priors for standardised columns.
 
-W_dm ~ N(0, 1),  μ_d ~ N(0, 1),  log ψ_d ~ N(0, 3²),
-z_n ~ N(0, I),   x_n ~ N(W z_n + μ, diag ψ).
+W_dm ~ N(0, 1 / M),  μ_d ~ N(0, 1),  √ψ_d ~ HalfNormal(1),
+z_n ~ N(0, I),       x_n ~ N(W z_n + μ, diag ψ).
 """
 
 from typing import Any
@@ -53,5 +53,5 @@ def collapsed_factor_analysis(
 def _parameters(n_columns: int, rank: int, units: Units) -> ppca.Program:
     """Draw "loadings" (D, M) and "mean" (D,) as PPCA does, and "noise_variance" (D,)."""
     loadings, mean, _ = yield from ppca.parameters(n_columns, rank, 1, units)
-    noise = yield units.column_noise_prior([n_columns], 3)
+    noise = yield units.column_noise_prior([n_columns])
     return loadings, mean, noise

@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
-from ppca_tfp.inference.tensorflow import tf, tfd, tfp
+from ppca_tfp.inference.tensorflow import tf, tfb, tfd, tfp
 from ppca_tfp.joints.masked import MaskedLowRankNormal
 from ppca_tfp.typing import Array
+
+_QUARTILE_DRAWS = 400
 
 
 class _OneEvent(tfd.Distribution):
@@ -92,16 +95,15 @@ class CoupledNormal(_OneEvent):
         return tf.reduce_sum(terms, list(range(-len(self._loc.shape), 0))) - stretch
 
 
-class SharedLogNormal(_OneEvent):
-    """One variance in D units: exp(loc + scale · ε), (..., D), with one normal ε for all D.
+class SharedVariance(_OneEvent):
+    """One variance in D units: a draw (..., 1) from `first`, times `ratios` (..., D).
 
-    The density is that of the first of the D, which fixes the others. `scale` is (..., 1) or ().
+    The density is that of the first of the D, which fixes the others.
     """
 
-    def __init__(self, loc: Array, scale: Array | float, name: str = "SharedLogNormal") -> None:
-        self._first = tfd.LogNormal(loc[..., :1], np.asarray(scale, np.float64))
-        self._ratios = np.exp(loc - loc[..., :1])
-        super().__init__(loc.shape, name)
+    def __init__(self, first: Any, ratios: Array, name: str = "SharedVariance") -> None:
+        self._first, self._ratios = independent(first), ratios
+        super().__init__(ratios.shape, name)
 
     def _mean(self) -> Any:
         return self._first.mean() * self._ratios
@@ -113,7 +115,49 @@ class SharedLogNormal(_OneEvent):
         return self._first.sample(n, seed=seed) * self._ratios
 
     def _log_prob(self, x: Any) -> Any:
-        return tf.reduce_sum(self._first.log_prob(x[..., :1]), list(range(-len(self._shape), 0)))
+        return self._first.log_prob(x[..., :1])
+
+
+class Restated(_OneEvent):
+    """A user's prior on shift + scale · v, as one on v, broadcast to `shape` and in float64."""
+
+    def __init__(self, prior: Any, shape: list[int], shift: Any, scale: Any, name: str) -> None:
+        own, rank = prior.batch_shape.concatenate(prior.event_shape), prior.event_shape.rank
+        n_batch = len(shape) - rank
+        pairs = zip(reversed(own), reversed(shape), strict=False)
+        fits = len(own) <= len(shape) and all(size in (1, wanted) for size, wanted in pairs)
+        if not fits or prior.event_shape != shape[n_batch:]:
+            raise ValueError(
+                f"priors[{name!r}] has shape {tuple(own)}, which does not broadcast to the "
+                f"variable's, {tuple(shape)}."
+            )
+        self._prior, self._batch = prior, shape[:n_batch]
+        self._shift, self._scale = shift, np.broadcast_to(scale, shape)
+        super().__init__(shape, name)
+
+    def normal_likeness(self) -> tuple[Array, Array]:
+        """Return each entry's mean and precision; without moments, a normal's of like quartiles."""
+        try:
+            centre, std = self._prior.mean().numpy(), self._prior.stddev().numpy()
+        except (NotImplementedError, tf.errors.InvalidArgumentError):
+            centre = std = np.nan
+        if not np.isfinite(centre + std).all():
+            draws = self._prior.sample(_QUARTILE_DRAWS, seed=[0, 0])
+            low, centre, high = np.quantile(draws, [0.25, 0.5, 0.75], axis=0)
+            std = (high - low) / (2 * ndtri(0.75))
+        return (centre - self._shift) / self._scale, (self._scale / std) ** 2
+
+    def _default_event_space_bijector(self) -> Any:
+        return tfb.Identity() if self.name in ("loadings", "mean") else tfb.Exp()
+
+    def _sample_n(self, n: Any, seed: Any = None) -> Any:
+        draws = tfd.BatchBroadcast(self._prior, to_shape=self._batch).sample(n, seed=seed)
+        return (tf.cast(draws, tf.float64) - self._shift) / self._scale
+
+    def _log_prob(self, x: Any) -> Any:
+        terms = self._prior.log_prob(tf.cast(self._shift + self._scale * x, self._prior.dtype))
+        total = tf.reduce_sum(tf.cast(terms, tf.float64), list(range(-len(self._batch), 0)))
+        return total + np.log(self._scale).sum()
 
 
 def independent(distribution: Any) -> Any:

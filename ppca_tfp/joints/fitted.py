@@ -6,7 +6,7 @@ import numpy as np
 
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.inference.tensorflow import tf, tfd
-from ppca_tfp.joints.factors import CoupledNormal, SharedLogNormal, independent
+from ppca_tfp.joints.factors import CoupledNormal, SharedVariance, independent
 from ppca_tfp.joints.ppca import Program
 from ppca_tfp.typing import Array, Factor
 
@@ -76,7 +76,8 @@ def surrogate(
 def _factor(kind: str, arguments: dict[str, Any]) -> Any:
     """Build a factor. A log-normal with fewer scales than entries is one variance in many units."""
     if kind == "LogNormal" and np.shape(arguments["loc"]) != np.shape(arguments["scale"]):
-        return SharedLogNormal(**arguments)
+        loc, scale = arguments["loc"], np.asarray(arguments["scale"], np.float64)
+        return SharedVariance(tfd.LogNormal(loc[..., :1], scale), np.exp(loc - loc[..., :1]))
     return independent(getattr(tfd, kind)(**arguments))
 
 

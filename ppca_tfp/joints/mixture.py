@@ -1,6 +1,6 @@
 """A mixture of PPCA or of factor analysers, with weak priors for data of about unit scale.
 
-π ~ Dirichlet(1),  W_kdm ~ N(0, 1),  μ_kd ~ N(0, 3²),  log ψ ~ N(0, 10²),
+π ~ Dirichlet(1),  W_kdm ~ N(0, 1 / M),  μ_kd ~ N(0, 3²),  √ψ ~ HalfNormal(1),
 x_n ~ Σ_k π_k N(μ_k, W_k W_kᵀ + Ψ_k).
 """
 
@@ -35,9 +35,9 @@ def collapsed_mixture(
         loadings = yield units.loadings_prior([*clusters, n_columns, rank])
         mean = yield units.mean_prior([*clusters, n_columns], 3)
         if noise == "diagonal":
-            variance = yield units.column_noise_prior([*clusters, n_columns], 10)
+            variance = yield units.column_noise_prior([*clusters, n_columns])
         else:
-            variance = yield units.shared_noise_prior(clusters, 10)
+            variance = yield units.shared_noise_prior(clusters)
             variance = variance[..., None] if units.scale is None else variance
         rows = MaskedLowRankNormal(mean, loadings, variance, n_rows, mask, name="x")
         if clusters:

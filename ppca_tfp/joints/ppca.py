@@ -1,7 +1,7 @@
 """Probabilistic PCA, with weak priors for data of about unit scale.
 
-W_dm ~ N(0, 1),  μ_d ~ N(0, 1),  log σ² ~ N(0, 10²),
-z_n ~ N(0, I),   x_n ~ N(W z_n + μ, σ² I).
+W_dm ~ N(0, 1 / M),  μ_d ~ N(0, 1),  σ ~ HalfNormal(1),
+z_n ~ N(0, I),       x_n ~ N(W z_n + μ, σ² I).
 
 `units` restates the priors for data of any other scale, here and in the other joints.
 """
@@ -64,5 +64,5 @@ def parameters(
     mean = yield units.mean_prior([n_columns], 1)
     if noise_variance is not None:
         return loadings, mean, np.asarray(noise_variance, np.float64)
-    noise = yield units.shared_noise_prior([], 10)
+    noise = yield units.shared_noise_prior([])
     return loadings, mean, noise

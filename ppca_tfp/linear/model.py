@@ -95,6 +95,8 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountedMode
         """Return the `max_iter` and `tol` to use where the user gave none."""
         if method == "vi":
             return 10_000, 1e-4
+        if method == "hmc":
+            return 2000, 0.02
         return 1000, 1e-10 if table.complete else 1e-5
 
     def _count_parameters(self) -> int:

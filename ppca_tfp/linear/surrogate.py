@@ -1,18 +1,16 @@
 """A trainable posterior over (W, μ) and the noise, for `tfp.vi`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
-from ppca_tfp.inference.minibatch import Minibatches, data_unit
+from ppca_tfp.inference.minibatch import Minibatches
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.inference.vi import Problem
 from ppca_tfp.joints.factors import CoupledNormal, independent
-from ppca_tfp.joints.units import Units
+from ppca_tfp.linear.setting import Setting
 from ppca_tfp.linear.variational_model import LinearPosterior
 from ppca_tfp.typing import Array
 
@@ -29,41 +27,28 @@ class LinearSurrogate:
     along both ε and η, in the widths that one row and the prior would allow: a step is then close
     to a natural-gradient step, at any scale.
 
-    Parameters
-    ----------
-    start : the first means, for data of about unit scale. If it has K > 1 components, every
-        factor gains a leading axis of that size.
-    counts : n_d, the observed cells in each column, (D,).
-    noise : "isotropic", "diagonal", or "known" to keep that of `start`.
-    loadings_std : roughly the prior's standard deviation of W; it broadcasts to (K, D, M).
-    floor : the least noise variance, one number or (D,).
-    spread : each column's variance, (D,). Where the cells vary by less than their own mean is
-        uncertain, gradients would add nothing but jitter, so the column only follows the axes.
-    is_coupled : false leaves η out, which suits a joint that has z.
+    If the start has K > 1 components, every factor gains a leading axis of that size. Without
+    `is_coupled` there is no η, which suits a joint that has z.
     """
 
-    def __init__(
-        self,
-        start: Density,
-        counts: Array,
-        noise: str,
-        loadings_std: Array | float = 1.0,
-        floor: Array | float = RELATIVE_NOISE_FLOOR,
-        spread: Array | float = np.inf,
-        is_coupled: bool = True,
-    ) -> None:
-        self._spread = np.asarray(spread)[..., None]
-        self._start, self._noise, self._floor, self._is_coupled = start, noise, floor, is_coupled
+    def __init__(self, setting: Setting, is_coupled: bool = True) -> None:
+        self._setting, start, noise = setting, setting.start, setting.noise
+        self._start, self._noise, self._is_coupled = start, noise, is_coupled
         coefficients, (n_clusters, _, rank) = start.coefficients, start.loadings.shape
+        counts, self._prior_precision = setting.table.counts, setting.prior_precision
+        # Where the cells vary by less than their own mean is uncertain, gradients would add nothing
+        # but jitter, so the column only follows the axes; unless a prior may pull it elsewhere.
+        self._spread = setting.table.variance[:, None] / setting.unit**2
+        if setting.units.priors:
+            self._spread = np.full_like(self._spread, np.inf)
         self._shares = counts[:, None] / counts.max()
         self._n_rows = np.maximum(counts.max() * start.weights, 1)[:, None, None]
-        self._prior_precision = np.ones_like(coefficients)
-        self._prior_precision[..., :-1] /= loadings_std**2
         cells = (self._n_rows * self._shares)[..., 0]
         log_noise = np.log(start.column_noise)
         if noise != "diagonal":
             log_noise, cells = log_noise[:, :1], cells.sum(axis=1, keepdims=True)
-        self._noise_cells = np.maximum(cells, 1)
+        from_prior = 2 * setting.noise_precision * np.exp(2 * log_noise)
+        self._noise_cells = np.maximum(cells + from_prior, 1)
 
         own, shared = np.zeros_like(coefficients), np.zeros((n_clusters, rank, rank + 1))
         self._anchor, self._own_step, self._shared_step, self._usual_coupling = (
@@ -138,10 +123,17 @@ class LinearSurrogate:
         )
 
     def posterior(self) -> LinearPosterior:
-        """Return the whole surrogate, free of TensorFlow."""
+        """Return the whole surrogate in the table's working units, free of TensorFlow."""
         coupling = self._coupling().numpy() if self._is_coupled else None
         log_noise_std = None if self._noise == "known" else self._log_noise_std().numpy()
-        return LinearPosterior(self.density(), log_noise_std, coupling)
+        density = self._setting.in_working_units(self.density())
+        return LinearPosterior(density, log_noise_std, coupling, prior_shares=self._setting.shares)
+
+    def problem(
+        self, joint: Callable[[int, Any], Any], batches: Minibatches
+    ) -> Problem[LinearPosterior]:
+        """Pose the fit of this surrogate to a joint, for `run_vi`."""
+        return Problem(joint, batches, self.factors, self.variables, self.posterior, self.reanchor)
 
     def _mean(self) -> Any:
         mean = self._anchor + self._own_step * self._own_offset
@@ -159,63 +151,7 @@ class LinearSurrogate:
     def _noise_variance(self) -> Any:
         if self._noise == "known":
             return tf.constant(self._start.noise)
-        return tf.exp(self._log_noise) + self._floor
+        return tf.exp(self._log_noise) + self._setting.floor
 
     def _log_noise_std(self) -> Any:
         return tf.exp(self._log_noise_spread) * np.sqrt(2 / self._noise_cells)
-
-
-class TableSurrogate(LinearSurrogate):
-    """A `LinearSurrogate` for a table of any scale, from a `start` in its working units.
-
-    With more columns than rows, the prior outweighs the table in setting the length of each column
-    of W. So the prior expects of each the share of the variance that it has in `start`.
-
-    Attributes
-    ----------
-    unit : what the table must be divided by, for this surrogate and for the joint.
-    units : the joint's priors.
-    """
-
-    def __init__(
-        self,
-        table: Table,
-        start: Density,
-        noise: str,
-        loadings_std: Array | None = None,
-        is_coupled: bool = True,
-        relative_floor: float = RELATIVE_NOISE_FLOOR,
-    ) -> None:
-        """Give `loadings_std`, in working units, for a joint with its own prior on W."""
-        self.unit, units = data_unit(table), Units.of(table).standardised()
-        start = start.scaled(np.full(table.n_columns, 1 / self.unit))
-        assert units.column_std is not None
-        variances = units.column_std**2
-        shares = _variance_shares(start, variances, table.counts)
-        self._prior_shares = shares[..., None] * np.eye(start.rank)
-        self.units = replace(units, shares=self._prior_shares[0 if len(shares) == 1 else ...])
-        std = np.sqrt(variances[:, None] * shares[:, None])
-        std = std if loadings_std is None else loadings_std / self.unit
-        floor = relative_floor * (variances if noise == "diagonal" else variances.mean())
-        spread = table.variance / self.unit**2
-        super().__init__(start, table.counts, noise, std, floor, spread, is_coupled)
-
-    def problem(
-        self, joint: Callable[[int, Any], Any], batches: Minibatches
-    ) -> Problem[LinearPosterior]:
-        """Pose the fit of this surrogate to a joint, for `run_vi`."""
-        return Problem(joint, batches, self.factors, self.variables, self.posterior, self.reanchor)
-
-    def posterior(self) -> LinearPosterior:
-        """Return the whole surrogate in the table's working units, free of TensorFlow."""
-        posterior = super().posterior()
-        density = posterior.density.scaled(np.full(self._start.n_columns, self.unit))
-        return replace(posterior, density=density, prior_shares=self._prior_shares)
-
-
-def _variance_shares(start: Density, variances: Array, counts: Array) -> Array:
-    """Return the mean over d of E[w_dm²] / s_d², (K, M), for W known as well as n_d cells allow."""
-    cells = np.maximum(start.weights[:, None] * counts, 1)
-    doubt = np.minimum(start.noise / cells, variances / max(start.rank, 1))
-    squares = start.loadings**2 + doubt[..., None]
-    return np.mean(squares / np.maximum(variances, squares.sum(axis=2))[..., None], axis=1)

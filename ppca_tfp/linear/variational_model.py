@@ -1,21 +1,27 @@
 """Models that can hold a posterior over their parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from ppca_tfp.arguments import is_auto
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.criticism import AnomalyModel
 from ppca_tfp.base.density_model import DensityModel
-from ppca_tfp.base.posterior_model import Draws, PosteriorModel
+from ppca_tfp.base.posterior_model import Draws, PosteriorModel, thinned
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.linear.draws import linear_draws, surrogate_values
-from ppca_tfp.linear.model import LinearModel, check_rank
+from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear.draws import Sampled, linear_draws, surrogate_values
+from ppca_tfp.linear.model import LinearModel, axis_signs, check_rank
 from ppca_tfp.typing import Array, Factor, Indices, TableLike
+
+#: The methods that fit a model's TFP joint.
+TFP_METHODS = "vi", "hmc"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +35,7 @@ class LinearPosterior:
     coupling : the variances of η, (K, M, M + 1), or None if there is no such term.
     latent : mean and standard deviation, each (N, M), of every row's z, if they were fitted.
     prior_shares : the Λ (K, M, M) of the prior on W that it was fitted under; see `Units`.
+    precision : the arguments of Bayesian PCA's log-normal q(α), if they were trained.
     """
 
     density: Density
@@ -36,6 +43,7 @@ class LinearPosterior:
     coupling: Array | None = None
     latent: tuple[Array, Array] | None = None
     prior_shares: Array | None = None
+    precision: dict[str, Array] | None = None
 
     def select(self, density: Density, order: Indices) -> "LinearPosterior":
         """Put a mixture's clusters in this order, which `density` has already."""
@@ -81,7 +89,7 @@ class VariationalModel(DensityModel, PosteriorModel):
         self._require_surrogate()
         data = self._new_rows(X)
         table, mask = Table(data, self._is_standardised()), ~np.isnan(data)
-        units = Units.of(table, getattr(self, "_prior_shares_", None))
+        units = Units.of(table, getattr(self, "_prior_shares_", None), self._fitted_priors())
         joint = self._joint(len(data), None if mask.all() else mask, units)
         return joint.experimental_pin(x=np.where(mask, data, 0))
 
@@ -101,6 +109,10 @@ class VariationalModel(DensityModel, PosteriorModel):
                 "method='vi'."
             )
         return surrogate_values(self.surrogate_posterior_, n_draws, rng)
+
+    def _fitted_priors(self) -> Mapping[str, Any]:
+        """Return the user's priors that the fit was made under."""
+        return {}
 
     def _is_standardised(self) -> bool:
         return self.scale
@@ -134,17 +146,115 @@ class VariationalModel(DensityModel, PosteriorModel):
 
 
 class VariationalLinearModel(LinearModel, VariationalModel):
-    """A linear model with a `method="vi"`."""
+    """A linear model with the methods "vi" and "hmc", which can take the user's `priors`.
+
+    `_prior_names_` says which the fit had, since a model file cannot hold them.
+    """
+
+    _arguments_that_are_code = ("priors",)
+
+    priors: Mapping[str, Any] | None
+    method_: str
+    draws_: dict[str, Array]
+    diagnostics_: pd.DataFrame
+    n_divergences_: int
+    _prior_names_: Sequence[str] = ()
+
+    @property
+    def _keeps_axes(self) -> bool:
+        """Whether a prior tells the columns of W apart, so that they must stay as fitted."""
+        return "loadings" in self._prior_names_ or "precision" in self._prior_names_
+
+    def _check_priors(self, *names: str) -> None:
+        """Accept priors for these variables alone, and only if `method_` will use them."""
+        if self.priors is not None and not isinstance(self.priors, Mapping):
+            raise TypeError(
+                "priors must be a dict of TFP distributions, by the names of their variables; got "
+                f"a {type(self.priors).__name__}."
+            )
+        if not self.priors:
+            return
+        if self.method_ not in TFP_METHODS:
+            raise ValueError(
+                f"method={self.method_!r} cannot use priors. Pass method='vi' or method='hmc'."
+            )
+        from ppca_tfp.linear.given_priors import check_priors
+
+        check_priors(self.priors, names, type(self).__name__)
+        self._prior_names_ = sorted(self.priors)
+
+    def _fitted_priors(self) -> Mapping[str, Any]:
+        priors = self.priors or {}
+        if sorted(priors) != list(self._prior_names_):
+            raise ValueError(
+                f"This model was fitted with priors for {list(self._prior_names_)}, but now has "
+                f"them for {sorted(priors)}. A model file holds none, so give the same ones to "
+                "set_params(priors=...)."
+            )
+        return priors
+
+    def _fit_joint(
+        self,
+        table: Table,
+        start: Density,
+        noise: str,
+        rng: np.random.Generator,
+        controls: Controls,
+        is_collapsed: bool = True,
+    ) -> Fit[Any]:
+        """Fit PPCA's or factor analysis's joint by `method_`, from a start in working units."""
+        from ppca_tfp.linear import given_priors, hmc, vi
+        from ppca_tfp.linear.setting import Setting
+
+        if self._keeps_axes:
+            start = given_priors.facing_prior(table, start, self._fitted_priors())
+        setting = Setting(table, start, noise, self.priors)
+        if self.method_ == "hmc":
+            hmc.check_small_enough(table, start.rank, "n_components")
+            sampled = hmc.sample_gaussian(setting, rng, controls)
+            self._adopt(sampled.parameters.density, table)
+            self._keep_draws(sampled.parameters, table)
+            return sampled
+        fit = vi.fit_linear(setting, rng, controls, is_collapsed)
+        self._adopt_surrogate(fit.parameters, table)
+        return fit
+
+    def _adopt(self, density: Density, table: Table) -> Array:
+        if not self._keeps_axes:
+            return super()._adopt(density, table)
+        axes = np.linalg.svd(density.loadings[0], full_matrices=False)[0]
+        self._adopt_as_is(density, axes * axis_signs(axes), table)
+        return np.eye(density.rank)
+
+    def _keep_draws(self, sampled: Sampled, table: Table) -> None:
+        """Keep HMC's diagnostics, and its draws in the data's units."""
+        draws, scale = sampled.draws, table.scale
+        self.diagnostics_, self.n_divergences_ = sampled.diagnostics, sampled.n_divergences
+        self.draws_ = {
+            "loadings": draws["loadings"] * scale[:, None],
+            "mean": draws["mean"] * scale + table.mean,
+        }
+        if (noise := draws.get("noise_variance")) is not None:
+            by_column = np.atleast_3d(noise) * scale**2
+            self.draws_["noise_variance"] = by_column if table.standardised else noise
+
+    def _parameter_values(self, n_draws: int, rng: np.random.Generator) -> dict[str, Array]:
+        if not hasattr(self, "draws_"):
+            return super()._parameter_values(n_draws, rng)
+        chosen = thinned(len(self.draws_["mean"]), n_draws)
+        return {name: part[chosen].swapaxes(0, 1) for name, part in self.draws_.items()}
 
     def _adopt_surrogate(self, posterior: LinearPosterior, table: Table) -> None:
         """Take a variational fit, turned onto its principal axes."""
         # By symmetry a constant column's coefficients have mean 0, which Adam only hovers near.
-        density, varies = posterior.density, table.variance > 0
+        density, varies = posterior.density, (table.variance > 0) | bool(self._prior_names_)
         density = replace(
             density, means=density.means * varies, loadings=density.loadings * varies[:, None]
         )
         rotation = self._adopt(density, table)
         self._keep_surrogate(posterior, rotation[None])
+        if posterior.precision is not None:
+            self._factors_["precision"] = ("LogNormal", posterior.precision)
         if posterior.latent is not None:
             mean, std = posterior.latent
             root = np.linalg.cholesky((rotation.T * std[:, None] ** 2) @ rotation)
@@ -157,9 +267,23 @@ class VariationalLinearModel(LinearModel, VariationalModel):
 class StreamingLinearModel(VariationalLinearModel, StreamingModel, AnomalyModel):
     """A linear model that is fitted by blocks, sparse ones too, and can carry on from a fit."""
 
-    method_: str
-
     _fits_sparse_blocks = True
+
+    def partial_fit(
+        self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn from one more batch of rows, by a step of stepwise EM.
+
+        The first batch gets an ordinary `fit`, which settles the model's size and the units of
+        `scale=True`. Early batches slowly fade, so feed the rows in random order.
+        """
+        if self.priors or self._prior_names_:
+            raise ValueError("partial_fit takes steps of EM, which cannot use priors. Call fit.")
+        super().partial_fit(X, y, sample_weight)
+        if self.method_ != "hmc":
+            for sampled in "draws_", "diagnostics_", "n_divergences_":
+                self.__dict__.pop(sampled, None)
+        return self
 
     def _settle_rank(self, wanted: object, table: Table, choose: Callable[[], int]) -> int:
         """Return the rank of a warm start, or the `wanted` one, or for "auto" `choose` one."""

@@ -12,7 +12,8 @@ from ppca_tfp.inference.minibatch import Minibatches
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.mixture import collapsed_mixture
-from ppca_tfp.linear.surrogate import TableSurrogate
+from ppca_tfp.linear.setting import Setting
+from ppca_tfp.linear.surrogate import LinearSurrogate
 from ppca_tfp.linear.variational_model import LinearPosterior
 from ppca_tfp.typing import Array
 
@@ -33,8 +34,8 @@ def fit_collapsed(
 ) -> Fit[MixturePosterior]:
     """Fit q(π) q(W) q(μ) q(noise) on minibatches of rows. `noise` is "isotropic" or "diagonal"."""
     n_clusters, n_columns, rank = start.loadings.shape
-    linear = TableSurrogate(table, start, noise)
-    unit, units = linear.unit, linear.units
+    setting = Setting(table, start, noise)
+    linear, unit, units = LinearSurrogate(setting), setting.unit, setting.units
     log_concentration = tf.Variable(np.log(1 + table.n_rows * start.weights))
 
     def factors() -> dict[str, Any]:

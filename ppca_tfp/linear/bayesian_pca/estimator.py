@@ -1,14 +1,13 @@
 """Bayesian principal component analysis (Bishop, 1998 and 1999), which finds its own dimension."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import polygamma
 
 from ppca_tfp.arguments import check_choice
-from ppca_tfp.base.posterior_model import thinned
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
@@ -25,13 +24,11 @@ from ppca_tfp.linear.dimension import MOST_COMPONENTS
 from ppca_tfp.linear.model import check_rank, largest_rank
 from ppca_tfp.linear.starts import PILOT
 from ppca_tfp.linear.variational_model import (
+    TFP_METHODS,
     LinearPosterior,
     StreamingLinearModel,
 )
 from ppca_tfp.typing import Array, Factor, Seed, TableLike
-
-_MOST_SAMPLED_LOADINGS = 1000
-_MOST_SAMPLED_CELLS = 20_000
 
 
 class BayesianPCA(StreamingLinearModel):
@@ -44,6 +41,8 @@ class BayesianPCA(StreamingLinearModel):
     max_components : the most columns in W, from 1 to min(N, D) - 1. By default that, up to 64.
     method : "vb" (conjugate variational Bayes; "auto" means this), "em" (the evidence
         approximation), "vi" (`tfp.vi`) or "hmc" (`tfp.mcmc`, for small tables).
+    priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
+        "precision", "mean" and "noise_variance", in the data's units.
     scale : standardise the columns inside the model.
     max_iter : the most steps. By default 1,000; 10,000 for "vi"; 2,000 draws a chain for "hmc".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-4,
@@ -66,9 +65,6 @@ class BayesianPCA(StreamingLinearModel):
         units. These loadings have all `max_components` columns, in no fixed rotation.
     """
 
-    draws_: dict[str, Array]
-    diagnostics_: pd.DataFrame
-    n_divergences_: int
     _sampled_std_: Array
     _carried_: Density
 
@@ -77,6 +73,7 @@ class BayesianPCA(StreamingLinearModel):
         max_components: int | None = None,
         *,
         method: str = "auto",
+        priors: Mapping[str, Any] | None = None,
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -86,6 +83,7 @@ class BayesianPCA(StreamingLinearModel):
     ) -> None:
         self.max_components = max_components
         self.method = method
+        self.priors = priors
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
@@ -118,6 +116,9 @@ class BayesianPCA(StreamingLinearModel):
         """From the draws after "hmc", and otherwise by Laplace's method, (D, M + 1)."""
         if hasattr(self, "_sampled_std_"):
             return self._sampled_std_
+        if self._prior_names_:  # Laplace's method here knows only the default priors.
+            factors = self.surrogate_posterior_.model
+            return np.column_stack([factors[name].stddev() for name in ("loadings", "mean")])
         density, coupling = self._laplace_posterior()
         assert density.uncertainty is not None
         own = density.uncertainty[0].diagonal(axis1=1, axis2=2)
@@ -145,13 +146,7 @@ class BayesianPCA(StreamingLinearModel):
 
         loadings = fitted.surrogate(*self._coefficient_posterior(), {}).model["loadings"]
         squares = (loadings.mean() ** 2 + loadings.variance()) / self.scale_[:, None] ** 2
-        return self._factors_ | {"precision": ("LogNormal", bayesian_pca.precision_factor(squares))}
-
-    def _parameter_values(self, n_draws: int, rng: np.random.Generator) -> dict[str, Array]:
-        if self.method_ != "hmc":
-            return super()._parameter_values(n_draws, rng)
-        chosen = thinned(len(self.draws_["mean"]), n_draws)
-        return {name: part[chosen].swapaxes(0, 1) for name, part in self.draws_.items()}
+        return {"precision": ("LogNormal", bayesian_pca.precision_factor(squares))} | self._factors_
 
     def _joint(self, n_rows: int, mask: Any, units: Any) -> Any:
         from ppca_tfp.joints.bayesian_pca import collapsed_bayesian_pca
@@ -164,10 +159,16 @@ class BayesianPCA(StreamingLinearModel):
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         check_choice("method", self.method, ("auto", "em", "vb", "vi", "hmc"))
         self.method_ = "vb" if self.method == "auto" else self.method
+        self._check_priors("precision", "mean", "noise_variance")
         columns = DistinctColumns(table)
+        if "mean" in self._prior_names_ and columns.table is not table:
+            raise ValueError(
+                "BayesianPCA leaves out columns that are constant or copy another, so a prior on "
+                "the mean would not reach them. Remove them from the table."
+            )
         rank = min(self._max_rank(table), largest_rank(columns.table))
         exact = 1000, 1e-8 if table.complete else 1e-4
-        stopping = {"vi": self._default_stopping("vi", table), "hmc": (2000, 0.02)}
+        stopping = {method: self._default_stopping(method, table) for method in TFP_METHODS}
         with self._controls(*stopping.get(self.method_, exact)) as controls:
             solve = self._fit_hmc if self.method_ == "hmc" else self._fit_approximately
             fit = solve(columns, rank, rng, controls)
@@ -205,7 +206,7 @@ class BayesianPCA(StreamingLinearModel):
             from ppca_tfp.linear.vi import fit_bayesian_pca
 
             std = np.sqrt(expected_squares(vb.parameters)[:, :-1].mean(axis=0))
-            fit = fit_bayesian_pca(table, vb.parameters, std, rng, controls)
+            fit = fit_bayesian_pca(table, vb.parameters, std, rng, controls, self.priors)
         posterior = replace(fit.parameters, density=columns.restore(fit.parameters.density))
         self._adopt_surrogate(posterior, columns.whole)
         return fit
@@ -213,23 +214,17 @@ class BayesianPCA(StreamingLinearModel):
     def _fit_hmc(
         self, columns: DistinctColumns, rank: int, rng: np.random.Generator, controls: Controls
     ) -> Fit[Any]:
-        _check_small_enough_to_sample(columns.table, rank)
         from ppca_tfp.linear.bayesian_pca.hmc import fit_hmc
 
-        fit, table = fit_hmc(columns.table, columns.kept, rank, rng, controls), columns.whole
-        draws, noise = fit.parameters.draws, fit.parameters.draws["noise_variance"]
+        fit = fit_hmc(columns.table, columns.kept, rank, rng, controls, self.priors)
+        draws, table = fit.parameters.draws, columns.whole
         rotation = self._adopt(columns.restore(fit.parameters.density), table)
         spread = columns.restore(fit.parameters.spread).with_latent_map(rotation)
         assert spread.uncertainty is not None
         variances = spread.uncertainty[0].diagonal(axis1=1, axis2=2)
         self._sampled_std_ = np.sqrt(variances) * table.scale[:, None]
-        self.n_divergences_ = fit.parameters.n_divergences
-        self.diagnostics_ = fit.parameters.diagnostics
-        self.draws_ = {
-            "loadings": columns.widen(draws["loadings"], axis=2) * table.scale[:, None],
-            "mean": columns.widen(draws["mean"], axis=2) * table.scale + table.mean,
-            "noise_variance": noise[..., None] * table.scale**2 if self.scale else noise,
-        }
+        wide = {name: columns.widen(draws[name], axis=2) for name in ("loadings", "mean")}
+        self._keep_draws(replace(fit.parameters, draws=draws | wide), table)
         return fit
 
     def _streamed_density(self) -> Density:
@@ -246,21 +241,5 @@ class BayesianPCA(StreamingLinearModel):
         self._adopt(
             supported_posterior(updated, memory.after(batch), batch.typical_variance), batch
         )
-        for sampled in "draws_", "diagnostics_", "n_divergences_", "_sampled_std_":
-            self.__dict__.pop(sampled, None)
+        self.__dict__.pop("_sampled_std_", None)
         return statistics.log_likelihood
-
-
-def _check_small_enough_to_sample(table: Table, rank: int) -> None:
-    """A tall table without gaps is sampled through its covariance, so its rows are free."""
-    n_rows = min(table.n_rows, 4 * table.n_columns) if table.complete else table.n_rows
-    if n_rows * table.n_columns > _MOST_SAMPLED_CELLS:
-        raise ValueError(
-            f"method='hmc' takes up to {_MOST_SAMPLED_CELLS:,} cells (without gaps, only 4 rows a "
-            f"column count); got {table.n_rows:,} x {table.n_columns:,}. Use method='vb'."
-        )
-    if table.n_columns * rank > _MOST_SAMPLED_LOADINGS:
-        raise ValueError(
-            f"method='hmc' takes up to {_MOST_SAMPLED_LOADINGS:,} loadings; got "
-            f"{table.n_columns:,} x {rank}. Lower max_components, or use method='vb'."
-        )

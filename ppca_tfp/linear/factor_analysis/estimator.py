@@ -1,5 +1,6 @@
 """Factor analysis: a few common factors, and a noise variance for each column."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -21,7 +22,7 @@ from ppca_tfp.linear.factor_analysis.profile import fit_profile
 from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
 from ppca_tfp.linear.model import axis_signs
 from ppca_tfp.linear.starts import PILOT, on_principal_axes
-from ppca_tfp.linear.variational_model import StreamingLinearModel
+from ppca_tfp.linear.variational_model import TFP_METHODS, StreamingLinearModel
 from ppca_tfp.typing import Array, Seed, TableLike
 
 
@@ -33,15 +34,18 @@ class FactorAnalysis(StreamingLinearModel):
     Parameters
     ----------
     n_components : M, from 1 to min(N, D) - 1, or "auto" to choose up to 64 by BIC.
-    method : "profile" (quasi-Newton over ψ; no gaps), "em", "vi", or "auto" for the quicker of
-        the first two.
+    method : "profile" (quasi-Newton over ψ; no gaps), "em", "vi", "hmc" (for small tables), or
+        "auto" for the quicker of the first two.
     rotation : None for the principal axes of the standardised loadings, "varimax", or "promax",
         which lets the factors correlate. The density is the same for all three.
+    priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
+        "loadings", "mean" and "noise_variance", in the data's units.
     scale : changes nothing. The likelihood's maximum is the same in any units, so the columns
         are always standardised, and the default says so where other models' is False.
-    max_iter : the most steps; by default 1,000, or 10,000 for "vi".
+    max_iter : the most steps; by default 1,000, or 10,000 for "vi"; 2,000 draws a chain for "hmc".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-9
-        for "profile", 1e-6 for "em" (1e-8 without gaps) and 1e-4 for "vi".
+        for "profile", 1e-6 for "em" (1e-8 without gaps) and 1e-4 for "vi". For "hmc", how far
+        R-hat may exceed 1: 0.02.
     warm_start : let "em", which "auto" then picks, carry on from the present fit.
 
     Attributes
@@ -58,6 +62,7 @@ class FactorAnalysis(StreamingLinearModel):
     history_ : the log-likelihood ("vi": a noisy estimate of the ELBO) per observed cell, by step.
         With gaps, "em" subtracts the penalty of a weak prior.
     method_ : the method that ran last; "em" once `partial_fit` has added a batch.
+    draws_, diagnostics_, n_divergences_ : for "hmc", as in `BayesianPCA`.
     """
 
     standardised_loadings_: np.ndarray
@@ -71,6 +76,7 @@ class FactorAnalysis(StreamingLinearModel):
         *,
         method: str = "auto",
         rotation: str | None = None,
+        priors: Mapping[str, Any] | None = None,
         scale: bool = True,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -81,6 +87,7 @@ class FactorAnalysis(StreamingLinearModel):
         self.n_components = n_components
         self.method = method
         self.rotation = rotation
+        self.priors = priors
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
@@ -122,10 +129,13 @@ class FactorAnalysis(StreamingLinearModel):
         if not table.standardised:
             table = Table(table.data, standardise=True, covariance_next=True)
             self._units_ = table.scale * (table.variance > 0)
-        check_choice("method", self.method, ("auto", "profile", "em", "vi"))
+        check_choice("method", self.method, ("auto", "profile", "em", *TFP_METHODS))
         check_choice("rotation", self.rotation, (None, "varimax", "promax"))
         preferred = "em" if self._earlier else fitting.default_method(table)
         self.method_ = preferred if self.method == "auto" else self.method
+        self._check_priors("loadings", "mean", "noise_variance")
+        if self._keeps_axes and self.rotation is not None:
+            raise ValueError("A prior on the loadings sets their rotation. Pass rotation=None.")
         if self.method_ == "profile":
             if not table.complete:
                 raise ValueError("method='profile' needs a table without gaps. Use 'em' or 'vi'.")
@@ -141,13 +151,9 @@ class FactorAnalysis(StreamingLinearModel):
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
     ) -> Fit[Any]:
         earlier = self._warm_density(table)
-        if self.method_ == "vi":
-            from ppca_tfp.linear.vi import fit_linear
-
+        if self.method_ in TFP_METHODS:
             start = on_principal_axes(fitting.fit_em(table, rank, rng, PILOT).parameters)
-            variational = fit_linear(table, start, "diagonal", rng, controls)
-            self._adopt_surrogate(variational.parameters, table)
-            return variational
+            return self._fit_joint(table, start, "diagonal", rng, controls)
         if self.method_ == "profile":
             fit = fit_profile(table, rank, controls)
         elif earlier:
@@ -161,7 +167,7 @@ class FactorAnalysis(StreamingLinearModel):
 
     @staticmethod
     def _default_stopping(method: str, table: Table) -> tuple[int, float]:
-        if method == "vi":
+        if method in TFP_METHODS:
             return StreamingLinearModel._default_stopping(method, table)
         return 1000, 1e-9 if method == "profile" else 1e-8 if table.complete else 1e-6
 
@@ -185,6 +191,8 @@ class FactorAnalysis(StreamingLinearModel):
 
     def _parameter_values(self, n_draws: int, rng: np.random.Generator) -> dict[str, Array]:
         values = super()._parameter_values(n_draws, rng)
+        if self.method_ == "hmc":
+            return values
         return values | {"loadings": values["loadings"] @ self._to_factors_}
 
     def _posterior_draws(self, n_draws: int, rng: np.random.Generator) -> Draws:
@@ -209,7 +217,7 @@ class FactorAnalysis(StreamingLinearModel):
         pattern, variance = loadings @ turn @ shear, _column_variances(density)
         order = np.argsort(-_explained(pattern / np.sqrt(variance)[:, None], shear), kind="stable")
         arrangement = (np.eye(density.rank) * axis_signs(pattern))[:, order]
-        turn = turn @ arrangement
+        turn = np.eye(density.rank) if self._keeps_axes else turn @ arrangement
         self.scale_ = table.scale
         self.density_ = density.with_latent_map(turn).scaled(table.scale).shifted(table.mean)
         self._describe_factors(arrangement.T @ shear @ arrangement)

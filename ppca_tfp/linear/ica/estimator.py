@@ -1,6 +1,6 @@
 """Independent component analysis: sources that are independent and not Gaussian."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from ppca_tfp.linear.ica.calls import SourceModel
 from ppca_tfp.linear.ica.fitting import Mixing
 from ppca_tfp.linear.ica.sources import FAMILIES, MIRRORED
 from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
-from ppca_tfp.linear.variational_model import latent_map
+from ppca_tfp.linear.variational_model import TFP_METHODS, latent_map
 from ppca_tfp.typing import Array, Seed
 
 _CELLS_A_SOURCE = 5
@@ -37,11 +37,15 @@ class ICA(SourceModel):
         directions; with gaps or noise, D if every column has 5 D cells, or else as "auto" does.
         "auto" takes as many as stand above the noise.
     method : "ml" (no noise, no gaps), "ep" (the noisy model, by expectation propagation), "vi"
-        (the same by `tfp.vi`), or "auto" for the first of these that applies.
+        (the same by `tfp.vi`), "hmc" (the same by `tfp.mcmc`, for small tables), or "auto" for the
+        first of these that applies.
+    priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
+        "loadings", "mean" and "noise_variance", in the data's units.
     scale : standardise the columns inside the model.
-    max_iter : the most steps; by default 1,000, or 10,000 for "vi".
+    max_iter : the most steps; by default 1,000, or 10,000 for "vi"; 2,000 draws a chain for "hmc".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-9
-        for "ml", 1e-6 for "ep" (or 0.01 in all, if that is more) and 1e-4 for "vi".
+        for "ml", 1e-6 for "ep" (or 0.01 in all, if that is more) and 1e-4 for "vi". For "hmc",
+        how far R-hat may exceed 1: 0.02.
 
     Attributes
     ----------
@@ -53,15 +57,15 @@ class ICA(SourceModel):
     history_ : the log-likelihood ("ep": an approximation; "vi": a noisy estimate of the ELBO) per
         observed cell, by step, before the sources are rescaled to unit variance.
     method_ : the method that ran.
+    draws_, diagnostics_, n_divergences_ : for "hmc", as in `BayesianPCA`.
     """
-
-    method_: str
 
     def __init__(
         self,
         n_components: int | str | None = None,
         *,
         method: str = "auto",
+        priors: Mapping[str, Any] | None = None,
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -70,6 +74,7 @@ class ICA(SourceModel):
     ) -> None:
         self.n_components = n_components
         self.method = method
+        self.priors = priors
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
@@ -101,10 +106,11 @@ class ICA(SourceModel):
         return self.loadings_
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
-        check_choice("method", self.method, ("auto", "ml", "ep", "vi"))
+        check_choice("method", self.method, ("auto", "ml", "ep", *TFP_METHODS))
         if self.method == "ml" and not table.complete:
             raise ValueError("method='ml' needs a table without gaps. Use 'ep' or 'vi'.")
         self.method_ = self.method if self.method != "auto" else "ml" if table.complete else "ep"
+        self._check_priors("loadings", "mean", "noise_variance")
         with self._controls(*self._default_stopping(self.method_, table)) as controls:
             rank = self._count_sources(table, rng, controls)
             if self.method_ == "ml":
@@ -123,7 +129,7 @@ class ICA(SourceModel):
 
     @staticmethod
     def _default_stopping(method: str, table: Table) -> tuple[int, float]:
-        if method == "vi":
+        if method in TFP_METHODS:
             return SourceModel._default_stopping(method, table)
         return 1000, 1e-9 if method == "ml" else max(1e-6, 0.01 / table.n_observed)
 
@@ -148,19 +154,36 @@ class ICA(SourceModel):
         rank = rank or table.n_columns
         check_count("n_components", rank, 1, 2 * MOST_COMPONENTS, "with gaps or noise")
         start = self._noisy_start(table, rank, rng)
-        if self.method_ == "ep":
-            fit = fitting.fit_noisy(table, start, controls)
-        else:
-            from ppca_tfp.linear.ica.vi import fit_variational
-
-            varied = fit_variational(table, start, rng, controls)
-            posterior = varied.parameters
-            fit = Fit(replace(start, density=posterior.density), varied.history, varied.converged)
+        if self.method_ in TFP_METHODS:
+            return self._fit_posterior(table, start, rng, controls)
+        fit = fitting.fit_noisy(table, start, controls)
         density = fitting.with_unit_sources(table, fit.parameters.density, start.families)
         self._adopt_mixing(replace(start, density=density), table)
-        if self.method_ == "vi":
-            self._keep_surrogate(posterior, latent_map(posterior.density, self.density_, table))
         return fit
+
+    def _fit_posterior(
+        self, table: Table, start: Mixing, rng: np.random.Generator, controls: Controls
+    ) -> Fit[Mixing]:
+        from ppca_tfp.linear.given_priors import arrangement_for_prior
+        from ppca_tfp.linear.ica import posterior
+
+        if self._keeps_axes:
+            priors = self._fitted_priors()
+            start = _arranged(start, arrangement_for_prior(table, start.density, priors))
+        if self.method_ == "hmc":
+            fit = posterior.sample_posterior(table, start, rng, controls, self.priors)
+            sampled = fit.parameters
+            arrangement = self._adopt_mixing(replace(start, density=sampled.density), table)
+            self._keep_draws(sampled, table)
+            self.draws_["loadings"] @= arrangement
+            return fit.with_parameters(start)
+        varied = posterior.fit_variational(table, start, rng, controls, self.priors)
+        density = found = varied.parameters.density
+        if not self._keeps_axes:
+            density = fitting.with_unit_sources(table, found, start.families)
+        self._adopt_mixing(replace(start, density=density), table)
+        self._keep_surrogate(varied.parameters, latent_map(found, self.density_, table))
+        return varied.with_parameters(start)
 
     def _noisy_start(self, table: Table, rank: int, rng: np.random.Generator) -> Mixing:
         return fitting.gaussian_start(table, rank, rng)
@@ -170,21 +193,20 @@ class ICA(SourceModel):
 
         return collapsed_ica(n_rows, self.n_features_in_, self.source_densities_, mask, units)
 
-    def _adopt_mixing(self, mixing: Mixing, table: Table) -> None:
-        """Take a fit in working units, with the strongest source first and fixed signs."""
+    def _adopt_mixing(self, mixing: Mixing, table: Table) -> Array:
+        """Take a fit in working units, with the strongest source first and fixed signs.
+
+        Returns the signed permutation (M, M) that was applied.
+        """
         matrix = mixing.density.loadings[0]
         order = np.argsort(-np.square(matrix).sum(axis=0), kind="stable")
-        signs = axis_signs(matrix)
-        arrangement = np.diag(signs)[:, order]
-        families = [
-            name if sign > 0 else MIRRORED.get(name, name)
-            for name, sign in zip(mixing.families, signs, strict=True)
-        ]
+        signs = np.diag(axis_signs(matrix))
+        arrangement = np.eye(len(order)) if self._keeps_axes else signs[:, order]
+        mixing = _arranged(mixing, arrangement)
         self.scale_ = table.scale
-        density = mixing.density.with_latent_map(arrangement)
-        self.density_ = density.scaled(table.scale).shifted(table.mean)
-        unmixing = None if mixing.unmixing is None else arrangement.T @ mixing.unmixing
-        self._describe_sources([families[index] for index in order], unmixing)
+        self.density_ = mixing.density.scaled(table.scale).shifted(table.mean)
+        self._describe_sources(mixing.families, mixing.unmixing)
+        return arrangement
 
     def _describe_sources(self, families: list[str], unmixing: Array | None) -> None:
         """`unmixing` is that of a noiseless model, in working units."""
@@ -196,3 +218,15 @@ class ICA(SourceModel):
         n_noisy = len(noise) - len(families) * self._is_noiseless_
         total = self.explained_variance_.sum() + n_noisy * noise.mean()
         self.explained_variance_ratio_ = self.explained_variance_ / total
+
+
+def _arranged(mixing: Mixing, arrangement: Array) -> Mixing:
+    """Reorder and sign the sources, so that A becomes A times this signed permutation."""
+    names = [mixing.families[index] for index in np.abs(arrangement).argmax(axis=0)]
+    families = [
+        name if sign > 0 else MIRRORED.get(name, name)
+        for name, sign in zip(names, arrangement.sum(axis=0), strict=True)
+    ]
+    unmixing = None if mixing.unmixing is None else arrangement.T @ mixing.unmixing
+    density = mixing.density.with_latent_map(arrangement)
+    return replace(mixing, density=density, families=families, unmixing=unmixing)

@@ -1,5 +1,6 @@
 """Probabilistic principal component analysis (Tipping and Bishop, 1999)."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -17,7 +18,7 @@ from ppca_tfp.linear.dimension import choose_rank
 from ppca_tfp.linear.model import signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import PILOT, on_principal_axes, random_start
-from ppca_tfp.linear.variational_model import StreamingLinearModel
+from ppca_tfp.linear.variational_model import TFP_METHODS, StreamingLinearModel
 from ppca_tfp.typing import Seed
 
 
@@ -28,16 +29,21 @@ class PPCA(StreamingLinearModel):
     ----------
     n_components : M, from 1 to min(N, D) - 1. "auto" chooses up to 64, by Minka's evidence for a
         complete table with N > D and by cross-validation otherwise.
-    method : "closed_form" (no gaps), "em", "vi", or "auto" for the first of these that applies.
+    method : "closed_form" (no gaps), "em", "vi", "hmc" (for small tables), or "auto" for the first
+        of these that applies.
     noise_variance : σ² if it is known; in standardised units under `scale=True`.
     surrogate : for "vi". "collapsed" integrates z out and takes minibatches; "mean_field" is the
         textbook surrogate, over W and every row's z.
     init : "spectral" starts "em" from the principal axes, and "vi" from the fit that "auto" would
         make. "random" starts either from loadings that know nothing of the table.
+    priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
+        "loadings", "mean" and "noise_variance", in the data's units.
     scale : standardise the columns inside the model.
-    max_iter : the most steps; by default 1,000 for "em" and 10,000 for "vi".
+    max_iter : the most steps; by default 1,000 for "em" and 10,000 for "vi"; 2,000 draws a chain
+        for "hmc".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-5
-        for "em" (1e-10 without gaps, where steps are cheap) and 1e-4 for "vi".
+        for "em" (1e-10 without gaps, where steps are cheap) and 1e-4 for "vi". For "hmc", how far
+        R-hat may exceed 1: 0.02.
     warm_start : let "em" carry on from the present fit.
 
     Attributes
@@ -45,6 +51,7 @@ class PPCA(StreamingLinearModel):
     history_ : the log-likelihood ("vi": a noisy estimate of the ELBO) per observed cell, by step.
         With gaps, "em" subtracts the penalty of a weak prior.
     method_ : the method that ran last; "em" once `partial_fit` has added a batch.
+    draws_, diagnostics_, n_divergences_ : for "hmc", as in `BayesianPCA`.
     """
 
     def __init__(
@@ -55,6 +62,7 @@ class PPCA(StreamingLinearModel):
         noise_variance: float | None = None,
         surrogate: str = "collapsed",
         init: str = "spectral",
+        priors: Mapping[str, Any] | None = None,
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -67,6 +75,7 @@ class PPCA(StreamingLinearModel):
         self.noise_variance = noise_variance
         self.surrogate = surrogate
         self.init = init
+        self.priors = priors
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
@@ -83,20 +92,23 @@ class PPCA(StreamingLinearModel):
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         self.method_ = self._check_arguments(table)
+        self._check_priors("loadings", "mean", *["noise_variance"] * self._n_noise_variances())
         with self._controls(*self._default_stopping(self.method_, table)) as controls:
             choose = partial(choose_rank, table, rng, Controls(report=controls.report))
             rank = self._settle_rank(self.n_components, table, choose)
-            solvers = {"closed_form": self._fit_closed_form, "em": self._fit_em, "vi": self._fit_vi}
-            fit = solvers[self.method_](table, rank, rng, controls)
+            solvers = {"closed_form": self._fit_closed_form, "em": self._fit_em}
+            fit = solvers.get(self.method_, self._fit_posterior)(table, rank, rng, controls)
         self._record(fit, -table.log_scale)
 
     def _check_arguments(self, table: Table) -> str:
         """Return the method to run."""
-        check_choice("method", self.method, ("auto", "closed_form", "em", "vi"))
+        check_choice("method", self.method, ("auto", "closed_form", "em", *TFP_METHODS))
         check_choice("surrogate", self.surrogate, ("collapsed", "mean_field"))
         check_choice("init", self.init, ("spectral", "random"))
-        if self.warm_start and self.method == "vi":
-            raise ValueError("method='vi' always starts afresh. Use 'em' with warm_start.")
+        if self.warm_start and self.method in TFP_METHODS:
+            raise ValueError(
+                f"method={self.method!r} always starts afresh. Use 'em' with warm_start."
+            )
         if self.noise_variance is not None:
             check_between("noise_variance", self.noise_variance, 0)
         if self.method == "closed_form" and not table.complete:
@@ -128,12 +140,10 @@ class PPCA(StreamingLinearModel):
     def _adopt_step(self, density: Density, batch: Table) -> None:
         super()._adopt_step(em.with_noise(density, self.noise_variance), batch)
 
-    def _fit_vi(
+    def _fit_posterior(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
     ) -> Fit[Any]:
-        from ppca_tfp.linear.vi import fit_linear
-
-        if self.init == "random":
+        if self.init == "random" and self.method_ == "vi":
             # The prior expects of each column's loadings that column's own variance.
             start = random_start(table, rank, rng)
             sizes = np.sqrt(table.variance / table.typical_variance)[:, None]
@@ -143,10 +153,7 @@ class PPCA(StreamingLinearModel):
             start = on_principal_axes(exact(table, rank, rng, PILOT).parameters)
         noise = "isotropic" if self.noise_variance is None else "known"
         start = em.with_noise(start, self.noise_variance)
-        is_collapsed = self.surrogate == "collapsed"
-        fit = fit_linear(table, start, noise, rng, controls, is_collapsed)
-        self._adopt_surrogate(fit.parameters, table)
-        return fit
+        return self._fit_joint(table, start, noise, rng, controls, self.surrogate == "collapsed")
 
     def _n_noise_variances(self) -> int:
         return int(self.noise_variance is None)
