@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 
 _HOMES = SAVED_MODELS | {
     "observed": "data.sources",
+    "measured": "data.measured",
     "load": "base.saving",
     "cross_check": "analysis.cross_check",
     "compare_models": "analysis.comparison",

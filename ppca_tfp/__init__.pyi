@@ -12,6 +12,7 @@ from .analysis.synthetic import hide_blocks as hide_blocks
 from .analysis.synthetic import make_low_rank as make_low_rank
 from .app.explorer import explore as explore
 from .base.saving import load as load
+from .data.measured import measured as measured
 from .data.sources import observed as observed
 from .imputer import Imputer as Imputer
 from .io import read_table as read_table

@@ -13,9 +13,11 @@ from ppca_tfp.arguments import generator
 from ppca_tfp.base.deferred import Deferred
 from ppca_tfp.base.imputing_model import ImputingModel
 from ppca_tfp.base.warning import silenced
+from ppca_tfp.data.readings import Readings
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.data.weighted import WeightedRows
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
+from ppca_tfp.gaussian.partial_table import PartialTable
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.linalg.threads import serial_blas
@@ -127,8 +129,20 @@ class CalibratedModel(ImputingModel):
             labels = labels[
                 table.data.origins(rows) if isinstance(table.data, WeightedRows) else rows
             ]
-        problem = table.data[rows], labels, marginals, refits, stream is None
-        self._calibration_ = Deferred(partial(fitted._cross_validate, *problem))
+        if isinstance(table, PartialTable):
+            test = partial(fitted._cross_validate_underlying, table.readings(rows))
+        else:
+            test = partial(fitted._cross_validate, table.data[rows])
+        self._calibration_ = Deferred(partial(test, labels, marginals, refits, stream is None))
+
+    def _cross_validate_underlying(self, rows: Readings, *problem: Any) -> Calibration:
+        """Test on one draw of the underlying values, as no uncertain cell shows its own."""
+        return self._cross_validate(
+            self._draw_underlying(rows, generator(0, "underlying")), *problem
+        )
+
+    def _draw_underlying(self, rows: Readings, rng: np.random.Generator) -> Array:
+        raise NotImplementedError
 
     def _leverage(self, marginals: Marginals) -> float:
         return self._n_coefficients() * float(np.mean(1 / np.maximum(marginals.counts, 1)))

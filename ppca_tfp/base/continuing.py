@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ppca_tfp.base.calibrated_model import FEWEST_SAMPLED_ROWS
 from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.data.measured import Measured
 from ppca_tfp.data.weighted import with_weights
 from ppca_tfp.gaussian.calibration import EXACT
 from ppca_tfp.gaussian.density import Density
@@ -71,6 +72,11 @@ class StreamingModel(WarmModel):
         The first batch gets an ordinary `fit`, which settles the model's size and the units of
         `scale=True`. Early batches slowly fade, so feed the rows in random order.
         """
+        if isinstance(X, Measured):
+            raise TypeError(
+                "partial_fit cannot use limits or errors. For a table that is too large for "
+                "memory, give fit a measured memory map or Dask collection."
+            )
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
         data = with_weights(self._checked_rows(X, self._read_for_fit), sample_weight)

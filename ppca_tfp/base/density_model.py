@@ -9,6 +9,7 @@ from ppca_tfp.arguments import check_count
 from ppca_tfp.base.calibrated_model import CalibratedModel
 from ppca_tfp.base.imputing_model import PredictiveModel
 from ppca_tfp.data import sources
+from ppca_tfp.data.readings import PartlyKnown, Readings
 from ppca_tfp.data.rows import as_rows
 from ppca_tfp.data.weighted import checked_weights
 from ppca_tfp.gaussian import predict, sampling
@@ -47,6 +48,10 @@ class DensityModel(CalibratedModel, PredictiveModel):
         """
         data = self._new_source(X)
         rows, columns = sources.check_cells(rows, columns, data.shape)
+        if isinstance(data, PartlyKnown):
+            distinct, places = np.unique(rows, return_inverse=True)
+            some: Any = data.readings(distinct).table()
+            return self._fill(some)[places, columns], self._std(some)[places, columns]
         calibration = self._calibration
         mean, variance = predict.cell_moments(
             self._density, calibration.winsorised(data), rows, columns
@@ -89,6 +94,9 @@ class DensityModel(CalibratedModel, PredictiveModel):
 
     def _draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         return sampling.sample(self._density, n_rows, rng)
+
+    def _draw_underlying(self, rows: Readings, rng: np.random.Generator) -> Array:
+        return sampling.sample_underlying(self._density, rows, rng)
 
     def _gap_moments(self, data: Array, chosen: Mask) -> tuple[Array, Array]:
         return predict.gap_moments(self._density, data, chosen)

@@ -6,6 +6,7 @@ import pandas as pd
 from ppca_tfp.arguments import check_between, check_count, generator
 from ppca_tfp.base.model import Model
 from ppca_tfp.data import frames
+from ppca_tfp.data.measured import plain_table
 from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Seed, TableLike
 
@@ -16,7 +17,7 @@ class ImputingModel(Model):
     def impute(self, X: TableLike) -> TableLike:
         """Return a copy of `X` (N, D) with each gap filled by its expected value."""
         data = self._new_rows(X)
-        return self._completed(X, data, self._fill(data))
+        return self._completed(plain_table(X), data, self._fill(data))
 
     def _fill(self, data: Array) -> Array:
         raise NotImplementedError
@@ -31,7 +32,7 @@ class PredictiveModel(ImputingModel):
 
     def impute_std(self, X: TableLike) -> TableLike:
         """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
-        return self._completed(X, None, self._std(self._new_rows(X)))
+        return self._completed(plain_table(X), None, self._std(self._new_rows(X)))
 
     def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
         """Return `(low, high)`, each (N, D): the central interval holding `level` of each gap.
@@ -41,7 +42,9 @@ class PredictiveModel(ImputingModel):
         tail = (1 - check_between("level", level, 0, 1)) / 2
         data = self._new_rows(X)
         low, high = self._quantiles(data, [tail, 1 - tail])
-        return self._completed(X, data, low), self._completed(X, data, high)
+        return self._completed(plain_table(X), data, low), self._completed(
+            plain_table(X), data, high
+        )
 
     def sample_imputations(
         self, X: TableLike, n_draws: int = 5, random_state: Seed = None
@@ -54,8 +57,8 @@ class PredictiveModel(ImputingModel):
         n_draws = check_count("n_draws", n_draws, 1)
         check_size("These draws", (n_draws, *data.shape), "Ask for fewer draws at a time.")
         draws = self._draw_gaps(data, n_draws, self._generator(random_state, "imputations"))
-        if isinstance(X, pd.DataFrame):
-            return [self._completed(X, data, draw) for draw in draws]
+        if isinstance(plain_table(X), pd.DataFrame):
+            return [self._completed(plain_table(X), data, draw) for draw in draws]
         return draws
 
     def sample(self, n: int = 1, random_state: Seed = None) -> Array:

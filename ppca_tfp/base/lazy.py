@@ -6,7 +6,10 @@ from functools import wraps
 from inspect import isfunction
 from typing import Any
 
+import pandas as pd
+
 from ppca_tfp.data.frames import is_dask
+from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.typing import TableLike
 
 _ROW_BY_ROW = (
@@ -38,8 +41,8 @@ class LazyForDask(ABCMeta):
 def _lazy(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def answer(self: Any, X: TableLike, *arguments: Any, **options: Any) -> Any:
-        if arguments or options or not is_dask(X):
-            return method(self, X, *arguments, **options)
+        if arguments or options or not is_dask(plain_table(X)):
+            return _indexed_like(X, method(self, X, *arguments, **options))
         from ppca_tfp.data.distributed import map_rows
 
         return map_rows(self, name, X)
@@ -50,8 +53,15 @@ def _lazy(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 def _lazy_after_fit(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def fit_transform(self: Any, X: TableLike, *arguments: Any, **options: Any) -> Any:
-        if is_dask(X):
+        if is_dask(plain_table(X)):
             return self.fit(X, *arguments, **options).transform(X)
-        return method(self, X, *arguments, **options)
+        return _indexed_like(X, method(self, X, *arguments, **options))
 
     return fit_transform
+
+
+def _indexed_like(X: TableLike, answer: Any) -> Any:
+    """`set_output` finds no index in a measured frame."""
+    if isinstance(X, Measured) and isinstance(answer, pd.DataFrame):
+        answer.index = getattr(X.table, "index", answer.index)
+    return answer

@@ -19,12 +19,15 @@ from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.base.summary import summary_html
 from ppca_tfp.base.warning import warn
 from ppca_tfp.data import frames, sources
+from ppca_tfp.data.measured import Measured, plain_table
+from ppca_tfp.data.readings import PartlyKnown
 from ppca_tfp.data.rows import Rows
-from ppca_tfp.data.schema import Schema, numeric_columns
+from ppca_tfp.data.schema import Schema, numeric_columns, of_columns
 from ppca_tfp.data.sparse import ObservedCells
-from ppca_tfp.data.weighted import with_weights
+from ppca_tfp.data.weighted import WeightedRows, with_weights
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.marginals import partial_table
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
@@ -46,6 +49,8 @@ class Model(BaseEstimator, metaclass=LazyForDask):
     _fits_by_blocks: ClassVar[bool] = False
     _fits_sparse_blocks: ClassVar[bool] = False
     _uses_covariance: ClassVar[bool] = False
+    # Whether it can use the limits and errors of a `measured` table.
+    _takes_measured: ClassVar[bool] = False
     # Whether a frame's text, category and date columns are carried along, and not refused.
     _carries_other_columns: ClassVar[bool] = False
     # A model file holds None for these.
@@ -97,17 +102,22 @@ class Model(BaseEstimator, metaclass=LazyForDask):
 
     def _training_table(self, X: TableLike, sample_weight: ArrayLike | None = None) -> Table:
         """Validate the table given to `fit`, and remember its columns."""
-        is_mixed = self._carries_other_columns and isinstance(X, pd.DataFrame)
-        is_numeric = numeric_columns(X) if is_mixed else None
-        numbers = X if is_numeric is None else X.iloc[:, is_numeric]
-        data = with_weights(self._read_for_fit(numbers), sample_weight)
+        is_mixed = self._carries_other_columns and isinstance(plain_table(X), pd.DataFrame)
+        is_numeric = numeric_columns(plain_table(X)) if is_mixed else None
+        source = self._read_for_fit(X if is_numeric is None else of_columns(X, is_numeric))
+        data = with_weights(source, sample_weight)
         if len(data) < 2:
             raise ValueError(
                 f"{type(self).__name__} needs at least 2 rows; got {len(data)} sample(s), "
                 f"n_samples = {len(data)}."
             )
         self._remember_columns(X, data.shape[1], is_numeric)
-        table = Table(data, self.scale, self._uses_covariance)
+        if isinstance(source, PartlyKnown):
+            table = self._partial_table(
+                source, data.weights if isinstance(data, WeightedRows) else None
+            )
+        else:
+            table = Table(data, self.scale, self._uses_covariance)
         if not table.counts.all():
             labels = self._schema_.labels
             empty = [labels[column] for column in np.flatnonzero(table.counts == 0).tolist()]
@@ -117,8 +127,27 @@ class Model(BaseEstimator, metaclass=LazyForDask):
             )
         return table
 
+    def _partial_table(self, source: PartlyKnown, weights: Array | None) -> Table:
+        if (method := getattr(self, "method", None)) in ("closed_form", "profile", "vi", "hmc"):
+            raise ValueError(
+                f"method={method!r} needs cells that are exact or missing. Use method='auto'."
+            )
+        table = partial_table(source, weights, self._schema_.labels)
+        return table.standardise() if self.scale else table
+
+    def _measured_rows(self, X: Measured) -> PartlyKnown:
+        if not self._takes_measured:
+            raise TypeError(
+                f"{type(self).__name__} cannot use limits or errors. Use PPCA, BayesianPCA, "
+                "FactorAnalysis, GaussianMixture, MixturePPCA, GTM, PPS, SphericalPPS or the "
+                "Imputer, or pass the plain table, X.table."
+            )
+        return X.rows()
+
     def _read_for_fit(self, X: TableLike) -> Array | Rows:
         """Leave a table sparse or on disk if `_fit` can take it so, or else load it."""
+        if isinstance(X, Measured):
+            return self._measured_rows(X)
         is_sparse = isinstance(X, ObservedCells)
         by_blocks = self._fits_sparse_blocks if is_sparse else self._fits_by_blocks
         return sources.as_source(X) if by_blocks else frames.as_array(X)
@@ -135,7 +164,12 @@ class Model(BaseEstimator, metaclass=LazyForDask):
             self.feature_names_in_ = np.array(names, dtype=object)
 
     def _new_rows(self, X: TableLike) -> Array:
-        """Validate rows given to a fitted model, and return them as (N, D) with NaN gaps."""
+        """Validate rows given to a fitted model, and return them as (N, D) with NaN gaps.
+
+        A measured table comes back `PartlyKnown`, for a model that takes one.
+        """
+        if isinstance(X, Measured) and frames.is_dask(X.table):
+            raise TypeError("This needs the table in memory. Call measured on computed rows.")
         return self._checked_rows(X, frames.as_array)
 
     def _new_source(self, X: TableLike) -> Array | Rows:
@@ -144,7 +178,8 @@ class Model(BaseEstimator, metaclass=LazyForDask):
 
     def _checked_rows(self, X: TableLike, read: Callable[[TableLike], Any]) -> Any:
         self._require_fit()
-        data = read(self._schema_.numbers(X))
+        numbers = self._schema_.numbers(X)
+        data = self._measured_rows(numbers) if isinstance(X, Measured) else read(numbers)
         self._check_width(data.shape[1], int(self._schema_.is_numeric.sum()))
         return data
 

@@ -12,6 +12,7 @@ from dask.base import get_scheduler
 from sklearn import config_context, get_config
 
 from ppca_tfp.data import frames
+from ppca_tfp.data.measured import Measured
 from ppca_tfp.data.rows import Block, Rows
 from ppca_tfp.linalg.heap import scratch_space
 from ppca_tfp.linalg.threads import Sums, add_up
@@ -103,18 +104,43 @@ def map_rows(model: Any, method: str, X: Any) -> Any:
             found = call(part)
         return found if isinstance(found, pd.DataFrame) else np.asarray(found)
 
+    return map_partitions(answer, X)
+
+
+def map_partitions(answer: Callable[[TableLike], Any], X: Any) -> Any:
+    """Apply a function of rows, which gives an array or a frame, to each partition, lazily."""
+    if isinstance(X, Measured):
+        rebuild, (X, *parts) = X.for_partitions(), X.tables
+        of_tables: Callable[..., Any] = lambda *tables: answer(rebuild(*tables))  # noqa: E731
+    else:
+        of_tables, parts = answer, []
     if not isinstance(X, da.Array):
-        return X.map_partitions(answer, meta=answer(X._meta_nonempty)[:0])
+        unknown = [part._meta_nonempty * np.nan for part in parts]
+        meta = of_tables(X._meta_nonempty, *unknown)[:0]
+        return X.map_partitions(of_tables, *parts, meta=meta)
     X = _whole_rows(X)
-    example = answer(np.zeros((1, X.shape[1])))
-    cells = X.map_blocks(
-        lambda part: np.asarray(answer(part)),
+    example = of_tables(np.zeros((1, X.shape[1])), *np.full((len(parts), 1, X.shape[1]), np.nan))
+    cells = da.map_blocks(
+        lambda *tables: np.asarray(of_tables(*tables)),
+        X,
+        *parts,
         chunks=(X.chunks[0], *example.shape[1:]),
         drop_axis=1 if example.ndim == 1 else None,
         meta=np.asarray(example)[:0],
     )
     is_frame = isinstance(example, pd.DataFrame)
     return cells.to_dask_dataframe(example.columns.tolist()) if is_frame else cells
+
+
+def partitioned_like(X: Any, part: Any, name: str) -> Any:
+    """Return a table that goes with the Dask table `X`, cut into the same partitions."""
+    if isinstance(X, da.Array) and isinstance(part, da.Array | np.ndarray):
+        if part.shape != X.shape:
+            raise ValueError(f"{name} must have the shape of X, {X.shape}; got {part.shape}.")
+        return da.asarray(part).rechunk(_whole_rows(X).chunks)
+    if type(part) is not type(X) or part.npartitions != X.npartitions:
+        raise ValueError(f"A table of {name} must be a Dask collection with the partitions of X.")
+    return part
 
 
 def _whole_rows(X: Any) -> Any:

@@ -120,7 +120,7 @@ def _from_objects(X: TableLike, cells: Any) -> Array:
                 float(cell)
             except (TypeError, ValueError) as error:
                 raise NotANumberError(
-                    f"{_cell_name(X, row, column)} holds {cell!r}, which is not a number "
+                    f"{cell_name(X, row, column)} holds {cell!r}, which is not a number "
                     f"({error}). Set it to NaN if it marks a gap, or leave the column out."
                 ) from None
         raise
@@ -145,11 +145,12 @@ def beyond_limit(X: TableLike, row: int, column: int, value: float) -> ValueErro
     """Return the error for a cell that is infinite or too large."""
     fault = "infinity" if np.isinf(value) else f"{value:g}, beyond the limit of {LARGEST_VALUE}"
     return ValueError(
-        f"{_cell_name(X, row, column)} holds {fault}. Set it to NaN to treat it as a gap."
+        f"{cell_name(X, row, column)} holds {fault}. Set it to NaN to treat it as a gap."
     )
 
 
-def _cell_name(X: TableLike, row: int, column: int) -> str:
+def cell_name(X: TableLike, row: int, column: int) -> str:
+    """Begin a message about one cell."""
     if isinstance(X, pd.DataFrame):
         row, column = X.index[row : row + 1].tolist()[0], X.columns.tolist()[column]
         return f"The cell in row {row!r}, column {column!r}"

@@ -10,6 +10,31 @@ from ppca_tfp.linalg.threads import Sums, row_slices, sum_items
 from ppca_tfp.typing import Array, Indices, Mask
 
 
+class Sites(NamedTuple):
+    """The C cells of a block that show no value, yet say something of it. They are in row order.
+
+    starts : (n + 1,) where each row's begin.
+    rows, columns, kinds, first, second : (C,), the last three as in `Readings`.
+    origin, unit : (D,). A working x is origin + unit x in the data's units, which those two are in.
+    """
+
+    starts: Indices
+    rows: Indices
+    columns: Indices
+    kinds: Any
+    first: Array
+    second: Array
+    origin: Array
+    unit: Array
+
+    @classmethod
+    def none(cls, n_rows: int, n_columns: int) -> "Sites":
+        """Return those of a block that has none."""
+        places, numbers, ones = np.empty(0, np.intp), np.empty(0), np.ones(n_columns)
+        starts, kinds = np.zeros(n_rows + 1, np.intp), np.empty(0, np.int8)
+        return cls(starts, places, places, kinds, numbers, numbers, 0 * ones, ones)
+
+
 class Block(NamedTuple):
     """Some rows of a table. From `ObservedCells`, `values` and `mask` are SciPy sparse arrays.
 
@@ -18,7 +43,9 @@ class Block(NamedTuple):
     weights : (n,) how many rows each stands for in a sum; None if each stands for one.
     ids : the rows' positions in their table, as a slice or (n,), while it is being summed.
     precision : (n, D) of each cell, as a multiple of its column's, and 0 in the gaps. It needs a
-        mask. None stands for the mask itself.
+        mask. None stands for the mask itself. It is (K, n, D) if it differs between components.
+    errors : (n, D) known variances, which add to the noise; 0 in the gaps. They need a mask.
+    sites : what is known of some of the gaps.
     """
 
     values: Array
@@ -26,6 +53,8 @@ class Block(NamedTuple):
     weights: Array | None = None
     ids: slice | Indices | None = None
     precision: Array | None = None
+    errors: Array | None = None
+    sites: Sites | None = None
 
     @property
     def squares(self) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.data import frames
+from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Mask, TableLike
 
@@ -37,12 +38,12 @@ class Schema(NamedTuple):
             frames.check_same_columns(self.names, given)
         if self.is_numeric.all():
             return X
-        if not isinstance(X, pd.DataFrame):
+        if not isinstance(plain_table(X), pd.DataFrame):
             raise ValueError(
                 "This model was fitted on a DataFrame with text, category or date columns, so it "
                 "needs a DataFrame with the same columns."
             )
-        return X.iloc[:, self.is_numeric]
+        return of_columns(X, self.is_numeric)
 
     def merged(self, X: TableLike, cells: Array, is_changed: Mask) -> TableLike:
         """Return `X` with those of its modelled columns that changed taken from `cells`.
@@ -55,6 +56,11 @@ class Schema(NamedTuple):
         if is_changed.any():
             table.isetitem(np.flatnonzero(self.is_numeric)[is_changed], cells[:, is_changed])
         return table
+
+
+def of_columns(X: TableLike, chosen: Mask) -> TableLike:
+    """Return some columns of a frame, which may be measured."""
+    return X.of_columns(chosen) if isinstance(X, Measured) else X.iloc[:, chosen]
 
 
 def numeric_columns(frame: pd.DataFrame) -> Mask:

@@ -5,7 +5,7 @@ from scipy import special
 
 from ppca_tfp.data.rows import Rows
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.kernel import Conditional
+from ppca_tfp.gaussian.kernel import Conditional, Kernel, log_precisions
 from ppca_tfp.gaussian.predict import for_each_block
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.typing import Array
@@ -17,16 +17,28 @@ def anomaly_scores(density: Density, data: Array | Rows) -> Array:
     On n observed cells, a row from cluster k has the density h_k exp(-χ²_n / 2), where h_k is the
     peak of π_k N(μ_k, C_k). So that chance is Σ_k π_k P(χ²_n > 2 log(h_k / p(x))). This ignores
     what the other clusters add, so where clusters overlap it errs towards calling a row usual.
+
+    Known errors lower the peak. A cell beyond a limit adds its improbability to the depth below
+    the peak, and to n the share of its variance that the limit removes, which is 0 if it was sure.
     """
     density = density.point_estimate()
     log_noise = np.log(2 * np.pi * density.noise)
     log_weights = np.log(density.weights)[:, None]
-    scores = np.empty(len(data))
+    scores, kernel = np.empty(len(data)), Kernel(density)
 
     def visit(rows: slice, conditional: Conditional) -> None:
-        observed = ~np.isnan(data[rows])
+        block, fitted, root = conditional.block, conditional.sites, conditional.root
+        observed = np.ones(block.values.shape) if block.mask is None else block.mask
         n_observed = observed.sum(axis=1)
-        log_peaks = -(log_noise @ observed.T + small.log_determinant(conditional.root)) / 2
+        if fitted is not None:
+            root = kernel.condition(block._replace(sites=None)).root
+            noise = density.column_noise[:, block.sites.columns]
+            total = fitted.precision * fitted.cavity_variance
+            removed = (total + fitted.precision * noise) / (total + noise)
+            shares = conditional.responsibilities[:, block.sites.rows]
+            n_observed += np.bincount(block.sites.rows, (removed * shares).sum(0), len(observed))
+        log_peaks = -(log_noise @ observed.T + small.log_determinant(root)) / 2
+        log_peaks += log_precisions(block) / 2
         depth = np.maximum(log_weights + log_peaks - conditional.log_density, 0)
         log_tails = _log_gamma_tail(np.maximum(n_observed, 1) / 2, depth)
         log_chance = special.logsumexp(log_weights + log_tails, axis=0)

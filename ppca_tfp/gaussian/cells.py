@@ -90,6 +90,20 @@ class Cells:
         means += self._tables.centre.take(self.columns)
         return means, self._spread(each=True)
 
+    @cached_property
+    def sites(self) -> tuple[Indices, Indices]:
+        """The places of those that have sites: among these cells, and among the block's sites."""
+        sites = self.given.block.sites
+        own = sites.rows * self._density.n_columns + sites.columns
+        return np.intersect1d(self.places, own, assume_unique=True, return_indices=True)[1:]
+
+    def scatter(self) -> Array:
+        """Return the part of each component's variance that is not owed to z, (K, C)."""
+        noise = self._tables.noise[0][:, self.columns]
+        if self._density.uncertainty is None:
+            return noise
+        return noise + self._traces(self.given.second_moments(), each=True)
+
     def transport(self, calibration: Calibration) -> tuple[Array, ...]:
         """Return `Calibration.transport` for these cells."""
         within = self._within if self._density.n_clusters > 1 else None

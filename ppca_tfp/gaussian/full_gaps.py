@@ -38,19 +38,20 @@ def condition_rows(
     moments : (2, n, D), which gains E[x] and E[x²] in the gaps; or empty, to skip that work.
     products : (K, D + 1, D + 1), which gains Σ responsibility · E[u uᵀ] for u = (1, x); or empty.
     """
-    pulls, factor, positions, scratch = _workspace(rows, model)
+    pulls, factor, positions, scratch = workspace(rows, model)
     inverse, covariance = np.empty((len(factor), len(factor))), np.empty(len(factor))
     completed, shares, total = np.empty(rows.shape[1] + 1), scratch[0], 0.0
-    completed[0] = 1
+    completed[0], no_errors = 1, np.zeros(rows.shape[1])
     for row in range(len(rows)):
         gaps = positions[: _find_gaps(rows[row], positions)]
-        total += weights[row] * _weigh(rows[row], pulls[row], model, cutoff, gaps, factor, scratch)
+        weigh(rows[row], pulls[row], model, gaps, no_errors, factor, scratch)
+        total += weights[row] * _normalise(shares, cutoff)
         for d in range(rows.shape[1]):
             completed[d + 1] = rows[row, d]
         for k in range(len(shares)):
             if shares[k] == 0:
                 continue
-            _invert(factor, k, len(gaps), inverse)
+            invert(factor, k, len(gaps), inverse)
             weight = shares[k] * weights[row]
             for i in range(len(gaps)):
                 mean = variance = 0.0
@@ -70,15 +71,27 @@ def condition_rows(
                             covariance[j] += multiple * inverse[p, j]
                     for j in range(i + 1):
                         products[k, gaps[i] + 1, gaps[j] + 1] += covariance[j]
-            for i in range(products.shape[1]):
-                multiple = weight * completed[i]
-                for j in range(i + 1):
-                    products[k, i, j] += multiple * completed[j]
+            add_products(products, k, weight, completed)
+    mirror(products)
+    return total
+
+
+@_compiled
+def add_products(products: Array, k: int, weight: float, completed: Array) -> None:
+    """Add weight · u uᵀ to the lower triangle of cluster k's products, if there are any."""
+    for i in range(products.shape[1]):
+        multiple = weight * completed[i]
+        for j in range(i + 1):
+            products[k, i, j] += multiple * completed[j]
+
+
+@_compiled
+def mirror(products: Array) -> None:
+    """Copy the lower triangles of (K, D + 1, D + 1) to the upper ones."""
     for k in range(len(products)):
-        for i in range(len(completed)):
+        for i in range(products.shape[1]):
             for j in range(i):
                 products[k, j, i] = products[k, i, j]
-    return total
 
 
 @_compiled
@@ -88,11 +101,12 @@ def draw_rows(rows: Array, model: Parameters, cutoff: float, picks: Array, draws
     Each row's gaps are drawn jointly, from a cluster chosen by the uniform `picks` (n, S).
     Draws of 0 become that cluster's conditional means.
     """
-    pulls, factor, positions, scratch = _workspace(rows, model)
-    target, shares = np.empty(len(factor)), scratch[0]
+    pulls, factor, positions, scratch = workspace(rows, model)
+    target, shares, no_errors = np.empty(len(factor)), scratch[0], np.zeros(rows.shape[1])
     for row in range(len(rows)):
         gaps = positions[: _find_gaps(rows[row], positions)]
-        _weigh(rows[row], pulls[row], model, cutoff, gaps, factor, scratch)
+        weigh(rows[row], pulls[row], model, gaps, no_errors, factor, scratch)
+        _normalise(shares, cutoff)
         for number in range(draws.shape[1]):
             k, left = 0, picks[row, number] - shares[0]
             while left > 0 and k < len(shares) - 1:
@@ -110,7 +124,7 @@ def draw_rows(rows: Array, model: Parameters, cutoff: float, picks: Array, draws
 
 
 @_compiled
-def _workspace(rows: Array, model: Parameters) -> tuple[Array, Array, Indices, Array]:
+def workspace(rows: Array, model: Parameters) -> tuple[Array, Array, Indices, Array]:
     """Return g (n, D, K), and room for one row's factors, its gaps and three numbers a cluster."""
     _, means, precisions = model
     n_columns, n_clusters = means.shape
@@ -143,16 +157,16 @@ def _find_gaps(row: Array, positions: Indices) -> int:
 
 
 @_compiled
-def _weigh(
+def weigh(
     row: Array,
     pull: Array,
     model: Parameters,
-    cutoff: float,
     gaps: Indices,
+    extra: Array,
     factor: Array,
     scratch: Array,
-) -> float:
-    """Return log p(x_o), and leave the responsibilities in `scratch[0]`.
+) -> None:
+    """Leave log p(x_o, k) in `scratch[0]`. `extra` (D,) is added to the diagonal of Λ_mm.
 
     `factor` receives the Cholesky factor L of Λ_mm with its diagonal inverted, then a row L⁻¹ g_m.
     """
@@ -160,9 +174,9 @@ def _weigh(
     size, n_clusters = len(gaps), len(log_peaks)
     shares, pivots = scratch[0], scratch[1]
     if n_clusters == 1:
-        _factorise_one(precisions, pull, gaps, factor.reshape(len(factor), len(factor)))
+        _factorise_one(precisions, pull, gaps, extra, factor.reshape(len(factor), len(factor)))
     else:
-        _factorise_together(precisions, pull, gaps, factor, scratch[2])
+        _factorise_together(precisions, pull, gaps, extra, factor, scratch[2])
     for k in range(n_clusters):
         shares[k], pivots[k] = log_peaks[k], 1
     for d in range(len(row)):
@@ -180,7 +194,12 @@ def _weigh(
             for k in range(n_clusters):
                 shares[k] += np.log(pivots[k])
                 pivots[k] = 1
-    peak, total = -np.inf, 0.0
+
+
+@_compiled
+def _normalise(shares: Array, cutoff: float) -> float:
+    """Turn log p(x_o, k) into responsibilities in place, and return log p(x_o)."""
+    peak, total, n_clusters = -np.inf, 0.0, len(shares)
     for k in range(n_clusters):
         peak = max(peak, shares[k])
     for k in range(n_clusters):
@@ -193,7 +212,7 @@ def _weigh(
 
 @_compiled
 def _factorise_together(
-    precisions: Array, pull: Array, gaps: Indices, factor: Array, entry: Array
+    precisions: Array, pull: Array, gaps: Indices, extra: Array, factor: Array, entry: Array
 ) -> None:
     size, n_clusters = len(gaps), len(entry)
     for j in range(size):
@@ -207,19 +226,22 @@ def _factorise_together(
             if i == j:
                 for k in range(n_clusters):
                     floor = _SMALLEST_PIVOT * precisions[gaps[j], gaps[j], k]
-                    factor[j, j, k] = 1 / np.sqrt(max(entry[k], floor))
+                    factor[j, j, k] = 1 / np.sqrt(max(entry[k] + extra[gaps[j]], floor))
             else:
                 for k in range(n_clusters):
                     factor[i, j, k] = entry[k] * factor[j, j, k]
 
 
 @_compiled
-def _factorise_one(precisions: Array, pull: Array, gaps: Indices, factor: Array) -> None:
+def _factorise_one(
+    precisions: Array, pull: Array, gaps: Indices, extra: Array, factor: Array
+) -> None:
     """With no clusters to vectorise over, run along the factor's rows, four at a time."""
     size = len(gaps)
     for j in range(size):
         for i in range(j + 1):
             factor[j, i] = precisions[gaps[j], gaps[i], 0]
+        factor[j, j] += extra[gaps[j]]
         factor[size, j] = pull[gaps[j], 0]
     for j in range(size):
         floor, i = _SMALLEST_PIVOT * factor[j, j], j
@@ -246,7 +268,7 @@ def _factorise_one(precisions: Array, pull: Array, gaps: Indices, factor: Array)
 
 
 @_compiled
-def _invert(factor: Array, k: int, size: int, inverse: Array) -> None:
+def invert(factor: Array, k: int, size: int, inverse: Array) -> None:
     """Write cluster k's lower-triangular L⁻¹ to `inverse`, so that Λ_mm⁻¹ = inverseᵀ inverse."""
     for i in range(size):
         own = inverse[i]

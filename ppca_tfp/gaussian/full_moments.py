@@ -109,8 +109,8 @@ class Gaussians:
             sums = table.total(self._by_expansion, n_clusters + small.packed_size(n_columns + 1))
         else:
             held = min(n_columns, _PANEL_COLUMNS) if table.complete else n_columns
-            sums = table.total(self._of_block, n_clusters * held + n_columns)
-        return Moments(sums[0] - table.counts.sum() * np.log(2 * np.pi) / 2, sums[1])
+            sums = table.expectation(self._of_block, n_clusters * held + n_columns)
+        return Moments(sums[0] - table.seen_counts.sum() * np.log(2 * np.pi) / 2, sums[1])
 
     def gap_moments(self, data: Array, chosen: Mask) -> Array:
         """Return the mean and variance (2, C) of the `chosen` (N, D) gaps, by rows."""
@@ -190,6 +190,8 @@ class Gaussians:
 
     def _of_block(self, block: Block) -> Moments:
         values, mask = block.values, block.mask
+        if block.errors is not None or block.sites is not None:
+            return self._of_partly_known_rows(block)
         weights = block.weighted(np.ones(values.shape[0]))
         if mask is None:
             return self._of_complete_rows(values, weights)
@@ -227,6 +229,15 @@ class Gaussians:
         rows, no_moments = np.ascontiguousarray(rows), np.empty((0, 0, 0))
         total = condition_rows(rows, self._parameters, self.cutoff, weights, no_moments, products)
         return Moments(total, products)
+
+    def _of_partly_known_rows(self, block: Block) -> Moments:
+        from ppca_tfp.gaussian.full_partial import condition_block
+
+        n_clusters, n_columns = self.means.shape
+        products = np.zeros((n_clusters, n_columns + 1, n_columns + 1))
+        return Moments(
+            condition_block(block, self._parameters, np.empty((0, 0, 0)), products), products
+        )
 
 
 def average_gap_moments(mixtures: Sequence[Gaussians], data: Array, chosen: Mask) -> Array:

@@ -11,22 +11,28 @@ Each sum is a table with one entry a column, times t, t x or t x². So all rows 
 three matrix products, and the gaps are marginalised exactly. A `LatentPrior` takes the same sums
 to a posterior of its own.
 
+A known error s² makes t = ψ / (ψ + s²). A cell that shows no value, such as one below a limit,
+joins the sums as a value and a precision too, which `sites` finds.
+
 If the coefficients are uncertain, their products are replaced by their expectations. That is the
 E-step of variational Bayes, and log p(x) becomes the row's term in the evidence lower bound.
 """
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import xlogy
 
 from ppca_tfp.caching import cached_property
-from ppca_tfp.data.rows import Block
+from ppca_tfp.data.rows import Block, Sites
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.limits import check_size
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.typing import Array
+
+if TYPE_CHECKING:
+    from ppca_tfp.gaussian.sites import FittedSites
 
 #: A table of D x M x M products takes longer to build than this many rows take without it.
 FEW_ROWS = 10
@@ -47,12 +53,21 @@ class Conditional:
     responsibilities : (K, n).
     latent : (M + 1, K, n), the mean of (z, 1) under each component.
     root : R, (M, M, K, n), with P⁻¹ = Rᵀ R. Its last axis is 1 if the rows share it.
+    block : the rows, with the precisions that any errors gave them.
+    sites : those that stand for the block's `sites`.
     """
 
     log_density: Array
     responsibilities: Array
     latent: Array
     root: Array
+    block: Any = None
+    sites: "FittedSites | None" = None
+
+    @property
+    def precision(self) -> Array | None:
+        """The block's t, (n, D) or (K, n, D); None if it is the mask."""
+        return self.block.precision
 
     def covariance(self) -> Array:
         """Return P⁻¹, packed: (T, K, n), or (T, K, 1) if the rows share it."""
@@ -93,17 +108,45 @@ class Kernel:
             return density.prior.width
         return density.n_clusters * small.packed_size(density.rank + 1)
 
+    @property
+    def partial_width(self) -> int:
+        """The same for a block with errors or sites, which may differ between components."""
+        return self.width + self.density.means.size
+
     def condition(self, block: Block, squares: Array | None = None) -> Conditional:
-        """Condition on a block's observed cells. Pass `block.squares` if it is at hand."""
-        rank, prior = self.density.rank, self.density.prior
+        """Condition on a block's cells. Pass `block.squares` if it is at hand."""
+        if block.errors is not None and block.mask is not None:
+            noise = (
+                self.density.noise[:, None] if len(self.density.noise) > 1 else self.density.noise
+            )
+            block = block._replace(precision=block.mask * noise / (noise + block.errors))
+            squares = None
+        sums, fitted = self._sums(block, squares), None
+        if block.sites is not None:
+            fitted = self._add_sites(block, block.sites, *sums)
+        log_joint, latent, root = self._posterior(block, *sums)
+        return Conditional(*normalise(log_joint), latent, root, block, fitted)
+
+    def _sums(self, block: Block, squares: Array | None) -> tuple[Array, Array, Array]:
+        """Return the sums over columns that are linear, quadratic and constant in (w, μ)."""
         linear = sum_over_columns(self._linear_table, block.graded(block.values))
         quadratic = self._complete_row if block.mask is None else self._quadratic(block)
+        constant = sum_over_columns(
+            self._precision / -2, block.squares if squares is None else squares
+        )
+        if block.precision is not None:
+            constant = constant + log_precisions(block) / 2
+        return linear, quadratic, constant
+
+    def _posterior(
+        self, block: Block, linear: Array, quadratic: Array, constant: Array
+    ) -> tuple[Array, Array, Array]:
+        """Turn the sums into log p(x, k), the mean of (z, 1) and R, reusing their memory."""
+        rank, prior = self.density.rank, self.density.prior
         # The packed products of (w, μ) end with the row (μ w, μ²).
         precision, cross = quadratic[: small.packed_size(rank)], quadratic[small.packed_row(rank)]
         log_joint = linear[rank] + cross[rank]
-        log_joint += sum_over_columns(
-            self._precision / -2, block.squares if squares is None else squares
-        )
+        log_joint += constant
         linear[:rank] -= cross[:rank]
         linear[rank] = 1
         if rank == 0:
@@ -114,21 +157,43 @@ class Kernel:
             explained = np.einsum("i...,i...->...", whitened, whitened)
             log_joint += (sign * explained - small.log_determinant(root)) / 2
             np.multiply(small.multiply(root.swapaxes(0, 1), whitened), sign, out=linear[:rank])
-            if self._has_faint_noise and isinstance(block.values, np.ndarray):
+            if self._has_faint_noise and isinstance(block.values, np.ndarray) and not block.sites:
                 log_joint = self._at_mode(block, linear[:, 0]) - small.log_determinant(root) / 2
         else:
             linear[:rank], root, evidence = prior.posterior(precision, linear[:rank], block.ids)
             log_joint += evidence
-        if block.precision is not None:
-            log_joint += xlogy(block.mask, block.precision).sum(axis=1) / 2
         log_joint += self._log_weights
-        return Conditional(*normalise(log_joint), latent=linear, root=root)
+        return log_joint, linear, root
+
+    def _add_sites(
+        self, block: Block, sites: Sites, linear: Array, quadratic: Array, constant: Array
+    ) -> "FittedSites":
+        """Fit the sites, and add them to the sums in place."""
+        from ppca_tfp.gaussian.sites import fit_sites, over_columns  # Only they need Numba.
+
+        coefficients, noise, linear_table, quadratic_table = self._site_tables
+        given = self._posterior(block, linear.copy(), quadratic.copy(), constant)
+        fitted, heights = fit_sites(sites, coefficients, noise, self.density.sign, given)
+        linear += over_columns(linear_table, fitted.precision * fitted.value, sites)
+        quadratic += over_columns(quadratic_table, fitted.precision, sites)
+        quadratic[-1] += heights
+        return fitted
+
+    @cached_property
+    def _site_tables(self) -> list[Array]:
+        """The coefficients, the noise and both tables, less the peaks, each as (K, D, ...)."""
+        quadratic = self._quadratic_table.transpose(1, 2, 0).copy()
+        quadratic[..., -1] -= self._log_peaks
+        density, linear = self.density, self._linear_table.transpose(1, 2, 0)
+        return [part.copy() for part in (density.coefficients, density.column_noise, linear)] + [
+            quadratic
+        ]
 
     def _quadratic(self, block: Block) -> Array:
         """Return Σ t_d times the quadratic table, (T', K, n), with each log 2πψ_d counted once."""
         assert block.mask is not None
         grades = block.mask if block.precision is None else block.precision
-        if isinstance(grades, np.ndarray) and len(grades) <= FEW_ROWS:
+        if isinstance(grades, np.ndarray) and grades.shape[-2] <= FEW_ROWS and grades.ndim == 2:
             quadratic = self._row_by_row(grades)
         else:
             quadratic = sum_over_columns(self._quadratic_table, grades)
@@ -192,11 +257,24 @@ class Kernel:
         cells = self._log_peaks - block.graded(np.square(residuals)) * self._precision / 2
         if block.mask is not None:
             cells *= block.mask
-        return cells.sum(axis=1) - np.square(latent[:-1]).sum(axis=0) / 2
+        return cells.sum(axis=1) + (log_precisions(block) - np.square(latent[:-1]).sum(axis=0)) / 2
+
+
+def log_precisions(block: Block) -> Array | float:
+    """Return Σ log t_d over the observed cells, (n,) or (K, n)."""
+    if block.precision is None or block.mask is None:
+        return 0.0
+    return np.log(block.precision + (1 - block.mask)).sum(axis=-1)
 
 
 def sum_over_columns(table: Array, cells: Array) -> Array:
-    """Contract a table (..., D) with a block's cells (n, D), giving (..., n)."""
+    """Contract a table (..., D) with a block's cells (n, D), giving (..., n).
+
+    Cells (K, n, D) meet a table (..., K, D) component by component.
+    """
+    if cells.ndim == 3:
+        stacked = table.reshape(-1, *table.shape[-2:]).swapaxes(0, 1) @ cells.swapaxes(1, 2)
+        return np.ascontiguousarray(stacked.swapaxes(0, 1)).reshape(*table.shape[:-1], -1)
     rows = table.reshape(math.prod(table.shape[:-1]), table.shape[-1])
     # A product with sparse cells comes back transposed in memory.
     flat = np.ascontiguousarray(rows @ cells.T)

@@ -1,11 +1,15 @@
-"""Answers of a fitted density for rows (N, D) in its own units, with NaN in the gaps."""
+"""Answers of a fitted density for rows (N, D) in its own units, with NaN in the gaps.
+
+The rows may be `PartlyKnown`.
+"""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
+from ppca_tfp.data.readings import PartlyKnown
 from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.cells import Cells, ColumnTables, ScatteredCells
@@ -14,6 +18,9 @@ from ppca_tfp.gaussian.kernel import Conditional, Kernel
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import by_blocks, map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
+
+if TYPE_CHECKING:
+    from ppca_tfp.gaussian.bounded import BoundedGaps
 
 
 class Posterior(NamedTuple):
@@ -38,7 +45,7 @@ def for_each_block(
     centre = density.mean
     kernel = Kernel(density.shifted(-centre))
     source = as_rows(data)
-    held = kernel.width
+    held = kernel.partial_width if isinstance(data, PartlyKnown) else kernel.width
     if (
         density.prior is None
         and not needs_products
@@ -120,7 +127,7 @@ def expected_projection(density: Density, data: Array | Rows, directions: Array)
 
 def for_each_gap(
     density: Density,
-    data: Array,
+    data: Array | PartlyKnown,
     calibration: Calibration,
     visit: Callable[[int, Indices, Cells], None],
     chosen: Mask | None = None,
@@ -133,9 +140,10 @@ def for_each_gap(
     """
     tables, (n_rows, n_columns) = ColumnTables(density), data.shape
     kernel = Kernel(density.shifted(-tables.centre))
-    width = max(width, kernel.width, n_columns)
+    held = kernel.partial_width if isinstance(data, PartlyKnown) else kernel.width
+    width = max(width, held, n_columns)
     parts, is_gathered = row_slices(0, n_rows, width), False
-    if len(parts) > 1:
+    if len(parts) > 1 and isinstance(data, np.ndarray):
         is_needed = np.isnan(data @ np.ones(n_columns)) if chosen is None else chosen.any(axis=1)
         needed = np.flatnonzero(is_needed)
         if is_gathered := 2 * (n_rows - len(needed)) * width > len(needed) * n_columns:
@@ -144,7 +152,11 @@ def for_each_gap(
     def of_part(part: slice) -> None:
         rows = needed[part] if is_gathered else part
         cells = data[rows]
-        given = kernel.condition(centred_block(calibration.winsorised(cells), tables.centre))
+        if isinstance(data, PartlyKnown):
+            block = calibration.winsorised(data).block(part, tables.centre)
+        else:
+            block = centred_block(calibration.winsorised(cells), tables.centre)
+        given = kernel.condition(block)
         gaps = Cells(
             tables, given, np.flatnonzero(np.isnan(cells) if chosen is None else chosen[rows])
         )
@@ -158,49 +170,71 @@ def for_each_gap(
 
 def fill_gaps(
     density: Density,
-    data: Array,
+    data: Array | PartlyKnown,
     calibration: Calibration,
     tables: Array,
     answer: Callable[[int, Cells], Iterable[Array]],
     width: int = 0,
+    chosen: Mask | None = None,
 ) -> Array:
-    """Put each `answer(key, gaps)`, (C,), in the gaps of one of the `tables` (L, N, D)."""
+    """Put each `answer(key, gaps)`, (C,), in the gaps or `chosen` cells of `tables` (L, N, D)."""
 
     def visit(key: int, places: Indices, gaps: Cells) -> None:
         for table, values in zip(tables, answer(key, gaps), strict=True):
             table.reshape(-1)[places] = values
 
-    for_each_gap(density, data, calibration, visit, width=width)
+    for_each_gap(density, data, calibration, visit, chosen, width)
     return tables
 
 
-def copies(data: Array, count: int) -> Array:
+def bounded_gaps(gaps: Cells, calibration: Calibration) -> "BoundedGaps | None":
+    """Return those of the gaps that lie between limits, if there are any."""
+    if gaps.given.sites is None:
+        return None
+    from ppca_tfp.gaussian.bounded import BoundedGaps  # Only they need Numba.
+
+    bounded = BoundedGaps(gaps, calibration)
+    return bounded if len(bounded.chosen) else None
+
+
+def copies(data: Array | PartlyKnown, count: int) -> Array:
     """Return (count, N, D), copied by several threads."""
     tables = np.empty((count, *data.shape))
     map_items(lambda rows: np.copyto(tables[:, rows], data[rows]), row_slices(0, *data.shape))
     return tables
 
 
-def impute(density: Density, data: Array, calibration: Calibration = EXACT) -> Array:
+def impute(density: Density, data: Array | PartlyKnown, calibration: Calibration = EXACT) -> Array:
     """Return `data` with each gap filled by E[x_d | observed cells]."""
 
     def means(key: int, gaps: Cells) -> list[Array]:
-        return [calibration.mean(gaps.mean, gaps.columns)]
+        mean = calibration.mean(gaps.mean, gaps.columns)
+        if bounded := bounded_gaps(gaps, calibration):
+            mean[bounded.chosen] = bounded.moments()[0]
+        return [mean]
 
     return fill_gaps(density, data, calibration, copies(data, 1), means)[0]
 
 
-def impute_std(density: Density, data: Array, calibration: Calibration = EXACT) -> Array:
+def impute_std(
+    density: Density, data: Array | PartlyKnown, calibration: Calibration = EXACT
+) -> Array:
     """Return the predictive standard deviation of each gap, and 0 where observed, (N, D)."""
 
     def stds(key: int, gaps: Cells) -> list[Array]:
-        return [np.sqrt(calibration.variance(gaps.variance, gaps.columns))]
+        variance = calibration.variance(gaps.variance, gaps.columns)
+        if bounded := bounded_gaps(gaps, calibration):
+            variance[bounded.chosen] = bounded.moments()[1]
+        return [np.sqrt(variance)]
 
     return fill_gaps(density, data, calibration, np.zeros((1, *data.shape)), stds)[0]
 
 
 def impute_quantiles(
-    density: Density, data: Array, levels: list[float], calibration: Calibration = EXACT
+    density: Density,
+    data: Array | PartlyKnown,
+    levels: list[float],
+    calibration: Calibration = EXACT,
 ) -> Array:
     """Return a copy of `data` for each level, with each gap at that quantile of its predictive."""
 
@@ -219,12 +253,19 @@ def impute_quantiles(
         weights = gaps.given.responsibilities
         return (quantiles(weights, gaps.rows, means, variances, level) for level in levels)
 
-    answer = of_gaussians if density.n_clusters == 1 else of_mixtures
+    def answer(key: int, gaps: Cells) -> Iterable[Array]:
+        unbounded = (of_gaussians if density.n_clusters == 1 else of_mixtures)(key, gaps)
+        bounded = bounded_gaps(gaps, calibration)
+        for level, values in zip(levels, unbounded, strict=True):
+            if bounded:
+                values[bounded.chosen] = bounded.quantile(level)
+            yield values
+
     tables = copies(data, len(levels))
     return fill_gaps(density, data, calibration, tables, answer, density.means.size)
 
 
-def gap_moments(density: Density, data: Array, chosen: Mask) -> tuple[Array, Array]:
+def gap_moments(density: Density, data: Array | PartlyKnown, chosen: Mask) -> tuple[Array, Array]:
     """Return the predictive mean and variance of the `chosen` (N, D) gaps, in row-major order."""
     every = np.flatnonzero(chosen)
     mean, variance = np.empty((2, len(every)))
@@ -232,6 +273,8 @@ def gap_moments(density: Density, data: Array, chosen: Mask) -> tuple[Array, Arr
     def visit(key: int, places: Indices, cells: Cells) -> None:
         part = slice(first := every.searchsorted(places[0]), first + len(places))
         mean[part], variance[part] = cells.mean, cells.variance
+        if bounded := bounded_gaps(cells, EXACT):
+            mean[part][bounded.chosen], variance[part][bounded.chosen] = bounded.moments()
 
     for_each_gap(density, data, EXACT, visit, chosen)
     return mean, variance

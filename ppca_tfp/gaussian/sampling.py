@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
+from ppca_tfp.data.readings import PartlyKnown, Readings
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.cells import Cells, contract
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.predict import copies, fill_gaps
+from ppca_tfp.gaussian.predict import bounded_gaps, copies, fill_gaps
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import map_items, row_slices
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
 # Up to this many components, a dense product that is mostly zeros beats a sparse one.
 _FEW_CLUSTERS = 8
@@ -52,15 +53,20 @@ def sample(density: Density, n_rows: int, rng: np.random.Generator) -> Array:
 
 def sample_gaps(
     density: Density,
-    data: Array,
+    data: Array | PartlyKnown,
     n_draws: int,
     rng: np.random.Generator,
     calibration: Calibration = EXACT,
+    chosen: Mask | None = None,
 ) -> Array:
     """Complete `data` (N, D) `n_draws` times, drawing each row's gaps jointly: (n_draws, N, D).
 
     All rows of one draw share one draw of any uncertain coefficients, so that the spread between
-    completed tables reflects that uncertainty, as multiple imputation needs.
+    completed tables reflects that uncertainty, as multiple imputation needs. `chosen` (N, D) cells
+    are drawn in place of the gaps.
+
+    A gap between limits is drawn from the Gaussian posterior that its site gives, and moved to the
+    same quantile of its own distribution. That keeps its dependence on the other gaps.
     """
     seed = int(rng.integers(2**63))
     each_draw = _draw_coefficients(density, n_draws, rng)
@@ -72,11 +78,14 @@ def sample_gaps(
         cumulative = np.cumsum(given.responsibilities[:-1], axis=0)
         if not calibration.is_exact:
             origin, gain, blur = gaps.transport(calibration)
+        if bounded := bounded_gaps(gaps, calibration):
+            marginals = np.array(gaps.components())[..., bounded.chosen]
         for coefficients in each_draw:
             labels = (cumulative < block_rng.random(n_rows)).sum(axis=0)
             latent, root = _chosen(given.latent, labels), _chosen(given.root, labels)
             drawn = block_rng.standard_normal(n_gaps)
-            drawn *= std[labels[gaps.rows], gaps.columns] if len(std) > 1 else std[0][gaps.columns]
+            noise = std[labels[gaps.rows], gaps.columns] if len(std) > 1 else std[0][gaps.columns]
+            drawn *= noise
             if density.sign > 0:
                 shock = block_rng.standard_normal((density.rank, n_rows))
             else:
@@ -84,13 +93,42 @@ def sample_gaps(
             shift = np.einsum("ji...,j...->i...", root, shock)
             latent = np.vstack([latent[:-1] + shift, latent[-1]])
             drawn += _in_components(latent, labels, coefficients).take(gaps.places)
+            if isinstance(data, PartlyKnown):
+                # The draw so far is a fresh reading of the cell. Its own pulls that in by t.
+                t, value = _own_readings(gaps, labels, density.mean)
+                shock = noise * np.sqrt(t) * block_rng.standard_normal(n_gaps)
+                fresh, drawn = drawn, drawn + t * (value - drawn) + np.sqrt(1 - t) * shock
             if not calibration.is_exact:
                 drawn = origin + gain * drawn
                 if density.n_clusters > 1:
                     drawn += np.sqrt(blur) * block_rng.standard_normal(n_gaps)
+            if bounded:
+                own, clusters = bounded.chosen, labels[gaps.rows[bounded.chosen]]
+                mean, variance = marginals[:, clusters, np.arange(len(own))]
+                spread = np.sqrt((1 - t[own]) * np.maximum(variance, 0) + t[own] * noise[own] ** 2)
+                scores = (np.sqrt(1 - t[own]) * (fresh[own] - mean) + shock[own]) / spread
+                drawn[own] = bounded.at_scores(clusters, scores)
             yield drawn
 
-    return fill_gaps(density, data, calibration, copies(data, n_draws), draws)
+    return fill_gaps(density, data, calibration, copies(data, n_draws), draws, chosen=chosen)
+
+
+def sample_underlying(density: Density, rows: Readings, rng: np.random.Generator) -> Array:
+    """Return the rows (N, D) with each uncertain cell's underlying value drawn. Plain gaps stay."""
+    return sample_gaps(density, rows.table(), 1, rng, chosen=rows.is_uncertain)[0]
+
+
+def _own_readings(cells: Cells, labels: Indices, centre: Array) -> tuple[Array, Array]:
+    """Return the cells' precisions t and values (C,), under the components of their rows."""
+    given, clusters = cells.given, labels[cells.rows]
+    t, value = np.zeros(len(clusters)), given.block.values.take(cells.places)
+    if (grades := given.precision) is not None:
+        t = grades.take(cells.places + (clusters * grades[0].size if grades.ndim == 3 else 0))
+    if given.sites is not None:
+        chosen, own = cells.sites
+        t[chosen] = given.sites.precision[clusters[chosen], own]
+        value[chosen] = given.sites.value[clusters[chosen], own]
+    return t, value + centre[cells.columns]
 
 
 def _draw_coefficients(density: Density, n_draws: int, rng: np.random.Generator) -> Array:

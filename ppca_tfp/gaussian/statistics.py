@@ -17,7 +17,7 @@ from ppca_tfp.typing import Array
 class Statistics(NamedTuple):
     """Sums over rows, weighted by responsibility, with u = (z, 1). They add across blocks.
 
-    The last three weigh each cell by its precision too.
+    `gram`, `cross` and `squares` weigh each cell by its precision too.
 
     log_likelihood : Σ log p(observed cells).
     latent : Σ E[u uᵀ] over all rows, packed (T', K).
@@ -25,6 +25,7 @@ class Statistics(NamedTuple):
         1 if no row has a gap.
     cross : Σ x_d E[u], (M + 1, K, D).
     squares : Σ x_d², (K, D).
+    slack : Σ (1 - t), (K, D), by which the cells outnumber the sum of their precisions t.
     """
 
     log_likelihood: float
@@ -32,6 +33,7 @@ class Statistics(NamedTuple):
     gram: Array
     cross: Array
     squares: Array
+    slack: Array | float = 0.0
 
     @property
     def cluster_sizes(self) -> Array:
@@ -63,6 +65,10 @@ class Regression(NamedTuple):
 
 def expected_statistics(density: Density, table: Table) -> Statistics:
     """Make one pass over a table, for a density in the table's working units."""
+    if table.is_partly_known:
+        from ppca_tfp.gaussian.partial_statistics import partial_statistics
+
+        return partial_statistics(density, table)
     kernel = Kernel(density)
     return table.total(partial(block_statistics, kernel), kernel.width)
 
@@ -135,7 +141,7 @@ def regress_columns(statistics: Statistics) -> Regression:
 def maximise(statistics: Statistics, is_isotropic: bool, noise_floor: Array | float) -> Density:
     """Make the whole M-step of maximum likelihood, with one noise a component or one a column."""
     coefficients, residual = regress_columns(statistics)
-    counts, floor = statistics.counts, np.asarray(noise_floor)
+    counts, floor = statistics.counts + statistics.slack, np.asarray(noise_floor)
     if is_isotropic:
         residual, counts = residual.sum(1, keepdims=True), counts.sum(1, keepdims=True)
         floor = floor.mean(axis=-1, keepdims=True) if floor.ndim else floor

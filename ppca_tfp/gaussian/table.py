@@ -38,7 +38,11 @@ class Table:
     mean : (D,) of the observed cells. Exact for a constant column.
     scale : (D,) standard deviations if `standardise` (at most 1 for a constant column), or ones.
     variance : (D,) of the observed cells, in working units.
+    seen_counts, information : (D,) the cells that show a value, and what all are worth as exact
+        ones. They differ from `counts` only in a `PartialTable`.
     """
+
+    is_partly_known = False
 
     def __init__(
         self,
@@ -59,13 +63,16 @@ class Table:
             variance = np.maximum(self._covariance.diagonal(), 0)
         else:
             self.counts, self.mean, variance = _column_moments(data)
-        self.scale = np.ones(self.n_columns)
-        if standardise:
-            # A constant column's noise floor must not dwarf a table in tiny units.
-            self.scale = np.sqrt(np.where(variance > 0, variance, min(variance.max() or 1, 1)))
+        self.seen_counts = self.information = self.counts
+        self.scale = self._unit_scale(variance) if standardise else np.ones(self.n_columns)
         self.variance = variance / self.scale**2
         self.n_observed = round(self.counts.sum())
         self.complete = bool((self.counts == self.n_rows).all())
+
+    @staticmethod
+    def _unit_scale(variance: Array) -> Array:
+        # A constant column's noise floor must not dwarf a table in tiny units.
+        return np.sqrt(np.where(variance > 0, variance, min(variance.max() or 1, 1)))
 
     @property
     def typical_variance(self) -> float:
@@ -85,7 +92,7 @@ class Table:
     @property
     def log_scale(self) -> float:
         """What a log-likelihood per observed cell loses on return to the original units."""
-        return float(self.counts @ np.log(self.scale)) / self.n_observed
+        return float(self.seen_counts @ np.log(self.scale)) / self.n_observed
 
     def in_units(self, mean: Array, scale: Array, variance: Array) -> "Table":
         """Return these rows in the working units, and with the variances, of a larger table."""
@@ -95,6 +102,15 @@ class Table:
         table.mean, table.scale, table.variance = mean, scale, variance
         table.standardised = bool((scale != 1).any())
         return table
+
+    def of_rows(self, rows: slice | Indices, jitter: Array | None = None) -> "Table":
+        """Return some rows, held in memory and in these working units, plus any `jitter`."""
+        cells = self.data[rows] if jitter is None else self.data[rows] + jitter
+        return Table(cells).in_units(self.mean, self.scale, self.variance)
+
+    def standardise(self) -> "Table":
+        """Return the table in units of its columns' standard deviations."""
+        return self if self.standardised else Table(self.data, True, covariance_next=True)
 
     def reweighted(self, weights: Array) -> "Table":
         """Return these rows with weights (N,) that add up to N, as a bootstrap's do.
@@ -139,6 +155,10 @@ class Table:
 
         slices = row_slices(0, n_complete, width) + row_slices(n_complete, len(values), width)
         return sum_items(of_rows, slices)
+
+    def expectation(self, statistic: Callable[[Block], Sums], width: int = 0) -> Sums:
+        """Do the same for an E-step, which a `PartialTable` gives all that its cells say."""
+        return self.total(statistic, width)
 
     def covariance(self) -> Array:
         """Return S = XᵀX / N, (D, D), in working units, with gaps at their column's mean."""

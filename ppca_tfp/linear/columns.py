@@ -13,6 +13,7 @@ from ppca_tfp.data.rows import Block, Rows
 from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.data.weighted import WeightedRows
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.partial_table import PartialTable
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.linalg.eigen import RESOLUTION
 from ppca_tfp.linalg.threads import Sums
@@ -42,6 +43,8 @@ class DistinctColumns:
         self.kept = kept = np.flatnonzero(is_distinct)
         if not 2 <= len(kept) < whole.n_columns:
             self.kept, self._originals, self._slopes = every, every, np.ones(len(every))
+        elif isinstance(whole, PartialTable):
+            self.table = whole.of_columns(kept)
         else:
             self.table = Table(_take_columns(whole.data, kept), whole.standardised)
 

@@ -16,7 +16,7 @@ from ppca_tfp.linear.columns import DistinctColumns
 from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.routes import step_costs
 from ppca_tfp.linear.spectrum import exact_route, exact_spectrum
-from ppca_tfp.linear.starts import spectral_start
+from ppca_tfp.linear.starts import PILOT, spectral_start
 from ppca_tfp.linear.trials import Trials
 from ppca_tfp.selection.criteria import bic, low_rank_parameters
 from ppca_tfp.selection.size_search import Scores, best_size, climb, close_in
@@ -51,6 +51,13 @@ def choose_rank(table: Table, rng: np.random.Generator, controls: Controls) -> i
     """Return the best rank of at least 1, by the criterion that suits the table."""
     if largest_rank(table) == 1:
         return 1
+    if table.is_partly_known:
+        from ppca_tfp.linear.bayesian_pca.vb import fit_vb
+
+        # No uncertain cell can be hidden and scored, but relevance needs only the likelihood.
+        distinct = DistinctColumns(table).table
+        most, rough = min(largest_rank(distinct), MOST_COMPONENTS), replace(controls, tol=PILOT.tol)
+        return max(fit_vb(distinct, most, rng, rough).parameters.rank, 1)
     return max(judge_ranks(table, "auto", MOST_COMPONENTS, rng, controls)[1].rank, 1)
 
 
@@ -211,4 +218,4 @@ def _log_likelihoods(eigenvalues: Array, most: int) -> Array:
     n_left = np.arange(len(eigenvalues), 0, -1)
     noise = np.cumsum(eigenvalues[::-1])[::-1] / n_left
     log_determinants = np.append(0, np.log(eigenvalues[:-1]).cumsum()) + n_left * np.log(noise)
-    return -(len(eigenvalues) * np.log(2 * np.pi * np.e) + log_determinants[: most + 1]) / 2
+    return -(len(eigenvalues) * (1 + np.log(2 * np.pi)) + log_determinants[: most + 1]) / 2

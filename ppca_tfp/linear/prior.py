@@ -61,7 +61,7 @@ class WeakPrior(NamedTuple):
         That is a row for each parameter, weighed by the parameters a cell and by the share of
         cells that are missing. It is 0 for a complete table, and falls as 1 / N.
         """
-        scarcity = float(np.mean(1 / np.maximum(table.counts, 1) - 1 / table.n_rows))
+        scarcity = float(np.mean(1 / np.maximum(table.information, 1) - 1 / table.n_rows))
         n_rows, varies = _STRENGTH * (rank + 2) ** 2 * scarcity, table.variance > 0
         # A constant column's part of log |V| is arbitrary, but must follow the table's units.
         own = np.where(varies, table.variance, table.typical_variance)

@@ -72,7 +72,7 @@ def step_costs(table: Table, rank: int, worth: float = 1) -> StepCosts:
     """
     n_rows, n_columns, size = table.n_rows, table.n_columns, rank + 1
     latents = _CALLS + n_rows * (_solving(size) + n_columns * (size**2 / _PRODUCT_SPEED + 4))
-    if table.complete:
+    if table.complete or table.is_partly_known:
         return StepCosts(latents, np.inf)
     per_row = _ROW_CALLS + n_columns * (2 * n_columns / _PRODUCT_SPEED + 10)
     shared = _CALLS + _solving(n_columns) + n_rows * per_row

@@ -268,6 +268,7 @@ class StreamingLinearModel(VariationalLinearModel, StreamingModel, AnomalyModel)
     """A linear model that is fitted by blocks, sparse ones too, and can carry on from a fit."""
 
     _fits_sparse_blocks = True
+    _takes_measured = True
 
     def partial_fit(
         self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None

@@ -26,6 +26,6 @@ class Diagonal(LowRank):
         imagined = max(prior.n_rows, FEWEST_ROWS)
         means = (sums + FEWEST_ROWS * means) / (counts + FEWEST_ROWS)
         residual = squares - means * (2 * sums - counts * means) + imagined * prior.variance
-        noise = self._pooled(residual) / self._pooled(counts + imagined)
+        noise = self._pooled(residual) / self._pooled(counts + statistics.slack + imagined)
         weights = (sizes + imagined) / (sizes + imagined).sum()
         return statistics.log_likelihood - penalty, Density(weights, means, density.loadings, noise)

@@ -138,6 +138,8 @@ class LikelihoodMixture(ClusterModel):
     bic_scores_ : the BIC of each size that "auto" tried; empty if there was nothing to choose.
     """
 
+    _takes_measured = True
+
     prior_rows: float | str
 
     bic_scores_: dict[Any, float]

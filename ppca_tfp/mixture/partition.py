@@ -53,12 +53,8 @@ def sample_rows(table: Table, fewest: int, rng: np.random.Generator) -> Table:
     share = min(int(_SAMPLED_SHARE * table.n_rows), MOST_SAMPLED_CELLS // table.n_columns)
     size = max(fewest, FEWEST_SAMPLED_ROWS, share)
     if 1.5 * size <= table.n_rows:
-        rows = table.data[some_rows(table.n_rows, size, rng)]
-    elif isinstance(table.data, np.ndarray):
-        return table
-    else:
-        rows = table.data[:]
-    return Table(rows).in_units(table.mean, table.scale, table.variance)
+        return table.of_rows(some_rows(table.n_rows, size, rng))
+    return table if isinstance(table.data, np.ndarray) else table.of_rows(slice(None))
 
 
 def rough_labels(

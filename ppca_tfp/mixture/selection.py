@@ -163,9 +163,8 @@ def most_clusters(table: Table, rank: int) -> int:
 def bic(density: Density, n_parameters: int, table: Table) -> float:
     """Return the BIC in the data's units, for a density in working units."""
     kernel = Kernel(density)
-    total = table.total(
-        lambda block: block.total(kernel.condition(block).log_density), kernel.width
-    )
+    width = kernel.partial_width if table.is_partly_known else kernel.width
+    total = table.expectation(lambda block: block.total(kernel.condition(block).log_density), width)
     log_likelihood = float(total) - table.n_observed * table.log_scale
     return criteria.bic(log_likelihood, n_parameters, table.n_rows)
 
@@ -182,9 +181,8 @@ def dequantised(table: Table, rng: np.random.Generator) -> Table:
     if not steps.any():
         return table
     # Not evenly spaced rows, which can all fall in one group if the groups take turns.
-    rows = table.data[some_rows(table.n_rows, n_rows, rng)]
-    spread = rows + steps * rng.uniform(-0.5, 0.5, rows.shape)
-    return Table(spread).in_units(table.mean, table.scale, table.variance)
+    rows = some_rows(table.n_rows, n_rows, rng)
+    return table.of_rows(rows, steps * rng.uniform(-0.5, 0.5, (n_rows, table.n_columns)))
 
 
 def _step(column: Array) -> float:

@@ -10,7 +10,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from ppca_tfp.arguments import check_between, check_choice
 from ppca_tfp.base.continuing import WarmModel
 from ppca_tfp.base.mixture_model import MixtureModel
-from ppca_tfp.data.rows import Rows, centred_block
+from ppca_tfp.data.readings import PartlyKnown
+from ppca_tfp.data.rows import Rows, as_rows, centred_block
+from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
@@ -39,6 +42,8 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
     scale_ : (D,) what `scale=True` divided each column by, or ones.
     history_ : the best log-likelihood so far, less the penalty on W, per observed cell, by step.
     """
+
+    _takes_measured = True
 
     width: float
     regularisation: float
@@ -130,16 +135,16 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
             rebuilt = self.inverse_transform(self._expected(data, self.nodes_))
         else:
             rebuilt = self._blend(data, projection).of(self.prototypes_)
-        return float(np.nansum(np.square((data - rebuilt) / self.scale_), axis=1).mean())
+        return float(np.nansum(np.square((data[:] - rebuilt) / self.scale_), axis=1).mean())
 
     def node_density(self, X: TableLike) -> Array:
         """Return each node's share of the responsibility for the rows, (K,). They sum to 1."""
         data = self._new_rows(X)
         if len(data) == 0:
             raise ValueError("node_density needs at least one row.")
-        width, weigh = self._weigher()
+        width, weigh = self._weigher(data)
         slices = row_slices(0, len(data), width)
-        return sum_items(lambda rows: weigh(data[rows]).sum(axis=1), slices) / len(data)
+        return sum_items(lambda rows: weigh(rows).sum(axis=1), slices) / len(data)
 
     def magnification(self) -> Array:
         """Return √|JᵀJ| at each node, (K,): the area in the data that a unit of the map covers."""
@@ -180,30 +185,39 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
 
     def _expected(self, data: Array | Rows, values: Array) -> Array:
         """Average the nodes' values (K, J) over each row's posterior, giving (N, J)."""
-        width, weigh = self._weigher()
-        return by_blocks(
-            lambda rows: weigh(data[rows]).T @ values, len(data), width, values.shape[1]
-        )
+        width, weigh = self._weigher(data)
+        return by_blocks(lambda rows: weigh(rows).T @ values, len(data), width, values.shape[1])
 
     def _modes(self, data: Array | Rows) -> Indices:
-        width, weigh = self._weigher()
-        modes = by_blocks(
-            lambda rows: weigh(data[rows]).argmax(axis=0)[:, None], len(data), width, 1
-        )
+        width, weigh = self._weigher(data)
+        modes = by_blocks(lambda rows: weigh(rows).argmax(axis=0)[:, None], len(data), width, 1)
         return modes[:, 0].astype(np.intp)
 
-    def _weigher(self) -> tuple[int, Callable[[Array], Array]]:
-        """Return a block's width, and a function from rows (n, D) to responsibilities (K, n)."""
-        centre = self.density_.mean
+    def _weigher(self, data: Array | Rows) -> tuple[int, Callable[[slice], Array]]:
+        """Return a block's width, and a function from its rows to responsibilities (K, n)."""
+        centre, source = self.density_.mean, as_rows(data)
+        if isinstance(data, PartlyKnown):
+            kernel = Kernel(self.density_.shifted(-centre))
+            return (
+                kernel.partial_width,
+                lambda rows: kernel.condition(source.block(rows, centre)).responsibilities,
+            )
         surface = Surface(self._design(), self.basis_weights_ / self.scale_, self.noise_variance_)
         nodes = Nodes(surface.shifted(-centre / self.scale_))
-        return nodes.width, lambda x: nodes.responsibilities(centred_block(x, centre, self.scale_))
+        return nodes.width, lambda rows: nodes.responsibilities(
+            centred_block(data[rows], centre, self.scale_)
+        )
 
     def _design(self) -> Design:
         return Design(self._basis(self.nodes_), self._slopes(), self._alpha_)
 
     def _blend(self, data: Array, projection: str) -> Blend:
         check_choice("projection", projection, PROJECTIONS)
+        if isinstance(data, PartlyKnown) and projection != "mode":
+            # A distance needs a point, so a gap between limits is put at its expected value.
+            data = np.where(
+                data.readings().is_uncertain, predict.impute(self.density_, data), data[:]
+            )
         if projection == "triangle":
             return nearest_triangles(data, self.prototypes_, self.scale_, self._triangles())
         if projection == "mode":

@@ -5,6 +5,7 @@ hundreds of nodes that share one weight and one noise level, so here a node's lo
 single product with the row's features f = (x, mask), and the exponentials are compiled.
 """
 
+from functools import partial
 from math import factorial, log
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.kernel import Kernel, sum_over_columns
+from ppca_tfp.gaussian.partial_statistics import CellSums
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.compiled import compiler
@@ -38,22 +40,43 @@ class NodeSums(NamedTuple):
     log_likelihood : Σ log p(observed cells).
     cells : Σ x_d, (K, D).
     counts : of the rows that observe each column, (K, D); (K, 1) if no row has a gap.
+    squares : Σ x_d² over all cells. Like `log_likelihood`, a block's may lack a shared part.
     """
 
     log_likelihood: float
     cells: Array
     counts: Array
+    squares: float = 0.0
 
 
 def node_sums(surface: Surface, table: Table) -> NodeSums:
     """Make one pass over a table."""
+    if table.is_partly_known:
+        kernel = Kernel(surface.density())
+        return table.expectation(partial(_underlying_sums, kernel), kernel.partial_width)
     nodes = Nodes(surface, table.complete)
     sums = table.total(nodes.sums, nodes.width)
     variance = surface.normal_variance
     shared = table.n_observed * np.log(2 * np.pi * variance)
-    shared += table.counts @ table.variance / variance
+    squares = float(table.counts @ table.variance)
+    shared += squares / variance
     constant = -shared / 2 - table.n_rows * np.log(len(surface.means))
-    return sums._replace(log_likelihood=sums.log_likelihood + constant)
+    return sums._replace(log_likelihood=sums.log_likelihood + constant, squares=squares)
+
+
+def _underlying_sums(kernel: Kernel, block: Block) -> NodeSums:
+    """Return the expected sums of the underlying values y of partly known cells.
+
+    In the terms of `partial_statistics`, E y = (1 - t) f + t m and
+    E y² = (1 - t) f² + t m² - t (1 - t) (m - f)² + ψ (1 - t).
+    """
+    of_cells, density = CellSums(kernel, block), kernel.density
+    sums, coefficients = of_cells.partial_sums(), density.stacked_coefficients
+    unseen = of_cells.informative() - sums.gram
+    cells = sums.cross[-1] + (unseen[small.packed_row(density.rank)] * coefficients).sum(axis=0)
+    squares = np.vdot(unseen, small.trace_weighted(small.packed_outer(coefficients)))
+    squares += sums.squares.sum() + sums.excess.sum()
+    return NodeSums(sums.log_likelihood, cells, sums.counts, float(squares))
 
 
 class Nodes:

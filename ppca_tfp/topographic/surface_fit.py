@@ -111,7 +111,7 @@ def maximise(design: Design, sums: NodeSums, ridge: Array, table: Table) -> Surf
     for column in np.flatnonzero(~whole):
         weights[:, column] = _solve(gram(sums.counts[:, column]), ridge, weights[:, column])
     means = design.values @ weights
-    residual = table.counts @ table.variance + np.vdot(means, sums.counts * means - 2 * sums.cells)
+    residual = sums.squares + np.vdot(means, sums.counts * means - 2 * sums.cells)
     floor = _RELATIVE_NOISE_FLOOR * table.typical_variance
     return Surface(design, weights, max(float(residual) / table.n_observed, floor))
 

@@ -127,7 +127,7 @@ class FactorAnalysis(StreamingLinearModel):
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         if not table.standardised:
-            table = Table(table.data, standardise=True, covariance_next=True)
+            table = table.standardise()
             self._units_ = table.scale * (table.variance > 0)
         check_choice("method", self.method, ("auto", "profile", "em", *TFP_METHODS))
         check_choice("rotation", self.rotation, (None, "varimax", "promax"))

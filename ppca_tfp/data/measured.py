@@ -1,0 +1,256 @@
+"""A user's table together with its detection limits and error bars."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppca_tfp.data import frames, sources
+from ppca_tfp.data.readings import PartlyKnown, Readings
+from ppca_tfp.data.rows import Rows
+from ppca_tfp.typing import Array, Mask, TableLike
+
+_PARTS = ("below", "above", "errors")
+
+
+def measured(X: TableLike, below: Any = None, above: Any = None, errors: Any = None) -> "Measured":
+    """Say what is known of a table's gaps and of its errors. Pass the result wherever `X` would go.
+
+    The gaps of `X` (N, D) lie `below` or `above` the limits given, or between them if a cell has
+    both. Its observed cells have the standard `errors` given. Each argument is a number, one
+    number a column (a list, or a mapping by name), or a table like `X`. NaN means unknown: a gap
+    that may lie anywhere, or a cell that is taken as exact.
+    """
+    given = dict(zip(_PARTS, (below, above, errors), strict=True))
+    if isinstance(X, Measured):
+        given = {name: getattr(X, name) if part is None else part for name, part in given.items()}
+        X = X.table
+    if sparse.issparse(X) or (isinstance(X, Rows) and type(X) is not Rows):
+        raise TypeError("measured needs a dense table, with NaN in its gaps.")
+    if not (isinstance(X, pd.DataFrame | np.memmap | Rows) or frames.is_dask(X)):
+        X = frames.as_array(X)
+    table = Measured(X, **{name: _conformed(name, part, X) for name, part in given.items()})
+    if not frames.is_dask(X):
+        table.check()
+    return table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Measured:
+    """What `measured` returns. Indexing takes rows by position, and answers take `table`'s form.
+
+    Attributes
+    ----------
+    table : (N, D), as it was given.
+    below, above, errors : each None, (D,) or (N, D).
+    """
+
+    table: TableLike
+    below: Any = None
+    above: Any = None
+    errors: Any = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(N, D)."""
+        return self.table.shape
+
+    @property
+    def columns(self) -> Any:
+        """The table's column labels, or None."""
+        return getattr(self.table, "columns", None)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, rows: Any) -> "Measured":
+        if isinstance(rows, tuple) and rows[1:] in ((...,), (slice(None),)):
+            rows = rows[0]
+        if not isinstance(rows, slice):
+            rows = np.asarray(rows) if not isinstance(rows, tuple) else np.array("")
+            if rows.dtype.kind not in "iub" or rows.ndim > 1:
+                raise TypeError(
+                    "A measured table is indexed by the positions of rows. Choose columns before "
+                    "calling measured."
+                )
+            rows = np.atleast_1d(rows)
+        return self.with_tables(*(_take(part, rows) for part in self.tables))
+
+    def __array__(self, *arguments: Any, **options: Any) -> Array:
+        raise TypeError(
+            "This step cannot use limits or errors, and would silently drop them. Pass the plain "
+            "table, which is the measured one's .table, if that is what you mean."
+        )
+
+    def __repr__(self) -> str:
+        known = ", ".join(f"{name}=..." for name in _PARTS if getattr(self, name) is not None)
+        return f"measured({type(self.table).__name__} of {self.shape[1]} columns, {known})"
+
+    @property
+    def tables(self) -> list[TableLike]:
+        """The table, and those of the three parts that differ from row to row."""
+        return [self.table, *(getattr(self, name) for name in self._by_row)]
+
+    def with_tables(self, table: TableLike, *parts: TableLike) -> "Measured":
+        """Return the like for other rows, given in the order of `tables`."""
+        return replace(self, table=table, **dict(zip(self._by_row, parts, strict=True)))
+
+    def for_partitions(self) -> Callable[..., "Measured"]:
+        """Return a `with_tables` that validates, and holds no rows, so that it can be sent."""
+        empty = self.with_tables(*(np.empty((0, self.shape[1])) for _ in self.tables))
+        return partial(_checked_partition, empty)
+
+    def of_columns(self, chosen: Mask) -> "Measured":
+        """Return some of the columns of a frame."""
+        parts = (getattr(self, name) for name in _PARTS)
+        kept = (None if part is None else part[..., chosen] for part in parts)
+        return Measured(self.table.iloc[:, chosen], *kept)
+
+    def check(self) -> None:
+        """Refuse negative errors and crossed limits."""
+        if self.errors is not None:
+            self._refuse(self.errors < 0, "has the negative error {errors:g}. Use NaN if unknown.")
+            if (is_huge := self.errors > frames.LARGEST_VALUE).any():
+                is_seen = ~np.asarray(pd.isna(self.table[:]))
+                self._refuse(is_huge & is_seen, "has the error {errors:g}. Make the cell a gap.")
+        if self.below is not None:
+            self._refuse(self.below < -frames.LARGEST_VALUE, "cannot lie below {below:g}.")
+        if self.above is not None:
+            self._refuse(self.above > frames.LARGEST_VALUE, "cannot lie above {above:g}.")
+        if self.below is not None and self.above is not None:
+            self._refuse(
+                self.above >= self.below,
+                "has crossed limits: it cannot lie both below {below:g} and above {above:g}. If "
+                "some gaps lie below one limit and others above another, give two tables, each "
+                "with NaN for the other's gaps.",
+            )
+
+    def readings(self) -> Readings:
+        """Return what the cells of a table in memory say."""
+        values = frames.as_array(self.table)
+        gaps, found = np.isnan(values), Readings(values)
+        if self.errors is not None:
+            found = replace(found, errors=np.where(gaps, 0, np.fmax(self.errors, 0)) ** 2)
+        if self.below is None and self.above is None:
+            return found
+        low, high = _limits(self.above, -np.inf), _limits(self.below, np.inf)
+        low, high = np.broadcast_arrays(low, high, values)[:2]
+        is_bounded = gaps & ((low > -np.inf) | (high < np.inf))
+        ends, guessed = np.array([low[is_bounded], high[is_bounded]]), values.copy()
+        guessed[is_bounded] = ends.mean(axis=0, where=np.isfinite(ends))
+        return Readings(guessed, found.errors, is_bounded.view(np.int8), low, high)
+
+    def rows(self) -> PartlyKnown:
+        """Return the table to be read by blocks, leaving it on disk or on a cluster if it is."""
+        stored = self.table
+        if frames.is_dask(stored):
+            from ppca_tfp.data.distributed import map_partitions
+
+            stored = map_partitions(_side_by_side, self)
+        elif self._by_row or not isinstance(stored, np.memmap | Rows):
+            return self.readings().table()
+        read = partial(_read_side_by_side, self.for_partitions(), len(self.tables))
+        return PartlyKnown(sources.as_source(stored), read, self.shape[1])
+
+    @property
+    def _by_row(self) -> list[str]:
+        return [name for name in _PARTS if getattr(getattr(self, name), "ndim", 0) == 2]
+
+    def _refuse(self, is_bad: Mask, fault: str) -> None:
+        if is_bad.any() and len(self):
+            row, column = np.argwhere(np.atleast_2d(is_bad))[0]
+            numbers = {
+                name: np.broadcast_to(part, self.shape)[row, column]
+                for name in _PARTS
+                if (part := getattr(self, name)) is not None
+            }
+            cell = frames.cell_name(self.table, row, column)
+            raise ValueError(f"{cell} {fault.format(**numbers)}")
+
+
+def plain_table(X: TableLike) -> TableLike:
+    """Return the table whose form an answer about `X` takes."""
+    return X.table if isinstance(X, Measured) else X
+
+
+def _take(table: TableLike, rows: Any) -> TableLike:
+    return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
+
+
+def _conformed(name: str, part: Any, X: TableLike) -> Any:
+    """Return one of `measured`'s arguments as None, (D,) or (N, D), in the order of `X`."""
+    if part is None:
+        return None
+    n_columns, labels = X.shape[1], getattr(X, "columns", None)
+    labels = pd.RangeIndex(n_columns) if labels is None else labels
+    if isinstance(part, Mapping):
+        part = pd.Series(part, dtype=object)
+        _check_known(name, part.index, labels)
+    if isinstance(part, pd.Series | pd.DataFrame):
+        part = _aligned(name, part, X, labels)
+    if not frames.is_dask(part):
+        part = _numbers(name, part)
+    elif not frames.is_dask(X):
+        raise TypeError(f"{name} is a Dask collection, but the table is not.")
+    if part.ndim == 0:
+        return np.full(n_columns, part)
+    if part.ndim == 2 and frames.is_dask(X):
+        from ppca_tfp.data.distributed import partitioned_like
+
+        return partitioned_like(X, part, name)
+    if part.shape != (n_columns,) and (part.ndim != 2 or part.shape != X.shape):
+        raise ValueError(
+            f"{name} must be a number, one for each of {n_columns} columns, or a table of the "
+            f"shape of X, {X.shape}; got shape {part.shape}."
+        )
+    return part
+
+
+def _aligned(name: str, part: Any, X: TableLike, labels: pd.Index) -> Any:
+    """Match columns by label. Labels that are not the table's, such as "u_err", go by position."""
+    has_same_length = part.ndim == 2 and isinstance(X, pd.DataFrame) and len(part) == len(X)
+    if has_same_length and not part.index.equals(X.index):
+        raise ValueError(f"{name} must have the table's index, in the same order.")
+    if (own := part.axes[-1]).equals(labels) or not own.isin(labels).any():
+        return part
+    _check_known(name, own, labels)
+    return part.reindex(labels, axis=part.ndim - 1)
+
+
+def _check_known(name: str, given: pd.Index, labels: pd.Index) -> None:
+    if unknown := given[~given.isin(labels)].tolist():
+        raise ValueError(f"{name} names column {frames.listing(unknown)}, which the table lacks.")
+
+
+def _numbers(name: str, part: Any) -> Array:
+    cells = np.ma.filled(part.astype(float), np.nan) if np.ma.isMaskedArray(part) else part
+    try:
+        if (cells := np.asarray(cells)).dtype == object:
+            cells = np.where(pd.isna(cells), np.nan, cells)
+        return cells.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers, with NaN for unknown ({error}).") from None
+
+
+def _limits(given: Array | None, none: float) -> Array:
+    if given is None:
+        return np.array(none)
+    return np.where(np.abs(given) <= frames.LARGEST_VALUE, given, none)
+
+
+def _checked_partition(like: Measured, table: TableLike, *parts: TableLike) -> Measured:
+    whole = like.with_tables(table, *parts)
+    return measured(table, whole.below, whole.above, whole.errors)
+
+
+def _side_by_side(rows: Measured) -> Array:
+    values, *parts = rows.tables
+    return np.hstack([frames.as_array(values), *(_limits(part, np.nan) for part in parts)])
+
+
+def _read_side_by_side(rebuild: Callable[..., Measured], n_tables: int, cells: Array) -> Readings:
+    return rebuild(*np.hsplit(cells, n_tables)).readings()

@@ -1,0 +1,83 @@
+"""The distribution of gaps that lie between limits.
+
+Under each component it is the cell's prediction from the rest of its row, cut at the limits. Any
+calibration corrects that prediction before it is cut, so no answer crosses a limit.
+"""
+
+import numpy as np
+from scipy.special import ndtri
+
+from ppca_tfp.data.readings import INTERVAL
+from ppca_tfp.gaussian.calibration import Calibration
+from ppca_tfp.gaussian.cells import Cells
+from ppca_tfp.likelihoods import interval
+from ppca_tfp.typing import Array, Indices
+
+_NEGLIGIBLE_SHARE = 1e-9
+_HALVINGS = 36
+
+
+class BoundedGaps:
+    """Those of some cells of a block that are intervals: `chosen` (B,) gives their places in them.
+
+    Attributes
+    ----------
+    weights, means, variances : (K, B), each component's share and its prediction before the cut.
+    low, high : (B,), in the data's units.
+    """
+
+    def __init__(self, gaps: Cells, calibration: Calibration) -> None:
+        sites, fitted = gaps.given.block.sites, gaps.given.sites
+        assert sites is not None
+        assert fitted is not None
+        chosen, own = gaps.sites
+        is_interval = sites.kinds[own] == INTERVAL
+        self.chosen, own = chosen[is_interval], own[is_interval]
+        self.low, self.high, columns = sites.first[own], sites.second[own], sites.columns[own]
+        self.weights = gaps.given.responsibilities[:, sites.rows[own]]
+        self.means = fitted.cavity_mean[:, own] + sites.origin[columns]
+        self.variances = fitted.cavity_variance[:, own] + gaps.scatter()[:, self.chosen]
+        if not calibration.is_exact:
+            mean = np.einsum("kb,kb->b", self.weights, self.means)
+            within = np.einsum("kb,kb->b", self.weights, self.variances)
+            variance = within + np.einsum("kb,kb->b", self.weights, (self.means - mean) ** 2)
+            of_mixture = within if len(self.weights) > 1 else None
+            shift, gain, blur = calibration.transport(mean, variance, of_mixture, columns)
+            self.means, self.variances = shift + gain * self.means, gain**2 * self.variances + blur
+        self._cells, self._clusters = np.nonzero(self.weights.T > _NEGLIGIBLE_SHARE)
+        self._firsts = self._cells.searchsorted(np.arange(len(self.chosen)))
+
+    def moments(self) -> tuple[Array, Array]:
+        """Return the mean and variance, (B,)."""
+        _, means, variances = interval.truncated(*self._terms(self._clusters, self._cells))
+        # About one of the terms, so that a large offset costs no digits.
+        origin = means[self._firsts]
+        offset = self._average(means := means - origin[self._cells])
+        variance = self._average(variances + (means - offset[self._cells]) ** 2)
+        return np.clip(origin + offset, self.low, self.high), variance
+
+    def quantile(self, level: float) -> Array:
+        """Return that quantile, (B,), by bisection between the components' own."""
+        terms = self._terms(self._clusters, self._cells)
+        own = interval.quantile(*terms, ndtri(level))
+        low, high = (end.reduceat(own, self._firsts) for end in (np.minimum, np.maximum))
+        log_mass = interval.truncated(*terms)[0]
+        for _ in range(_HALVINGS if (low < high).any() else 0):
+            middle = (low + high) / 2
+            log_below = interval.truncated(*terms[:3], middle[self._cells])[0]
+            is_short = self._average(np.exp(log_below - log_mass)) < level
+            low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
+        return (low + high) / 2
+
+    def at_scores(self, clusters: Indices, scores: Array) -> Array:
+        """Turn standard normal scores (B,) into draws from each cell's own component."""
+        return interval.quantile(*self._terms(clusters, np.arange(len(scores))), scores)
+
+    def _terms(self, clusters: Indices, cells: Indices) -> tuple[Array, Array, Array, Array]:
+        means, variances = self.means[clusters, cells], self.variances[clusters, cells]
+        return means, variances, self.low[cells], self.high[cells]
+
+    def _average(self, terms: Array) -> Array:
+        weights = self.weights[self._clusters, self._cells]
+        totals = np.add.reduceat(np.array([weights * terms, weights]), self._firsts, axis=1)
+        return totals[0] / totals[1]

@@ -1,0 +1,121 @@
+"""A table of partly known cells, as the fitting code sees it."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ppca_tfp.data.readings import PartlyKnown, Readings
+from ppca_tfp.data.rows import Block, Rows
+from ppca_tfp.data.weighted import WeightedRows
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.sampling import sample_underlying
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.linalg.threads import Sums, sum_items
+from ppca_tfp.typing import Array, Indices
+
+
+class PartialTable(Table):
+    """Only `expectation` sees the errors and sites. All else sees a plain table that stands in.
+
+    In that stand-in, each uncertain cell is drawn given the cell and its column's marginal. It is
+    good for a start, and every E-step then uses the true likelihood.
+
+    Attributes
+    ----------
+    source : the cells as they are known, and `weights` (N,) any weights of its rows.
+    counts : (D,) the cells that are not plain gaps.
+    mean, variance : (D,) of the underlying values, as `inference.marginals` found them.
+    """
+
+    is_partly_known = True
+
+    def __init__(
+        self, source: PartlyKnown, marginal: Density, weights: Array | None = None
+    ) -> None:
+        self.source, self.weights, self._marginal = source, weights, marginal
+        stand_in: Any = source.changed(partial(_drawn, marginal))
+        super().__init__(
+            stand_in.readings().values if source.is_held else stand_in, False, False, weights
+        )
+        self.complete = False  # Which rules out every shortcut that reads the covariance.
+        self.mean, self.variance = marginal.means[0], marginal.noise[0] * (self.variance > 0)
+        self.seen_counts = self.information = self.counts
+        self._blocks: dict[tuple[int, int], Block] = {}
+
+    def expectation(self, statistic: Callable[[Block], Sums], width: int = 0) -> Sums:
+        """Add `statistic(block)` over blocks that carry their errors and sites."""
+        scale = self.scale if self.standardised else None
+        if isinstance(self.data, WeightedRows):
+            statistic = self.data.weighing(statistic)
+        if not self.source.is_held:
+            return self.source.total(statistic, self.mean, scale, width)
+        slices, kept = self.source.slices(width), self._blocks
+        if (slices[0].start, slices[0].stop) not in kept:
+            kept.clear()
+
+        def of_rows(rows: slice) -> Sums:
+            if (block := kept.get(key := (rows.start, rows.stop))) is None:
+                block = kept[key] = self.source.block(rows, self.mean, scale)._replace(ids=rows)
+            return statistic(block)
+
+        return sum_items(of_rows, slices)
+
+    def in_units(self, mean: Array, scale: Array, variance: Array) -> "PartialTable":
+        """Return these rows in the working units, and with the variances, of a larger table."""
+        table: Any = super().in_units(mean, scale, variance)
+        table._blocks = {}
+        return table
+
+    def of_rows(self, rows: slice | Indices, jitter: Array | None = None) -> "PartialTable":
+        """Return some rows, held in memory and in these working units, plus any `jitter`."""
+        readings = self.readings(rows)
+        if jitter is not None:
+            readings = replace(readings, values=readings.values + jitter)
+        table = PartialTable(readings.table(), self._marginal)
+        table.seen_counts = np.isfinite(readings.seen).sum(axis=0, dtype=np.float64)
+        table.information = table.counts * self.information / self.counts
+        return table.in_units(self.mean, self.scale, self.variance)
+
+    def of_columns(self, chosen: Indices) -> "PartialTable":
+        """Return some columns, in the same working units."""
+        source = self.source.changed(partial(_of_columns, chosen), len(chosen))
+        mean, variance = self._marginal.means[0, chosen], self._marginal.noise[0, chosen]
+        table = PartialTable(source, independent(mean, variance), self.weights)
+        table.seen_counts, table.information = self.seen_counts[chosen], self.information[chosen]
+        return table.in_units(mean, self.scale[chosen], self.variance[chosen])
+
+    def standardise(self) -> "PartialTable":
+        """Return the table in units of its columns' standard deviations."""
+        variance = self.variance * self.scale**2
+        table = copy.copy(
+            self.in_units(self.mean, scale := self._unit_scale(variance), variance / scale**2)
+        )
+        table.standardised = True
+        return table
+
+    def condensed(self) -> "PartialTable":
+        """Return this table."""
+        return self
+
+    def readings(self, rows: slice | Indices) -> Readings:
+        """Return all that the chosen rows say, counting each as often as its weight."""
+        data: Array | Rows = self.data
+        return self.source.readings(data.origins(rows) if isinstance(data, WeightedRows) else rows)
+
+
+def independent(mean: Array, variance: Array) -> Density:
+    """Return the Gaussian with independent columns, from moments (D,)."""
+    return Density.gaussian(mean, np.empty((len(mean), 0)), variance)
+
+
+def _drawn(marginal: Density, rows: Readings) -> Readings:
+    # Not the model's own seed, or a fit that needs none would give answers that vary.
+    return Readings(sample_underlying(marginal, rows, np.random.default_rng(0)))
+
+
+def _of_columns(chosen: Indices, rows: Readings) -> Readings:
+    return rows[:, chosen]

@@ -1,0 +1,113 @@
+"""The sites that stand for a block's partly known cells, under each component of a density.
+
+The kernel first conditions on the cells that show a value. Its posterior over z is then the prior
+of `likelihoods.propagation`, and the sites that result join the kernel's sums as any cell does.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.data.rows import Sites
+from ppca_tfp.likelihoods.propagation import CUTOFF, Workspace, propagate
+from ppca_tfp.linalg.compiled import compiler
+from ppca_tfp.typing import Array
+
+_compiled = compiler(fastmath={"contract", "reassoc"}, error_model="numpy")
+
+
+class FittedSites(NamedTuple):
+    """Each (K, C), and 0 under a component that is too unlikely to matter.
+
+    precision : as a multiple t of the column's.
+    value : of the Gaussian observation.
+    cavity_mean, cavity_variance : of wᵀ z + μ, given the rest of the row.
+    """
+
+    precision: Array
+    value: Array
+    cavity_mean: Array
+    cavity_variance: Array
+
+
+def fit_sites(
+    sites: Sites, coefficients: Array, noise: Array, sign: int, given: tuple[Array, Array, Array]
+) -> tuple[FittedSites, Array]:
+    """Return the sites, and Σ (log height - t value² / 2ψ) over each row's, (K, n).
+
+    `coefficients` are (K, D, M + 1) and `noise` (K, D). `given` is the kernel's log p(x, k), mean
+    and root, from the cells that show a value.
+    """
+    log_joint, latent, root = map(np.ascontiguousarray, given)
+    found, constants = np.zeros((4, len(noise), len(sites.rows))), np.zeros(log_joint.shape)
+    model, room = (coefficients, noise, float(sign)), Workspace.of(sites, len(root))
+    _fit_rows(sites, model, log_joint, latent, root, room, found, constants)
+    return FittedSites(*found), constants
+
+
+def over_columns(table: Array, weights: Array, sites: Sites) -> Array:
+    """Return Σ weights (K, C) times a table (K, D, J) over each row's sites, (J, K, n)."""
+    sums = np.zeros((len(table), len(sites.starts) - 1, table.shape[2]))
+    _accumulate(sums, sites.rows, table, sites.columns, weights)
+    return sums.transpose(2, 0, 1)
+
+
+def over_rows(table: Array, weights: Array, sites: Sites) -> Array:
+    """Return Σ weights (K, C) times a table (K, n, J) over each column's sites, (J, K, D)."""
+    sums = np.zeros((len(table), len(sites.origin), table.shape[2]))
+    _accumulate(sums, sites.columns, table, sites.rows, weights)
+    return sums.transpose(2, 0, 1)
+
+
+@_compiled
+def _accumulate(sums: Array, targets: Array, table: Array, sources: Array, weights: Array) -> None:
+    for k in range(len(weights)):
+        for site in range(len(targets)):
+            if weights[k, site] != 0:
+                target, source, weight = targets[site], sources[site], weights[k, site]
+                for j in range(table.shape[2]):
+                    sums[k, target, j] += weight * table[k, source, j]
+
+
+@_compiled
+def _fit_rows(
+    sites: Sites,
+    model: tuple[Array, Array, float],
+    log_joint: Array,
+    latent: Array,
+    root: Array,
+    room: Workspace,
+    found: Array,
+    constants: Array,
+) -> None:
+    """No cell has a probability above 1, so `log_joint` bounds what a component can end with."""
+    coefficients, noise, sign = model
+    n_clusters, rank = len(noise), len(root)
+    for row in range(log_joint.shape[1]):
+        first, count = sites.starts[row], sites.starts[row + 1] - sites.starts[row]
+        likeliest, best = log_joint[:, row].argmax(), -np.inf
+        for turn in range(n_clusters if count else 0):
+            k = likeliest if turn == 0 else turn - (turn <= likeliest)
+            if log_joint[k, row] < best - CUTOFF:
+                constants[k, row] = -np.inf
+                continue
+            for i in range(rank):
+                room.mean[i] = latent[i, k, row]
+                for j in range(i + 1):
+                    total = 0.0
+                    for p in range(i, rank):
+                        total += root[p, i, k, row] * root[p, j, k, row]
+                    room.covariance[i, j] = room.covariance[j, i] = sign * total
+            for at in range(count):
+                column = sites.columns[first + at]
+                room.offsets[at], room.noise[at] = coefficients[k, column, rank], noise[k, column]
+                for i in range(rank):
+                    room.directions[at, i] = coefficients[k, column, i]
+            best = max(best, log_joint[k, row] + propagate(sites, row, rank, room))
+            for at in range(count):
+                precision, value = room.precision[at], room.value[at]
+                found[0, k, first + at] = min(precision * room.noise[at], 1.0)
+                found[1, k, first + at] = value
+                found[2, k, first + at] = room.cavity_mean[at]
+                found[3, k, first + at] = room.cavity_variance[at]
+                constants[k, row] += room.log_height[at] - precision * value**2 / 2

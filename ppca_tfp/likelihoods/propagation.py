@@ -1,0 +1,124 @@
+"""Expectation propagation (Minka, 2001) over the partly known cells of one row.
+
+The row has a Gaussian vector v, and each such cell an underlying value y = f + N(0, ψ), where
+f = aᵀ v + b. In turn, each cell's likelihood is replaced by a *site*, a Gaussian observation of f
+with a value and a precision τ, which gives the posterior the moments that the cell itself would.
+With the *cavity* f ~ N(m, s) of the other sites, and the `tilt` (log Z, g, h) of y ~ N(m, s + ψ),
+
+    τ = h / (1 - s h),    value = m + g / h.
+
+The likelihoods are log-concave, so τ is never negative, and a few sweeps converge.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.data.rows import Sites
+from ppca_tfp.likelihoods import interval
+from ppca_tfp.linalg.compiled import compiler
+from ppca_tfp.typing import Array
+
+#: A row ignores a cluster whose log density cannot come within this of its best one's.
+CUTOFF = 20.0
+
+_MOST_SWEEPS = 30
+# The squared move of a marginal, in its standard deviations. The next sweep's is far smaller.
+_SETTLED = 1e-3
+# A cavity is a difference of precisions, and below this share of them it is rounding.
+_RESOLUTION = 1e-12
+
+_compiled = compiler(fastmath={"contract", "reassoc"}, error_model="numpy")
+
+
+class Workspace(NamedTuple):
+    """Room for one row and cluster, with up to C sites on a vector of up to M entries.
+
+    The caller fills the first five. `propagate` turns the moments of v into its posterior's, and
+    fills the rest, each (C,). `log_height` is that of each site at its value.
+    """
+
+    mean: Array
+    covariance: Array
+    directions: Array
+    offsets: Array
+    noise: Array
+    precision: Array
+    value: Array
+    cavity_mean: Array
+    cavity_variance: Array
+    log_height: Array
+    scratch: Array
+
+    @classmethod
+    def of(cls, sites: Sites, size: int) -> "Workspace":
+        """Make room for any row of a block."""
+        most = int(np.diff(sites.starts).max(initial=0))
+        vector, matrix, directions = np.empty(size), np.empty((size, size)), np.zeros((most, size))
+        return cls(vector, matrix, directions, *np.zeros((7, most)), np.empty(size))
+
+
+@_compiled
+def tilt(sites: Sites, site: int, mean: float, variance: float) -> tuple[float, float, float]:
+    """Return log Z = log ∫ N(y | mean, variance) p(cell | y) dy, ∂ log Z and -∂² log Z.
+
+    The mean and variance are in working units, and so are the derivatives in the mean.
+    """
+    origin, unit = sites.origin[sites.columns[site]], sites.unit[sites.columns[site]]
+    first, second = sites.first[site], sites.second[site]
+    log_mass, slope, bend = interval.tilt(
+        unit * mean, unit**2 * variance, first - origin, second - origin
+    )
+    return log_mass, slope * unit, bend * unit**2
+
+
+@_compiled
+def propagate(sites: Sites, row: int, size: int, room: Workspace) -> float:
+    """Fit a row's sites, on a vector of this size. Return the log probability of their cells."""
+    first, count = sites.starts[row], sites.starts[row + 1] - sites.starts[row]
+    mean, covariance, directions, offsets, noise = room[:5]
+    precision, value, cavity_mean, cavity_variance, log_height, pull = room[5:]
+    for at in range(count):
+        precision[at] = value[at] = 0
+    # The log integral of the prior times the sites, each of height 1, is exponent + log volume / 2.
+    exponent, volume = 0.0, 1.0
+    for _ in range(_MOST_SWEEPS if count > 1 else 1):
+        largest_move = 0.0
+        for at in range(count):
+            centre, spread = offsets[at], 0.0
+            for i in range(size):
+                total = 0.0
+                for j in range(size):
+                    total += covariance[i, j] * directions[at, j]
+                pull[i] = total
+                centre += directions[at, i] * mean[i]
+                spread += directions[at, i] * total
+            old_precision, old_miss = precision[at], value[at] - centre
+            stretch = 1 / max(1 - old_precision * spread, _RESOLUTION)
+            s = spread * stretch
+            m = centre - s * old_precision * old_miss
+            log_mass, slope, bend = tilt(sites, first + at, m, s + noise[at])
+            shrink = max(1 - s * bend, _RESOLUTION)
+            reach = slope / bend if bend > 0 else 0.0
+            precision[at], value[at] = bend / shrink, m + reach
+            cavity_mean[at], cavity_variance[at] = m, s
+            log_height[at] = log_mass + slope * reach / 2
+            exponent += (old_precision * stretch * old_miss**2 - slope * reach) / 2
+            ratio = stretch * shrink
+            volume *= ratio
+            if not _RESOLUTION < volume < 1 / _RESOLUTION:
+                exponent, volume = exponent + math.log(volume) / 2, 1.0
+            step = stretch * (slope - old_precision * old_miss)
+            loss = ratio * (precision[at] - old_precision)
+            largest_move = max(largest_move, step**2 * abs(spread) + (1 - ratio) ** 2)
+            for i in range(size):
+                mean[i] += step * pull[i]
+                for j in range(size):
+                    covariance[i, j] -= loss * pull[i] * pull[j]
+        if largest_move < _SETTLED:
+            break
+    for at in range(count):
+        log_height[at] += math.log(1 + precision[at] * cavity_variance[at]) / 2
+        exponent += log_height[at]
+    return exponent + math.log(volume) / 2
