@@ -37,7 +37,8 @@ class Readings:
         return len(self.values)
 
     def __getitem__(self, key: Any) -> "Readings":
-        return Readings(*(None if part is None else part[key] for part in vars(self).values()))
+        parts = {name: part[key] for name, part in vars(self).items() if part is not None}
+        return Readings(**parts)
 
     @property
     def seen(self) -> Array:
@@ -61,7 +62,9 @@ class Readings:
             rows, columns = map(np.ascontiguousarray, np.nonzero(self.kinds))
             starts = rows.searchsorted(np.arange(len(self) + 1))
             cells = (part[rows, columns] for part in (self.kinds, self.first, self.second))
-            block = block._replace(sites=Sites(starts, rows, columns, *cells, +centre, +unit))
+            block = block._replace(
+                sites=Sites._make([starts, rows, columns, *cells, +centre, +unit])
+            )
         return block
 
     def table(self) -> "PartlyKnown":

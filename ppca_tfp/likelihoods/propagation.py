@@ -56,7 +56,7 @@ class Workspace(NamedTuple):
         """Make room for any row of a block."""
         most = int(np.diff(sites.starts).max(initial=0))
         vector, matrix, directions = np.empty(size), np.empty((size, size)), np.zeros((most, size))
-        return cls(vector, matrix, directions, *np.zeros((7, most)), np.empty(size))
+        return cls._make([vector, matrix, directions, *np.zeros((7, most)), np.empty(size)])
 
 
 @_compiled
