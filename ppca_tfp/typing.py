@@ -4,6 +4,7 @@ Shapes in docstrings use one glossary: N rows (n in a block of rows), D columns,
 dimensions, K components of a mixture.
 """
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,3 +21,6 @@ Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 #: A factor of a posterior as plain data: the name of a TFP distribution and its arguments.
 Factor: TypeAlias = tuple[str, dict[str, Any]]
+
+#: The name of every column's likelihood, or a mapping from some columns to theirs.
+Likelihood: TypeAlias = str | Mapping[Any, str]

@@ -15,7 +15,7 @@ from ppca_tfp.mixture import full, model
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.diagonal import Diagonal
 from ppca_tfp.mixture.restarts import fit_mixture
-from ppca_tfp.typing import Array, Seed, TableLike
+from ppca_tfp.typing import Array, Likelihood, Seed, TableLike
 
 
 class GaussianMixture(model.LikelihoodMixture):
@@ -51,6 +51,7 @@ class GaussianMixture(model.LikelihoodMixture):
         n_init: int | str = "auto",
         init: str | ArrayLike = "k-means++",
         prior_rows: float | str = "auto",
+        likelihood: Likelihood = "auto",
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -63,6 +64,7 @@ class GaussianMixture(model.LikelihoodMixture):
         self.n_init = n_init
         self.init = init
         self.prior_rows = prior_rows
+        self.likelihood = likelihood
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol

@@ -21,7 +21,7 @@ from ppca_tfp.mixture import model, selection
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.low_rank import LowRank
 from ppca_tfp.mixture.restarts import Plan, best_start, fit_mixture
-from ppca_tfp.typing import Array, Seed, TableLike
+from ppca_tfp.typing import Array, Likelihood, Seed, TableLike
 
 _CHEAP_RANK = 12
 
@@ -60,6 +60,7 @@ class MixturePPCA(model.LikelihoodMixture, VariationalModel):
         n_init: int | str = "auto",
         init: str | ArrayLike = "k-means++",
         prior_rows: float | str = "auto",
+        likelihood: Likelihood = "auto",
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -74,6 +75,7 @@ class MixturePPCA(model.LikelihoodMixture, VariationalModel):
         self.n_init = n_init
         self.init = init
         self.prior_rows = prior_rows
+        self.likelihood = likelihood
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol

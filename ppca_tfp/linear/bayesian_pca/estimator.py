@@ -28,7 +28,7 @@ from ppca_tfp.linear.variational_model import (
     LinearPosterior,
     StreamingLinearModel,
 )
-from ppca_tfp.typing import Array, Factor, Seed, TableLike
+from ppca_tfp.typing import Array, Factor, Likelihood, Seed, TableLike
 
 
 class BayesianPCA(StreamingLinearModel):
@@ -74,6 +74,7 @@ class BayesianPCA(StreamingLinearModel):
         *,
         method: str = "auto",
         priors: Mapping[str, Any] | None = None,
+        likelihood: Likelihood = "auto",
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -84,6 +85,7 @@ class BayesianPCA(StreamingLinearModel):
         self.max_components = max_components
         self.method = method
         self.priors = priors
+        self.likelihood = likelihood
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol

@@ -24,6 +24,8 @@ from ppca_tfp.linear.model import axis_signs
 from ppca_tfp.linear.starts import PILOT, on_principal_axes
 from ppca_tfp.linear.variational_model import TFP_METHODS, StreamingLinearModel
 from ppca_tfp.typing import Array, Seed, TableLike
+from ppca_tfp.linear.variational_model import StreamingLinearModel
+from ppca_tfp.typing import Array, Likelihood, Seed, TableLike
 
 
 class FactorAnalysis(StreamingLinearModel):
@@ -77,6 +79,7 @@ class FactorAnalysis(StreamingLinearModel):
         method: str = "auto",
         rotation: str | None = None,
         priors: Mapping[str, Any] | None = None,
+        likelihood: Likelihood = "auto",
         scale: bool = True,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -88,6 +91,7 @@ class FactorAnalysis(StreamingLinearModel):
         self.method = method
         self.rotation = rotation
         self.priors = priors
+        self.likelihood = likelihood
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol

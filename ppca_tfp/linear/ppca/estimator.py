@@ -20,6 +20,8 @@ from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import PILOT, on_principal_axes, random_start
 from ppca_tfp.linear.variational_model import TFP_METHODS, StreamingLinearModel
 from ppca_tfp.typing import Seed
+from ppca_tfp.linear.variational_model import StreamingLinearModel
+from ppca_tfp.typing import Likelihood, Seed
 
 
 class PPCA(StreamingLinearModel):
@@ -63,6 +65,7 @@ class PPCA(StreamingLinearModel):
         surrogate: str = "collapsed",
         init: str = "spectral",
         priors: Mapping[str, Any] | None = None,
+        likelihood: Likelihood = "auto",
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -76,6 +79,7 @@ class PPCA(StreamingLinearModel):
         self.surrogate = surrogate
         self.init = init
         self.priors = priors
+        self.likelihood = likelihood
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
