@@ -23,8 +23,6 @@ from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
 from ppca_tfp.linear.model import axis_signs
 from ppca_tfp.linear.starts import PILOT, on_principal_axes
 from ppca_tfp.linear.variational_model import TFP_METHODS, StreamingLinearModel
-from ppca_tfp.typing import Array, Seed, TableLike
-from ppca_tfp.linear.variational_model import StreamingLinearModel
 from ppca_tfp.typing import Array, Likelihood, Seed, TableLike
 
 

@@ -19,8 +19,6 @@ from ppca_tfp.linear.model import signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import PILOT, on_principal_axes, random_start
 from ppca_tfp.linear.variational_model import TFP_METHODS, StreamingLinearModel
-from ppca_tfp.typing import Seed
-from ppca_tfp.linear.variational_model import StreamingLinearModel
 from ppca_tfp.typing import Likelihood, Seed
 
 
