@@ -89,6 +89,16 @@ def numeric_columns(frame: pd.DataFrame) -> Mask:
     return marks
 
 
+def holds_words(column: pd.Series) -> bool:
+    """Tell text from numbers, even if those are written as text or have a stray word among them."""
+    if column.dtype.kind not in "OU":
+        return False
+    cells = pd.Series(column.dropna().drop_duplicates().to_numpy(object))
+    if not all(isinstance(cell, str) for cell in cells) or _are_numbers_with_strays(cells):
+        return False
+    return bool(pd.to_numeric(cells, errors="coerce").isna().any())
+
+
 def _are_numbers_with_strays(cells: pd.Series) -> bool:
     """Tell them from text, and from IDs, which are all digits or else have many different forms."""
     distinct = pd.Series(cells.astype(str).unique())

@@ -1,0 +1,66 @@
+"""Reading the argument `likelihood`: which one each column of a table has."""
+
+from collections.abc import Collection, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppca_tfp.arguments import check_choice, is_auto
+from ppca_tfp.data.measured import plain_table
+from ppca_tfp.data.schema import holds_words
+from ppca_tfp.typing import Likelihood, TableLike
+
+CONTINUOUS = "gaussian", "student_t"
+DISCRETE = "poisson", "bernoulli", "ordinal", "categorical"
+
+
+def column_likelihoods(
+    likelihood: Likelihood, X: TableLike, allowed: Collection[str] = CONTINUOUS + DISCRETE
+) -> list[str]:
+    """Name the likelihood of each of the D columns of `X`, among those that a model has.
+
+    A mapping's keys are labels or else positions, and the columns that it omits are "auto". That
+    is "gaussian", but "categorical" for a frame's text and categories, or "ordinal" if ordered.
+    One continuous likelihood, given for all columns, also leaves those as "auto" would.
+    """
+    table = plain_table(X)
+    shape = getattr(table, "shape", None) or np.shape(table)
+    n_columns = shape[1] if len(shape) == 2 else 0
+    names = ["gaussian"] * n_columns
+    if isinstance(table, pd.DataFrame) and "categorical" in allowed:
+        is_text = [dtype.kind in "OU" for dtype in table.dtypes.tolist()]
+        for place in np.flatnonzero(is_text).tolist():
+            names[place] = _by_type(table.iloc[:, place])
+    if not isinstance(likelihood, Mapping):
+        check_choice("likelihood", likelihood, ["auto", *allowed])
+        if likelihood in DISCRETE:
+            return [likelihood] * n_columns
+        is_given = not is_auto(likelihood)
+        return [likelihood if is_given and name == "gaussian" else name for name in names]
+    labels = list(getattr(table, "columns", ()))
+    for key, name in likelihood.items():
+        check_choice(f"The likelihood of column {key!r}", name, ["auto", *allowed])
+        for place in _places(key, labels, n_columns):
+            names[place] = names[place] if is_auto(name) else name
+    return names
+
+
+def _by_type(column: pd.Series) -> str:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "ordinal" if column.dtype.ordered else "categorical"
+    return "categorical" if holds_words(column) else "gaussian"
+
+
+def _places(key: Any, labels: list[Any], n_columns: int) -> list[int]:
+    if places := [place for place, label in enumerate(labels) if str(label) == str(key)]:
+        return places
+    # A config file can only write a position as text.
+    position = int(key) if isinstance(key, str) and key.isdecimal() and not labels else key
+    if isinstance(position, Integral) and -n_columns <= int(position) < n_columns:
+        return [int(position)]
+    raise ValueError(
+        f"likelihood names column {key!r}, which is neither a label nor a position among the "
+        f"table's {n_columns} columns."
+    )
