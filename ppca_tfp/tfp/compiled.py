@@ -1,6 +1,7 @@
 """A program's log density and predictions on blocks of rows, compiled once for each size."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Compiled:
         # TensorFlow's own samplers are quicker than XLA's.
         self.draws = _Graphs(self._draws, xla=False)
         self.new_rows = _Graphs(self.program.sample_rows, xla=False)
-        self._shared_values = _Graphs(self.program.shared_values, xla=False)
+        self._shared_values = _Graphs(partial(for_each, self.program.shared_values), xla=False)
 
     def cells(self, rows: Array) -> Observed:
         """Take rows (n, D) with NaN in the gaps."""
@@ -42,10 +43,11 @@ class Compiled:
 
     def shared_draws(self, draws: Array) -> dict[str, Array]:
         """Take draws of u, (S, C, P), to each shared variable's, (S, C, ...)."""
-        each = [self._shared_values(shared) for shared in np.concatenate(draws)]
+        values = self._shared_values(np.concatenate(draws))
         return {
-            name: np.reshape([own[name] for own in each], (*draws.shape[:2], *value.shape))
-            for name, value in each[0].items()
+            name: np.reshape(values[name], (*draws.shape[:2], *values[name].shape[1:]))
+            for name in self.program.variables
+            if name in values
         }
 
     def _values(self, shared: Any, local: Any, cells: Observed) -> tuple[Any, Any]:
@@ -89,6 +91,12 @@ class Compiled:
         points, x, mask = _flat(local, cells)
         drawn = self.program.trace(shared, points).likelihood.draw(x, mask, seed)
         return tf.reshape(drawn, [-1, *cells.x.shape])
+
+
+def for_each(function: Callable[[Any], Any], vectors: Any) -> Any:
+    """Stack the answers for each of `vectors` (S, P), by a loop within the graph."""
+    dtypes = tf.nest.map_structure(lambda part: part.dtype, function(vectors[0]))
+    return tf.map_fn(function, vectors, fn_output_signature=dtypes)
 
 
 def _flat(local: Any, cells: Observed) -> tuple[Any, Any, Any]:

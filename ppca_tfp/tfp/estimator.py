@@ -11,7 +11,7 @@ from ppca_tfp.arguments import check_choice
 from ppca_tfp.base.posterior_model import Draws, PosteriorModel, thinned
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.tfp.posterior import KEPT_DRAWS, Encoder, SharedPosterior, typical_cells
+from ppca_tfp.tfp.posterior import KEPT_DRAWS, Encoder, Response, SharedPosterior, typical_cells
 from ppca_tfp.typing import Array, Seed, TableLike
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorMod
     _shared_: SharedPosterior
     _chains_: Array | None
     _encoder_: Encoder
+    _response_: Response
     _block_rows_: int
     _compiled: "Compiled | None" = None
 
@@ -76,7 +77,7 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorMod
         self._require_fit()
         chains = self._chains_
         if chains is None:
-            chains = self._shared_.sample(KEPT_DRAWS, np.random.default_rng(0))[:, None]
+            chains = self._predictive.draw_shared(KEPT_DRAWS, np.random.default_rng(0))[:, None]
         return self._program().shared_draws(chains)
 
     @property
@@ -117,7 +118,8 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorMod
         with self._controls(*(10_000, 1e-4) if self.method == "vi" else (2000, 0.02)) as controls:
             usual = Controls(10_000, 1e-4, controls.report)
             fit = fitting.fit_variational(*problem, controls if self.method == "vi" else usual)
-            (self._shared_, _, self._encoder_), self._chains_ = fit.parameters, None
+            self._shared_, _, self._encoder_, self._response_ = fit.parameters
+            self._chains_ = None
             if self.method == "hmc":
                 fit = sampler.sample_posterior(compiled, table.data, fit.parameters, rng, controls)
                 self._chains_ = fit.parameters.draws
@@ -153,15 +155,19 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorMod
         from ppca_tfp.tfp.predictive import Predictive
 
         return Predictive(
-            self._program(), self._shared_, self._chains_, self._encoder_, self._block_rows_
+            self._program(),
+            self._shared_,
+            self._response_,
+            self._chains_,
+            self._encoder_,
+            self._block_rows_,
         )
 
     def _posterior_draws(self, n_draws: int, rng: np.random.Generator) -> Draws:
         from ppca_tfp.inference.tensorflow import new_seed
 
         if self._chains_ is None:
-            # The other half would mirror these, and ArviZ takes draws to be a chain.
-            shared = self._shared_.sample(2 * n_draws, rng)[None, :n_draws]
+            shared = self._predictive.draw_shared(n_draws, rng)[None]
         else:
             shared = self._chains_[thinned(len(self._chains_), n_draws)].swapaxes(0, 1)
         compiled, scorers = self._program(), dict[int, Callable[[Array], Array]]()

@@ -12,7 +12,8 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.minibatch import BATCH_ROWS
 from ppca_tfp.tfp import checks, start
 from ppca_tfp.tfp.compiled import Compiled
-from ppca_tfp.tfp.posterior import Encoder, SharedPosterior
+from ppca_tfp.tfp.posterior import Encoder, Response, SharedPosterior
+from ppca_tfp.tfp.response import linear_response
 from ppca_tfp.tfp.rows import RowGaussians
 from ppca_tfp.tfp.surrogates import Given, MeanField
 from ppca_tfp.tfp.variational import ProgramElbo
@@ -24,11 +25,12 @@ _STAGE_SHARE = 0.25
 
 
 class Variational(NamedTuple):
-    """The posteriors of u and of each row's v, and the guess at v for a new row."""
+    """The posteriors of u and of each row's v, the guess at v for a new row, and joint moves."""
 
     shared: SharedPosterior
     rows: RowGaussians
     encoder: Encoder
+    response: Response
 
 
 def batch_rows(n_rows: int) -> int:
@@ -72,6 +74,9 @@ def fit_variational(
     shared = trained.posterior()
     if fit.obstacle:
         raise checks.divergence(compiled, shared.mean, rows.means[elbo.latest], data[elbo.latest])
-    return fit.with_parameters(
-        Variational(shared, rows, encoder.refitted(data[sampled], rows.take(sampled)))
-    )
+    response = Response.none(program.n_shared, program.n_local)
+    if surrogate is None:
+        cells = compiled.cells(data[elbo.latest])
+        response = linear_response(compiled, shared, cells, rows.take(elbo.latest), n_rows, rng)
+    encoder = encoder.refitted(data[sampled], rows.take(sampled))
+    return fit.with_parameters(Variational(shared, rows, encoder, response))

@@ -30,6 +30,40 @@ class SharedPosterior(NamedTuple):
         return self.mean + self.std * np.vstack([shocks, -shocks])[:count]
 
 
+@record("response")
+class Response(NamedTuple):
+    """Moves of all the rows' variables alike, which u follows. Each has a standard normal size.
+
+    shared : (M, P), the change in u.
+    rows : (M, L + 1, L), which take v and a 1 to the change in v.
+    """
+
+    shared: Array
+    rows: Array
+
+    @classmethod
+    def none(cls, n_shared: int, n_local: int) -> "Response":
+        """Return no moves."""
+        return cls(np.empty((0, n_shared)), np.empty((0, n_local + 1, n_local)))
+
+    def added(self, draws: Array, rng: np.random.Generator) -> Array:
+        """Give each draw of u, (S, P), moves of its own."""
+        return draws + rng.standard_normal((len(draws), len(self.shared))) @ self.shared
+
+    def carried(self, rows: RowGaussians, fitted: SharedPosterior, shared: Array) -> RowGaussians:
+        """Move posteriors solved at the mean of u by the likeliest moves behind a draw of it."""
+        if not len(self.shared):
+            return rows
+        seen = self.shared / fitted.std
+        sizes = np.linalg.solve(
+            seen @ seen.T + np.eye(len(seen)), seen @ ((shared - fitted.mean) / fitted.std)
+        )
+        move = np.tensordot(sizes, self.rows, 1)
+        return RowGaussians(
+            rows.mean + rows.mean @ move[:-1] + move[-1], rows.root + move[:-1].T @ rows.root
+        )
+
+
 @record("encoder")
 class Encoder(NamedTuple):
     """A first guess at a row's own variables, from its principal components.

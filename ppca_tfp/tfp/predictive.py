@@ -16,7 +16,7 @@ from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.tfp.compiled import Compiled, Observed
 from ppca_tfp.tfp.conditional import Rows, effective_size, log_mean_exp, parts
 from ppca_tfp.tfp.intervals import central_interval
-from ppca_tfp.tfp.posterior import Encoder, SharedPosterior
+from ppca_tfp.tfp.posterior import Encoder, Response, SharedPosterior
 from ppca_tfp.tfp.rows import RowGaussians, cubature
 from ppca_tfp.typing import Array, Indices, Mask
 
@@ -39,11 +39,13 @@ class Predictive:
         self,
         compiled: Compiled,
         fitted: SharedPosterior,
+        response: Response,
         chains: Array | None,
         encoder: Encoder,
         size: int,
     ) -> None:
         self._compiled, self._encoder, self._size = compiled, encoder, size
+        self._fitted, self._response = fitted, response
         self._centre, self._is_sampled = fitted.mean, chains is not None
         self._shared = fitted if chains is None else fitted._replace(draws=np.concatenate(chains))
         self._n_local = compiled.program.n_local
@@ -92,6 +94,11 @@ class Predictive:
             )
         return tables
 
+    def draw_shared(self, count: int, rng: np.random.Generator) -> Array:
+        """Draw u independently, (count, P), with the moves that a row's own variables absorb."""
+        draws = self._shared.sample(2 * count, rng)[:count]  # The other half may mirror these.
+        return draws if self._is_sampled else self._response.added(draws, rng)
+
     def draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Draw new rows (n_rows, D) from the program, each share of them at its own draw of u."""
         program = self._compiled.program
@@ -99,7 +106,7 @@ class Predictive:
         shares = np.array_split(
             rng.permutation(n_rows), _SHARED_DRAWS + drawn.size // AFFORDABLE_CELLS
         )
-        for ids, shared in zip(shares, self._shared.sample(len(shares), rng), strict=True):
+        for ids, shared in zip(shares, self.draw_shared(len(shares), rng), strict=True):
             if len(ids):
                 drawn[ids] = program.sample_rows(shared, len(ids), new_seed(rng))
         return drawn
@@ -127,8 +134,8 @@ class Predictive:
     def scorer(self, data: Array) -> Callable[[Array], Array]:
         """Return a function from u (P,) to log p(observed cells | u), (N,), for many calls.
 
-        The rows are solved once. That proposal serves at another u too, but for rows whose weights
-        it leaves far less even, and those go on from it.
+        The rows are solved once. Carried along, that proposal serves at another u too, but for rows
+        whose weights it leaves far less even, and those go on from it.
         """
         at_centre = Rows(self._compiled, data, self._size, self._centre, is_reused=True)
         solved = at_centre.solved(self._encoder)
@@ -136,9 +143,10 @@ class Predictive:
 
         def score(shared: Array) -> Array:
             rows = replace(at_centre, shared=shared)
-            weights = rows.log_weights(solved)
+            proposal = self._response.carried(solved, self._fitted, shared)
+            weights = rows.log_weights(proposal)
             if len(ids := np.flatnonzero(effective_size(weights) < enough)):
-                moved, rows = solved.take(ids), replace(rows, data=data[ids])
+                moved, rows = proposal.take(ids), replace(rows, data=data[ids])
                 moved.settle(rows.gradients, np.arange(len(ids)))
                 weights[:, ids] = rows.log_weights(moved)
             return log_mean_exp(weights)

@@ -8,7 +8,7 @@ import numpy as np
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.hmc import Chains, run_hmc
 from ppca_tfp.inference.tensorflow import tf
-from ppca_tfp.tfp.compiled import Compiled
+from ppca_tfp.tfp.compiled import Compiled, for_each
 from ppca_tfp.tfp.fitting import Variational
 from ppca_tfp.tfp.rotations import aligned, free_rotations
 from ppca_tfp.typing import Array
@@ -51,15 +51,14 @@ def sample_posterior(
         total = tf.cast(tf.reduce_sum(likelihood.log_prob(*cells)), moments[0].dtype)
         return tf.concat([[total], *moments], 0)
 
-    predict = tf.function(predictions, autograph=False)
+    predict = tf.function(lambda positions: for_each(predictions, positions), autograph=False)
     starts = rng.standard_normal((_N_CHAINS, len(mean) + rows.mean.size))
-    at_starts = np.array([predict(start) for start in starts], np.float64)
+    at_starts = np.array(predict(starts), np.float64)
     varies = np.isfinite(at_starts).all(axis=0) & (at_starts != at_starts[0]).any(axis=0)
 
     def watch(positions: Array) -> Array:
-        return np.array([[predict(each) for each in draw] for draw in positions], np.float64)[
-            ..., varies
-        ]
+        found = np.array(predict(np.concatenate(positions)), np.float64)
+        return found[:, varies].reshape(*positions.shape[:2], -1)
 
     fit = run_hmc(log_density, starts, watch, controls, rng)
     draws = mean + std * fit.parameters.draws[..., : len(mean)]

@@ -57,6 +57,16 @@ def test_a_gaussian_program_answers_as_the_exact_route_does():
     assert_allclose(np.cov(model.sample(20_000).T), np.cov(exact.sample(20_000, 0).T), atol=0.15)
 
 
+def test_variational_draws_are_as_wide_as_a_sample_s_moments_are_uncertain():
+    model, truth, _ = fitted("gaussian")
+    draws, variance = model.draws_, truth[:N_FITTED].var(axis=0)
+    assert_allclose(draws["mean"][:, 0].std(axis=0), np.sqrt(variance / N_FITTED), rtol=0.2)
+    signal = np.square(draws["loadings"][:, 0]).sum(axis=1)
+    is_strong = variance > 0.5
+    wanted = variance * np.sqrt(2 / N_FITTED)
+    assert_allclose(signal.std(axis=0)[is_strong], wanted[is_strong], rtol=0.2)
+
+
 @pytest.mark.parametrize("unit", [1e-3, 1e4])
 def test_the_units_do_not_matter(unit):
     model, truth, data = fitted("gaussian")
@@ -142,7 +152,7 @@ def test_the_library_s_own_joints_can_be_passed(joint):
     assert_allclose(model.impute_std(data)[gaps].mean(), exact.impute_std(data)[gaps].mean(), 0.1)
 
 
-def test_hmc_finds_a_conjugate_posterior_that_mean_field_understates():
+def test_hmc_finds_a_conjugate_posterior():
     @program
     def effects(n_rows, n_columns):
         mean = yield tfd.Normal(np.zeros(n_columns), 2, name="mean")
@@ -173,7 +183,7 @@ def test_a_surrogate_of_one_s_own_is_trained():
     usual, truth, data = fitted("counts")
     model = pt.JointModel(programs.counts, surrogate=surrogate, random_state=0).fit(data[:N_FITTED])
     assert error(model.impute(data), truth, data) < 1.03 * error(usual.impute(data), truth, data)
-    assert_allclose(*(each.draws_["mean"].std(axis=0) for each in (model, usual)), rtol=0.5)
+    assert_allclose(model._shared_.std, usual._shared_.std, rtol=0.5)
 
 
 def test_it_takes_frames_in_a_pipeline_and_saves_without_code(tmp_path):
