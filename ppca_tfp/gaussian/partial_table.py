@@ -37,10 +37,7 @@ class PartialTable(Table):
         self, source: PartlyKnown, marginal: Density, weights: Array | None = None
     ) -> None:
         self.source, self.weights, self._marginal = source, weights, marginal
-        stand_in: Any = source.changed(partial(_drawn, marginal))
-        super().__init__(
-            stand_in.readings().values if source.is_held else stand_in, False, False, weights
-        )
+        super().__init__(_stand_in(source, marginal), weights=weights)
         self.complete = False  # Which rules out every shortcut that reads the covariance.
         self.mean, self.variance = marginal.means[0], marginal.noise[0] * (self.variance > 0)
         self.seen_counts = self.information = self.counts
@@ -97,6 +94,13 @@ class PartialTable(Table):
         table.standardised = True
         return table
 
+    def stand_in(self, guide: Density) -> Table:
+        """Return a plain table in these units, drawn under a better model (in them too)."""
+        cells = _stand_in(self.source, guide.scaled(self.scale).shifted(self.mean))
+        plain = Table(cells, weights=self.weights)
+        spread = plain.variance + (plain.mean - self.mean) ** 2
+        return plain.in_units(self.mean, self.scale, spread / self.scale**2)
+
     def condensed(self) -> "PartialTable":
         """Return this table."""
         return self
@@ -112,9 +116,14 @@ def independent(mean: Array, variance: Array) -> Density:
     return Density.gaussian(mean, np.empty((len(mean), 0)), variance)
 
 
-def _drawn(marginal: Density, rows: Readings) -> Readings:
+def _stand_in(source: PartlyKnown, guide: Density) -> Array | Rows:
+    drawn = source.changed(partial(_drawn, guide))
+    return drawn.readings().values if source.is_held else drawn
+
+
+def _drawn(guide: Density, rows: Readings) -> Readings:
     # Not the model's own seed, or a fit that needs none would give answers that vary.
-    return Readings(sample_underlying(marginal, rows, np.random.default_rng(0)))
+    return Readings(sample_underlying(guide, rows, np.random.default_rng(0)))
 
 
 def _of_columns(chosen: Indices, rows: Readings) -> Readings:

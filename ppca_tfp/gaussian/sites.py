@@ -103,7 +103,11 @@ def _fit_rows(
                 room.offsets[at], room.noise[at] = coefficients[k, column, rank], noise[k, column]
                 for i in range(rank):
                     room.directions[at, i] = coefficients[k, column, i]
-            best = max(best, log_joint[k, row] + propagate(sites, row, rank, room))
+            log_mass = propagate(sites, row, rank, room, best - CUTOFF - log_joint[k, row])
+            if log_mass == -np.inf:
+                constants[k, row] = -np.inf
+                continue
+            best = max(best, log_joint[k, row] + log_mass)
             for at in range(count):
                 precision, value = room.precision[at], room.value[at]
                 found[0, k, first + at] = min(precision * room.noise[at], 1.0)

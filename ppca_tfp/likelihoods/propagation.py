@@ -74,8 +74,12 @@ def tilt(sites: Sites, site: int, mean: float, variance: float) -> tuple[float, 
 
 
 @_compiled
-def propagate(sites: Sites, row: int, size: int, room: Workspace) -> float:
-    """Fit a row's sites, on a vector of this size. Return the log probability of their cells."""
+def propagate(sites: Sites, row: int, size: int, room: Workspace, least: float) -> float:
+    """Fit a row's sites, on a vector of this size. Return the log probability of their cells.
+
+    The first sweep multiplies each cell's probability given those before it. If that falls below
+    exp(`least`), the work is abandoned and the answer is -inf.
+    """
     first, count = sites.starts[row], sites.starts[row + 1] - sites.starts[row]
     mean, covariance, directions, offsets, noise = room[:5]
     precision, value, cavity_mean, cavity_variance, log_height, pull = room[5:]
@@ -83,7 +87,7 @@ def propagate(sites: Sites, row: int, size: int, room: Workspace) -> float:
         precision[at] = value[at] = 0
     # The log integral of the prior times the sites, each of height 1, is exponent + log volume / 2.
     exponent, volume = 0.0, 1.0
-    for _ in range(_MOST_SWEEPS if count > 1 else 1):
+    for sweep in range(_MOST_SWEEPS if count > 1 else 1):
         largest_move = 0.0
         for at in range(count):
             centre, spread = offsets[at], 0.0
@@ -99,6 +103,10 @@ def propagate(sites: Sites, row: int, size: int, room: Workspace) -> float:
             s = spread * stretch
             m = centre - s * old_precision * old_miss
             log_mass, slope, bend = tilt(sites, first + at, m, s + noise[at])
+            if sweep == 0:
+                least -= log_mass
+                if least > 0:
+                    return -np.inf
             shrink = max(1 - s * bend, _RESOLUTION)
             reach = slope / bend if bend > 0 else 0.0
             precision[at], value[at] = bend / shrink, m + reach

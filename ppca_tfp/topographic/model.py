@@ -166,9 +166,12 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
                     table, surface_fit.resumed(self._design(), earlier), regularisation, controls
                 )
             else:
-                layout = principal_layout(self.nodes_, self._shape, table, rng)
-                start = surface_fit.flat_start(self._design(), *layout, table)
-                fit = surface_fit.fit_surface(table, start, regularisation, rng, controls)
+                plain = surface_fit.unfolding_table(table, rng)
+                layout = principal_layout(self.nodes_, self._shape, plain, rng)
+                start = surface_fit.flat_start(self._design(), *layout, plain)
+                fit = surface_fit.fit_surface(plain, start, regularisation, rng, controls)
+                if plain is not table:
+                    fit = surface_fit.climb(table, fit.parameters, regularisation, controls)
         surface = fit.parameters
         self.density_ = surface.density().scaled(table.scale).shifted(table.mean)
         self.basis_weights_ = surface.weights * table.scale

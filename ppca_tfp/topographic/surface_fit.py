@@ -9,9 +9,12 @@ from scipy import linalg
 
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.partial_table import PartialTable
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.inference.restarts import ROUGH
+from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.mixture.partition import ROWS_PER_CENTRE
 from ppca_tfp.topographic.surface import Design, Surface
 from ppca_tfp.topographic.surface_e_step import NodeSums, node_sums
@@ -20,6 +23,7 @@ from ppca_tfp.typing import Array
 # Nodes that sit on single rows would otherwise drive the likelihood to infinity.
 _RELATIVE_NOISE_FLOOR = 1e-6
 
+_GUIDE_RANK = 16
 _OVERSHOOT, _PATIENCE = 1.4, 4
 _SAMPLE_GROWTH, _FEWEST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 4, 1000, 2**19
 
@@ -44,6 +48,17 @@ def fit_surface(
     return climb(table, start, regularisation, controls)
 
 
+def unfolding_table(table: Table, rng: np.random.Generator) -> Table:
+    """Return a plain table on which to unfold a surface, which is this one unless partly known.
+
+    Nothing holds back a node that swings beyond a limit, so there a linear model draws the cells.
+    """
+    if not isinstance(table, PartialTable):
+        return table
+    rank = min(table.n_rows - 1, table.n_columns - 1, _GUIDE_RANK)
+    return table.stand_in(fit_vb(table, rank, rng, ROUGH, "diagonal").parameters)
+
+
 def flat_start(design: Design, places: Array, left_out: float, table: Table) -> Surface:
     """Start with the nodes near `places` (K, D), and noise of the variance that they leave out."""
     gram = design.values.T @ design.values
@@ -59,15 +74,31 @@ def resumed(design: Design, density: Density) -> Surface:
 
 
 def climb(table: Table, start: Surface, regularisation: float, controls: Controls) -> Fit[Surface]:
-    """Maximise the log-likelihood less λ |W|² / 2v, per observed cell."""
+    """Maximise the log-likelihood less λ |W|² / 2v, per observed cell.
+
+    Where cells are partly known, a prior also holds the nodes near `start`: an imaginary row for
+    each basis function, shared among the nodes, with the start's noise.
+    """
     precision = np.full(len(start.weights), regularisation / table.typical_variance)
     precision[-1] = 0
+    hold = len(start.weights) / len(start.means) / start.variance if table.is_partly_known else 0
+
+    def maximised(surface: Surface, sums: NodeSums) -> Surface:
+        anchored = sums
+        if held := hold * surface.variance:
+            anchored = sums._replace(
+                cells=sums.cells + held * start.means, counts=sums.counts + held
+            )
+        weights = _weights(start.design, anchored, precision * surface.variance, table)
+        return _with_noise(start.design, weights, sums, table)
 
     def step(current: _Lazy) -> tuple[float, _Lazy]:
         surface = current()
         sums = node_sums(surface, table)
         penalty = precision @ np.square(surface.weights).sum(axis=1) / 2
-        plain = cache(lambda: maximise(start.design, sums, precision * surface.variance, table))
+        if hold:
+            penalty += hold * np.square(surface.means - start.means).sum() / 2
+        plain = cache(lambda: maximised(surface, sums))
         return (sums.log_likelihood - penalty) / table.n_observed, plain
 
     # Oriented noise makes the M-step approximate, and a surface unfolds in fits and starts.
@@ -97,7 +128,7 @@ class _Momentum:
         self._streak, self._previous = 0, None
 
 
-def maximise(design: Design, sums: NodeSums, ridge: Array, table: Table) -> Surface:
+def _weights(design: Design, sums: NodeSums, ridge: Array, table: Table) -> Array:
     """Solve (Φᵀ G_d Φ + ridge) w_d = Φᵀ Σ r x_d, where G_d counts the rows that observe d."""
 
     def gram(counts: Array) -> Array:
@@ -110,6 +141,11 @@ def maximise(design: Design, sums: NodeSums, ridge: Array, table: Table) -> Surf
         weights[:, whole] = _solve(gram(sums.counts[:, whole.argmax()]), ridge, weights[:, whole])
     for column in np.flatnonzero(~whole):
         weights[:, column] = _solve(gram(sums.counts[:, column]), ridge, weights[:, column])
+    return weights
+
+
+def _with_noise(design: Design, weights: Array, sums: NodeSums, table: Table) -> Surface:
+    """Give the surface the mean squared distance of the cells from their nodes."""
     means = design.values @ weights
     residual = sums.squares + np.vdot(means, sums.counts * means - 2 * sums.cells)
     floor = _RELATIVE_NOISE_FLOOR * table.typical_variance
