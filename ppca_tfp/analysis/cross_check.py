@@ -12,6 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from ppca_tfp.analysis.unaided import UnaidedBayesianPCA, UnaidedFactorAnalysis, UnaidedICA
 from ppca_tfp.arguments import check_choice, check_count
 from ppca_tfp.data import frames
+from ppca_tfp.data.measured import plain_table
 from ppca_tfp.linear.bayesian_pca import BayesianPCA
 from ppca_tfp.linear.factor_analysis import FactorAnalysis
 from ppca_tfp.linear.ica import ICA
@@ -94,7 +95,7 @@ def compare_fits(models: Mapping[str, LinearModel], X: TableLike) -> pd.DataFram
     ICA between their matched columns of A. `noise_variance` is the mean over the columns, in
     standardised units if the model standardises them.
     """
-    n_observed = np.isfinite(frames.as_array(X)).sum()
+    n_observed = np.isfinite(frames.as_array(plain_table(X))).sum()
     scores = {name: model.score_samples(X).sum() / n_observed for name, model in models.items()}
     best = max(scores, key=scores.__getitem__)
     rows = {

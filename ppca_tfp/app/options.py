@@ -1,5 +1,6 @@
 """The options that commands share. Nothing here imports more than click, so that help is quick."""
 
+import re
 import tomllib
 from collections.abc import Callable
 from dataclasses import fields
@@ -33,6 +34,11 @@ _READING = {
     "keep": _many("--keep", "NAMES", "Pass these columns through."),
     "numeric": _many("--numeric", "NAMES", "Model these, although they look like IDs."),
     "na": _many("--na", "CODE", "Another code for a gap, such as -200. Repeat for more."),
+    "below": _many("--below", "[NAMES=]LIMIT", "Gaps lie below this number, or 'min'. Repeat it."),
+    "above": _many("--above", "[NAMES=]LIMIT", "Gaps lie above this number, or 'max'. Repeat it."),
+    "censored": _many("--censored", "CODE", "Only the gaps with this code, such as ND, do so."),
+    "errors": _many("--errors", "PATTERN", "The columns of standard errors: '{}_err' or u=du."),
+    "log": _many("--log", "NAMES", "Model the logarithms of these columns; '*' for all."),
     "sep": click.option("--sep", metavar="CHAR", help="The separator, or 'tab' or 'space'."),
     "decimal": click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     "encoding": click.option(
@@ -124,7 +130,10 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def parse_value(text: str) -> Any:
-    """Read a number, true or false, a list of them, or else a word."""
+    """Read a number, true or false, a list of them, a mapping a=1,b=2, or else a word."""
+    if "=" in text:
+        pairs = re.findall(r"([^,=][^=]*)=([^,]*)", text)
+        return {name.strip(): parse_value(value.strip()) for name, value in pairs} or text
     if "," in text or text.startswith(("[", "(")):
         return [parse_value(item.strip()) for item in text.strip("[]()").split(",") if item.strip()]
     try:

@@ -63,6 +63,7 @@ class Model(BaseEstimator, metaclass=LazyForDask):
     n_iter_: int
     converged_: bool
     gap_codes_: list[Any]  # The command line's `--na` codes.
+    reading_options_: dict[str, list[str]]  # Its `--below`, `--errors` and the like.
 
     def fit(self, X: TableLike, y: object = None) -> Self:
         """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""

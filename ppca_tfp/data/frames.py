@@ -13,6 +13,7 @@ from ppca_tfp.typing import Array, TableLike
 
 # Sums of squares, and their reciprocals, must stay within double precision.
 LARGEST_VALUE = 1e100
+LIMIT_SIGNS = ("<", ">", "≤", "≥")
 
 _MOST_NAMES_LISTED = 8
 
@@ -119,9 +120,15 @@ def _from_objects(X: TableLike, cells: Any) -> Array:
             try:
                 float(cell)
             except (TypeError, ValueError) as error:
+                advice = "Set it to NaN if it marks a gap, or leave the column out."
+                if isinstance(cell, str) and cell.lstrip().startswith(LIMIT_SIGNS):
+                    advice = (
+                        "If it is a limit, read the file with ppca_tfp.read_table, or set the cell "
+                        "to NaN and give the limit to ppca_tfp.measured."
+                    )
                 raise NotANumberError(
                     f"{cell_name(X, row, column)} holds {cell!r}, which is not a number "
-                    f"({error}). Set it to NaN if it marks a gap, or leave the column out."
+                    f"({error}). {advice}"
                 ) from None
         raise
 

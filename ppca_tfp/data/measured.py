@@ -151,8 +151,10 @@ class Measured:
             from ppca_tfp.data.distributed import map_partitions
 
             stored = map_partitions(_side_by_side, self)
-        elif self._by_row or not isinstance(stored, np.memmap | Rows):
+        elif not isinstance(stored, np.memmap | Rows):
             return self.readings().table()
+        elif self._by_row:
+            stored = _SideBySide(self)
         read = partial(_read_side_by_side, self.for_partitions(), len(self.tables))
         return PartlyKnown(sources.as_source(stored), read, self.shape[1])
 
@@ -170,6 +172,17 @@ class Measured:
             }
             cell = frames.cell_name(self.table, row, column)
             raise ValueError(f"{cell} {fault.format(**numbers)}")
+
+
+class _SideBySide(Rows):
+    """A measured table on disk, read with its limits and errors as further columns."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.cells), self.cells.shape[1] * len(self.cells.tables)
+
+    def _read(self, rows: Any) -> Array:
+        return _side_by_side(self.cells[rows])
 
 
 def plain_table(X: TableLike) -> TableLike:

@@ -102,5 +102,10 @@ def holds_words(column: pd.Series) -> bool:
 def _are_numbers_with_strays(cells: pd.Series) -> bool:
     """Tell them from text, and from IDs, which are all digits or else have many different forms."""
     distinct = pd.Series(cells.astype(str).unique())
-    n_words = pd.to_numeric(distinct, errors="coerce").isna().sum()
+    is_word = pd.to_numeric(distinct, errors="coerce").isna()
+    is_limit = distinct.astype(str).str.lstrip().str.startswith(frames.LIMIT_SIGNS)
+    # Each sample may have a detection limit of its own.
+    if is_limit.any() and (is_word == is_limit).all():
+        return not is_word.all()
+    n_words = is_word.sum()
     return 0 < n_words <= min(_MOST_STRAY_WORDS, len(distinct) / 3)

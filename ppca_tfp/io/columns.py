@@ -19,6 +19,9 @@ from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet, Style
 from ppca_tfp.io.strings import is_text
 from ppca_tfp.typing import Array, Mask
 
+#: Reasons to pass a column through.
+EMPTY, ONLY_LIMITS, ERRORS = "empty", "nothing but limits", "errors"
+
 _FEWEST_ROWS_FOR_PATTERN, _ROWS_PROBED = 8, 100
 _SHORTEST_LONG_ID = 1e15
 _MOST_LEVELS, _FEWEST_ROWS_A_LEVEL = 8, 4
@@ -49,6 +52,9 @@ _QUANTITY = re.compile(
     rf"(\d*[.,]\d+\s*[^\d\s.,]\S{{0,9}}|\d+\s[^\d\s]\S{{0,7}}|\d+({_UNIT})|[\d.,]+\s*(±|\+/-).*)"
     r"|-?[$€£¥]\s?-?[\d.,]+"
 )
+_UNSTATED_LIMIT = re.compile(
+    r"(?i)[<>≤≥]\s*[a-z. ]+|n[./]?[dq]\.?|b\.?[dlq]\.?[lq]\.?|b?l?lo[dq]|trace"
+)
 _BAND = re.compile(r"\d+\s?[-–]\s?\d+")
 
 
@@ -59,20 +65,31 @@ def choose_columns(grid: Grid, numbers: Numbers, options: ReadOptions) -> dict[s
         matching(names, patterns) for patterns in (options.columns, options.keep, options.numeric)
     )
     has_words, low, high = numbers.is_word.max(axis=1), numbers.low.tolist(), numbers.high.tolist()
-    has_strays = has_words | np.isinf(numbers.low) | np.isinf(numbers.high)
+    has_limits, has_other_words = np.asarray(numbers.sides.any(axis=1)), has_words.copy()
+    is_other = numbers.is_word[has_limits] & (numbers.sides[has_limits] == 0)
+    has_other_words[has_limits] = is_other.any(axis=1)
+    has_strays = has_other_words | np.isinf(numbers.low) | np.isinf(numbers.high)
+    errors = set(error_columns(names, options.errors).values())
     index = (grid.cells.schema.pandas_metadata or {}).get("index_columns", [])
     passed = {}
     for at, name in enumerate(names):
-        if name in kept or (only and name not in only and name not in forced):
+        if name in errors:
+            reason = ERRORS
+        elif name in kept or (only and name not in only and name not in forced):
             reason = "not chosen"
         elif name in only or name in forced:
             reason = None
+        elif has_limits[at] and not has_other_words[at] and math.isnan(low[at]):
+            # Limits on both sides, as in <40 and >=40, name groups.
+            reason = "text" if np.ptp(numbers.sides[at]) > 1 else ONLY_LIMITS
+        elif has_words[at] and not has_other_words[at]:
+            reason = _kind_by_name(name)
         elif has_words[at]:
             reason = _kind_of_text(name, grid.cells[at], numbers.values[at], numbers.is_word[at])
         elif name in index:
             reason = "ID"
         elif math.isnan(low[at]):
-            reason = "empty"
+            reason = EMPTY
         elif low[at] > _EARLIEST_BIRTH and high[at] < _LATEST_DAY and _are_days(name, numbers, at):
             reason = "date"
         elif numbers.is_whole[at]:
@@ -82,7 +99,10 @@ def choose_columns(grid: Grid, numbers: Numbers, options: ReadOptions) -> dict[s
         if reason:
             passed[name] = reason
         elif has_strays[at]:
-            raise _stray(grid, numbers, at)
+            raise _stray(grid, numbers, at, (numbers.sides[at] == 0) & numbers.is_word[at])
+    for at in (at for at, name in enumerate(names) if name in errors):
+        if has_strays[at] or has_words[at]:
+            raise _stray(grid, numbers, at, numbers.is_word[at])
     return passed
 
 
@@ -95,7 +115,10 @@ def as_sheet(grid: Grid, numbers: Numbers, passed: dict[str, str], notation: Not
     values = numbers.values[places[0] : places[-1] + 1] if is_run else numbers.values[places]
     measurements = pd.DataFrame(values.T, columns=[names[place] for place in places], copy=False)
     style = replace(grid.style or Style(), decimal=notation.decimal)
-    return Sheet(grid.cells, grid.header, measurements, passed, style, grid.notes, bool(grid.style))
+    sheet = Sheet(
+        grid.cells, grid.header, measurements, passed, style, grid.notes, bool(grid.style)
+    )
+    return replace(sheet, gap_codes=notation.na)
 
 
 def matching(names: list[str], patterns: Sequence[str]) -> set[str]:
@@ -109,6 +132,44 @@ def matching(names: list[str], patterns: Sequence[str]) -> set[str]:
                 raise ValueError(f"There is no column {pattern!r}, only {listing(names)}.")
             found.update(matches)
     return found
+
+
+def assignments(names: list[str], entries: Sequence[str | float]) -> dict[str, str]:
+    """Read entries VALUE or NAMES=VALUE, and give each column the last value that applies."""
+    found: dict[str, str] = {}
+    known = set(names)
+    for patterns, _, value in (str(entry).rpartition("=") for entry in entries):
+        columns = [patterns] if patterns in known else sorted(matching(names, [patterns or "*"]))
+        found |= dict.fromkeys(columns, value.strip())
+    return found
+
+
+def error_columns(names: list[str], entries: Sequence[str]) -> dict[str, str]:
+    """Return the name of the column of errors, for each column that has one."""
+    if not entries:
+        return {}
+    known = set(names)
+    for pattern in (entry for entry in map(str, entries) if "=" not in entry and entry != "none"):
+        if "{}" not in pattern or known.isdisjoint(pattern.replace("{}", name) for name in names):
+            raise ValueError(
+                f"--errors {pattern!r} fits no pair among {listing(names)}. Write {{}} for the "
+                "measurement's name, as in '{}_err', or name a pair, as in u=u_err."
+            )
+    found: dict[str, str] = {}
+    for entry in map(str, entries):
+        for name, pattern in assignments(names, [entry]).items():
+            if pattern == "none":
+                found.pop(name, None)
+            elif (error := pattern.replace("{}", name)) in known or "=" in entry:
+                found[name] = error
+    taken = set(found.values())
+    for name, error in found.items():
+        if error == name or (error not in known and name not in taken):
+            raise ValueError(
+                f"There is no {'other ' * (error == name)}column {error!r} for the errors of "
+                f"{name!r}. To take the values as exact, add --errors none."
+            )
+    return {name: error for name, error in found.items() if name not in taken}
 
 
 def are_row_numbers(values: Array, is_first_column: bool) -> bool:
@@ -202,14 +263,23 @@ def _are_measurements(cells: list[str]) -> bool:
     return sum(not NO_RESULT.fullmatch(cell) for cell in results) > len(cells) - len(results)
 
 
-def _stray(grid: Grid, numbers: Numbers, at: int) -> ValueError:
-    name, is_stray = grid.cells.column_names[at], numbers.is_word[at] | np.isinf(numbers.values[at])
+def _stray(grid: Grid, numbers: Numbers, at: int, is_word: Mask) -> ValueError:
+    name, is_stray = grid.cells.column_names[at], is_word | np.isinf(numbers.values[at])
     row, count = int(np.argmax(is_stray)), int(is_stray.sum())
     cell, line = str(grid.cells[name][row]).strip()[:40], grid.line_of and grid.line_of(row)
-    place = f"line {line}" if line else f"row {row + 1}"
     others = f" (and {count - 1:,} more such cells)" if count > 1 else ""
-    if looks_like_number(cell) and re.search("[.,]", cell):
+    if (
+        looks_like_number(cell.lstrip("<>≤≥="))
+        and re.search("[.,]", cell)
+        and not numbers.sides[at, row]
+    ):
         advice = "Name the decimal mark with --decimal '.' or --decimal ','"
+    elif _UNSTATED_LIMIT.fullmatch(cell):
+        side, extreme = ("above", "max") if cell[0] in ">≥" else ("below", "min")
+        advice = (
+            f"If it lies {side} a limit, add --censored={cell!r} with --{side} {name + '=LIMIT'!r} "
+            f"or --{side} {extreme}; if it may lie anywhere, add --na={cell!r}"
+        )
     else:
         advice = f"Mend it or, if it marks a gap, add --na={cell!r}"
     if line and row == 0 and grid.header is None:
@@ -221,6 +291,6 @@ def _stray(grid: Grid, numbers: Numbers, at: int) -> ValueError:
         skips = skipping(grid, wordy if row in wordy else [row])
         advice += f"; to leave out names, units or notes, add {skips}"
     return ValueError(
-        f"Column {name!r} holds {cell!r} in {place}{others}, where a finite number belongs. "
-        f"{advice}; to pass the column through, add --keep {name!r}."
+        f"Column {name!r} holds {cell!r} in {grid.place_of(row)}{others}, where a finite number "
+        f"belongs. {advice}; to pass the column through, add --keep {name!r}."
     )

@@ -1,6 +1,7 @@
-"""Every cell read as a number, a gap or a word, in blocks of columns that threads share."""
+"""Every cell read as a number, a gap, a limit or a word, in blocks that threads share."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,9 @@ class Numbers(NamedTuple):
     """A table's C columns as numbers.
 
     values : (C, N), one column a row, with NaN wherever a cell is not a number.
-    is_word : (C, N), the cells that are neither numbers nor gaps.
+    is_word : (C, N), the cells that are neither numbers nor gaps. Limits such as <0.5 count.
+    sides : (C, N), -1 where a cell lies below a limit, 1 where above, and 0 elsewhere.
+    limits : (C, N), where there is a side, the cell's own limit, or NaN if it states none.
     low, high : (C,), each column's least and greatest number, or NaN if it has none.
     is_whole : (C,), the columns without fractions.
     has_leading_zeros : (C,), of those, the ones with a cell such as 007.
@@ -36,6 +39,8 @@ class Numbers(NamedTuple):
 
     values: Array
     is_word: Mask
+    sides: np.ndarray
+    limits: Array
     low: Array
     high: Array
     is_whole: Mask
@@ -46,7 +51,9 @@ def read_numbers(cells: pa.Table, notation: Notation) -> Numbers:
     """Read every column as numbers."""
     columns, shape = cells.columns, (cells.num_columns, cells.num_rows)
     ranges, flags = np.empty((2, len(columns))), np.zeros((2, len(columns)), bool)
-    numbers = Numbers(np.empty(shape), np.zeros(shape, bool), *ranges, *flags)
+    # Zeros take no memory until they are written to, which for most tables is never.
+    marks = np.zeros(shape, bool), np.zeros(shape, np.int8), np.zeros(shape)
+    numbers = Numbers(np.empty(shape), *marks, *ranges, *flags)
 
     def read(block: slice) -> None:
         _read_block(columns[block], notation, Numbers._make(field[block] for field in numbers))
@@ -58,12 +65,15 @@ def read_numbers(cells: pa.Table, notation: Notation) -> Numbers:
 def _read_block(columns: list[pa.ChunkedArray], notation: Notation, out: Numbers) -> None:
     values, text = out.values, None
     if is_text(columns[0].type):
-        text, places = _read_text(columns, notation, values, out.is_word)
+        text, places = _read_text(columns, notation, out)
     else:
         for at, column in enumerate(columns):
-            _read_typed(column, notation, values[at], out.is_word[at])
+            _read_typed(column, values[at], out.is_word[at])
+    if notation.censored:
+        is_code = _are_codes(values, columns, replace(notation, na=notation.censored).gap_codes)
+        out.sides[is_code], out.limits[is_code] = -1, np.nan
     if notation.gap_codes:
-        values[np.isin(values, notation.gap_codes)] = np.nan
+        values[_are_codes(values, columns, notation.gap_codes)] = np.nan
     out.low[:], out.high[:] = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
     # In most blocks the first rows show a fraction in every column of numbers.
     if (_are_whole(values[:, :_ROWS_PROBED]) & ~np.isnan(out.high)).any():
@@ -80,32 +90,40 @@ def _blocks(columns: list[pa.ChunkedArray], size: int) -> list[slice]:
     return list(map(slice, starts, [*starts[1:], None]))
 
 
-def _read_typed(column: pa.ChunkedArray, notation: Notation, values: Array, is_word: Mask) -> None:
+def _read_typed(column: pa.ChunkedArray, values: Array, is_word: Mask) -> None:
     kind = column.type
     if not any(is_numeric(kind) for is_numeric in _NUMERIC_TYPES):
         values[:], is_word[:] = np.nan, column.is_valid().to_numpy()
         return
     values[:] = (column if kind == pa.float64() else column.cast(pa.float64(), False)).to_numpy()
-    if kind == pa.float32() and notation.gap_codes:  # -99.99 is another number in 32 bits.
-        values[np.isin(values, np.array(notation.gap_codes, np.float32))] = np.nan
+
+
+def _are_codes(values: Array, columns: list[pa.ChunkedArray], codes: list[float]) -> Mask:
+    is_code = np.isin(values, codes)
+    for at, column in enumerate(columns):
+        if column.type == pa.float32():  # -99.99 is another number in 32 bits.
+            is_code[at] |= np.isin(values[at], np.array(codes, np.float32))
+    return is_code
 
 
 def _read_text(
-    columns: list[pa.ChunkedArray], notation: Notation, values: Array, is_word: Mask
+    columns: list[pa.ChunkedArray], notation: Notation, out: Numbers
 ) -> tuple[pa.Array, np.ndarray]:
-    """Fill `values` and `is_word` (C, N). Return the filled cells, and their places among C N.
+    """Fill the (C, N) parts of `out`. Return the filled cells, and their places among C N.
 
     Most cells are plain numbers, which Arrow casts quickly. Only the others are examined.
     """
-    cells = end_to_end(columns)
-    cells = pc.ascii_trim_whitespace(cells) if holds_any(cells, " \t") else cells
-    cells, places = filled_cells(cells)
+    values, cells = out.values, end_to_end(columns)
+    is_untidy = holds_any(cells, " \t<>")
+    cells, places = filled_cells(pc.ascii_trim_whitespace(cells) if is_untidy else cells)
     data, edges = raw_bytes(cells)
     is_odd = ~_is_digit(data.take(edges[1:] - 1))
+    if is_untidy:
+        is_odd |= data.take(edges[:-1]) > ord("9")
     # A cast is slow to fail, so each column's first cell shows if it holds dates, codes or such.
     starts = np.unique(np.searchsorted(places, np.arange(0, values.size + 1, values.shape[1])))
     for at, first in enumerate(cells.take(starts[:-1]).to_pylist()):
-        if first[-1].isdigit() and not _PLAIN.fullmatch(first):
+        if first[-1].isdigit() and not _PLAIN.fullmatch(first.lstrip("<>= ")):
             is_odd[starts[at] : starts[at + 1]] = True
     values[:] = np.nan
     try:
@@ -113,8 +131,12 @@ def _read_text(
     except pa.ArrowInvalid:
         is_odd[:] = True
     if is_odd.any():
-        odd = places[is_odd]
-        values.ravel()[odd], is_word.ravel()[odd] = notation.parse(cells.filter(is_odd))
+        odd, text = places[is_odd], cells.filter(is_odd)
+        values.ravel()[odd], is_word = notation.parse(text)
+        if notation.censored or holds_any(text, "<>≤≥＜＞"):
+            *found, is_word = notation.parse_limits(text, is_word)
+            out.sides.ravel()[odd], out.limits.ravel()[odd] = found
+        out.is_word.ravel()[odd] = is_word
     return cells, places
 
 

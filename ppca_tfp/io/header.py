@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.io.lines import Line, table_rows
-from ppca_tfp.io.notation import Notation, is_result, looks_like_number
+from ppca_tfp.io.notation import Notation, is_limit, is_result, looks_like_number
 from ppca_tfp.io.sheet import ReadOptions
 
 _COLUMNS_EXAMINED = 60
@@ -39,7 +39,7 @@ def find_layout(head: list[Line], options: ReadOptions) -> Layout:
         raise ValueError("There are no rows of data.")
     width, header, notes = len(rows[0].fields), None, []
     if options.header is None:
-        names = _find_names(head, rows, Notation(na=options.na).gap_words)
+        names = _find_names(head, rows, Notation(na=options.gap_codes).gap_words)
     else:
         names = next((line for line in head if line.number == options.header), None)
         if options.header and names is None:
@@ -91,8 +91,10 @@ def _find_names(head: list[Line], rows: list[Line], gap_words: set[str]) -> Line
         return _GAP if is_gap else _NUMBER if looks_like_number(cell) else _WORD
 
     sample = rows[:24] + rows[24:][-8:]
-    kinds = np.array([list(map(kind, row.fields[:_COLUMNS_EXAMINED])) for row in sample])
+    cells = np.array([row.fields[:_COLUMNS_EXAMINED] for row in sample], object)
+    kinds = np.array([list(map(kind, row)) for row in cells])
     is_number, is_word = kinds == _NUMBER, kinds == _WORD
+    is_word[is_word] = [not is_limit(cell) for cell in cells[is_word]]
     n_late_words = (is_word & (is_number.cumsum(axis=0) > 0)).sum(axis=0)
     numeric = np.flatnonzero(is_number.sum(axis=0) >= np.maximum(n_late_words, 1)).tolist()
     if not numeric:  # A table of words starts with its names, below any titles.

@@ -16,7 +16,8 @@ from ppca_tfp.typing import Array, Mask
 _CELLS_SAMPLED, _COLUMNS_SAMPLED, _PLACES_SAMPLED = 5_000, 100, 5
 _OTHER_MARK = {".": ",", ",": "."}
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
-_FRACTION = r"^\s*[-+]?\d*[.,]\d+\s*$"
+_SIGN = r"^\s*[<>≤≥]=?\s*"
+_FRACTION = r"^[\s<>≤≥=]*[-+]?\d*[.,]\d+\s*$"
 _NUMBER_LIKE = re.compile(
     r"\s*[-+−]?(?=[.,]?\d)(\d*|\d{1,3}([.,'’ \xa0\u202f]\d{3})+)([.,]\d*)?"
     r"([eE][-+]?\d+|[dD][-+]\d\d)?\s*"
@@ -34,10 +35,15 @@ def looks_like_number(cell: str) -> bool:
     return _NUMBER_LIKE.fullmatch(cell) is not None
 
 
+def is_limit(cell: str) -> bool:
+    """Say whether a cell is a limit, such as <0.5."""
+    return _LIMIT.fullmatch(cell.strip()) is not None
+
+
 def is_result(cell: str) -> bool:
     """Say whether a cell is a number, a limit such as <0.5, or a usual mark for no result."""
     cell = cell.strip()
-    return looks_like_number(cell) or bool(_LIMIT.fullmatch(cell) or NO_RESULT.fullmatch(cell))
+    return looks_like_number(cell) or is_limit(cell) or bool(NO_RESULT.fullmatch(cell))
 
 
 @dataclass(frozen=True)
@@ -46,12 +52,14 @@ class Notation:
 
     decimal : "." or ",".
     is_grouped : whether the other mark is known to separate thousands.
-    na : the user's codes for a gap.
+    na : the user's codes for a gap. "<*" and ">*" stand for every cell with that sign.
+    censored : those of them that mark a cell beyond a limit.
     """
 
     decimal: str = "."
     is_grouped: bool = False
     na: Sequence[str | float] = ()
+    censored: Sequence[str | float] = ()
 
     @cached_property
     def gap_words(self) -> set[str]:
@@ -102,20 +110,50 @@ class Notation:
             is_word[places] = False
         return values, is_word
 
+    def parse_limits(self, cells: pa.Array, is_word: Mask) -> tuple[np.ndarray, Array, Mask]:
+        """Find the cells (n,) that lie beyond a limit, among those that `parse` has seen.
+
+        Return each one's side (-1 below, 1 above, else 0), its limit if it states one, and
+        `is_word` without the cells that "<*" or ">*" makes gaps.
+        """
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+        codes = pa.array([str(code).strip().lower() for code in self.censored], text.type)
+        is_code, text = to_numpy(pc.is_in(text, codes)), _in_ascii(text)
+        is_under, is_over = (
+            to_numpy(pc.match_substring_regex(text, s)) for s in ("^[<≤]", "^[>≥]")
+        )
+        is_word = is_word & ~(is_under & ("<*" in self.na)) & ~(is_over & (">*" in self.na))
+        places, limits = np.flatnonzero(is_word & (is_under | is_over)), np.full(len(text), np.nan)
+        rest = pc.replace_substring_regex(text.take(places), _SIGN, "")
+        found = Notation(self.decimal, self.is_grouped).parse(rest)[0]
+        # Limits are typed by hand, so <0,5 may stand among numbers that a spreadsheet wrote.
+        if (
+            is_open := np.isnan(found) & ~to_numpy(pc.match_substring_regex(rest, _EITHER_WAY))
+        ).any():
+            found[is_open] = Notation(_OTHER_MARK[self.decimal]).parse(rest.filter(is_open))[0]
+        limits[places] = np.where(np.isfinite(found), found, np.nan)
+        return np.where(is_over, 1, -1) * (is_code | ~np.isnan(limits)), limits, is_word
+
 
 def find_notation(grid: Grid, options: ReadOptions) -> Notation:
+    """Return how the grid writes its numbers and gaps."""
+    return Notation(*_find_marks(grid, options), options.gap_codes, options.censored)
+
+
+def _find_marks(grid: Grid, options: ReadOptions) -> tuple[str, bool]:
     """Take the decimal mark that most cells prove: 1,5 and 0,125 prove a comma, 1,125 nothing."""
     if options.decimal or grid.style is None:
-        return Notation(options.decimal or ".", options.decimal is not None, options.na)
+        return options.decimal or ".", options.decimal is not None
     sample, has_semicolons = _sample(grid.cells), grid.style.separator == ";"
     if not has_semicolons and not holds_any(sample, ","):
-        return Notation(na=options.na)
+        return ".", False
     if has_semicolons and not len(_matching(sample, _FRACTION)):
         # Such files often have decimal commas, so a few rows without fractions settle nothing.
         columns = (end_to_end([column]) for column in grid.cells.columns)
         fractions = [_matching(cells, _FRACTION) for cells in columns if holds_any(cells, ".,")]
         sample = pa.concat_arrays([sample, *fractions])
     text = _in_ascii(pc.utf8_lower(pc.utf8_trim_whitespace(sample.drop_null())))
+    text = pc.replace_substring_regex(text, _SIGN, "") if holds_any(text, "<>≤≥") else text
     is_unclear = pc.match_substring_regex(text, _EITHER_WAY)
     proofs = {}
     for mark, other in _OTHER_MARK.items():
@@ -127,7 +165,7 @@ def find_notation(grid: Grid, options: ReadOptions) -> Notation:
             f"{text.filter(is_unclear)[0].as_py()!r} could have a decimal mark or a thousands "
             "mark. Name the decimal mark: --decimal '.' or --decimal ','."
         )
-    return Notation(decimal, holds_any(proofs[decimal], _OTHER_MARK[decimal]), options.na)
+    return decimal, holds_any(proofs[decimal], _OTHER_MARK[decimal])
 
 
 def _sample(cells: pa.Table) -> pa.Array:

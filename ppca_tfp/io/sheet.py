@@ -1,7 +1,7 @@
 """What the readers take and give: options, cells as written, and the numbers found in them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppca_tfp.arguments import check_count
+from ppca_tfp.io.qualifiers import Qualifiers
 from ppca_tfp.io.strings import is_text
 
 #: In any letter case. "-" and "none" are left out, since they often stand for zero.
@@ -20,6 +21,7 @@ GAP_WORDS = ("", "NA", "N/A", "NaN", "-nan", "null", "?", "#N/A", "<NA>", ".", "
 # Spreadsheets keep 15 digits of a number.
 _MOST_DIGITS = 15
 _PLAIN_NUMBER = re.compile(r"-?[\d.]+")
+_BY_COLUMN = ("below", "above", "errors")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,13 @@ class ReadOptions:
     columns : model these columns and no others. Names may hold the wildcards * and ?.
     keep : pass these columns through.
     numeric : model these columns, although they look like IDs, dates or text.
+    below, above : the limit of the gaps that state none: a number, "min", "max" or "none". It is
+        for every column, unless written "NAMES=LIMIT" or as a mapping. Later entries prevail.
+    censored : codes for a cell under `below`, or over `above` if the code starts with ">". If
+        there are any, the other gaps have no limit.
+    errors : the columns of standard errors: "{}_err", in which {} stands for any column's name;
+        "u=u_err"; or a mapping.
+    log : model the logarithms of these columns.
     """
 
     na: Sequence[str | float] = ()
@@ -48,13 +57,23 @@ class ReadOptions:
     columns: Sequence[str] = ()
     keep: Sequence[str] = ()
     numeric: Sequence[str] = ()
+    below: Sequence[str | float] = ()
+    above: Sequence[str | float] = ()
+    censored: Sequence[str | float] = ()
+    errors: Sequence[str] = ()
+    log: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for name in ("na", "skip", "columns", "keep", "numeric"):
+        for name in ("na", "skip", "columns", "keep", "numeric", "censored", "log", *_BY_COLUMN):
             value = getattr(self, name)
+            if name in _BY_COLUMN and isinstance(value, Mapping | pd.Series):
+                value = [f"{column}={entry}" for column, entry in value.items()]
             if value is None or isinstance(value, dict):
                 raise ValueError(f"{name} must be one value or a list; got {value!r}.")
             object.__setattr__(self, name, (value,) if np.isscalar(value) else tuple(value))
+        for name in _BY_COLUMN:
+            if sum(not isinstance(entry, str) for entry in getattr(self, name)) > 1:
+                raise ValueError(f"{name} takes one number, or a mapping by the columns' names.")
         for line in self.skip:
             check_count("skip", line, 1)
         check_count("header", self.header or 0, 0)
@@ -63,6 +82,16 @@ class ReadOptions:
                 raise ValueError(f"{name} must be text, in quotes; got {value!r}.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal must be '.' or ','; got {self.decimal!r}.")
+
+    @property
+    def gap_codes(self) -> tuple[str | float, ...]:
+        """The user's codes for a cell that shows no value."""
+        return (*self.na, *self.censored)
+
+    @property
+    def qualifies(self) -> bool:
+        """Whether they say anything of limits, errors or logarithms."""
+        return any((self.below, self.above, self.censored, self.errors, self.log))
 
 
 @dataclass(frozen=True)
@@ -92,6 +121,10 @@ class Grid:
     style: Style | None = None
     notes: tuple[str, ...] = ()
 
+    def place_of(self, row: int) -> str:
+        """Name a row for a message."""
+        return f"line {self.line_of(row)}" if self.line_of else f"row {row + 1}"
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -102,6 +135,8 @@ class Sheet:
     passed : each other column's name, and why it is not modelled ("text", "ID", "date", ...).
     is_from_text : whether strings are all that the file could hold, rather than a chosen type.
     is_part : whether these are only some of the rows of a table that is being streamed.
+    qualifiers : the measurements' limits and errors.
+    gap_codes : the user's codes that were read as gaps.
     """
 
     cells: pa.Table
@@ -112,6 +147,8 @@ class Sheet:
     notes: tuple[str, ...] = ()
     is_from_text: bool = False
     is_part: bool = False
+    qualifiers: Qualifiers = field(default_factory=Qualifiers)
+    gap_codes: Sequence[str | float] = ()
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Sheet":

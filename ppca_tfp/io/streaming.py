@@ -9,17 +9,30 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from ppca_tfp.io import margins
-from ppca_tfp.io.columns import are_row_numbers, as_sheet, choose_columns, matching
+from ppca_tfp.data.measured import Measured, measured
+from ppca_tfp.data.sources import named
+from ppca_tfp.io import limits, margins
+from ppca_tfp.io.columns import (
+    EMPTY,
+    ERRORS,
+    ONLY_LIMITS,
+    are_row_numbers,
+    as_sheet,
+    choose_columns,
+    matching,
+)
 from ppca_tfp.io.conversion import read_numbers
 from ppca_tfp.io.formats import WORKBOOKS, file_kind, naming, read_grids, rough_size
 from ppca_tfp.io.notation import find_notation
 from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, TableLike
 
 #: Tables with more cells than this are streamed, unless the user says otherwise.
 MOST_CELLS_LOADED = 2**25
 PART_CELLS = 2**20
+
+# A column that is passed for such a reason may yet prove to hold measurements.
+_UNJUDGED = (EMPTY, ONLY_LIMITS)
 
 
 def should_stream(path: Path, asked: bool | None) -> bool:
@@ -53,11 +66,16 @@ class Stream:
             self._notation = find_notation(first, options)
             numbers = read_numbers(first.cells, self._notation)
             passed = choose_columns(first, numbers, options)
+            limits.refuse_limits_as_names(first, numbers, options)
             passed = self._copy_measurements(first.cells.column_names, passed)
+            head = replace(as_sheet(first, numbers, passed, self._notation), is_part=True)
+            if self._is_qualified:
+                self._given = limits.settled(options, first.cells.column_names, self._extremes)
+                head = limits.qualified(head, first, numbers, self._given)
         notes = [*first.notes, "Streaming it in parts; --no-stream loads it whole."]
         notes += [f"Left out {self._n_empty:,} empty row(s)."] if self._n_empty else []
-        head = as_sheet(first, numbers, passed, self._notation)
-        self.head = replace(head, is_part=True, notes=tuple(notes))
+        notes += [f"In the first part: {note}" for note in head.qualifiers.notes]
+        self.head = replace(head, notes=tuple(notes))
 
     def parts(self, activity: str) -> Iterator[Sheet]:
         """Yield the table's rows in order, a part at a time."""
@@ -67,9 +85,32 @@ class Stream:
             if len(values) < len(grid.cells):
                 break
             measurements = pd.DataFrame(values, columns=self.head.measurements.columns, copy=False)
-            yield replace(self.head, cells=grid.cells, measurements=measurements)
+            part = replace(self.head, cells=grid.cells, measurements=measurements)
+            if self._is_qualified:
+                with naming(self._path):
+                    numbers = read_numbers(grid.cells, self._notation)
+                    part = limits.qualified(part, grid, numbers, self._given)
+            yield part
         if start != len(self.values):
             raise ValueError(f"{self._path} changed while it was being read.")
+
+    def modelled(self) -> TableLike:
+        """Return every row as a model takes it, on disk. Limits and errors need one more pass."""
+        names = self.head.measurements.columns.tolist()
+        if not self._is_qualified:
+            return named(self.values, names)
+        is_used = np.zeros(3, bool)
+
+        def blocks() -> Iterator[Array]:
+            for part in self.parts("Reading limits"):
+                rows = measured(part.qualifiers.modelled(part.measurements))
+                found, unknown = (rows.below, rows.above, rows.errors), np.full(rows.shape, np.nan)
+                is_used[:] |= [cells is not None for cells in found]
+                yield np.hstack([rows.table, *(unknown if at is None else at for at in found)])
+
+        values, *rest = np.hsplit(_on_disk(blocks()), 4)
+        used = [cells if flag else None for cells, flag in zip(rest, is_used, strict=True)]
+        return Measured(named(values, names), *used) if is_used.any() else named(values, names)
 
     def _trimmed(self, grid: Grid) -> Grid:
         used = margins.used_columns(grid)
@@ -90,10 +131,11 @@ class Stream:
 
     def _copy_measurements(self, names: list[str], passed: dict[str, str]) -> dict[str, str]:
         """Set `values` and `n_gaps`. Return the columns to pass, now that every row is seen."""
-        copied = [name for name in names if passed.get(name, "empty") == "empty"]
+        copied = [name for name in names if passed.get(name, EMPTY) in (*_UNJUDGED, ERRORS)]
         reasons = {name: passed.get(name, "") for name in names}
         n_gaps, is_whole = np.zeros(len(copied), int), np.ones(len(copied), bool)
-        empty_rows = []
+        extremes, empty_rows = np.full((2, len(copied)), np.nan), []
+        self._is_qualified = self._options.qualifies
 
         def blocks() -> Iterator[Array]:
             for part in self._grids("Reading"):
@@ -102,15 +144,17 @@ class Stream:
                 margins.refuse_notes(part, numbers.values)
                 empty_rows.append(margins.empty_rows(part))
                 # A column that was empty so far is judged by the part in which it starts.
-                unjudged = {name for name in copied if reasons[name] == "empty"}
+                unjudged = {name for name in copied if reasons[name] in _UNJUDGED}
                 settled = ReadOptions(
-                    numeric=[name for name in copied if not reasons[name]],
-                    keep=[name for name in copied if reasons[name] and name not in unjudged],
+                    numeric=[name for name in copied if reasons[name] in ("", ERRORS)],
+                    keep=[name for name in copied if reasons[name] not in ("", ERRORS, *_UNJUDGED)],
                 )
                 found = choose_columns(grid, numbers, settled)
                 reasons.update({name: found.get(name, "") for name in unjudged})
                 n_gaps[:] += np.isnan(numbers.values).sum(axis=1)
                 is_whole[:] &= numbers.is_whole
+                extremes[:] = np.fmin(extremes[0], numbers.low), np.fmax(extremes[1], numbers.high)
+                self._is_qualified |= bool(numbers.sides.any())
                 yield numbers.values.T
 
         values, is_empty = _on_disk(blocks()), np.concatenate(empty_rows)
@@ -127,6 +171,7 @@ class Stream:
         if not is_modelled.all():
             parts = np.array_split(values, values.size // PART_CELLS + 1)
             values = _on_disk(part[:, is_modelled] for part in parts)
+        self._extremes = pd.DataFrame(extremes, ["min", "max"], copied).loc[:, is_modelled]
         self.values, self.n_gaps = values, int(n_gaps[is_modelled].sum())
         return {name: reason for name, reason in reasons.items() if reason}
 

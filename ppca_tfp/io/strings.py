@@ -37,7 +37,7 @@ def filled_cells(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 
 def holds_any(cells: pa.Array, characters: str) -> bool:
-    """Say whether any cell holds one of these ASCII characters, far quicker than a search would."""
+    """Say whether any cell holds a byte of these characters, far quicker than a search would."""
     data, edges = raw_bytes(cells)
     text = data[edges[0] : edges[-1]].tobytes()
     return any(character in text for character in characters.encode())

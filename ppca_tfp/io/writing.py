@@ -125,11 +125,14 @@ def _parquet_stream(path: Path, schema: pa.Schema) -> Any:
 def _typed_cells(sheet: Sheet, values: Array) -> pa.Table:
     """Put `values` (N, D) in the modelled columns, in their own types where those hold them."""
     modelled = dict(zip(sheet.measurements.columns, np.ascontiguousarray(values.T), strict=True))
-    columns = []
+    places = {name: place for place, name in enumerate(modelled)}
+    columns, (low, high) = [], sheet.qualifiers.bounds(sheet.measurements)
     for name, column in zip(sheet.cells.column_names, sheet.cells.columns, strict=True):
         if name not in modelled:
             columns.append(sheet.label(name))
             continue
+        if column.type == pa.float32():
+            modelled[name] = _narrowed(modelled[name], low[:, places[name]], high[:, places[name]])
         numbers = pa.array(modelled[name], from_pandas=True)
         is_whole = pa.types.is_integer(column.type) and not (modelled[name] % 1 > 0).any()
         # The parts of a table must agree on their types, whatever each happens to hold.
@@ -140,6 +143,14 @@ def _typed_cells(sheet: Sheet, values: Array) -> pa.Table:
     cells = pa.table(columns, names=sheet.cells.column_names)
     is_alike = cells.schema.types == sheet.cells.schema.types
     return cells.replace_schema_metadata(sheet.cells.schema.metadata if is_alike else None)
+
+
+def _narrowed(values: Array, low: Array, high: Array) -> Array:
+    """Round to 32 bits, but never onto or past a limit."""
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32)
+    inward = np.select([single >= high, single <= low], [-np.inf, np.inf], single)
+    return np.where(np.isinf(single), values, np.nextafter(single, inward.astype(np.float32)))
 
 
 def _text_writer(path: Path, first: Sheet, files: ExitStack) -> Writer:
@@ -167,12 +178,15 @@ def _text_blocks(sheet: Sheet, values: Array, style: Style) -> Iterator[str]:
     positions = pd.Index(sheet.cells.column_names).get_indexer(sheet.measurements.columns)
     is_new = np.isnan(sheet.measurements.to_numpy(np.float64)) & ~np.isnan(values)
     spread = np.fmax.reduce(values, initial=-np.inf) - np.fmin.reduce(values, initial=np.inf)
+    low, high = sheet.qualifiers.bounds(sheet.measurements)
     block_rows = max(_BLOCK_CELLS // width, 256)
     for start in range(0, n_rows, block_rows):
         block = slice(start, start + block_rows)
         part = sheet.cells.slice(start, block_rows)
         rows, columns = np.nonzero(is_new[block])
-        new = pa.array(_rounded(values[block][rows, columns], spread[columns]))
+        exact, least, most = (cells[block][rows, columns] for cells in (values, low, high))
+        rounded = _rounded(exact, spread[columns])
+        new = pa.array(np.where((least < rounded) & (rounded < most), rounded, exact))
         chunks = [chunk for column in part.columns for chunk in column.chunks]
         pool = pa.concat_arrays([_as_text(chunk, style.decimal) for chunk in (*chunks, new)])
         # The pool holds the cells column by column, and then the new ones.

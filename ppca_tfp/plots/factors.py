@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from ppca_tfp.arguments import check_between
 from ppca_tfp.data import frames
+from ppca_tfp.data.measured import plain_table
 from ppca_tfp.linear.pca import PCA
 from ppca_tfp.plots.canvas import axes_or_new, require
 from ppca_tfp.plots.names import MOST_NAMED_ROWS, name_rows, room_for
@@ -73,7 +74,7 @@ def signals(X: TableLike, *, rate: float | None = None, ax: Axes | None = None) 
 
     `rate` is in samples a second. A long signal is drawn as its envelope.
     """
-    data = frames.as_array(X)
+    data = frames.as_array(plain_table(X))
     n_rows, n_signals = data.shape
     if n_rows == 0 or n_signals > _MOST_SIGNALS:
         raise ValueError(f"signals draws 1 to {_MOST_SIGNALS} columns of rows; got {data.shape}.")

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from ppca_tfp.arguments import check_count
 from ppca_tfp.data import frames
+from ppca_tfp.data.measured import plain_table
 from ppca_tfp.imputer import Imputer
 from ppca_tfp.imputer.fitting import REPORTED_LEVEL
 from ppca_tfp.plots.canvas import axes_or_new, require, shuffled
@@ -31,13 +32,14 @@ def imputed_against_true(
     """
     require(model, "impute_interval", "a model with impute_interval")
     check_count("n_cells", n_cells, 1)
-    if np.shape(X) != np.shape(truth):
-        raise ValueError(f"X has shape {np.shape(X)}, but truth has {np.shape(truth)}.")
-    if isinstance(X, pd.DataFrame) and isinstance(truth, pd.DataFrame):
-        truth = truth if truth.index.equals(X.index) else truth.loc[X.index]
-        truth = truth if truth.columns.equals(X.columns) else truth[X.columns]
+    table, truth = plain_table(X), plain_table(truth)
+    if np.shape(table) != np.shape(truth):
+        raise ValueError(f"X has shape {np.shape(table)}, but truth has {np.shape(truth)}.")
+    if isinstance(table, pd.DataFrame) and isinstance(truth, pd.DataFrame):
+        truth = truth if truth.index.equals(table.index) else truth.loc[table.index]
+        truth = truth if truth.columns.equals(table.columns) else truth[table.columns]
     data, known, imputed, low, high = _numbers(
-        X, truth, model.impute(X), *model.impute_interval(X, level)
+        table, truth, model.impute(X), *model.impute_interval(X, level)
     )
     hidden = np.isnan(data) & ~np.isnan(known)
     if not hidden.any():

@@ -9,6 +9,7 @@ from matplotlib.colors import PowerNorm
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
+from ppca_tfp.data.measured import plain_table
 from ppca_tfp.plots.canvas import SQUARE, axes_or_new, require, scatter
 from ppca_tfp.plots.names import find_column
 from ppca_tfp.topographic.model import SurfaceModel
@@ -40,7 +41,7 @@ def mode_map(
 def responsibilities(model: SurfaceModel, X: TableLike, *, ax: Axes | None = None) -> Axes:
     """Shade the nodes by their share of the rows. For one row, that is its posterior."""
     _require_grid(model, "magnification", "a GTM or PPS")
-    rows = np.asarray(X)[None] if np.ndim(X) == 1 else X
+    rows = np.asarray(X)[None] if np.ndim(plain_table(X)) == 1 else X
     return _shade(model, model.node_density(rows), "responsibility", ax, "magma_r", PowerNorm(0.5))
 
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from ppca_tfp.arguments import check_between
 from ppca_tfp.data import frames
+from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.plots.canvas import axes_or_new, ellipses, require, scatter, score_curve, shuffled
 from ppca_tfp.plots.colours import GREY
 from ppca_tfp.plots.names import find_column
@@ -37,10 +38,11 @@ def cluster_scatter(
     names = frames.column_names(X) or model._schema_.names
     found = [find_column(column, names, model.n_features_in_) for column in columns]
     shown = [place for place, _ in found]
-    labels, data = np.asarray(model.predict(X)), frames.as_array(X)
+    labels, data = np.asarray(model.predict(X)), frames.as_array(plain_table(X))
     has_gap = np.isnan(data[:, shown]).any(axis=1)
     gappy = np.flatnonzero(has_gap)[shuffled(has_gap.sum())[:_MOST_RINGS]]
-    imputed = np.asarray(model.impute(data[gappy]))[:, shown] if len(gappy) else np.empty((0, 2))
+    rows = X[gappy] if isinstance(X, Measured) else data[gappy]
+    imputed = np.asarray(model.impute(rows))[:, shown] if len(gappy) else np.empty((0, 2))
     labels = np.append(labels[~has_gap], labels[gappy])
 
     ax = axes_or_new(ax, (6.0, 4.4))

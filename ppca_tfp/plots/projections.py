@@ -12,6 +12,7 @@ from sklearn.utils import gen_batches
 
 from ppca_tfp.arguments import check_between, check_count
 from ppca_tfp.data import frames
+from ppca_tfp.data.measured import plain_table
 from ppca_tfp.plots.canvas import axes_or_new, colour_rows, ellipses, require, scatter
 from ppca_tfp.plots.names import literal
 from ppca_tfp.typing import Array, Indices, TableLike
@@ -86,7 +87,7 @@ def scatter_matrix(
     A panel is an image, in which a pixel has the mean colour of its rows and is darker the more
     there are. The panels are the `child_axes` of the axes returned.
     """
-    data = frames.as_array(X)
+    data = frames.as_array(plain_table(X))
     count = check_count("The number of columns", data.shape[1], 2, _MOST_COLUMNS, "to be legible")
     side = min(1.5 * count + 1, 11)
     width = int(_LETTERS_AN_INCH * (side - 1) / count)

@@ -124,7 +124,7 @@ def test_numbers_as_column_names(read, rng, names):
 @pytest.mark.parametrize(
     ("text", "message", "options"),
     [
-        (CLEAN.replace("7.75", "<0.1"), r"'a' holds '<0.1' in line 4.*--na", {"na": ["<0.1"]}),
+        (CLEAN.replace("7.75", "~0.1"), r"'a' holds '~0.1' in line 4.*--na", {"na": ["~0.1"]}),
         (CLEAN.replace("7.75", "inf"), "'a' holds 'inf' in line 4", {"na": ["inf"]}),
         (CLEAN.replace("7.75", "10²"), "'10²' in line 4", {"keep": ["a"]}),
         (CLEAN.replace("-3", "(3)"), r"'c' holds '\(3\)' in line 2", {"keep": ["c"]}),
@@ -171,8 +171,11 @@ ROWS = "s1,4.5,5.5,4\ns2,4.25,,4.5\ns3,2.5,4.75,3\n"
 )
 def test_a_first_row_of_stray_words_is_not_taken_for_the_header(read, header, row):
     text = f"{header}{row}\n{ROWS}"
-    with pytest.raises(ValueError, match=r"--na|--header"):
-        read(text)
+    if header and "<" in row:
+        assert read(text).qualifiers.below.to_numpy()[0].tolist() == [0.1, 0.5, 0.2]
+    else:
+        with pytest.raises(ValueError, match=r"--na|--header"):
+            read(text)
     sheet = read(text, na=[cell for cell in row.split(",")[1:] if cell != "1.50"])
     assert sheet.header == (header.strip().split(",") if header else None)
     assert sheet.measurements.shape == (4, 3)
@@ -297,7 +300,7 @@ def test_a_table_of_words_keeps_its_first_row(read):
 @pytest.mark.parametrize(
     "cells",
     [
-        ["26", "<0.55", "<0.31", "", "<0.29"],
+        ["26", "<0.55 mg", "<0.31 mg", "", "<0.29 mg"],
         ["1.5 kg", "2.5 kg", "", "3 kg", "4.25 kg"],
         ["12mg", "15mg", "7mg", "", "9mg"],
         ["3", "ND", "BDL", "<LOD", "n.d."],

@@ -12,7 +12,7 @@ from typing import Any
 from ppca_tfp import plots
 from ppca_tfp.analysis import synthetic
 from ppca_tfp.app.commands import datasets
-from ppca_tfp.app.commands.models import build_model, check_keys
+from ppca_tfp.app.commands.models import ARGUMENTS_THAT_ARE_MODELS, build_model, check_keys
 from ppca_tfp.arguments import check_count
 from ppca_tfp.io import ReadOptions
 
@@ -38,13 +38,17 @@ class Plot:
 
 @dataclass(frozen=True)
 class Config:
-    """An experiment that is ready to run. `inputs` are the files that it must not overwrite."""
+    """An experiment that is ready to run. `inputs` are the files that it must not overwrite.
+
+    `tells_limits` is whether the models are told that the hidden cells lie below the others.
+    """
 
     load: Callable[[], datasets.Dataset]
     hide: Callable[[Any], Any] | None
     models: dict[str, Any]
     plots: dict[str, Plot]
     inputs: list[Path]
+    tells_limits: bool = False
 
 
 def read_config(path: Path, table: Path | None = None) -> Config:
@@ -61,12 +65,17 @@ def read_config(path: Path, table: Path | None = None) -> Config:
             data["file"] = path.parent / Path(str(data["file"])).expanduser()
             inputs.append(data["file"])
         models = _models(_section(document, "models"), seed)
+        gaps = _section(document, "gaps")
+        is_told = gaps.pop("told", False) if gaps.get("pattern") == "below_limit" else False
+        if not isinstance(is_told, bool):
+            raise ValueError(f"told must be true or false; got {is_told!r}.")
         return Config(
             _loader(data, seed),
-            _hider(_section(document, "gaps"), seed) if "gaps" in document else None,
+            _hider(gaps, seed) if "gaps" in document else None,
             models,
             _plots(_section(document, "plots"), models),
             inputs,
+            is_told,
         )
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
@@ -136,7 +145,7 @@ def _dotted(settings: dict[str, Any]) -> dict[str, Any]:
     """Turn base = {model = "GTM", grid = [5, 5]} into the settings base and base.grid."""
     flat = {}
     for key, value in settings.items():
-        if not isinstance(value, dict):
+        if not (isinstance(value, dict) and key in ARGUMENTS_THAT_ARE_MODELS):
             flat[key] = value
             continue
         for name, inner in _dotted(value).items():

@@ -16,11 +16,12 @@ from sklearn.metrics import adjusted_rand_score
 from ppca_tfp.analysis.cross_check import compare_fits
 from ppca_tfp.app.commands.config import Config, Plot
 from ppca_tfp.app.commands.datasets import Dataset
-from ppca_tfp.app.commands.models import can, coordinates, fit_model
+from ppca_tfp.app.commands.models import can, checked, coordinates, fit_model, remember
 from ppca_tfp.app.commands.outputs import check_outputs
 from ppca_tfp.app.commands.printing import print_fit, tabulated
 from ppca_tfp.base.files import replacing
-from ppca_tfp.io import write_sheet, write_table
+from ppca_tfp.data.measured import plain_table
+from ppca_tfp.io import Qualifiers, Sheet, write_sheet, write_table
 from ppca_tfp.linear.ppca import PPCA
 
 _LEVEL = 0.9
@@ -40,6 +41,12 @@ def run_experiment(config: Config, folder: Path) -> None:
     if config.hide:
         data = config.hide(truth)
         echo(f"Hid {_hidden(data, truth).sum():,} of {truth.count().sum():,} observed cells.")
+    sheet = replace(dataset.sheet, measurements=data)
+    if config.tells_limits:
+        sheet = replace(sheet, qualifiers=_with_hidden_below(sheet.qualifiers, data, truth))
+    X, restored = sheet.qualifiers.modelled(data), sheet.qualifiers.restored
+    for model in config.models.values():
+        checked(model, X)
     folder.mkdir(parents=True, exist_ok=True)
 
     def path(name: str) -> Path:
@@ -49,18 +56,17 @@ def run_experiment(config: Config, folder: Path) -> None:
     scores = {}
     for name, model in config.models.items():
         started = time.perf_counter()
-        fit_model(model, data, dataset.labels)
+        fit_model(model, X, dataset.labels)
+        remember(model, sheet.gap_codes, sheet.qualifiers)
         scores[name] = {"seconds": time.perf_counter() - started}
         print_fit(model, f"[{name}] Fitted")
         model.save(path(f"{name}.ppca"))
         if can(model, "impute") and data.isna().any(axis=None):
-            filled = model.impute(data)
-            write_sheet(
-                path(f"{name}.filled.csv"), replace(dataset.sheet, measurements=data), filled
-            )
-            scores[name] |= _errors(filled, data, truth) | _coverage(model, data, truth)
+            filled = restored(model.impute(X))
+            write_sheet(path(f"{name}.filled.csv"), sheet, filled)
+            scores[name] |= _errors(filled, data, truth) | _coverage(model, sheet, truth)
         if can(model, "embed"):
-            embedding = coordinates(model, data)
+            embedding = coordinates(model, X)
             write_sheet(path(f"{name}.embedding.csv"), dataset.sheet.with_results(embedding))
             scores[name] |= _recovery(embedding, dataset)
     if _hidden(data, truth).any():
@@ -68,7 +74,7 @@ def run_experiment(config: Config, folder: Path) -> None:
 
     fits = {name: model for name, model in config.models.items() if type(model) is PPCA}
     if len(fits) > 1 and len({(fit.n_components_, fit.scale) for fit in fits.values()}) == 1:
-        agreement = compare_fits(fits, data)
+        agreement = compare_fits(fits, X)
         echo(f"\nCross-check (nats per observed cell; angles in degrees)\n{tabulated(agreement)}")
         write_table(path("cross_check.csv"), agreement.reset_index())
     results = pd.DataFrame(list(scores.values()), index=pd.Index(list(scores), name="model"))
@@ -78,7 +84,8 @@ def run_experiment(config: Config, folder: Path) -> None:
     write_table(path("results.csv"), results.reset_index())
 
     plt.switch_backend("agg")
-    supplied = {"X": data, "truth": truth, "labels": dataset.labels}
+    true_cells = plain_table(sheet.qualifiers.modelled(truth))
+    supplied = {"X": X, "truth": true_cells, "labels": dataset.labels}
     for name, plot in config.plots.items():
         for stem, models in _figures(name, plot, config.models).items():
             _draw(path(f"{stem}.png"), plot, supplied | models)
@@ -87,6 +94,12 @@ def run_experiment(config: Config, folder: Path) -> None:
 
 def _hidden(data: pd.DataFrame, truth: pd.DataFrame) -> np.ndarray:
     return (data.isna() & truth.notna()).to_numpy()
+
+
+def _with_hidden_below(known: Qualifiers, data: pd.DataFrame, truth: pd.DataFrame) -> Qualifiers:
+    """Put each hidden cell below its column's least observed value."""
+    limits = pd.DataFrame(np.where(_hidden(data, truth), data.min(), np.nan), columns=data.columns)
+    return replace(known, below=limits if known.below is None else limits.fillna(known.below))
 
 
 def _errors(filled: pd.DataFrame, data: pd.DataFrame, truth: pd.DataFrame) -> dict[str, float]:
@@ -101,11 +114,13 @@ def _errors(filled: pd.DataFrame, data: pd.DataFrame, truth: pd.DataFrame) -> di
     }
 
 
-def _coverage(model: Any, data: pd.DataFrame, truth: pd.DataFrame) -> dict[str, float]:
-    hidden = _hidden(data, truth)
+def _coverage(model: Any, sheet: Sheet, truth: pd.DataFrame) -> dict[str, float]:
+    hidden, known = _hidden(sheet.measurements, truth), sheet.qualifiers
     if not hidden.any() or not hasattr(model, "impute_interval"):
         return {}
-    low, high = model.impute_interval(data, _LEVEL)
+    low, high = map(
+        known.restored, model.impute_interval(known.modelled(sheet.measurements), _LEVEL)
+    )
     return {"coverage": ((low <= truth) & (truth <= high)).to_numpy()[hidden].mean()}
 
 

@@ -9,18 +9,17 @@ import numpy as np
 import pandas as pd
 from click import echo
 
-from ppca_tfp.app.commands.models import build_model, can, fit_model
+from ppca_tfp.app.commands.models import build_model, can, checked, fit_model, remember
 from ppca_tfp.app.commands.printing import print_fit, print_table
 from ppca_tfp.arguments import generator
 from ppca_tfp.base.registry import model_name
 from ppca_tfp.base.saving import load
 from ppca_tfp.data.frames import listing
+from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.data.rows import some_rows
-from ppca_tfp.data.sources import named
 from ppca_tfp.io import ReadOptions, Sheet, read_sheet
-from ppca_tfp.io.notation import looks_like_number
 from ppca_tfp.io.streaming import Stream, should_stream
-from ppca_tfp.typing import Array, TableLike
+from ppca_tfp.typing import TableLike
 
 #: A model that needs its rows in memory is fitted to this many cells of a streamed table, within
 #: the limits on rows.
@@ -81,12 +80,15 @@ class Job:
         return self.model.report_.index.tolist() if has_report else names
 
     def read(self, n_copies: int = 1) -> None:
-        """Open the table; for a saved model, with the columns and gap codes of its fit."""
+        """Open the table; for a saved model, with the columns, codes and limits of its fit."""
         path, options, names = self.request.source, self.request.reading, self.fitted_columns
         assert path is not None
         kept = (*options.keep, *filter(None, [self.request.label]))
+        saved = getattr(self.model, "reading_options_", {})
+        joined: dict[str, Any] = {key: (*old, *getattr(options, key)) for key, old in saved.items()}
         options = replace(
             options,
+            **joined,
             na=(*options.na, *getattr(self.model, "gap_codes_", ())),
             columns=names or options.columns,
             keep=[name for name in kept if name not in names],
@@ -95,6 +97,10 @@ class Job:
         self._stream = stream = Stream(path, options, n_copies) if is_streamed else None
         self.head = stream.head if stream else read_sheet(path, options)
         self.n_gaps = stream.n_gaps if stream else self.head.n_gaps
+        if taken := [name for name in names if name not in self.head.measurements]:
+            raise ValueError(f"--errors names {listing(taken)}, which the model takes as measured.")
+        if saved and (new := sorted({*self.head.qualifiers.log} - {*saved.get("log", ())})):
+            raise ValueError(f"The model was fitted without --log in {listing(new)}. Refit it.")
         print_table(path, self.head, stream)
 
     def fit(self) -> None:
@@ -103,15 +109,11 @@ class Job:
         if self.request.model_file:
             return print_fit(self.model, "Loaded")
         if self._stream:
-            self.model.fit(self._streamed_rows(self._stream.values))
+            self.model.fit(self._streamed_rows(self._stream))
         else:
             classes = self.head.classes(label) if label else None
-            fit_model(self.model, self.head.measurements, classes)
-        # Saved with the model, so that -200 in a later file is not taken for a measurement.
-        self.model.gap_codes_ = [
-            code.replace(",", ".") if isinstance(code, str) and looks_like_number(code) else code
-            for code in self.request.reading.na
-        ]
+            fit_model(self.model, self.head.qualifiers.modelled(self.head.measurements), classes)
+        remember(self.model, self.head.gap_codes, self.head.qualifiers)
         print_fit(self.model)
 
     def parts(self, activity: str) -> Iterable[Sheet]:
@@ -121,13 +123,21 @@ class Job:
             is_ordered = not names or names == sheet.measurements.columns.tolist()
             yield sheet if is_ordered else replace(sheet, measurements=sheet.measurements[names])
 
-    def _streamed_rows(self, values: Array) -> TableLike:
+    def modelled(self, sheet: Sheet) -> TableLike:
+        """Return a part as the fitted model takes it."""
+        names = getattr(self.model, "feature_names_in_", sheet.measurements.columns)
+        return checked(
+            self.model, sheet.qualifiers.modelled(sheet.measurements.reindex(columns=names))
+        )
+
+    def _streamed_rows(self, stream: Stream) -> TableLike:
         """Return every row, on disk, if the model can read them by blocks; or else a sample."""
-        model, names = self.model, self.head.measurements.columns
+        model, names, values = self.model, self.head.measurements.columns, stream.values
         if model.__sklearn_tags__().target_tags.required:
             raise ValueError("A classifier is fitted to a table in memory: add --no-stream.")
+        table = checked(model, stream.modelled())
         if model._fits_by_blocks and getattr(model, "method", None) not in ("vi", "hmc"):
-            return named(values, names.tolist())
+            return table
         size = np.clip(SAMPLE_CELLS // len(names), FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS)
         rows = some_rows(len(values), size, generator(self.request.seed, "rows"))
         # A column that is seldom observed could be missed altogether.
@@ -136,4 +146,6 @@ class Job:
             rows = np.union1d(rows, observed[:: max(len(observed) // _FEWEST_CELLS_A_COLUMN, 1)])
         if len(rows) < len(values):
             echo(f"Fitting to a random {len(rows):,} of the {len(values):,} rows.")
-        return pd.DataFrame(np.asarray(values[rows]), columns=names, copy=False)
+        sample = table[rows]
+        frame = pd.DataFrame(plain_table(sample), columns=names, copy=False)
+        return replace(sample, table=frame) if isinstance(sample, Measured) else frame

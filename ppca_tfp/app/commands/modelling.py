@@ -1,11 +1,11 @@
 """`impute`, `fit`, `embed` and `sample`. Each checks all that it can before it fits."""
 
+import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,8 @@ from ppca_tfp.app.commands.job import Job, Request
 from ppca_tfp.app.commands.models import coordinates
 from ppca_tfp.app.commands.outputs import beside, check_outputs
 from ppca_tfp.app.commands.printing import print_written
-from ppca_tfp.io import Sheet, unique_names, write_table
+from ppca_tfp.data.frames import listing
+from ppca_tfp.io import Qualifiers, Sheet, unique_names, write_table
 from ppca_tfp.io.formats import WORKBOOKS, file_kind
 from ppca_tfp.io.writing import appending, check_format
 from ppca_tfp.typing import Seed, TableLike
@@ -50,7 +51,7 @@ def impute(
         for number, sheet in enumerate(job.parts("Filling")):
             # Parts that shared a seed would share their noise.
             seed = np.random.default_rng([request.seed, number]) if number else request.seed
-            answers = _imputations(model, sheet, std, interval, draws, seed)
+            answers = _imputations(job, sheet, std, interval, draws, seed)
             for append, answer in zip(writers, answers, strict=True):
                 append(*answer)
     if report:
@@ -84,7 +85,7 @@ def embed(request: Request, scores: bool) -> None:
     job.fit()
     with appending(request.output) as append:
         for sheet in job.parts("Embedding"):
-            results = coordinates(job.model, sheet.measurements, scores)
+            results = coordinates(job.model, job.modelled(sheet), scores)
             if results.empty:
                 raise ValueError("The model kept no components, so the rows have no coordinates.")
             append(sheet.with_results(results), None)
@@ -106,21 +107,42 @@ def sample(request: Request, n_rows: int) -> None:
         job.fit()
     rows = np.asarray(job.model.sample(n_rows, request.seed))
     frame = pd.DataFrame(rows, columns=job.fitted_columns or unique_names([""] * rows.shape[1]))
+    frame = Qualifiers(log=getattr(job.model, "reading_options_", {}).get("log", ())).restored(
+        frame
+    )
     write_table(request.output, frame, job.head.style if request.source else None)
     print_written(request.output)
 
 
 def _imputations(
-    model: Any, sheet: Sheet, std: bool, interval: float | None, draws: int, seed: Seed
+    job: Job, sheet: Sheet, std: bool, interval: float | None, draws: int, seed: Seed
 ) -> Iterator[tuple[Sheet, TableLike]]:
     """Yield what goes in each output file: a sheet, and the numbers for its gaps."""
-    names = sheet.measurements.columns
-    data = sheet.measurements.reindex(columns=getattr(model, "feature_names_in_", names))
-    yield sheet, model.impute(data)[names]
-    if std:  # Observed cells have a deviation too, of 0.
-        blank = replace(sheet, measurements=sheet.measurements * np.nan)
+    model, names, data = job.model, sheet.measurements.columns, job.modelled(sheet)
+
+    def restored(answer: pd.DataFrame) -> tuple[Sheet, pd.DataFrame]:
+        return sheet, sheet.qualifiers.restored(answer[names])
+
+    yield (filled := restored(model.impute(data)))
+    _warn_of_negative_amounts(*filled)
+    if std:  # Observed cells have a deviation too.
+        blank = replace(sheet, measurements=sheet.measurements * np.nan, qualifiers=Qualifiers())
         yield blank, model.impute_std(data)[names]
     if interval is not None:
-        yield from ((sheet, end[names]) for end in model.impute_interval(data, interval))
+        yield from map(restored, model.impute_interval(data, interval))
     if draws:
-        yield from ((sheet, draw[names]) for draw in model.sample_imputations(data, draws, seed))
+        yield from map(restored, model.sample_imputations(data, draws, seed))
+
+
+def _warn_of_negative_amounts(sheet: Sheet, filled: pd.DataFrame) -> None:
+    """A Gaussian wide enough for a skewed column's large values puts its small ones below 0."""
+    if (below := sheet.qualifiers.below) is None:
+        return
+    is_amount = (sheet.measurements[below.columns].min() >= 0) & (below.min() > 0)
+    is_negative = (filled[below.columns].where(below.notna()) < 0).any()
+    if names := below.columns[is_amount & is_negative].tolist():
+        warnings.warn(
+            f"Some fills are negative in {listing(names)}, where no observed value is. For "
+            "amounts, add --log NAMES (--log '*' for every column), or --above 0.",
+            stacklevel=1,
+        )

@@ -1,6 +1,6 @@
 """Models by name, with arguments from the command line or a config."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -8,12 +8,16 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.base.registry import MODELS, model_class
+from ppca_tfp.data.measured import Measured, plain_table
+from ppca_tfp.io import Qualifiers
+from ppca_tfp.io.notation import looks_like_number
+from ppca_tfp.typing import TableLike
 
 #: The call that each use needs; any one of them will do.
 USES = {"impute": ("impute",), "embed": ("transform", "predict"), "sample": ("sample",)}
 
 _WHAT_TRANSFORM_GIVES = {"KMeans": "distance_to_", "GaussianMixture": "probability_of_"}
-_ARGUMENTS_THAT_ARE_MODELS = ("base", "density_model", "model")
+ARGUMENTS_THAT_ARE_MODELS = ("base", "density_model", "model")
 
 
 def build_model(name: str, settings: Mapping[str, Any], seed: int) -> Any:
@@ -34,11 +38,16 @@ def build_model(name: str, settings: Mapping[str, Any], seed: int) -> Any:
         arguments[key] = _argument(key, value, known[key])
     for key in {key.split(".")[0] for key in settings}:
         inner = {k.split(".", 1)[1]: v for k, v in settings.items() if k.startswith(f"{key}.")}
-        if key in _ARGUMENTS_THAT_ARE_MODELS and isinstance(arguments.get(key), str):
+        if key in ARGUMENTS_THAT_ARE_MODELS and isinstance(arguments.get(key), str):
             shared = {"scale": own["scale"]} if "scale" in own else {}
             arguments[key] = build_model(arguments[key], shared | inner, seed)
         elif inner:
-            raise ValueError(f"{key}.{next(iter(inner))} needs {key} set to the name of a model.")
+            part = next(iter(inner))
+            raise ValueError(
+                f"{key}.{part} needs {key} set to the name of a model."
+                if key in ARGUMENTS_THAT_ARE_MODELS
+                else f"{key} has no parts. To set it by column, write {key}={part}=VALUE."
+            )
     return model.set_params(**arguments)
 
 
@@ -58,7 +67,7 @@ def can(model: Any, use: str) -> bool:
     return any(hasattr(model, call) for call in USES[use]) and not (is_imputer and use == "embed")
 
 
-def coordinates(model: Any, data: pd.DataFrame, with_scores: bool = False) -> pd.DataFrame:
+def coordinates(model: Any, data: TableLike, with_scores: bool = False) -> pd.DataFrame:
     """Return each row's latent coordinates and group, whichever the model has."""
     results: dict[str, Any] = {}
     if hasattr(model, "transform"):
@@ -74,11 +83,41 @@ def coordinates(model: Any, data: pd.DataFrame, with_scores: bool = False) -> pd
         results["probability"] = np.asarray(model.predict_proba(data)).max(axis=1)
     if with_scores and hasattr(model, "score_samples"):
         results["log_density"] = model.score_samples(data)
-    return pd.DataFrame(results, index=data.index)
+    return pd.DataFrame(results, index=plain_table(data).index)
 
 
-def fit_model(model: Any, data: pd.DataFrame, classes: pd.Series | None = None) -> Any:
+def checked(model: Any, data: TableLike) -> TableLike:
+    """Return `data`, unless it has limits or errors that the model cannot use."""
+    if isinstance(data, Measured) and not model._takes_measured:
+        able = ", ".join(name for name in MODELS if model_class(name)._takes_measured)
+        raise ValueError(
+            f"{type(model).__name__} cannot use limits or errors. Choose from {able}; or leave out "
+            "--below, --above, --censored and --errors, and add --na='<*' --na='>*' to take cells "
+            "such as <0.5 for ordinary gaps."
+        )
+    return data
+
+
+def remember(model: Any, gap_codes: Sequence[str | float], qualifiers: Qualifiers) -> None:
+    """Keep with a fitted model how its table was read, so that a later file means the same."""
+
+    def with_points(codes: Sequence[Any]) -> list[Any]:
+        return [c.replace(",", ".") if looks_like_number(c) else c for c in map(str, codes)]
+
+    model.gap_codes_ = with_points(gap_codes)
+    names, saved = set(model.feature_names_in_), {}
+    for option, entries in qualifiers.options.items():
+        saved[option] = [
+            e for e in entries if (e if option == "log" else e.rpartition("=")[0]) in names
+        ]
+    model.reading_options_ = saved | {
+        "censored": with_points(qualifiers.options.get("censored", ()))
+    }
+
+
+def fit_model(model: Any, data: TableLike, classes: pd.Series | None = None) -> Any:
     """Fit to every row, or a classifier to the rows whose class is known."""
+    checked(model, data)
     if not model.__sklearn_tags__().target_tags.required:
         return model.fit(data)
     if classes is None:

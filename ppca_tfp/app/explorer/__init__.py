@@ -19,7 +19,8 @@ def explore(
 
     Parameters
     ----------
-    table : a DataFrame or array (N, D), the path of a table file, or None to open one in the page.
+    table : a DataFrame, array or `measured` table (N, D), the path of a table file, or None to
+        open one in the page.
     port : where to listen; 0 takes any free port.
     options : for a file, those of `read_table`.
     """

@@ -3,8 +3,9 @@
 import os
 import shlex
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 
 import click
@@ -13,7 +14,17 @@ import pandas as pd
 
 from ppca_tfp.app.options import reading_options
 from ppca_tfp.data import frames
-from ppca_tfp.io import Grid, ReadOptions, Sheet, Style, interpret, read_sheet, unique_names
+from ppca_tfp.data.measured import Measured
+from ppca_tfp.io import (
+    Grid,
+    Qualifiers,
+    ReadOptions,
+    Sheet,
+    Style,
+    interpret,
+    read_sheet,
+    unique_names,
+)
 from ppca_tfp.typing import TableLike
 
 #: Every row is drawn and can be selected, which a browser cannot do for many more.
@@ -27,6 +38,7 @@ class Catalogue:
     measurements : the columns to tick at first: numbers that do not look like IDs or dates.
     notes : what the reader left out or assumed.
     style : how the file was written, for downloads to follow.
+    qualifiers, gap_codes : as in `Sheet`.
     """
 
     table: pd.DataFrame
@@ -34,6 +46,8 @@ class Catalogue:
     measurements: list[str] = field(default_factory=list)
     notes: tuple[str, ...] = ()
     style: Style = field(default_factory=Style)
+    qualifiers: Qualifiers = field(default_factory=Qualifiers)
+    gap_codes: Sequence[str | float] = ()
 
     @property
     def numeric_columns(self) -> list[str]:
@@ -64,7 +78,10 @@ class TableFile:
 
 
 def from_table(table: TableLike) -> Catalogue:
-    """Take a copy of a DataFrame or an array (N, D)."""
+    """Take a copy of a DataFrame or an array (N, D), which may be measured."""
+    if isinstance(table, Measured):
+        catalogue = from_table(table.table)
+        return replace(catalogue, qualifiers=Qualifiers.of(table, catalogue.table))
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(frames.as_array(table))
     _check_rows(len(frame), "The table")
     names = frames.column_names(frame) or []
@@ -102,7 +119,8 @@ def _from_file(path: Path, options: ReadOptions) -> Catalogue:
     _check_rows(sheet.cells.num_rows, path.name)
     table = sheet.frame().set_axis(pd.RangeIndex(1, sheet.cells.num_rows + 1))
     measurements = sheet.measurements.columns.tolist()
-    return _checked(Catalogue(table, path.name, measurements, sheet.notes, sheet.style))
+    known = sheet.notes, sheet.style, sheet.qualifiers, sheet.gap_codes
+    return _checked(Catalogue(table, path.name, measurements, *known))
 
 
 def _measurements_among(numbers: pd.DataFrame) -> list[str]:

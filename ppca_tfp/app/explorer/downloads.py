@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ppca_tfp.app.commands.models import remember
 from ppca_tfp.app.explorer.session import Session
 from ppca_tfp.io import unique_names, write_table
 
@@ -32,7 +33,9 @@ def make_file(session: Session, kind: str, extension: str) -> tuple[str, bytes]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, name)
         if kind == "model":
-            session.require_map().model.save(path)
+            fitted, catalogue = session.require_map(), session.catalogue
+            remember(fitted.model, catalogue.gap_codes, catalogue.qualifiers)
+            fitted.model.save(path)
         else:
             table = _table(session, kind)
             table = _without_formulas(table) if extension == "csv" else table
@@ -44,6 +47,8 @@ def _table(session: Session, kind: str) -> pd.DataFrame:
     """Return the table with its row labels as columns, and whatever is not a number as text."""
     make = {"selection": session.selection, "coordinates": session.coordinates}
     table, index = make.get(kind, session.filled)().copy(), session.table.index
+    rows = session.selected if kind == "selection" else slice(None)
+    table = session.catalogue.qualifiers.spelled_out(table, rows, session.catalogue.style.decimal)
     is_only_a_count = isinstance(index, pd.RangeIndex) and index.name is None and index.step == 1
     if kind in make or not is_only_a_count:
         levels = ["row" if name is None else str(name) for name in index.names]

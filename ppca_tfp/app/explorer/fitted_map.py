@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 from sklearn.frozen import FrozenEstimator
 
-from ppca_tfp.app.commands.models import build_model
+from ppca_tfp.app.commands.models import build_model, checked
 from ppca_tfp.app.options import parse_value
 from ppca_tfp.base.registry import MODELS, model_class
 from ppca_tfp.data import frames
+from ppca_tfp.data.measured import Measured, plain_table
+from ppca_tfp.io import Qualifiers
 from ppca_tfp.plots.maps import spread
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, TableLike
 
 #: The classifier needs labels, and negentropy clustering is the step that follows a fit.
 MODEL_NAMES = [name for name in MODELS if name not in ("DensityClassifier", "NegentropyClustering")]
@@ -32,7 +34,7 @@ class Map:
     Attributes
     ----------
     arguments, scale : as they stood in the form.
-    data : the modelled columns, (N, D), with NaN in the gaps.
+    X : the modelled columns, (N, D), as the model took them: a DataFrame, perhaps measured.
     coordinates : each row's place, (N, M); unit vectors on a sphere.
     is_borrowed : the model has no coordinates of its own, so these are two principal components,
         or the columns themselves if there are no more than two.
@@ -44,12 +46,17 @@ class Map:
     model: Any
     arguments: dict[str, str]
     scale: bool
-    data: pd.DataFrame
+    X: TableLike
     coordinates: Array
     is_borrowed: bool
     nodes: Array | None
     group_of_row: Indices | None
     log_density: Array | None
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The modelled cells, (N, D), with NaN in the gaps."""
+        return plain_table(self.X)
 
     @property
     def name(self) -> str:
@@ -89,7 +96,7 @@ class Map:
         """Merge the model's own nodes or clusters by negentropy; failing those, a SOM's."""
         base = None if self.group_of_row is None else FrozenEstimator(self.model)
         clustering = model_class("NegentropyClustering")
-        return clustering(base, scale=self.scale, random_state=0).fit(self.data)
+        return clustering(base, scale=self.scale, random_state=0).fit(_plain(self.model, self.X))
 
     def rows_of(self, nodes: list[int]) -> Indices:
         """Return the positions of the rows that belong to any of these nodes."""
@@ -113,20 +120,28 @@ def starting_arguments(name: str) -> dict[str, str]:
     }
 
 
-def fit_map(table: pd.DataFrame, name: str, arguments: Mapping[str, str], scale: bool) -> Map:
+def fit_map(
+    table: pd.DataFrame,
+    name: str,
+    arguments: Mapping[str, str],
+    scale: bool,
+    qualifiers: Qualifiers | None = None,
+) -> Map:
     """Fit the named model to every column of `table`. Blank arguments keep their defaults."""
     if table.columns.empty:
         raise ValueError("No column is ticked.")
-    data = frames.like(table, frames.as_array(table))
+    data = (qualifiers or Qualifiers()).modelled(frames.like(table, frames.as_array(table)))
     values = {key: parse_value(text.strip()) for key, text in arguments.items() if text.strip()}
     if "scale" in signature(model_class(name)).parameters:
         values["scale"] = scale
     model = build_model(name, values, seed=0)
+    checked(model, data)
     # A clusterer's `transform` gives distances or local coordinates, and the imputer's a table.
     is_borrowed = "n_clusters" in model.get_params() or name == "Imputer"
     if is_borrowed:
-        model.fit(data)
-    coordinates = _principal_plane(data, scale) if is_borrowed else model.fit_transform(data)
+        coordinates = _principal_plane(_plain(model.fit(data), data), scale)
+    else:
+        coordinates = model.fit_transform(data)
     if not coordinates.shape[1]:
         raise ValueError(f"{name} finds nothing but noise in these columns, so there is no map.")
     return Map(
@@ -142,6 +157,11 @@ def fit_map(table: pd.DataFrame, name: str, arguments: Mapping[str, str], scale:
     )
 
 
+def _plain(model: Any, X: TableLike) -> pd.DataFrame:
+    """Return the rows for a step that cannot use limits: as gaps, those cells would mislead it."""
+    return model.impute(X) if isinstance(X, Measured) else X
+
+
 def _principal_plane(data: pd.DataFrame, scale: bool) -> Array:
     if data.shape[1] <= 2:
         return data.fillna(data.mean()).to_numpy()
@@ -155,9 +175,11 @@ def _deviations(cells: Array) -> Array:
     return np.where(is_constant, 1, np.nanstd(cells, axis=0))
 
 
-def _density_per_cell(model: Any, data: pd.DataFrame) -> Array:
+def _density_per_cell(model: Any, X: TableLike) -> Array:
     """Make rows comparable: a plain log density mostly tells which cells a row has, (N,)."""
+    data = plain_table(X)
     is_observed = data.notna().to_numpy()
-    standardised = model.score_samples(data) + is_observed @ np.log(_deviations(data.to_numpy()))
-    counts = is_observed.sum(axis=1)
+    standardised = model.score_samples(X) + is_observed @ np.log(_deviations(data.to_numpy()))
+    # A cell beyond a limit adds a probability, which has no unit.
+    counts = np.isfinite(X.readings().values if isinstance(X, Measured) else data.to_numpy()).sum(1)
     return standardised / np.where(counts > 0, counts, np.nan)

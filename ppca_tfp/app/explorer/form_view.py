@@ -68,8 +68,10 @@ class FormView:
         """Return the fit that the form now describes, ready to run on any thread."""
         names = [self._offered[place] for place in sorted(self._columns.active)]
         arguments = {field.title: field.value for field in self._fields}
-        table = self._session.table[names]
-        return partial(fit_map, table, self._model.value, arguments, self._scale.active)
+        catalogue, name, scale = self._session.catalogue, self._model.value, self._scale.active
+        return partial(
+            fit_map, catalogue.table[names], name, arguments, scale, catalogue.qualifiers
+        )
 
     def _tick(self, names: list[str]) -> None:
         wanted = set(names)

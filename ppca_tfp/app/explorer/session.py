@@ -136,7 +136,9 @@ class Session:
         """Return the table, with the model's estimate in each gap of the modelled columns."""
         fitted = self.require_map()
         gappy = fitted.data.columns[fitted.data.isna().any()]
-        parts = [self.table.drop(columns=gappy), fitted.model.impute(fitted.data)[gappy]]
+        fills = self.catalogue.qualifiers.restored(fitted.model.impute(fitted.X)[gappy])
+        seen = self.table[gappy].to_numpy(np.float64, na_value=np.nan)
+        parts = [self.table.drop(columns=gappy), fills.where(np.isnan(seen), seen)]
         return pd.concat(parts, axis=1)[self.table.columns]
 
     def _label_columns(self) -> list[str]:
