@@ -54,7 +54,7 @@ class CalibratedModel(ImputingModel):
         with self._refitting():
             table = self._training_table(X, sample_weight)
             try:
-                self._fit(table, generator(self.random_state, "fit"))
+                self._learn(table, generator(self.random_state, "fit"))
             except ValueError as error:
                 if table.given_rows is table.data:
                     raise
@@ -63,6 +63,10 @@ class CalibratedModel(ImputingModel):
                 ) from None
             self._defer_calibration(table)
         return self
+
+    def _learn(self, table: Table, rng: np.random.Generator) -> None:
+        """Run `_fit`. A likelihood with parameters of its own may run it several times."""
+        self._fit(table, rng)
 
     @property
     def calibration_(self) -> pd.DataFrame:

@@ -25,6 +25,8 @@ class WarmModel(DensityModel):
     _fits_by_blocks = True
     warm_start: bool
     _earlier: Density | None = None
+    # False if that is only an earlier stage of the same fit.
+    _is_warm_by_choice = True
 
     def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps.

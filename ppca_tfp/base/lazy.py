@@ -20,6 +20,7 @@ _ROW_BY_ROW = (
     "predict",
     "predict_proba",
     "anomaly_score",
+    "outlier_cells",
 )
 
 

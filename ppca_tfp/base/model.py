@@ -204,6 +204,9 @@ class Model(BaseEstimator, metaclass=LazyForDask):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
+    def _require_gaussian_noise(self, call: str) -> None:
+        """Refuse a `call` that knows no other likelihood, if the model was fitted with one."""
+
     @contextmanager
     def _controls(self, max_iter: int, tol: float) -> Iterator[Controls]:
         """Yield a loop's controls, with these defaults for a `max_iter` or `tol` left as None."""

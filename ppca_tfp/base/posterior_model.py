@@ -53,6 +53,8 @@ class PosteriorModel(PredictiveModel):
         their own gives 400 in all, since it solves the rows again for each.
         """
         self._require_fit()
+        if X is not None:
+            self._require_gaussian_noise("to_arviz with a table")
         data = None if X is None else self._new_rows(X)
         arviz, rng = _import_arviz(), self._generator(random_state, "arviz")
         probe = self._posterior_draws(1, rng)

@@ -51,6 +51,11 @@ class Readings:
         marks = np.zeros(self.values.shape, bool) if self.errors is None else self.errors > 0
         return marks if self.kinds is None else marks | (self.kinds != PLAIN)
 
+    def without(self, cells: Mask) -> "Readings":
+        """Return the rows with plain gaps in place of some of their values."""
+        errors = None if self.errors is None else self.errors * ~cells
+        return replace(self, values=np.where(cells, np.nan, self.values), errors=errors)
+
     def block(self, centre: Array, scale: Array | None = None) -> Block:
         """Return the rows in the working units (y - centre) / scale."""
         block, unit = centred_block(self.seen, centre, scale), np.ones(len(centre))
@@ -102,6 +107,10 @@ class PartlyKnown(Rows):
         """Return the table whose rows pass through `change` as they are read."""
         read = partial(_in_turn, self.read, change)
         return PartlyKnown(self.cells, read, n_columns or self._n_columns)
+
+    def held(self) -> "PartlyKnown":
+        """Return a table in memory with its changes made once and for all; any other as it is."""
+        return self.readings().table() if self.is_held else self
 
     def _read(self, rows: slice | Indices) -> Array:
         return self.readings(rows).seen

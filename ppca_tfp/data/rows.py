@@ -46,6 +46,8 @@ class Block(NamedTuple):
         mask. None stands for the mask itself. It is (K, n, D) if it differs between components.
     errors : (n, D) known variances, which add to the noise; 0 in the gaps. They need a mask.
     sites : what is known of some of the gaps.
+    trust, bound : under heavy tails, each cell's ū (K, n, D), and what that adds to each row's log
+        density, (K, n). See `likelihoods.student_t`.
     """
 
     values: Array
@@ -55,6 +57,8 @@ class Block(NamedTuple):
     precision: Array | None = None
     errors: Array | None = None
     sites: Sites | None = None
+    trust: Array | None = None
+    bound: Array | float = 0.0
 
     @property
     def squares(self) -> Array:

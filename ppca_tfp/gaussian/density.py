@@ -45,6 +45,8 @@ class Density:
     uncertainty : (K, D, M + 1, M + 1), or None for a point estimate. The posterior covariance
         of each column's coefficients (w_d, μ_d), of which `loadings` and `means` are the mean.
     prior : of z, or None for N(0, I).
+    tails : κ, (D,), or None. Where it is not 0, a column's noise is Student's t with 1 / κ degrees
+        of freedom, and ψ is the square of its scale.
     """
 
     weights: Array
@@ -54,6 +56,7 @@ class Density:
     sign: int = 1
     uncertainty: Array | None = None
     prior: LatentPrior | None = None
+    tails: Array | None = None
 
     @classmethod
     def gaussian(

@@ -12,7 +12,8 @@ three matrix products, and the gaps are marginalised exactly. A `LatentPrior` ta
 to a posterior of its own.
 
 A known error s² makes t = ψ / (ψ + s²). A cell that shows no value, such as one below a limit,
-joins the sums as a value and a precision too, which `sites` finds.
+joins the sums as a value and a precision too, which `sites` finds. Heavy tails give each cell a
+precision of its own, which `trust` finds, and make log p(x) a lower bound.
 
 If the coefficients are uncertain, their products are replaced by their expectations. That is the
 E-step of variational Bayes, and log p(x) becomes the row's term in the evidence lower bound.
@@ -27,6 +28,7 @@ import numpy as np
 from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import Block, Sites
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.trust import Trust
 from ppca_tfp.limits import check_size
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.typing import Array
@@ -41,6 +43,8 @@ FEW_ROWS = 10
 _SMALLEST_LOG_RATIO = -300.0
 # Past this ratio of a column's signal to its noise, a difference of squares has under 8 digits.
 _FAINT_NOISE_RATIO = 1e8
+# The rounds that find the trust pass over about so many tables like the block, for each component.
+_TRUST_TABLES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +92,13 @@ class Conditional:
 
 
 class Kernel:
-    """The per-column tables of a density, ready to meet blocks in the same coordinates."""
+    """The per-column tables of a density, ready to meet blocks in the same coordinates.
 
-    def __init__(self, density: Density) -> None:
+    Under heavy tails, a block's trust starts from its entry in any `trusts`, and replaces it.
+    """
+
+    def __init__(self, density: Density, trusts: dict[Any, Array] | None = None) -> None:
+        self._trusts = trusts
         # Another prior has its own approximation, which the variational one would only blur.
         self.density = density = density if density.prior is None else density.point_estimate()
         self._precision = 1 / density.noise
@@ -106,7 +114,8 @@ class Kernel:
         density = self.density
         if density.prior is not None:
             return density.prior.width
-        return density.n_clusters * small.packed_size(density.rank + 1)
+        cells = 0 if density.tails is None else _TRUST_TABLES * density.n_columns
+        return density.n_clusters * (small.packed_size(density.rank + 1) + cells)
 
     @property
     def partial_width(self) -> int:
@@ -115,7 +124,9 @@ class Kernel:
 
     def condition(self, block: Block, squares: Array | None = None) -> Conditional:
         """Condition on a block's cells. Pass `block.squares` if it is at hand."""
-        if block.errors is not None and block.mask is not None:
+        if self.density.tails is not None:
+            block, squares = self._with_trust(block), None
+        elif block.errors is not None and block.mask is not None:
             noise = (
                 self.density.noise[:, None] if len(self.density.noise) > 1 else self.density.noise
             )
@@ -127,6 +138,18 @@ class Kernel:
         log_joint, latent, root = self._posterior(block, *sums)
         return Conditional(*normalise(log_joint), latent, root, block, fitted)
 
+    def _with_trust(self, block: Block) -> Block:
+        if self._trusts is None or not isinstance(block.ids, slice):
+            return self._trust.weigh(block)
+        key = block.ids.start, block.ids.stop
+        weighed: Any = self._trust.weigh(block, self._trusts.get(key))
+        self._trusts[key] = weighed.trust
+        return weighed
+
+    @cached_property
+    def _trust(self) -> Trust:
+        return Trust(self.density)
+
     def _sums(self, block: Block, squares: Array | None) -> tuple[Array, Array, Array]:
         """Return the sums over columns that are linear, quadratic and constant in (w, μ)."""
         linear = sum_over_columns(self._linear_table, block.graded(block.values))
@@ -135,7 +158,7 @@ class Kernel:
             self._precision / -2, block.squares if squares is None else squares
         )
         if block.precision is not None:
-            constant = constant + log_precisions(block) / 2
+            constant = constant + log_precisions(block) / 2 + block.bound
         return linear, quadratic, constant
 
     def _posterior(
@@ -257,7 +280,8 @@ class Kernel:
         cells = self._log_peaks - block.graded(np.square(residuals)) * self._precision / 2
         if block.mask is not None:
             cells *= block.mask
-        return cells.sum(axis=1) + (log_precisions(block) - np.square(latent[:-1]).sum(axis=0)) / 2
+        rest = (log_precisions(block) - np.square(latent[:-1]).sum(axis=0)) / 2
+        return cells.sum(axis=1) + rest + block.bound
 
 
 def log_precisions(block: Block) -> Array | float:

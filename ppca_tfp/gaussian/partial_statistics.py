@@ -6,6 +6,9 @@ Given f = wᵀ z + μ, such a cell's underlying value is y ~ N(f + t (m - f), ψ
 
 The coefficients are regressed on m with the weights t. Regressing them on y would reach the same
 maximum, but crawls where t is small. The noise is the mean of the expression above.
+
+Under heavy tails the noise is ψ / ū. Then y takes the share g = t / ū of m - f, and the noise is
+the mean of ū E (y - f)², which is that expression with 1 - g for each 1 - t.
 """
 
 from functools import partial
@@ -40,7 +43,7 @@ class PartialSums(NamedTuple):
 
 def partial_statistics(density: Density, table: Table) -> Statistics:
     """Make one pass over a table, with `squares` set so that a regression leaves Σ E (y - f)²."""
-    kernel = Kernel(density)
+    kernel = table.kernel(density)
     sums = table.expectation(partial(partial_sums, kernel), kernel.partial_width)
     statistics = Statistics(*sums[:5], slack=sums.counts - sums.gram[-1])
     # The regression's gain is in the sum weighted by t, and must not use up a smaller one.
@@ -75,12 +78,17 @@ class CellSums:
         grades = self._mask if given.precision is None else given.precision
         of_sites = None if given.sites is None else given.sites.precision
         gram, cross, squares = self._sums(grades, of_sites)
+        trust = given.block.trust
+        shares = grades if trust is None else grades / trust
         hidden = self._sums(
-            None if given.precision is None else grades * (1 - grades),
+            None if self._block.errors is None else grades * (1 - shares),
             None if of_sites is None else of_sites * (1 - of_sites),
         )
         counts = self.informative(slice(-1, None))[0]
-        excess = density.noise * (counts - gram[-1]) - misfit(density, *hidden)
+        unshared = counts - gram[-1]
+        if trust is not None:
+            unshared += sum_over_columns(self._moments[-1], (grades - shares).swapaxes(1, 2))
+        excess = density.noise * unshared - misfit(density, *hidden)
         log_likelihood = float(self._block.total(given.log_density))
         latent = self._moments.sum(axis=-1)
         return PartialSums(log_likelihood, latent, gram, cross, squares, excess, counts)

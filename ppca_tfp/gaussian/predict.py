@@ -48,6 +48,7 @@ def for_each_block(
     held = kernel.partial_width if isinstance(data, PartlyKnown) else kernel.width
     if (
         density.prior is None
+        and density.tails is None
         and not needs_products
         and isinstance(data, np.ndarray)
         and not np.isnan(data.max(initial=0))

@@ -10,6 +10,7 @@ from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.cells import Cells, contract
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import bounded_gaps, copies, fill_gaps
+from ppca_tfp.likelihoods import student_t
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
@@ -34,6 +35,8 @@ def sample(density: Density, n_rows: int, rng: np.random.Generator) -> Array:
         labels = block_rng.choice(density.n_clusters, size, p=density.weights)
         latent = np.vstack([block_rng.standard_normal((density.rank, size)), np.ones(size)])
         spread = std[labels]
+        if density.tails is not None:
+            spread /= np.sqrt(student_t.draw_trust(density.tails, size, block_rng))
         if uncertainty is not None:
             extra = _in_components(small.packed_outer(latent), labels, uncertainty)
             spread = np.sqrt(spread**2 + np.maximum(extra, 0))

@@ -10,6 +10,9 @@ from ppca_tfp.joints.factors import CoupledNormal, SharedVariance, independent
 from ppca_tfp.joints.ppca import Program
 from ppca_tfp.typing import Array, Factor
 
+# At this 1 / ν, Student's t is the Gaussian.
+_GAUSSIAN_TAILS = 1e-15
+
 
 def marginal(density: Density) -> Any:
     """Return p(x) for one row, at the mean of any uncertain coefficients."""
@@ -30,6 +33,9 @@ def generative(density: Density, n_rows: int) -> Any:
         if density.n_clusters > 1:
             labels = tfd.Categorical(probs=density.weights)
             cluster = yield tfd.Sample(labels, n_rows, name="cluster")
+        if density.tails is not None and not has_latent:
+            yield _cells(density, 0, cluster)
+            return
         if not has_latent:
             yield _components(density, cluster, name="x")
             return
@@ -38,12 +44,18 @@ def generative(density: Density, n_rows: int) -> Any:
             signal = tf.linalg.matvec(tf.gather(density.loadings, cluster), latent)
         else:
             signal = latent @ density.loadings[0].T
-        std = np.sqrt(density.column_noise)
-        yield tfd.Normal(
-            signal + tf.gather(density.means, cluster), tf.gather(std, cluster), name="x"
-        )
+        yield _cells(density, signal, cluster)
 
     return model
+
+
+def _cells(density: Density, signal: Any, cluster: Any) -> Any:
+    """The cells (N, D), given each row's cluster and its W z."""
+    centre = signal + tf.gather(density.means, cluster)
+    std = tf.gather(np.sqrt(density.column_noise), cluster)
+    if density.tails is None:
+        return tfd.Normal(centre, std, name="x")
+    return tfd.StudentT(1 / np.maximum(density.tails, _GAUSSIAN_TAILS), centre, std, name="x")
 
 
 def surrogate(

@@ -103,7 +103,8 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountedMode
         """However high its rank, a Gaussian has no more than its mean and a full covariance."""
         n_columns, rank = self.loadings_.shape
         covariance = low_rank_parameters(n_columns, rank, True) - 1 + self._n_noise_variances()
-        return n_columns + min(covariance, n_columns * (n_columns + 1) // 2)
+        gaussian = n_columns + min(covariance, n_columns * (n_columns + 1) // 2)
+        return gaussian + (self.density_.tails is not None)
 
     def _n_noise_variances(self) -> int:
         """How many the fit learned."""

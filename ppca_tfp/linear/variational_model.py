@@ -87,6 +87,7 @@ class VariationalModel(DensityModel, PosteriorModel):
         from ppca_tfp.joints.units import Units
 
         self._require_surrogate()
+        self._require_gaussian_noise("pinned_joint")
         data = self._new_rows(X)
         table, mask = Table(data, self._is_standardised()), ~np.isnan(data)
         units = Units.of(table, getattr(self, "_prior_shares_", None), self._fitted_priors())

@@ -15,6 +15,7 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.mixture.covariance_family import PLAIN_STEPS
 from ppca_tfp.mixture.groups import Groups
+from ppca_tfp.mixture.low_rank import LowRank
 from ppca_tfp.mixture.prior import (
     FEWEST_ROWS,
     Prior,
@@ -59,7 +60,9 @@ class Full:
         return start.weights @ (start.noise + np.square(start.loadings).sum(axis=2))
 
     def run(self, table: Table, start: Density, prior: Prior, controls: Controls) -> Fit[Density]:
-        """Run EM on the Cholesky factors."""
+        """Run EM on the Cholesky factors; or over z, if heavy tails weigh each cell."""
+        if table.tails is not None:
+            return LowRank(self.rank, is_isotropic=False).run(table, start, prior, controls)
         floor = variance_floor(table)
         leaps = _coordinates(start.n_clusters, table) if controls.max_iter > PLAIN_STEPS else None
         fit = run_em(

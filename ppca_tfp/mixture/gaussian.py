@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppca_tfp.arguments import check_choice
+from ppca_tfp.base.heavy_tails import HeavyTailedModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
@@ -18,7 +19,7 @@ from ppca_tfp.mixture.restarts import fit_mixture
 from ppca_tfp.typing import Array, Likelihood, Seed, TableLike
 
 
-class GaussianMixture(model.LikelihoodMixture):
+class GaussianMixture(HeavyTailedModel, model.LikelihoodMixture):
     """p(x) = Σ_k π_k N(x | μ_k, C_k), fitted by EM to the observed cells.
 
     Its latent variable is the cluster, as a one-hot vector: `transform` gives responsibilities.

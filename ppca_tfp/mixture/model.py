@@ -120,7 +120,7 @@ class ClusterModel(
     def _adopt(self, density: Density, table: Table) -> Indices:
         """Take a density in working units as the fit. Return its clusters' new order, (K,)."""
         order = np.arange(density.n_clusters)
-        if isinstance(self.init, str) and self._earlier is None:
+        if isinstance(self.init, str) and not (self._earlier and self._is_warm_by_choice):
             order = np.argsort(-density.weights.round(9), kind="stable")
         self._adopt_step(selection.select_clusters(density, order), table)
         return order
@@ -201,6 +201,7 @@ class LikelihoodMixture(ClusterModel):
             self.bic_scores_ = {self._size(*size): bic for size, bic in trials.bic.items()}
             chosen = trials.with_best_fit(plan(table, *trials.best))
         self.n_parameters_ = count_parameters(chosen.family, chosen.n_clusters, table.n_columns)
+        self.n_parameters_ += table.tails is not None
         return chosen
 
     def _size(self, n_clusters: int, rank: int) -> Any:

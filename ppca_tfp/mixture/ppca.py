@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppca_tfp.arguments import check_choice, check_count, is_auto
+from ppca_tfp.base.heavy_tails import HeavyTailedModel
 from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
@@ -26,7 +27,7 @@ from ppca_tfp.typing import Array, Likelihood, Seed, TableLike
 _CHEAP_RANK = 12
 
 
-class MixturePPCA(model.LikelihoodMixture, VariationalModel):
+class MixturePPCA(HeavyTailedModel, model.LikelihoodMixture, VariationalModel):
     """In cluster k, which has weight π_k, x = W_k z + μ_k + noise with z ~ N(0, I).
 
     Parameters

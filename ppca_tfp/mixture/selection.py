@@ -9,7 +9,6 @@ import numpy as np
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.inference.restarts import ROUGH
@@ -152,6 +151,7 @@ def select_clusters(density: Density, chosen: Indices) -> Density:
         loadings=density.loadings[chosen],
         noise=density.column_noise[chosen],
         uncertainty=None if density.uncertainty is None else density.uncertainty[chosen],
+        tails=density.tails,
     )
 
 
@@ -162,7 +162,7 @@ def most_clusters(table: Table, rank: int) -> int:
 
 def bic(density: Density, n_parameters: int, table: Table) -> float:
     """Return the BIC in the data's units, for a density in working units."""
-    kernel = Kernel(density)
+    kernel = table.kernel(density)
     width = kernel.partial_width if table.is_partly_known else kernel.width
     total = table.expectation(lambda block: block.total(kernel.condition(block).log_density), width)
     log_likelihood = float(total) - table.n_observed * table.log_scale

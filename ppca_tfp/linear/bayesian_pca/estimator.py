@@ -8,11 +8,13 @@ import numpy as np
 from scipy.special import polygamma
 
 from ppca_tfp.arguments import check_choice
+from ppca_tfp.base.heavy_tails import HeavyTailedModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.stepwise import Memory, blended_statistics
+from ppca_tfp.likelihoods import student_t
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.bayesian_pca.error_bars import laplace_posterior
 from ppca_tfp.linear.bayesian_pca.evidence import fit_evidence
@@ -31,7 +33,7 @@ from ppca_tfp.linear.variational_model import (
 from ppca_tfp.typing import Array, Factor, Likelihood, Seed, TableLike
 
 
-class BayesianPCA(StreamingLinearModel):
+class BayesianPCA(HeavyTailedModel, StreamingLinearModel):
     """PPCA with a prior w_m ~ N(0, I / α_m) on each column of W, which can switch it off.
 
     Predictions include the uncertainty in W and μ.
@@ -129,6 +131,8 @@ class BayesianPCA(StreamingLinearModel):
     def _laplace_posterior(self) -> tuple[Density, Array]:
         memory, fitted = self._memory_, self.density_.scaled(1 / self.scale_)
         is_mode = self.method_ == "em" and not hasattr(self, "_carried_")
+        if fitted.tails is not None:
+            fitted = replace(fitted, noise=fitted.noise / student_t.information(fitted.tails))
         density, coupling = laplace_posterior(fitted, memory.n_rows, memory.counts, is_mode)
         assert density.uncertainty is not None
         assert fitted.uncertainty is not None

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppca_tfp.arguments import check_choice, is_auto
+from ppca_tfp.base.heavy_tails import HeavyTailedModel
 from ppca_tfp.base.posterior_model import Draws
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
@@ -26,7 +27,7 @@ from ppca_tfp.linear.variational_model import TFP_METHODS, StreamingLinearModel
 from ppca_tfp.typing import Array, Likelihood, Seed, TableLike
 
 
-class FactorAnalysis(StreamingLinearModel):
+class FactorAnalysis(HeavyTailedModel, StreamingLinearModel):
     """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, diag ψ).
 
     The columns are always standardised inside, so nothing depends on their units.

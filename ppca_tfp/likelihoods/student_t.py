@@ -1,0 +1,124 @@
+"""Student's t noise, cell by cell, as a Gaussian whose precision is scaled by a hidden *trust*.
+
+    noise | u ~ N(0, ψ / u),    u ~ Gamma(ν / 2, rate ν / 2).
+
+Under the variational posterior q(z) Π q(u) (Luttinen, Ilin and Karhunen, 2012), a cell whose
+noise has the expected square e ψ, its *misfit*, is a Gaussian one with
+
+    ū = E[u] = (1 + κ) / (1 + κ e).
+
+Here κ = 1 / ν is a column's `tails`, which is 0 if its noise is Gaussian.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+from scipy.special import digamma, gammaln, ndtri, stdtrit
+
+from ppca_tfp.typing import Array
+
+#: The range of ν. Below it a few tied values could outweigh all the rest. At its top a fit is as
+#: good as a Gaussian one, and still discounts a gross cell in a new row.
+FEWEST_DEGREES, MOST_DEGREES = 1.0, 100.0
+
+#: How many numbers `tilt` holds for a cell.
+NODES = 32
+
+_CLIMBS = 6
+# In nats: an exponential prior on κ, whose mean is that of ν = 4.
+_PENALTY = 4.0
+
+
+def bound(trust: Array, tails: Array, mask: Array) -> Array:
+    """Return what the evidence lower bound adds to the Gaussian log density at a `trust` ū.
+
+    That is Σ_d [E log u - log ū] / 2 - KL(q(u) ‖ p(u)), (..., n), over the cells of a mask (n, D).
+    The trust (..., n, D) must be 1 in the gaps.
+    """
+    is_heavy = tails > 0
+    half = 0.5 / np.where(is_heavy, tails, 1)
+    shape = half + 0.5
+    at_one = gammaln(shape) - gammaln(half) + half * np.log(half) - shape * np.log(shape) + 0.5
+    departures = np.log(trust)
+    departures -= trust
+    departures += 1
+    return departures @ (half * is_heavy) + mask @ (at_one * is_heavy)
+
+
+class Tilt(NamedTuple):
+    """log Z = log ∫ N(r | 0, v + 1 / u) p(u) du, and its slopes in κ and in log ψ, each (C,)."""
+
+    log_mass: Array
+    in_tails: Array
+    in_noise: Array
+
+
+def tilt(squares: Array, others: Array, tails: float) -> Tilt:
+    """Average the noise's density over a Gaussian: r² = `squares` and v = `others`, in units of ψ.
+
+    The trapezium rule in log u converges geometrically. Its nodes span the integrand's peak.
+    """
+    half = 0.5 / tails
+
+    def log_integrand(log_trust: Array) -> Array:
+        trust = np.exp(log_trust)
+        stretch = 1 + trust * others
+        exponent = (half + 0.5) * log_trust - half * trust
+        return exponent - (np.log(stretch) + trust * squares / stretch) / 2
+
+    # There may be two peaks, which blame the noise and the Gaussian. EM climbs to each.
+    peaks = np.array([(1 + tails) / (1 + tails * squares), np.ones(len(squares))])
+    for _ in range(_CLIMBS):
+        share = 1 / (1 + peaks * others)
+        peaks = (1 + tails) / (1 + tails * share * (share * squares + others))
+    places: Array = np.log(peaks)
+    heights, width = log_integrand(places), (half + 0.5) ** -0.5
+    offsets, step = np.linspace(-5 * width - 8 * width**2, 5 * width, NODES, retstep=True)
+    nodes = np.where(heights[0] > heights[1], places[0], places[1]) + offsets[:, None]
+    top = (logs := log_integrand(nodes)).max(axis=0)
+    weights, trust = np.exp(logs - top), np.exp(nodes)
+    weights /= (mass := weights.sum(axis=0))
+    share = 1 / (1 + trust * others)
+    in_half = np.log(half) + 1 - digamma(half) + (weights * (nodes - trust)).sum(axis=0)
+    return Tilt(
+        top + np.log(mass * step / np.sqrt(2 * np.pi)) + half * np.log(half) - gammaln(half),
+        -in_half * half / tails,
+        (weights * share * (share * trust * squares - 1)).sum(axis=0) / 2,
+    )
+
+
+def likeliest_tails(squares: Array, others: Array, counts: Array, start: float) -> float:
+    """Return the κ that maximises Σ counts log Z, when ψ may change too. The arrays are (C,).
+
+    The variational bound would not do: it is tighter for lighter tails, and so takes a ν of 4 for
+    7. Where the cells cannot tell, a slight penalty on κ chooses the lightest.
+    """
+    shares, penalty = counts / counts.sum(), _PENALTY / counts.sum()
+
+    def loss(point: Array) -> tuple[float, Array]:
+        tails, log_factor = point
+        found = tilt(squares / np.exp(log_factor), others / np.exp(log_factor), tails)
+        log_mass, in_tails, in_noise = np.array(found) @ shares
+        slopes = np.array([penalty - in_tails, -in_noise])
+        return penalty * tails + log_factor / 2 - log_mass, slopes
+
+    limits = [(1 / MOST_DEGREES, 1 / FEWEST_DEGREES), (-2, 2)]
+    return float(optimize.minimize(loss, [start, 0], jac=True, bounds=limits, tol=1e-5).x[0])
+
+
+def bulk_variance(tails: Array) -> Array:
+    """Return the variance, in units of ψ, of the Gaussian that has the noise's quartiles."""
+    with np.errstate(divide="ignore"):
+        return np.where(tails > 0, stdtrit(1 / tails, 0.75) / ndtri(0.75), 1) ** 2
+
+
+def information(tails: Array) -> Array:
+    """Return a cell's Fisher information on its mean, in units of 1 / ψ: (ν + 1) / (ν + 3)."""
+    return (1 + tails) / (1 + 3 * tails)
+
+
+def draw_trust(tails: Array, n_rows: int, rng: np.random.Generator) -> Array:
+    """Draw u from its prior, (n_rows, D)."""
+    half = 0.5 / np.where(tails > 0, tails, 1)
+    return np.where(tails > 0, rng.gamma(half, 1 / half, (n_rows, len(tails))), 1)
