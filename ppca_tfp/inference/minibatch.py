@@ -24,6 +24,11 @@ class Batch(NamedTuple):
     weight: float
 
 
+def batch_rows(n_rows: int) -> int:
+    """Return the rows in a step: all of them, unless they would make several batches."""
+    return n_rows if n_rows <= 2 * BATCH_ROWS else BATCH_ROWS
+
+
 def data_unit(table: Table) -> float:
     """Return the widest column's standard deviation, the unit in which the priors are stated."""
     return float(np.sqrt(table.variance.max())) or 1.0
@@ -50,7 +55,7 @@ class Minibatches:
             rows = _tensors(table.stand_in, unit, table.row_weight)
             return cls(table, unit, rows, len(rows.values))
         even = table.resampled()
-        size = even.n_rows if even.n_rows <= 2 * BATCH_ROWS else BATCH_ROWS
+        size = batch_rows(even.n_rows)
         block = even.block() if size == even.n_rows else even.block(rng.permutation(even.n_rows))
         return cls(table, unit, _tensors(block, unit, table.n_rows / even.n_rows), size)
 

@@ -21,7 +21,8 @@ class Problem(Generic[Parameters]):
     ----------
     joint : takes a number of rows and their mask, and returns a TFP joint whose rows are "x".
     batches : the rows.
-    surrogate : returns a distribution, built from `variables`, for each other name in the joint.
+    surrogate : returns independent factors, built from `variables`, for the joint's other names.
+        That of "coefficients" stands for "loadings" and, in its last column, "mean".
     variables : those to train; steps of 0.1 should be bold and steps of 0.001 negligible.
     snapshot : returns the current result, free of TensorFlow.
     after_stage : may re-express the variables, or improve them by other means, between stages.
@@ -62,7 +63,10 @@ class _ProblemElbo:
         self._problem, self._rng, self.variables = problem, rng, list(problem.variables)
         self._checks = [(step, new_seed(rng)) for step in problem.batches.check_steps]
         # Tracing costs more than most fits' arithmetic, so one trace serves training and checking.
-        self._loss = tf.function(self._loss_and_gradient, autograph=False)
+        specs = tf.TensorSpec([], tf.int64), tf.TensorSpec([2], tf.int32)
+        traced = tf.function(self._loss_and_gradient, autograph=False)
+        with _on_one_thread():
+            self._loss = traced.get_concrete_function(*specs)
 
     def step(self, number: int, rate: float) -> tuple[float, Array]:
         return self._estimate(number, new_seed(self._rng))
@@ -76,7 +80,8 @@ class _ProblemElbo:
     def _estimate(self, number: int, seed: Any) -> tuple[float, Array]:
         batches = self._problem.batches
         try:
-            loss, gradient = self._loss(np.int64(number), seed)
+            with _on_one_thread():
+                loss, gradient = self._loss(tf.constant(number, tf.int64), tf.constant(seed))
         except tf.errors.InvalidArgumentError as error:
             # A diverging fit gives a Cholesky factor of NaN, but makes `inv` and `solve` raise.
             if "not invertible" not in error.message:
@@ -87,13 +92,40 @@ class _ProblemElbo:
     def _loss_and_gradient(self, number: Any, seed: Any) -> tuple[Any, Any]:
         batch = self._problem.batches.at_step(number)
 
-        def target(seed: Any = None, **draws: Any) -> Any:
-            # Dropping the axis of the single draw spares the joint a slow vectorising pass.
-            values = {name: draw[0] for name, draw in draws.items()}
-            return log_joint(self._problem.joint, values, batch)[None]
+        def target(seed: Any = None, **values: Any) -> Any:
+            coefficients = values.pop("coefficients")
+            values["loadings"], mean = tf.split(coefficients, [coefficients.shape[-1] - 1, 1], -1)
+            return log_joint(self._problem.joint, values | {"mean": tf.squeeze(mean, -1)}, batch)
 
         def loss() -> Any:
-            surrogate = tfd.JointDistributionNamed(self._problem.surrogate())
+            surrogate = _OneDraw(self._problem.surrogate())
             return tfp.vi.monte_carlo_variational_loss(target, surrogate, seed=seed)
 
         return with_gradient(loss, self.variables)
+
+
+def _on_one_thread() -> Any:
+    """A step's operations are too small to be worth handing out. Loops must be traced so, too."""
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+
+
+class _OneDraw:
+    """Independent factors, as `tfp.vi` asks for one draw of them.
+
+    A `JointDistributionNamed` would trace each factor twice, and give the draw a leading axis that
+    the joint would have to be vectorised over.
+    """
+
+    reparameterization_type = tfd.FULLY_REPARAMETERIZED
+    log_prob = None  # Only the score-function estimator calls it.
+
+    def __init__(self, factors: dict[str, Any]) -> None:
+        self._factors = factors
+
+    def experimental_sample_and_log_prob(self, _: Any, seed: Any) -> tuple[dict[str, Any], Any]:
+        draws, terms = {}, []
+        seeds = tfp.random.split_seed(seed, len(self._factors))
+        for (name, factor), own in zip(self._factors.items(), seeds, strict=True):
+            draws[name], term = factor.experimental_sample_and_log_prob(seed=own)
+            terms.append(tf.reduce_sum(term))
+        return draws, tf.reshape(tf.add_n(terms), [1])

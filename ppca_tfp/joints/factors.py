@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ppca_tfp.inference.tensorflow import tf, tfb, tfd, tfp
+from ppca_tfp.joints._algebra import log_determinant_and_root, plus_diagonal, weighted_grams
 from ppca_tfp.joints.masked import MaskedLowRankNormal
 from ppca_tfp.typing import Array
 
@@ -70,29 +71,55 @@ class CoupledNormal(_OneEvent):
         return self._turned(self._loc)
 
     def _variance(self) -> Any:
-        return self._turned(self._own + self._axes**2 @ self._coupling, power=2)
+        return self._turned(self._own + tf.square(self._axes) @ self._coupling, power=2)
 
     def _sample_n(self, n: Any, seed: Any = None) -> Any:
-        own, shared = (
-            tf.sqrt(variance)
-            * tf.random.stateless_normal([n, *variance.shape], part, dtype="double")
-            for variance, part in zip(
-                (self._own, self._coupling), tfp.random.split_seed(seed), strict=True
-            )
-        )
-        return self._turned(self._loc + own + self._axes @ shared)
+        return self._at(*self._shocks([n], seed))
+
+    def _sample_and_log_prob(self, sample_shape: Any, seed: Any) -> tuple[Any, Any]:
+        """A draw's distance is that of its shocks, less the part of them that cancels.
+
+        It is χ² whatever the parameters, so no gradient need flow through it.
+        """
+        own, shared = self._shocks(np.ravel(tf.get_static_value(sample_shape)).tolist(), seed)
+        by_column, rank = tf.linalg.matrix_transpose, len(self._loc.shape)
+        # For each column, the precision of η given the draw is 1 / coupling + Wᵀ W / variance.
+        precision = weighted_grams(by_column(tf.math.reciprocal(self._own)), self._axes, self._axes)
+        precision = plus_diagonal(precision, by_column(tf.math.reciprocal(self._coupling)))
+        log_determinant, root = log_determinant_and_root(precision)
+        idle = shared * tf.math.rsqrt(self._coupling)
+        idle -= tf.matmul(self._axes, own * tf.math.rsqrt(self._own), transpose_a=True)
+        idle = tf.linalg.triangular_solve(root, tf.expand_dims(by_column(idle), -1))
+        idle = tf.stop_gradient(idle)
+        distance = _total(own * own, rank) + _total(shared * shared, rank)
+        distance -= _total(idle * idle, rank + 1)
+        logs = tf.math.log(2 * np.pi * self._own), tf.math.log(self._coupling), log_determinant
+        volume = tf.add_n(list(map(tf.reduce_sum, logs)))
+        return self._at(own, shared), -(volume + distance) / 2 - self._stretch()
+
+    def _shocks(self, leading: list[Any], seed: Any) -> Any:
+        *clusters, n_columns, width = self._own.shape
+        sizes = [n_columns, self._axes.shape[-1]]
+        shape, seed = [*leading, *clusters, sum(sizes), width], tfp.random.sanitize_seed(seed)
+        return tf.split(tf.random.stateless_normal(shape, seed, dtype=tf.float64), sizes, -2)
+
+    def _at(self, own: Any, shared: Any) -> Any:
+        along = self._axes @ (tf.sqrt(self._coupling) * shared)
+        return self._turned(self._loc + tf.sqrt(self._own) * own + along)
+
+    def _stretch(self) -> float:
+        if self._turn is None:
+            return 0.0
+        turns = np.broadcast_to(self._turn, (*self._shape[:-2], *self._turn.shape[-2:]))
+        return self._shape[-2] * np.linalg.slogdet(turns)[1].sum()
 
     def _log_prob(self, x: Any) -> Any:
-        columns, stretch = x[..., None], 0.0
-        if self._turn is not None:
-            columns = x @ np.linalg.inv(self._turn)
-            turns = np.broadcast_to(self._turn, (*self._shape[:-2], *self._turn.shape[-2:]))
-            stretch = self._shape[-2] * np.linalg.slogdet(turns)[1].sum()
+        columns = x[..., None] if self._turn is None else x @ np.linalg.inv(self._turn)
         by_column = tf.linalg.matrix_transpose
         factors = self._axes[..., None, :, :] * tf.sqrt(by_column(self._coupling))[..., None, :]
         each = MaskedLowRankNormal(by_column(self._loc), factors, by_column(self._own), 1)
         terms = each.log_prob(by_column(columns)[..., None, :])
-        return tf.reduce_sum(terms, list(range(-len(self._loc.shape), 0))) - stretch
+        return _total(terms, len(self._loc.shape)) - self._stretch()
 
 
 class SharedVariance(_OneEvent):
@@ -156,10 +183,13 @@ class Restated(_OneEvent):
 
     def _log_prob(self, x: Any) -> Any:
         terms = self._prior.log_prob(tf.cast(self._shift + self._scale * x, self._prior.dtype))
-        total = tf.reduce_sum(tf.cast(terms, tf.float64), list(range(-len(self._batch), 0)))
-        return total + np.log(self._scale).sum()
+        return _total(tf.cast(terms, tf.float64), len(self._batch)) + np.log(self._scale).sum()
 
 
 def independent(distribution: Any) -> Any:
     """Make all of a distribution's batch one event."""
     return tfd.Independent(distribution, len(distribution.batch_shape))
+
+
+def _total(terms: Any, n_axes: int) -> Any:
+    return tf.reduce_sum(terms, list(range(-n_axes, 0)))

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import digamma, polygamma
 
 from ppca_tfp.inference.tensorflow import tf, tfb, tfd, tfp
+from ppca_tfp.joints._algebra import weighted_grams
 from ppca_tfp.joints.masked import masked_normal
 from ppca_tfp.joints.ppca import Program, parameters
 from ppca_tfp.joints.units import UNIT_SCALE, Units
@@ -175,7 +176,7 @@ class BoundedRows(tfd.Distribution):
         observed = tf.ones_like(x) if self._mask is None else tf.cast(self._mask, tf.float64)
         factor = self._mixing / tf.sqrt(self._noise)[..., None]
         residual = tf.math.multiply_no_nan(x - self._location, observed) / tf.sqrt(self._noise)
-        gram = tf.tensordot(observed, factor[:, :, None] * factor[:, None, :], 1)
+        gram = weighted_grams(observed, factor, factor)
         return observed, factor, residual, gram
 
     def _log_prob(self, x: Any) -> Any:
@@ -185,7 +186,9 @@ class BoundedRows(tfd.Distribution):
             self._posterior(tf.stop_gradient(gram), tf.stop_gradient(residual @ factor)),
         )
         misfit = residual - observed * tf.matmul(mean, factor, transpose_b=True)
-        deviance = tf.reduce_sum(misfit**2 + observed * tf.math.log(2 * np.pi * self._noise), -1)
+        deviance = tf.reduce_sum(
+            tf.square(misfit) + observed * tf.math.log(2 * np.pi * self._noise), -1
+        )
         deviance += tf.reduce_sum(gram * covariance, [-2, -1])
         entropy = tf.linalg.slogdet(covariance)[1] + rank * (1 + np.log(2 * np.pi))
         return tf.reduce_sum(prior, -1) + (entropy - deviance) / 2

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ppca_tfp.inference.tensorflow import tf, tfd
+from ppca_tfp.joints._algebra import log_determinant_and_root, plus_diagonal, solved, weighted_grams
 
 
 def masked_normal(loc: Any, scale: Any, mask: Any, name: str) -> Any:
@@ -60,40 +61,43 @@ class MaskedLowRankNormal(tfd.Distribution):
         return mean, factor, self._noise[..., None, :]
 
     def _log_prob(self, x: Any) -> Any:
-        """Woodbury's identity: the squared distance is |r - V z|² + |z|².
+        """Woodbury's identity: the squared distance is |Ψ^-½ (r - W z)|² + |z|².
 
         As z minimises that expression, no gradient need flow through it.
         """
         observed, unexplained, log_determinant, _, latent = self._given(x)
-        distance = tf.reduce_sum(unexplained**2, -1) + tf.reduce_sum(latent**2, -1)
+        distance = tf.linalg.matvec(tf.square(unexplained), self._precision)
         log_noise = tf.linalg.matvec(observed, tf.math.log(2 * np.pi * self._noise))
-        return -(log_noise + log_determinant + distance) / 2
+        return -0.5 * (log_noise + log_determinant + distance + tf.reduce_sum(latent * latent, -1))
+
+    @property
+    def _precision(self) -> Any:
+        return tf.math.reciprocal(self._noise)
 
     def _given(self, x: Any) -> tuple[Any, ...]:
-        """Return the mask, r - V z, log |P|, P's Cholesky factor, and z = P⁻¹ Vᵀ r.
+        """Return the mask, r - W z, log |P|, P's Cholesky factor, and z = P⁻¹ Wᵀ Ψ⁻¹ r.
 
-        Here V = Ψ^-½ W and r = Ψ^-½ (x - μ), both zero in the gaps, and P = I + VᵀV.
+        Here r = x - μ and W are zero in the gaps, and P = I + Wᵀ Ψ⁻¹ W.
         """
-        n_columns, rank = self._loadings.shape[-2:]
-        std = tf.sqrt(self._noise)[..., None, :]
-        residual = x - self._location[..., None, :]
-        factor = self._loadings / tf.linalg.matrix_transpose(std)
+        loadings, n_columns = self._loadings, self._loadings.shape[-2]
+        weighted = loadings * tf.expand_dims(self._precision, -1)
+        residual = x - np.ones([x.shape[-2], 1]) @ tf.expand_dims(self._location, -2)
+        # Multiplying by P⁻¹ would leave errors in z that, with little noise, swamp the gradient.
         if self._mask is None:
             observed = tf.ones([1, n_columns], tf.float64)
-            gram = tf.matmul(factor, factor, transpose_a=True)[..., None, :, :]
+            gram = tf.expand_dims(tf.matmul(loadings, weighted, transpose_a=True), -3)
+            log_determinant, root = log_determinant_and_root(plus_diagonal(gram, 1))
+            linear = tf.matmul(weighted, residual, transpose_a=True, transpose_b=True)
+            latent = tf.linalg.matrix_transpose(solved(tf.squeeze(root, -3), linear))
+            signal = tf.matmul(latent, loadings, transpose_b=True)
         else:
             observed = tf.cast(self._mask, tf.float64)
-            residual = tf.where(self._mask, residual, tf.zeros([], tf.float64))
-            outer = factor[..., None] * factor[..., None, :]
-            gram = observed @ tf.reshape(outer, [*outer.shape[:-2], rank**2])
-            gram = tf.reshape(gram, [*gram.shape[:-1], rank, rank])
-        residual /= std
-        log_determinant, root = _log_determinant_and_root(gram + np.eye(rank))
-        # Multiplying by P⁻¹ would leave errors in z that, with little noise, swamp the gradient.
-        latent = tf.stop_gradient(tf.linalg.cholesky_solve(root, (residual @ factor)[..., None]))
-        latent = latent[..., 0]
-        unexplained = residual - observed * tf.matmul(latent, factor, transpose_b=True)
-        return observed, unexplained, log_determinant, root, latent
+            residual = tf.math.multiply_no_nan(residual, observed)
+            gram = weighted_grams(observed, loadings, weighted)
+            log_determinant, root = log_determinant_and_root(plus_diagonal(gram, 1))
+            latent = tf.squeeze(solved(root, tf.expand_dims(residual @ weighted, -1)), -1)
+            signal = observed * tf.matmul(latent, loadings, transpose_b=True)
+        return observed, residual - signal, log_determinant, root, latent
 
     def _sample_n(self, n: Any, seed: Any = None) -> Any:
         rows = tfd.MultivariateNormalDiagPlusLowRankCovariance(
@@ -102,15 +106,3 @@ class MaskedLowRankNormal(tfd.Distribution):
             self._loadings[..., None, :, :],
         )
         return rows.sample(n, seed=seed)
-
-
-@tf.custom_gradient
-def _log_determinant_and_root(matrices: Any) -> Any:
-    """log |P| and P's Cholesky factor, differentiable in the first only, whose gradient is P⁻¹."""
-    root = tf.linalg.cholesky(matrices)
-    log_determinant = 2 * tf.reduce_sum(tf.math.log(tf.linalg.diag_part(root)), -1)
-
-    def gradient(upstream: Any, _: Any) -> Any:
-        return upstream[..., None, None] * tf.linalg.inv(matrices)
-
-    return (log_determinant, root), gradient

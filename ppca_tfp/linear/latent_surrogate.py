@@ -7,7 +7,6 @@ import numpy as np
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.inference.tensorflow import tf, tfd
-from ppca_tfp.joints.factors import independent
 from ppca_tfp.linear.surrogate import LinearSurrogate
 from ppca_tfp.typing import Array
 
@@ -37,7 +36,7 @@ class LatentSurrogate:
 
     def factor(self) -> Any:
         """Return q("latent")."""
-        return independent(tfd.Normal(self._mean(), self._std()))
+        return tfd.Normal(self._mean(), self._std())
 
     def moments(self) -> tuple[Array, Array]:
         """Return the means and standard deviations, each (N, M)."""

@@ -1,7 +1,7 @@
 """A trainable posterior over (W, μ) and the noise, for `tfp.vi`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,20 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.inference.minibatch import Minibatches
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.inference.vi import Problem
-from ppca_tfp.joints.factors import CoupledNormal, independent
+from ppca_tfp.joints.factors import CoupledNormal
 from ppca_tfp.linear.setting import Setting
 from ppca_tfp.linear.variational_model import LinearPosterior
 from ppca_tfp.typing import Array
+
+
+class _Moments(NamedTuple):
+    """The means of [W, μ] and the variances of ε and η; the noise, and its log's deviation."""
+
+    mean: Any
+    variance: Any
+    coupling: Any
+    noise: Any
+    log_noise_std: Any
 
 
 class LinearSurrogate:
@@ -51,83 +61,69 @@ class LinearSurrogate:
         self._noise_cells = np.maximum(cells + from_prior, 1)
 
         own, shared = np.zeros_like(coefficients), np.zeros((n_clusters, rank, rank + 1))
-        self._anchor, self._own_step, self._shared_step, self._usual_coupling = (
-            tf.Variable(value, trainable=False) for value in (coefficients, own, shared, shared)
-        )
-        self._own_offset, self._shared_offset = tf.Variable(own), tf.Variable(shared)
-        self._log_own, self._log_coupling = tf.Variable(own[:, :1]), tf.Variable(shared)
-        self._log_noise = tf.Variable(log_noise)
-        self._log_noise_spread = tf.Variable(np.zeros_like(log_noise))
+        parts = {"own_offset": own, "log_own": own[:, :1]}
+        if is_coupled:
+            parts |= {"shared_offset": shared, "log_coupling": shared}
+        if noise != "known":
+            parts |= {"log_noise": log_noise, "log_noise_spread": np.zeros_like(log_noise)}
+        self._trained = _Packed(parts)
+        frame = {"anchor": own, "own_step": own, "shared_step": shared, "usual_coupling": shared}
+        self._frame, self.variables = _Packed(frame), [self._trained.variable]
         self.move_to(coefficients)
 
-    @property
-    def variables(self) -> list[Any]:
-        """What the optimiser trains."""
-        coupled = [self._shared_offset, self._log_coupling] if self._is_coupled else []
-        noise = [] if self._noise == "known" else [self._log_noise, self._log_noise_spread]
-        return [self._own_offset, self._log_own, *coupled, *noise]
-
     def factors(self) -> dict[str, Any]:
-        """Return q("loadings"), q("mean") and, unless it is known, q("noise_variance")."""
-        component = 0 if self._start.n_clusters == 1 else slice(None)
-        mean, variance = self._mean()[component], self._own_variance()[component]
-        if self._is_coupled:
-            axes, coupling = mean[..., :-1], self._coupling()[component]
-            parts = {
-                "loadings": CoupledNormal(
-                    axes, variance[..., :-1], axes, coupling[..., :-1], np.eye(self._start.rank)
-                ),
-                "mean": CoupledNormal(mean[..., -1:], variance[..., -1:], axes, coupling[..., -1:]),
-            }
-        else:
-            std = tf.sqrt(variance)
-            parts = {
-                "loadings": independent(tfd.Normal(mean[..., :-1], std[..., :-1])),
-                "mean": independent(tfd.Normal(mean[..., -1], std[..., -1])),
-            }
-        if self._noise != "known":
-            entries = component, 0 if self._noise == "isotropic" else slice(None)
-            log_noise, log_std = tf.math.log(self._noise_variance()), self._log_noise_std()
-            parts["noise_variance"] = independent(
-                tfd.LogNormal(log_noise[entries], log_std[entries])
+        """Return q("coefficients"), of [W, μ], and unless it is known, q("noise_variance")."""
+        now = self._moments(self._trained.tensors() | self._frame.tensors(), tf.exp)
+        mean, variance, coupling, noise, log_noise_std = now
+        if self._start.n_clusters == 1:
+            mean, variance, coupling = (
+                part if part is None else tf.squeeze(part, 0) for part in now[:3]
             )
-        return parts
+        if self._is_coupled:
+            factor = CoupledNormal(mean, variance, mean[..., :-1], coupling, np.eye(mean.shape[-1]))
+        else:
+            factor = tfd.Normal(mean, tf.sqrt(variance))
+        if self._noise == "known":
+            return {"coefficients": factor}
+        shape = mean.shape[: -2 if self._noise == "isotropic" else -1]
+        arguments = (tf.reshape(part, shape) for part in (tf.math.log(noise), log_noise_std))
+        return {"coefficients": factor, "noise_variance": tfd.LogNormal(*arguments)}
 
     def reanchor(self) -> None:
         """Move the anchor to the current means, and fit the steps to the widths there."""
-        self.move_to(self._mean().numpy())
+        self.move_to(self._now().mean)
 
     def move_to(self, coefficients: Array) -> None:
         """Put the means, and the anchor, at [W, μ], (K, D, M + 1)."""
-        self._anchor.assign(coefficients)
-        for offset in self._own_offset, self._shared_offset:
-            offset.assign(np.zeros(offset.shape))
-        noise = self._noise_variance().numpy()[..., None]
+        noise = self._now().noise[..., None]
         is_resolved = self._spread * self._n_rows * self._shares > noise
-        self._own_step.assign(is_resolved / np.sqrt(self._shares / noise + self._prior_precision))
         from_prior = np.square(coefficients[..., :-1]).swapaxes(1, 2) @ self._prior_precision
-        self._shared_step.assign((1 + from_prior) ** -0.5)
         # Stretching an axis changes a variance twice as fast as shearing it does a covariance.
         from_rows = self._n_rows * (1 + np.eye(*from_prior.shape[1:]))
-        self._usual_coupling.assign(1 / (from_rows + from_prior))
+        self._trained.assign(own_offset=0, shared_offset=0)
+        self._frame.assign(
+            anchor=coefficients,
+            own_step=is_resolved / np.sqrt(self._shares / noise + self._prior_precision),
+            shared_step=(1 + from_prior) ** -0.5,
+            usual_coupling=1 / (from_rows + from_prior),
+        )
 
     def density(self) -> Density:
         """Return the surrogate's means, with the variances of ε as the uncertainty."""
-        mean, variance = self._mean().numpy(), self._own_variance().numpy()
+        mean, variance, _, noise, _ = self._now()
         return Density(
             weights=self._start.weights,
             means=mean[..., -1],
             loadings=mean[..., :-1],
-            noise=np.broadcast_to(self._noise_variance(), mean.shape[:2]).copy(),
+            noise=np.broadcast_to(noise, mean.shape[:2]).copy(),
             uncertainty=variance[..., None] * np.eye(mean.shape[-1]),
         )
 
     def posterior(self) -> LinearPosterior:
         """Return the whole surrogate in the table's working units, free of TensorFlow."""
-        coupling = self._coupling().numpy() if self._is_coupled else None
-        log_noise_std = None if self._noise == "known" else self._log_noise_std().numpy()
-        density = self._setting.in_working_units(self.density())
-        return LinearPosterior(density, log_noise_std, coupling, prior_shares=self._setting.shares)
+        now, setting = self._now(), self._setting
+        density = setting.in_working_units(self.density())
+        return LinearPosterior(density, now.log_noise_std, now.coupling, None, setting.shares)
 
     def problem(
         self, joint: Callable[[int, Any], Any], batches: Minibatches
@@ -135,23 +131,43 @@ class LinearSurrogate:
         """Pose the fit of this surrogate to a joint, for `run_vi`."""
         return Problem(joint, batches, self.factors, self.variables, self.posterior, self.reanchor)
 
-    def _mean(self) -> Any:
-        mean = self._anchor + self._own_step * self._own_offset
-        if not self._is_coupled:
-            return mean
-        return mean + self._anchor[..., :-1] @ (self._shared_step * self._shared_offset)
+    def _now(self) -> _Moments:
+        return self._moments(self._trained.arrays() | self._frame.arrays(), np.exp)
 
-    def _own_variance(self) -> Any:
-        from_cells = self._n_rows * self._shares / self._noise_variance()[..., None]
-        return 1 / (tf.exp(-2 * self._log_own) * from_cells + self._prior_precision)
+    def _moments(self, parts: dict[str, Any], exp: Callable[[Any], Any]) -> _Moments:
+        """Work on tensors while tracing, and on arrays between stages, which is much quicker."""
+        mean = parts["anchor"] + parts["own_step"] * parts["own_offset"]
+        coupling = log_noise_std = None
+        if self._is_coupled:
+            mean += parts["anchor"][..., :-1] @ (parts["shared_step"] * parts["shared_offset"])
+            coupling = exp(2 * parts["log_coupling"]) * parts["usual_coupling"]
+        noise = self._start.noise
+        if self._noise != "known":
+            noise = exp(parts["log_noise"]) + self._setting.floor
+            log_noise_std = exp(parts["log_noise_spread"]) * np.sqrt(2 / self._noise_cells)
+        from_cells = self._n_rows * self._shares / noise[..., None]
+        variance = 1 / (exp(-2 * parts["log_own"]) * from_cells + self._prior_precision)
+        return _Moments(mean, variance, coupling, noise, log_noise_std)
 
-    def _coupling(self) -> Any:
-        return tf.exp(2 * self._log_coupling) * self._usual_coupling
 
-    def _noise_variance(self) -> Any:
-        if self._noise == "known":
-            return tf.constant(self._start.noise)
-        return tf.exp(self._log_noise) + self._setting.floor
+class _Packed:
+    """Named arrays in one variable, since each variable costs a call at every step."""
 
-    def _log_noise_std(self) -> Any:
-        return tf.exp(self._log_noise_spread) * np.sqrt(2 / self._noise_cells)
+    def __init__(self, parts: dict[str, Array]) -> None:
+        self._shapes = {name: part.shape for name, part in parts.items()}
+        self._sizes = [part.size for part in parts.values()]
+        self.variable = tf.Variable(np.concatenate(list(parts.values()), axis=None))
+
+    def tensors(self) -> dict[str, Any]:
+        pieces = zip(self._shapes.items(), tf.split(self.variable, self._sizes), strict=True)
+        return {name: tf.reshape(piece, shape) for (name, shape), piece in pieces}
+
+    def arrays(self) -> dict[str, Array]:
+        pieces = np.split(self.variable.numpy(), np.cumsum(self._sizes)[:-1])
+        pairs = zip(self._shapes.items(), pieces, strict=True)
+        return {name: piece.reshape(shape) for (name, shape), piece in pairs}
+
+    def assign(self, **changes: Array | float) -> None:
+        values = self.arrays() | changes
+        parts = [np.broadcast_to(values[name], shape) for name, shape in self._shapes.items()]
+        self.variable.assign(np.concatenate(parts, axis=None, dtype=np.float64))

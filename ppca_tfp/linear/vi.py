@@ -15,7 +15,6 @@ from ppca_tfp.inference.minibatch import Minibatches
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.inference.vi import Problem, run_vi
 from ppca_tfp.joints.bayesian_pca import collapsed_bayesian_pca, precision_factor
-from ppca_tfp.joints.factors import independent
 from ppca_tfp.linear.latent_surrogate import LatentSurrogate
 from ppca_tfp.linear.setting import Setting, first_precisions
 from ppca_tfp.linear.surrogate import LinearSurrogate
@@ -75,9 +74,9 @@ def fit_bayesian_pca(
         if is_trained:
             arguments = {"loc": own[0], "scale": tf.exp(own[1])}
         else:
-            squares = parts["loadings"].mean() ** 2 + parts["loadings"].variance()
-            arguments = precision_factor(tf.stop_gradient(squares))
-        return parts | {"precision": independent(tfd.LogNormal(**arguments))}
+            squares = tf.square(parts["coefficients"].mean()) + parts["coefficients"].variance()
+            arguments = precision_factor(tf.stop_gradient(squares)[:, :-1])
+        return parts | {"precision": tfd.LogNormal(**arguments)}
 
     def snapshot() -> LinearPosterior:
         centre, log_std = own.numpy()

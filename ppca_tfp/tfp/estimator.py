@@ -103,13 +103,15 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorMod
         return float(self.score_samples(X).mean())
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
+        from ppca_tfp.inference.hmc import MOST_CELLS
+        from ppca_tfp.inference.minibatch import batch_rows
         from ppca_tfp.tfp import fitting, sampler
         from ppca_tfp.tfp.compiled import Compiled
 
         check_choice("method", self.method, ("vi", "hmc"))
-        if self.method == "hmc" and table.data.size > sampler.MOST_CELLS:
+        if self.method == "hmc" and table.data.size > MOST_CELLS:
             raise ValueError(
-                f"method='hmc' takes up to {sampler.MOST_CELLS:,} cells; got {table.n_rows:,} x "
+                f"method='hmc' takes up to {MOST_CELLS:,} cells; got {table.n_rows:,} x "
                 f"{table.n_columns:,}. Use method='vi'."
             )
         self._compiled = compiled = Compiled(self.joint, typical_cells(table.data))
@@ -123,7 +125,7 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorMod
             if self.method == "hmc":
                 fit = sampler.sample_posterior(compiled, table.data, fit.parameters, rng, controls)
                 self._chains_ = fit.parameters.draws
-        self.shapes_, self._block_rows_ = compiled.program.shapes, fitting.batch_rows(table.n_rows)
+        self.shapes_, self._block_rows_ = compiled.program.shapes, batch_rows(table.n_rows)
         self._record(fit)
 
     def _new_rows(self, X: TableLike) -> Array:

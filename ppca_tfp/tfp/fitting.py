@@ -9,7 +9,7 @@ import numpy as np
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.inference.adam import STAGE_STEPS, run_adam
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.minibatch import BATCH_ROWS
+from ppca_tfp.inference.minibatch import batch_rows
 from ppca_tfp.tfp import checks, start
 from ppca_tfp.tfp.compiled import Compiled
 from ppca_tfp.tfp.posterior import Encoder, Response, SharedPosterior
@@ -31,11 +31,6 @@ class Variational(NamedTuple):
     rows: RowGaussians
     encoder: Encoder
     response: Response
-
-
-def batch_rows(n_rows: int) -> int:
-    """Return the rows in a step: all of them, unless they would make several batches."""
-    return n_rows if n_rows <= 2 * BATCH_ROWS else BATCH_ROWS
 
 
 def fit_variational(

@@ -6,17 +6,14 @@ from typing import Any
 import numpy as np
 
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.hmc import Chains, run_hmc
+from ppca_tfp.inference.hmc import N_CHAINS, Chains, run_hmc
 from ppca_tfp.inference.tensorflow import tf
 from ppca_tfp.tfp.compiled import Compiled, for_each
 from ppca_tfp.tfp.fitting import Variational
 from ppca_tfp.tfp.rotations import aligned, free_rotations
 from ppca_tfp.typing import Array
 
-#: The largest table to sample.
-MOST_CELLS = 20_000
-
-_N_CHAINS, _WATCHED_CELLS = 4, 50
+_WATCHED_CELLS = 50
 
 
 def sample_posterior(
@@ -52,7 +49,7 @@ def sample_posterior(
         return tf.concat([[total], *moments], 0)
 
     predict = tf.function(lambda positions: for_each(predictions, positions), autograph=False)
-    starts = rng.standard_normal((_N_CHAINS, len(mean) + rows.mean.size))
+    starts = rng.standard_normal((N_CHAINS, len(mean) + rows.mean.size))
     at_starts = np.array(predict(starts), np.float64)
     varies = np.isfinite(at_starts).all(axis=0) & (at_starts != at_starts[0]).any(axis=0)
 

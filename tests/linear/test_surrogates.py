@@ -72,6 +72,9 @@ def test_the_coupled_normal_equals_dense_algebra(rng):
     draws = normal.sample(20_000, seed=[0, 1]).numpy()
     expected = stats.multivariate_normal((loc @ turn).ravel(), covariance)
     assert_allclose(normal.log_prob(draws[:4]), expected.logpdf(draws[:4].reshape(4, -1)))
+    for shape in (), (3,):
+        drawn, log_density = normal.experimental_sample_and_log_prob(shape, seed=[0, 2])
+        assert_allclose(log_density, expected.logpdf(np.reshape(drawn, (*shape, -1))))
     assert_allclose(np.ravel(normal.variance()), covariance.diagonal())
     assert_allclose(np.cov(draws.reshape(-1, 10).T), covariance, atol=0.04 * covariance.max())
 
