@@ -19,7 +19,8 @@ def anomaly_scores(density: Density, data: Array | Rows) -> Array:
     what the other clusters add, so where clusters overlap it errs towards calling a row usual.
 
     Known errors lower the peak. A cell beyond a limit adds its improbability to the depth below
-    the peak, and to n the share of its variance that the limit removes, which is 0 if it was sure.
+    the peak. A rare one reaches a depth a with the chance exp(-a), as χ²₂ / 2 does, and a sure one
+    adds nothing. So n gains twice the share of the cell's variance that the limit removes.
     """
     density = density.point_estimate()
     log_noise = np.log(2 * np.pi * density.noise)
@@ -36,7 +37,7 @@ def anomaly_scores(density: Density, data: Array | Rows) -> Array:
             total = fitted.precision * fitted.cavity_variance
             removed = (total + fitted.precision * noise) / (total + noise)
             shares = conditional.responsibilities[:, block.sites.rows]
-            n_observed += np.bincount(block.sites.rows, (removed * shares).sum(0), len(observed))
+            n_observed += 2 * np.bincount(block.sites.rows, (removed * shares).sum(0), len(observed))
         log_peaks = -(log_noise @ observed.T + small.log_determinant(root)) / 2
         log_peaks += log_precisions(block) / 2
         depth = np.maximum(log_weights + log_peaks - conditional.log_density, 0)
