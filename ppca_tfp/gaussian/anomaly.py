@@ -37,7 +37,9 @@ def anomaly_scores(density: Density, data: Array | Rows) -> Array:
             total = fitted.precision * fitted.cavity_variance
             removed = (total + fitted.precision * noise) / (total + noise)
             shares = conditional.responsibilities[:, block.sites.rows]
-            n_observed += 2 * np.bincount(block.sites.rows, (removed * shares).sum(0), len(observed))
+            n_observed += 2 * np.bincount(
+                block.sites.rows, (removed * shares).sum(0), len(observed)
+            )
         log_peaks = -(log_noise @ observed.T + small.log_determinant(root)) / 2
         log_peaks += log_precisions(block) / 2
         depth = np.maximum(log_weights + log_peaks - conditional.log_density, 0)

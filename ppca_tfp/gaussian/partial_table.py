@@ -1,6 +1,5 @@
 """A table of partly known cells, as the fitting code sees it."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -21,8 +20,8 @@ from ppca_tfp.typing import Array, Indices
 class PartialTable(Table):
     """Only `expectation` sees the errors and sites. All else sees a plain table that stands in.
 
-    In that stand-in, each uncertain cell is drawn given the cell and its column's marginal. It is
-    good for a start, and every E-step then uses the true likelihood.
+    In that stand-in, each uncertain cell is drawn given the cell, under a `guide`: by default
+    its column's marginal. That is good for a start, and every E-step then uses the true likelihood.
 
     Attributes
     ----------
@@ -34,10 +33,15 @@ class PartialTable(Table):
     is_partly_known = True
 
     def __init__(
-        self, source: PartlyKnown, marginal: Density, weights: Array | None = None
+        self,
+        source: PartlyKnown,
+        marginal: Density,
+        weights: Array | None = None,
+        guide: Density | None = None,
     ) -> None:
         self.source, self.weights, self._marginal = source, weights, marginal
-        super().__init__(_stand_in(source, marginal), weights=weights)
+        self._guide = guide or marginal
+        super().__init__(_stand_in(source, self._guide), weights=weights)
         self.complete = False  # Which rules out every shortcut that reads the covariance.
         self.mean, self.variance = marginal.means[0], marginal.noise[0] * (self.variance > 0)
         self.seen_counts = self.information = self.counts
@@ -72,7 +76,7 @@ class PartialTable(Table):
         readings = self.readings(rows)
         if jitter is not None:
             readings = replace(readings, values=readings.values + jitter)
-        table = PartialTable(readings.table(), self._marginal)
+        table = PartialTable(readings.table(), self._marginal, guide=self._guide)
         table.seen_counts = np.isfinite(readings.seen).sum(axis=0, dtype=np.float64)
         table.information = table.counts * self.information / self.counts
         return table.in_units(self.mean, self.scale, self.variance)
@@ -88,16 +92,24 @@ class PartialTable(Table):
     def standardise(self) -> "PartialTable":
         """Return the table in units of its columns' standard deviations."""
         variance = self.variance * self.scale**2
-        table = copy.copy(
-            self.in_units(self.mean, scale := self._unit_scale(variance), variance / scale**2)
-        )
+        scale = self._unit_scale(variance)
+        table = self.in_units(self.mean, scale, variance / scale**2)
         table.standardised = True
         return table
 
-    def stand_in(self, guide: Density) -> Table:
-        """Return a plain table in these units, drawn under a better model (in them too)."""
-        cells = _stand_in(self.source, guide.scaled(self.scale).shifted(self.mean))
-        plain = Table(cells, weights=self.weights)
+    def redrawn(self, guide: Density) -> "PartialTable":
+        """Return the table with its stand-in drawn under a better guide, in the data's units."""
+        table, cells = (
+            self.in_units(self.mean, self.scale, self.variance),
+            _stand_in(self.source, guide),
+        )
+        table.data = cells if self.weights is None else WeightedRows(cells, self.weights)
+        table._guide = guide
+        return table
+
+    def plain(self) -> Table:
+        """Return the stand-in as a plain table, in these working units."""
+        plain = Table(self.data)
         spread = plain.variance + (plain.mean - self.mean) ** 2
         return plain.in_units(self.mean, self.scale, spread / self.scale**2)
 

@@ -115,6 +115,10 @@ class Table:
         """Return the table in units of its columns' standard deviations."""
         return self if self.standardised else Table(self.data, True, covariance_next=True)
 
+    def plain(self) -> "Table":
+        """Return a table whose cells are all exact or missing, which this one is."""
+        return self
+
     def reweighted(self, weights: Array) -> "Table":
         """Return these rows with weights (N,) that add up to N, as a bootstrap's do.
 

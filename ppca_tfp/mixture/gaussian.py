@@ -12,6 +12,7 @@ from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.stepwise import Memory
 from ppca_tfp.limits import check_size
+from ppca_tfp.linear.guide import guided
 from ppca_tfp.mixture import full, model
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.diagonal import Diagonal
@@ -115,6 +116,7 @@ class GaussianMixture(HeavyTailedModel, model.LikelihoodMixture):
         return Posterior(shares, shares[:, None] * (np.eye(self.n_clusters_) - shares[..., None]))
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
+        table = guided(table, rng)
         with self._controls(1000, 1e-4) as controls:
             plan = self._chosen_plan(table, [self._family()], rng, controls)
             fit = fit_mixture(table, plan, rng, controls)

@@ -16,6 +16,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
 from ppca_tfp.linalg.small_systems import unpack
+from ppca_tfp.linear.guide import guided
 from ppca_tfp.linear.model import axis_signs, check_rank, largest_rank
 from ppca_tfp.linear.variational_model import VariationalModel, latent_map
 from ppca_tfp.mixture import model, selection
@@ -169,6 +170,7 @@ class MixturePPCA(HeavyTailedModel, model.LikelihoodMixture, VariationalModel):
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         check_choice("method", self.method, ("auto", "em", "vi"))
         stopping = (10_000, 1e-4) if self.method == "vi" else (1000, 1e-5)
+        table = guided(table, rng)
         with self._controls(*stopping) as controls:
             families = [self._family(rank) for rank in self._allowed_ranks(table)]
             plan = self._chosen_plan(table, families, rng, controls)

@@ -19,6 +19,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import by_blocks, row_slices, sum_items
+from ppca_tfp.linear.guide import guided
 from ppca_tfp.topographic import surface_fit
 from ppca_tfp.topographic.lattice import Basis, Shape
 from ppca_tfp.topographic.principal_layout import principal_layout
@@ -166,7 +167,8 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
                     table, surface_fit.resumed(self._design(), earlier), regularisation, controls
                 )
             else:
-                plain = surface_fit.unfolding_table(table, rng)
+                # Nothing in the likelihood holds back a node that swings beyond a limit.
+                plain = guided(table, rng).plain()
                 layout = principal_layout(self.nodes_, self._shape, plain, rng)
                 start = surface_fit.flat_start(self._design(), *layout, plain)
                 fit = surface_fit.fit_surface(plain, start, regularisation, rng, controls)

@@ -9,12 +9,9 @@ from scipy import linalg
 
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.partial_table import PartialTable
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.restarts import ROUGH
-from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.mixture.partition import ROWS_PER_CENTRE
 from ppca_tfp.topographic.surface import Design, Surface
 from ppca_tfp.topographic.surface_e_step import NodeSums, node_sums
@@ -23,7 +20,6 @@ from ppca_tfp.typing import Array
 # Nodes that sit on single rows would otherwise drive the likelihood to infinity.
 _RELATIVE_NOISE_FLOOR = 1e-6
 
-_GUIDE_RANK = 16
 _OVERSHOOT, _PATIENCE = 1.4, 4
 _SAMPLE_GROWTH, _FEWEST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 4, 1000, 2**19
 
@@ -46,17 +42,6 @@ def fit_surface(
             rough = fit_surface(sample, start.shifted(-sample.mean), regularisation, rng, controls)
             start = rough.parameters.shifted(sample.mean)
     return climb(table, start, regularisation, controls)
-
-
-def unfolding_table(table: Table, rng: np.random.Generator) -> Table:
-    """Return a plain table on which to unfold a surface, which is this one unless partly known.
-
-    Nothing holds back a node that swings beyond a limit, so there a linear model draws the cells.
-    """
-    if not isinstance(table, PartialTable):
-        return table
-    rank = min(table.n_rows - 1, table.n_columns - 1, _GUIDE_RANK)
-    return table.stand_in(fit_vb(table, rank, rng, ROUGH, "diagonal").parameters)
 
 
 def flat_start(design: Design, places: Array, left_out: float, table: Table) -> Surface:

@@ -52,6 +52,7 @@ def _profile_start(table: Table, rank: int, is_thorough: bool = True) -> Density
     has_few_gaps = not table.complete and table.counts.min() >= table.n_rows / 2
     if not has_few_gaps or min(table.data.shape) > _LARGEST_PROFILED:
         return None
+    table = table.plain()
     start = fit_profile(table, rank, SIDE_FIT, is_thorough).parameters
     noise = table.variance - np.square(start.loadings).sum(axis=-1)
     # EM is as slow to revive a noise variance that starts near zero.
