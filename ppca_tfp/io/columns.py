@@ -55,6 +55,7 @@ _QUANTITY = re.compile(
 _UNSTATED_LIMIT = re.compile(
     r"(?i)[<>≤≥]\s*[a-z. ]+|n[./]?[dq]\.?|b\.?[dlq]\.?[lq]\.?|b?l?lo[dq]|trace"
 )
+_ASSIGNMENT = re.compile(r"([^=]+)=(.*?)(?:,(?=[^,=]+=)|$)")
 _BAND = re.compile(r"\d+\s?[-–]\s?\d+")
 
 
@@ -135,12 +136,16 @@ def matching(names: list[str], patterns: Sequence[str]) -> set[str]:
 
 
 def assignments(names: list[str], entries: Sequence[str | float]) -> dict[str, str]:
-    """Read entries VALUE or NAMES=VALUE, and give each column the last value that applies."""
+    """Read entries VALUE, NAMES=VALUE or a=1,b=2. Give each column the last value that applies."""
     found: dict[str, str] = {}
     known = set(names)
-    for patterns, _, value in (str(entry).rpartition("=") for entry in entries):
-        columns = [patterns] if patterns in known else sorted(matching(names, [patterns or "*"]))
-        found |= dict.fromkeys(columns, value.strip())
+    for entry in map(str, entries):
+        name, _, value = entry.rpartition("=")
+        if name in known:
+            found[name] = value.strip()
+            continue
+        for patterns, value in _ASSIGNMENT.findall(entry) or [("*", entry)]:
+            found |= dict.fromkeys(sorted(matching(names, [patterns])), value.strip())
     return found
 
 
@@ -292,5 +297,6 @@ def _stray(grid: Grid, numbers: Numbers, at: int, is_word: Mask) -> ValueError:
         advice += f"; to leave out names, units or notes, add {skips}"
     return ValueError(
         f"Column {name!r} holds {cell!r} in {grid.place_of(row)}{others}, where a finite number "
-        f"belongs. {advice}; to pass the column through, add --keep {name!r}."
+        f"belongs. {advice}; to pass the column through, add --keep {name!r}, or "
+        "name those to model with --columns."
     )

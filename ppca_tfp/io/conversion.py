@@ -51,8 +51,8 @@ def read_numbers(cells: pa.Table, notation: Notation) -> Numbers:
     """Read every column as numbers."""
     columns, shape = cells.columns, (cells.num_columns, cells.num_rows)
     ranges, flags = np.empty((2, len(columns))), np.zeros((2, len(columns)), bool)
-    # Zeros take no memory until they are written to, which for most tables is never.
-    marks = np.zeros(shape, bool), np.zeros(shape, np.int8), np.zeros(shape)
+    # The limits take no memory until they are written to, which for most tables is never.
+    marks = np.zeros(shape, bool), np.zeros(shape, np.int8), np.empty(shape)
     numbers = Numbers(np.empty(shape), *marks, *ranges, *flags)
 
     def read(block: slice) -> None:
@@ -118,7 +118,7 @@ def _read_text(
     cells, places = filled_cells(pc.ascii_trim_whitespace(cells) if is_untidy else cells)
     data, edges = raw_bytes(cells)
     is_odd = ~_is_digit(data.take(edges[1:] - 1))
-    if is_untidy:
+    if is_untidy and holds_any(cells, "<>"):
         is_odd |= data.take(edges[:-1]) > ord("9")
     # A cast is slow to fail, so each column's first cell shows if it holds dates, codes or such.
     starts = np.unique(np.searchsorted(places, np.arange(0, values.size + 1, values.shape[1])))

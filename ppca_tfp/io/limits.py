@@ -1,5 +1,6 @@
 """The limits of a table's gaps and the errors of its values, from its cells and the options."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,28 +12,35 @@ from ppca_tfp.io.columns import assignments, error_columns, matching
 from ppca_tfp.io.conversion import Numbers
 from ppca_tfp.io.qualifiers import Qualifiers, used_columns
 from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet
-from ppca_tfp.typing import Mask
+from ppca_tfp.typing import Array, Indices, Mask
+
+_EXTREMES = {"min": "0%", "max": "100%"}
+_PERCENTILE = re.compile(r"(100|\d\d?(\.\d+)?) ?%")
+_CELLS_SORTED = 2**24
 
 
-def settled(options: ReadOptions, names: list[str], extremes: pd.DataFrame) -> dict[str, Any]:
-    """Spell out the options column by column, with numbers in place of "min" and "max".
+def settled(
+    options: ReadOptions, names: list[str], modelled: list[str], values: Array
+) -> dict[str, Any]:
+    """Spell out the options column by column, with numbers in place of "min", "max" and "25%".
 
-    `extremes` (2, D) has the rows "min" and "max" of the modelled columns, among all the `names`.
+    `values` (N, D), which may be on disk, holds the `modelled` columns among all the `names`.
     """
     found = {"censored": list(map(str, options.censored))}
     for side in ("below", "above"):
-        limits = {
-            name: extremes.at[text, name] if text in extremes.index else _number(side, text)
-            for name, text in assignments(names, getattr(options, side)).items()
-            if name in extremes
-        }
-        found[side] = [f"{name}={at}" for name, at in limits.items() if not np.isnan(at)]
+        given = assignments(names, getattr(options, side))
+        texts = np.array([given.get(name, "none") for name in modelled], object)
+        limits = np.empty(len(modelled))
+        for text, places in pd.Series(texts).groupby(texts).indices.items():
+            limits[places] = _limits(side, text, values, places)
+        pairs = zip(modelled, limits, strict=True)
+        found[side] = [f"{name}={limit}" for name, limit in pairs if not np.isnan(limit)]
     errors = error_columns(names, options.errors)
     found["errors"] = [
-        f"{name}={error.replace(name, '{}')}" for name, error in errors.items() if name in extremes
+        f"{name}={error.replace(name, '{}')}" for name, error in errors.items() if name in modelled
     ]
     logged = matching(names, options.log)
-    found["log"] = [name for name in extremes if name in logged]
+    found["log"] = [name for name in modelled if name in logged]
     return {name: entries for name, entries in found.items() if entries}
 
 
@@ -97,15 +105,20 @@ def refuse_limits_as_names(grid: Grid, numbers: Numbers, options: ReadOptions) -
         )
 
 
-def _number(side: str, text: str) -> float:
+def _limits(side: str, text: str, values: Array, places: Indices) -> Array | float:
+    """Return what one entry means for the columns of `values` at these places."""
     if text == "none":
         return np.nan
+    if percent := _PERCENTILE.fullmatch(_EXTREMES.get(text, text)):
+        n_groups = min(len(values) * len(places) // _CELLS_SORTED + 1, len(places))
+        groups = (pd.DataFrame(values[:, some]) for some in np.array_split(places, n_groups))
+        return np.concatenate([group.quantile(float(percent[1]) / 100) for group in groups])
     # A comma before three digits may mark thousands.
     with suppress(ValueError):
         is_clear = text.lstrip("-").startswith("0") or text[-4:-3] != ","
         if is_clear and np.isfinite(number := float(text.replace(",", "."))):
             return number
     raise ValueError(
-        f"--{side} takes a number such as 0.5 or 1000, or min, max or none, alone or after NAMES=; "
-        f"got {text!r}."
+        f"--{side} takes a number such as 0.5 or 1000, a percentile such as 25%, or min, max or "
+        f"none, alone or after NAMES=; got {text!r}."
     )

@@ -13,8 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from ppca_tfp.data.measured import Measured, measured
 from ppca_tfp.io import limits, margins
 from ppca_tfp.io.columns import ERRORS, as_sheet, choose_columns
@@ -66,7 +64,6 @@ def interpret(grid: Grid, options: ReadOptions) -> Sheet:
     if not (options.qualifies or numbers.sides.any()):
         return sheet
     limits.refuse_limits_as_names(grid, numbers, options)
-    names = grid.cells.column_names
-    extremes = pd.DataFrame([numbers.low, numbers.high], ["min", "max"], names)
-    given = limits.settled(options, names, extremes[sheet.measurements.columns])
+    names, table = grid.cells.column_names, sheet.measurements
+    given = limits.settled(options, names, table.columns.tolist(), table.to_numpy())
     return limits.qualified(sheet, grid, numbers, given)

@@ -38,8 +38,8 @@ class ReadOptions:
     columns : model these columns and no others. Names may hold the wildcards * and ?.
     keep : pass these columns through.
     numeric : model these columns, although they look like IDs, dates or text.
-    below, above : the limit of the gaps that state none: a number, "min", "max" or "none". It is
-        for every column, unless written "NAMES=LIMIT" or as a mapping. Later entries prevail.
+    below, above : the limit of the gaps that state none: a number, "min", "max", a percentile such
+        as "25%", or "none". It is for every column, unless written "NAMES=LIMIT" or as a mapping.
     censored : codes for a cell under `below`, or over `above` if the code starts with ">". If
         there are any, the other gaps have no limit.
     errors : the columns of standard errors: "{}_err", in which {} stands for any column's name;

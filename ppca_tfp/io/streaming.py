@@ -70,7 +70,8 @@ class Stream:
             passed = self._copy_measurements(first.cells.column_names, passed)
             head = replace(as_sheet(first, numbers, passed, self._notation), is_part=True)
             if self._is_qualified:
-                self._given = limits.settled(options, first.cells.column_names, self._extremes)
+                names, modelled = first.cells.column_names, head.measurements.columns.tolist()
+                self._given = limits.settled(options, names, modelled, self.values)
                 head = limits.qualified(head, first, numbers, self._given)
         notes = [*first.notes, "Streaming it in parts; --no-stream loads it whole."]
         notes += [f"Left out {self._n_empty:,} empty row(s)."] if self._n_empty else []
@@ -134,7 +135,7 @@ class Stream:
         copied = [name for name in names if passed.get(name, EMPTY) in (*_UNJUDGED, ERRORS)]
         reasons = {name: passed.get(name, "") for name in names}
         n_gaps, is_whole = np.zeros(len(copied), int), np.ones(len(copied), bool)
-        extremes, empty_rows = np.full((2, len(copied)), np.nan), []
+        empty_rows = []
         self._is_qualified = self._options.qualifies
 
         def blocks() -> Iterator[Array]:
@@ -153,7 +154,6 @@ class Stream:
                 reasons.update({name: found.get(name, "") for name in unjudged})
                 n_gaps[:] += np.isnan(numbers.values).sum(axis=1)
                 is_whole[:] &= numbers.is_whole
-                extremes[:] = np.fmin(extremes[0], numbers.low), np.fmax(extremes[1], numbers.high)
                 self._is_qualified |= bool(numbers.sides.any())
                 yield numbers.values.T
 
@@ -171,7 +171,6 @@ class Stream:
         if not is_modelled.all():
             parts = np.array_split(values, values.size // PART_CELLS + 1)
             values = _on_disk(part[:, is_modelled] for part in parts)
-        self._extremes = pd.DataFrame(extremes, ["min", "max"], copied).loc[:, is_modelled]
         self.values, self.n_gaps = values, int(n_gaps[is_modelled].sum())
         return {name: reason for name, reason in reasons.items() if reason}
 

@@ -93,6 +93,11 @@ def test_a_columns_limit_serves_the_gaps_that_state_none(file):
     same(table.above, [[0, NAN, 0, 0, NAN], [NAN, 100, NAN, NAN, NAN]])
 
 
+def test_a_limit_may_be_a_percentile_of_the_observed_cells(file):
+    below = pt.read_table(file(WATER), below=["1", "Cd=50%, Pb=20 %"]).below
+    assert (below[2, 0], below[3, 1]) == pytest.approx((1.3, 3.5))
+
+
 def test_codes_tell_censored_cells_from_ordinary_gaps(file):
     table = pt.read_table(file(CODED), censored=["ND", ">ULOQ", 0], below="min", above="max")
     same(table.below, [[1, NAN, NAN, 1, NAN], [NAN, NAN, NAN, 1.25, NAN]])
