@@ -1,4 +1,4 @@
-"""Each `method="vi"` against its NumPy twin, and Bayesian PCA's error bars against HMC's."""
+"""VI and HMC against their NumPy twins, VI's speed, and Bayesian PCA's error bars against HMC's."""
 
 import time
 import warnings
@@ -24,11 +24,12 @@ def simulated(n_rows: int, n_columns: int) -> np.ndarray:
     return pt.make_low_rank(n_rows, n_columns, 3, random_state=0).data
 
 
-def against_twin(name: str, truth: np.ndarray, scale: bool) -> dict[str, Any]:
+def against_twin(name: str, truth: np.ndarray, scale: bool, tested: str = "vi") -> dict[str, Any]:
     """Hide a fifth of the cells. Errors are in each column's standard deviations."""
     data, (model, arguments) = hide(truth, 0.2), MODELS[name]
     gaps, errors, covered = np.isnan(data), [], []
-    for method in "auto", "vi":
+    arguments = arguments | ({"n_components": 3} if tested == "hmc" else {})
+    for method in "auto", tested:
         started = time.process_time()
         fit = model(method=method, scale=scale, random_state=0, **arguments).fit(data)
         seconds = time.process_time() - started
@@ -42,6 +43,21 @@ def against_twin(name: str, truth: np.ndarray, scale: bool) -> dict[str, Any]:
         "twin's coverage": covered[0],
         "converged": fit.converged_,
         "steps": fit.n_iter_,
+        "CPU (s)": seconds,
+    }
+
+
+def on_the_digits(model: Any, hidden: float) -> dict[str, Any]:
+    """Time a whole fit, the tracing of its graph included."""
+    data = hide(datasets.load_digits().data, hidden)
+    started = time.process_time()
+    model.set_params(method="vi", random_state=0).fit(data)
+    seconds = time.process_time() - started
+    return {
+        "model": f"{type(model).__name__}({model.n_components_})",
+        "hidden": hidden,
+        "log density a row": model.score(data),
+        "steps": model.n_iter_,
         "CPU (s)": seconds,
     }
 
@@ -76,6 +92,12 @@ def main() -> None:
         for name in MODELS
     ]
     show("VI against its NumPy twin, with 20% hidden and 90% intervals", rows)
+
+    cases = [(pt.PPCA(10), 0), (pt.PPCA(10), 0.2), (pt.FactorAnalysis(10), 0.2), (pt.PPCA(), 0)]
+    show("VI on the digits", [on_the_digits(*case) for case in cases])
+
+    rows = [against_twin(name, wine, True, "hmc") for name in ("PPCA", "FactorAnalysis", "ICA")]
+    show("HMC against its NumPy twin, on wine with 3 components and 20% hidden", rows)
 
     sampled = {
         "wine, scaled": (wine, 3, True),

@@ -1,16 +1,15 @@
 """The generative topographic mapping, for centred data of about unit scale.
 
-W_bd ~ N(0, 1 / λ),  μ_d ~ N(0, 10²),  log σ² ~ N(0, 10²),
+W_bd ~ N(0, 1 / λ),  μ_d ~ N(0, 1),  σ ~ HalfNormal(1),
 k_n ~ Uniform{1, ..., K},  x_n ~ N(Wᵀ φ(z_k) + μ, σ² I).
 """
 
 from typing import Any
 
-import numpy as np
-
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.joints.masked import masked_normal
 from ppca_tfp.joints.ppca import Program
+from ppca_tfp.joints.units import UNIT_SCALE
 from ppca_tfp.typing import Array
 
 
@@ -28,8 +27,8 @@ def gtm(
     def model() -> Program:
         zeros = tf.zeros([n_basis, n_columns], tf.float64)
         weights = yield tfd.Normal(zeros, regularisation**-0.5, name="weights")
-        mean = yield tfd.Normal(zeros[0], 10, name="mean")
-        noise = yield tfd.LogNormal(np.float64(0), 10, name="noise_variance")
+        mean = yield UNIT_SCALE.mean_prior([n_columns], 1)
+        noise = yield UNIT_SCALE.shared_noise_prior([])
         nodes = tf.broadcast_to(tf.matmul(basis, weights) + mean, [n_rows, n_nodes, n_columns])
         cells = masked_normal(nodes, tf.sqrt(noise), node_mask, name="cells")
         evenly = tfd.Categorical(logits=tf.zeros(n_nodes, tf.float64))
