@@ -36,10 +36,11 @@ class Doubt(NamedTuple):
         varies = table.variance > 0
         is_doubted = ~varies & (table.counts < PRIOR_CELLS)
         size = np.abs(table.mean)
-        ranges = (np.fmax.reduce(table.data) - np.fmin.reduce(table.data))[varies]
+        data = table.data[:]
+        ranges = (np.fmax.reduce(data) - np.fmin.reduce(data))[varies]
         smallest = min(np.append(ranges, size[~varies & (size > 0)]), default=1.0)
         spread = np.minimum(np.where(size > 0, size, smallest), max(ranges, default=np.inf))
-        floor = np.where((table.data < 0).any(), -np.inf, -table.mean)
+        floor = np.where((data < 0).any(), -np.inf, -table.mean)
         return cls(is_doubted / (table.counts + 1), spread, floor)
 
     def std(self, columns: Indices) -> Array:

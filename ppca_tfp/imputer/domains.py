@@ -15,7 +15,7 @@ _MOST_LEVELS = 20
 _CELLS_PER_LEVEL = 5
 # With no more values than this, a column is a rating scale, even if an end of it is seldom used.
 _MOST_RATINGS = 7
-_FLOOR_SHARE = 1e-3
+FLOOR_SHARE = 1e-3
 # An extreme value is a limit of the scale if it recurs in this share of the cells, this often, and
 # this many times as often as the value beside it.
 _PILE_SHARE, _PILE_CELLS, _PILE_RATIO = 0.03, 4, 1.5
@@ -138,7 +138,7 @@ def fit_domain(data: Array) -> Domain:
     is_rating = has_levels & (n_values <= _MOST_RATINGS)
     is_open = ~(is_rating | is_pile_low)
     # Just above 0, so that the logarithm of a positive column stays finite.
-    floor = np.where(is_whole, np.sign(smallest), _FLOOR_SHARE * smallest)
+    floor = np.where(is_whole, np.sign(smallest), FLOOR_SHARE * smallest)
     # A few cells can all be positive by luck, if the table shows that values can be negative.
     has_floor = (smallest >= 0) & ((counts >= _CELLS_PER_LEVEL) | (smallest >= 0).all())
     return Domain(

@@ -67,15 +67,17 @@ class Ensemble(NamedTuple):
 
         return _by_blocks(of_block, data)
 
-    def quantiles(self, data: Array, levels: list[float]) -> Array:
-        """Return quantiles of each gap, (L, C)."""
+    def quantiles(self, data: Array, levels: list[float], doubt: Array | None = None) -> Array:
+        """Return quantiles of each gap, (L, C), with any further standard deviation (C,)."""
 
-        def of_block(rows: Array) -> Array:
-            mean, std, columns = self._doubtful(rows)
+        def of_block(block: tuple[slice, slice]) -> Array:
+            mean, std, columns = self._doubtful(data[block[0]])
             offsets = np.array([self.calibration.offset(level, std, columns) for level in levels])
+            if doubt is not None:
+                offsets *= np.hypot(1, doubt[block[1]] / self.calibration.spread(std, columns))
             return self.domain.clip(mean + offsets, columns)
 
-        return _by_blocks(of_block, data)
+        return np.concatenate(map_items(of_block, _blocks(data)), axis=-1)
 
     def draw_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
         """Draw valid values for the gaps, (n_draws, C)."""

@@ -1,5 +1,7 @@
 """The Imputer's public face: tables in, and tables of the same form out."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
@@ -9,10 +11,14 @@ from ppca_tfp.base.imputing_model import PredictiveModel
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.base.warning import warn
 from ppca_tfp.data import frames
+from ppca_tfp.data.readings import PartlyKnown, Readings
+from ppca_tfp.gaussian.partial_table import PartialTable
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.imputer.answers import Answers
 from ppca_tfp.imputer.constants import Doubt
 from ppca_tfp.imputer.ensemble import Ensemble
-from ppca_tfp.imputer.fitting import fit_ensemble
+from ppca_tfp.imputer.fitting import fit_imputer
+from ppca_tfp.imputer.underlying import Underlying
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 
@@ -21,7 +27,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
 
     It averages Bayesian factor analysis and mixtures of Gaussians, with weights and error bars
     learned on cells that it hides from itself. A frame's text, category and date columns pass
-    through every call untouched.
+    through every call untouched. Every call also takes a table that is `measured`.
 
     Parameters
     ----------
@@ -32,12 +38,13 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
     report_ : a DataFrame with a row for each numeric column. `missing` is its share of gaps.
         On the `hidden` cells, `rmse` is the error in the column's units, `relative_rmse` that in
         standard deviations, and `coverage` the share inside 90% intervals. `outliers` counts the
-        cells ignored as gross errors.
+        cells ignored as gross errors. `beyond` is the share of the gaps that lie beyond a `limit`.
+        If that is most of them, no hidden cell is like them, and no error is reported.
     members_ : a DataFrame of the kinds of model in the average: how many fits, and their weight.
     n_iter_ : the number of fits in the average.
     """
 
-    _carries_other_columns = True
+    _carries_other_columns = _takes_measured = True
 
     report_: pd.DataFrame
     members_: pd.DataFrame
@@ -45,6 +52,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
     _constants_: Array
     _doubt_: Doubt
     _ensemble_: Ensemble
+    _underlying_: Underlying | None = None
 
     def __init__(
         self, *, effort: float = 1.0, random_state: Seed = None, progress: bool | None = None
@@ -58,23 +66,24 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
         # Constant columns tell nothing, and are left out unless there is nothing else.
         self._is_modelled_ = (table.variance > 0) | (table.variance == 0).all()
         self._constants_, self._doubt_ = table.mean, Doubt.of(table)
-        data = table.data if self._is_modelled_.all() else table.data[:, self._is_modelled_]
+        rows = self._of_modelled(table.source if isinstance(table, PartialTable) else table.data)
         with progress_bar(type(self).__name__, self.progress) as report:
-            ensemble, findings = fit_ensemble(data, effort, rng, report)
+            ensemble, self._underlying_, findings = fit_imputer(rows, effort, rng, report)
         self._ensemble_ = ensemble
         self.n_iter_ = sum(len(group.members) for group in ensemble.groups)
         index = pd.RangeIndex(table.n_columns, name="column")
         self.report_ = pd.DataFrame(findings, index[self._is_modelled_]).reindex(index)
         counted = ["hidden", "outliers"]
         self.report_[counted] = self.report_[counted].fillna(0).astype(int)
+        self.report_["beyond"] = self.report_["beyond"].fillna(0)
         self.report_.index = pd.Index(self._schema_.labels, name="column")
-        if lone := np.flatnonzero(table.counts == 1).tolist():
+        if lone := np.flatnonzero((table.counts == 1) & (self.report_["beyond"] == 0)).tolist():
             names = self.report_.index[lone].tolist()
             warn(
                 f"Column {frames.listing(names)} is observed only once. Its gaps take that value, "
                 "and its error bars are a guess."
             )
-        self.report_.insert(0, "missing", 1 - table.counts / table.n_rows)
+        self.report_.insert(0, "missing", 1 - table.seen_counts / table.n_rows)
         self.members_ = pd.DataFrame(
             [(g.name, len(g.members), g.weights.mean()) for g in ensemble.groups],
             columns=["model", "fits", "weight"],
@@ -84,24 +93,29 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
         """Return `impute(X)`, so that the Imputer can be a step of a pipeline."""
         return self.impute(X)
 
-    def _fill(self, data: Array) -> Array:
-        return self._filled(data, self._ensemble_.mean(self._modelled(data)))
+    def _fill(self, data: Array | PartlyKnown) -> Array:
+        answers, rows = self._answers(data)
+        return self._filled(data, answers.mean(rows))
 
-    def _std(self, data: Array) -> Array:
+    def _std(self, data: Array | PartlyKnown) -> Array:
+        answers, rows = self._answers(data)
         std, cells = np.zeros(data.shape), self._doubted(data)
-        std[np.isnan(data) & self._is_modelled_] = self._ensemble_.std(self._modelled(data))
+        std[np.isnan(data[:]) & self._is_modelled_] = answers.std(rows)
         std[cells] = self._doubt_.std(cells[1])
         return std
 
-    def _quantiles(self, data: Array, levels: list[float]) -> Array:
-        tables = self._filled(data, self._ensemble_.quantiles(self._modelled(data), levels))
-        cells = self._doubted(data)
+    def _quantiles(self, data: Array | PartlyKnown, levels: list[float]) -> Array:
+        answers, rows = self._answers(data)
+        tables, cells = self._filled(data, answers.quantiles(rows, levels)), self._doubted(data)
         for table, level in zip(tables, levels, strict=True):
             table[cells] += self._doubt_.quantile(level, cells[1])
-        return tables
+        return _within_limits(tables, data)
 
-    def _draw_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
-        return self._filled(data, self._ensemble_.draw_gaps(self._modelled(data), n_draws, rng))
+    def _draw_gaps(
+        self, data: Array | PartlyKnown, n_draws: int, rng: np.random.Generator
+    ) -> Array:
+        answers, rows = self._answers(data)
+        return self._filled(data, answers.draw_gaps(rows, n_draws, rng))
 
     def _draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         drawn = self._ensemble_.draw_rows(n_rows, rng)
@@ -113,29 +127,43 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
 
     def _completed(self, X: TableLike, data: Array | None, cells: Array) -> TableLike:
         is_changed = (
-            np.ones(cells.shape[1], bool) if data is None else np.isnan(data).sum(axis=0) > 0
+            np.ones(cells.shape[1], bool) if data is None else np.isnan(data[:]).sum(axis=0) > 0
         )
         return self._schema_.merged(X, cells, is_changed)
 
-    def _doubted(self, data: Array) -> tuple[Indices, ...]:
+    def _doubted(self, data: Array | PartlyKnown) -> tuple[Indices, ...]:
         """Return the rows and columns of the gaps in columns that may not be truly constant."""
-        return np.nonzero(np.isnan(data) & (self._doubt_.chance > 0))
+        return np.nonzero(np.isnan(data[:]) & (self._doubt_.chance > 0))
 
-    def _modelled(self, data: Array) -> Array:
-        """Return the columns that the ensemble knows, warning of any cell that it will ignore."""
-        modelled = data.compress(self._is_modelled_, axis=1)
-        if (counts := self._ensemble_.ignored(modelled).sum(axis=0)).any():
+    def _of_modelled(self, data: Array | PartlyKnown) -> Readings:
+        """Return the columns that the ensemble knows."""
+        rows = data.readings() if isinstance(data, PartlyKnown) else Readings(data)
+        return rows if self._is_modelled_.all() else rows[:, self._is_modelled_]
+
+    def _answers(self, data: Array | PartlyKnown) -> tuple[Any, Any]:
+        """Return what answers for a table, and its rows. Warn of any cell that will be ignored."""
+        rows, ensemble = self._of_modelled(data), self._ensemble_
+        if (counts := ensemble.ignored(rows.seen).sum(axis=0)).any():
             names = self.report_.index[self._is_modelled_][counts > 0].tolist()
             warn(
                 f"{counts.sum()} cell(s) in column {frames.listing(names)} lie so far outside the "
                 "fitted data that they are taken for errors. The gaps in their rows are imputed "
                 "without them, and have wider intervals."
             )
-        return modelled
+        if self._underlying_ is None and not isinstance(data, PartlyKnown):
+            return ensemble, np.ascontiguousarray(rows.values)
+        return Answers.of(ensemble, self._underlying_), rows
 
-    def _filled(self, data: Array, values: Array) -> Array:
+    def _filled(self, data: Array | PartlyKnown, values: Array) -> Array:
         """Put values (..., C) in the modelled columns' gaps, and constants in the other gaps."""
-        gaps, tables = np.isnan(data), np.empty((*values.shape[:-1], *data.shape))
-        tables[:] = np.where(gaps, self._constants_, data)
+        gaps, tables = np.isnan(seen := data[:]), np.empty((*values.shape[:-1], *data.shape))
+        tables[:] = np.where(gaps, self._constants_, seen)
         tables[..., gaps & self._is_modelled_] = values
-        return tables
+        return _within_limits(tables, data)
+
+
+def _within_limits(tables: Array, data: Array | PartlyKnown) -> Array:
+    """Make even the constant columns of tables (..., N, D) keep to their gaps' limits."""
+    if isinstance(data, PartlyKnown) and (rows := data.readings()).kinds is not None:
+        np.clip(tables, rows.first, rows.second, out=tables, where=rows.kinds > 0)
+    return tables

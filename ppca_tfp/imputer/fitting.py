@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ppca_tfp.data.readings import Readings
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.imputer import scarcity
 from ppca_tfp.imputer.calibration import calibrate
@@ -11,10 +12,12 @@ from ppca_tfp.imputer.domains import by_column, fit_domain
 from ppca_tfp.imputer.effort import Effort
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.folds import HiddenCells, hide_cells
+from ppca_tfp.imputer.limits import Limits
 from ppca_tfp.imputer.piles import fit_knots
 from ppca_tfp.imputer.scores import Forecast
 from ppca_tfp.imputer.search import Search
 from ppca_tfp.imputer.trend import fit_trend
+from ppca_tfp.imputer.underlying import Underlying, fit_underlying
 from ppca_tfp.imputer.warps import fit_warps
 from ppca_tfp.limits import check_size
 from ppca_tfp.selection.apart import find_separations
@@ -33,11 +36,31 @@ _NEW_GAPS = 0.1
 _TRIAL_CELLS, _TRIAL_ROWS, _TRIAL_DRAWS, _TRIAL_PARTS = 100_000, (50, 3000), 12, 5
 
 
-def fit_ensemble(
+def fit_imputer(
+    rows: Readings, effort: float, rng: np.random.Generator, report: Callable[[float], None]
+) -> tuple[Ensemble, Underlying | None, dict[str, Array]]:
+    """Fit to a table (N, D). Also return the columns of `Imputer.report_`, each (D,)."""
+    n_columns = rows.values.shape[1]
+    limits, underlying = Limits.none(n_columns), None
+    data, n_beyond = rows.values, np.zeros(n_columns)
+    if rows.is_uncertain.any():
+        underlying = fit_underlying(rows[_sampled_rows(rows.values, rng)], limits, rng)
+        data, n_beyond = underlying.drawn(rows, rng)
+    ensemble, findings = _fit_ensemble(data, effort, rng, report)
+    findings["limit"] = limits.reported(rows)
+    findings["beyond"] = n_beyond / np.isnan(rows.seen).sum(axis=0).clip(1)
+    # No hidden cell can stand for a gap beyond a limit.
+    for name in "hidden", "rmse", "relative_rmse", "coverage":
+        findings[name] = np.where(findings["beyond"] > 0.5, np.nan, findings[name])
+    return ensemble, underlying, findings
+
+
+def _fit_ensemble(
     data: Array, effort: float, rng: np.random.Generator, report: Callable[[float], None]
 ) -> tuple[Ensemble, dict[str, Array]]:
-    """Fit to a table (N, D). Also return the columns of `Imputer.report_`, each (D,)."""
-    sample = _sampled_rows(data, rng)
+    """Fit to a table (N, D). Also return what the hidden cells showed of each column."""
+    rows = _sampled_rows(data, rng)
+    sample = np.ascontiguousarray(data) if len(rows) == len(data) else data[rows]
     check_size("This fit", (_PEAK_COPIES, *sample.shape), "Impute fewer columns at a time.")
     domain = fit_domain(data)
     warps = fit_warps(sample)
@@ -104,17 +127,17 @@ def _with_piles(ensemble: Ensemble, data: Array, rng: np.random.Generator) -> En
     return ensemble._replace(domain=domain._replace(knots=knots))
 
 
-def _sampled_rows(data: Array, rng: np.random.Generator) -> Array:
+def _sampled_rows(data: Array, rng: np.random.Generator) -> Indices:
     """Return the rows to learn from: none that is empty, and enough to show every column."""
     is_observed = ~np.isnan(data)
     rows: Indices = np.flatnonzero(is_observed.any(axis=1))
     size = max(_MOST_CELLS // data.shape[1], _MOST_ROWS)
     if len(rows) <= size:
-        return np.ascontiguousarray(data) if len(rows) == len(data) else data[rows]
+        return rows
     rows, rest = np.split(rng.permutation(rows), [size])
     scarce = np.flatnonzero(is_observed[rows].sum(axis=0) < _SCARCE_CELLS)
     extra = [rest[is_observed[rest, column]][:_SCARCE_CELLS] for column in scarce]
-    return data[np.unique(np.concatenate([rows, *extra]))]
+    return np.unique(np.concatenate([rows, *extra]))
 
 
 def _is_covered(

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian import predict
+from ppca_tfp.data.readings import Readings
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR
+from ppca_tfp.imputer.cavities import cavities
 from ppca_tfp.imputer.folds import HiddenCells
 from ppca_tfp.imputer.members import FEW_COLUMNS, Member, PackedDensity
 from ppca_tfp.imputer.warps import Warp
@@ -90,7 +91,8 @@ def fit_trend(
 ) -> Trend:
     """Fit the lines to a table (N, D), given the average's errors (C,) on its hidden cells."""
     y, density = warp.forward(data, keep_corroborated=False), density.point_estimate()
-    u, counts = left_out(density, y), np.isfinite(y).sum(axis=0)
+    u = np.where(np.isnan(y), np.nan, cavities(density, Readings(y))[0])
+    counts = np.isfinite(y).sum(axis=0)
     centre, level = np.nanmean(u, axis=0), np.nanmean(y, axis=0)
     varies = np.nanvar(u, axis=0) > RELATIVE_NOISE_FLOOR
     spread = np.where(varies, np.nanstd(u, axis=0), 1)
@@ -145,16 +147,3 @@ def _curvature(scores: Array, residuals: Array) -> Array:
     products, total = squares * residuals, np.nansum(squares**2, axis=0) + 1
     excess = np.nansum(products, axis=0) ** 2 - _CURVE_ERRORS**2 * np.nansum(products**2, axis=0)
     return np.sqrt(excess.clip(0)) / total
-
-
-def left_out(density: Density, data: Array) -> Array:
-    """Predict each observed cell (N, D) from the others in its row, and leave NaN in the gaps.
-
-    A cell has the leverage h = w_dᵀ Cov[z] w_d / ψ_d, and left out, its residual grows by 1 - h.
-    """
-    is_observed = ~np.isnan(data)
-    mean, variance = predict.gap_moments(density, data, is_observed)
-    leverage = variance / density.noise[0][np.nonzero(is_observed)[1]] - 1
-    predicted = data.copy()
-    predicted[is_observed] -= (data[is_observed] - mean) / (1 - leverage).clip(RELATIVE_NOISE_FLOOR)
-    return predicted

@@ -16,7 +16,7 @@ _LEVELS = np.linspace(0.04, 0.96, 24)
 # Candidates, in units of the distance between the outer two quantiles.
 _CENTRES = (0.0, 0.15, 0.5, 0.85, 1.0)
 _WIDTHS = (0.3, 0.1, 0.03)
-_STRAIGHT = 1e6
+STRAIGHT = 1e6
 # A bend must remove this much of the squared distance from the Gaussian's quantiles.
 _SMALLEST_GAIN = 0.01
 # In the same units. For a Gaussian column, 14 standard deviations from the mean.
@@ -55,10 +55,7 @@ class Warp(NamedTuple):
         An extreme cell is corroborated if another cell of its row is far out too. Such a row is
         no use for fitting, but its own gaps are best predicted from it as it stands.
         """
-        warped = data - self.centre
-        np.arcsinh(np.divide(warped, self.width, out=warped), out=warped)
-        warped -= self.offset
-        warped /= self.scale
+        warped = self.unfenced(data)
         is_gross = (warped < self.low) | (warped > self.high)
         rows = np.flatnonzero(is_gross.any(axis=1))
         if keep_corroborated:
@@ -66,6 +63,18 @@ class Warp(NamedTuple):
             is_gross[rows[far.sum(axis=1) > max(1, data.shape[1] // 10)]] = False
         warped[is_gross] = np.nan
         return warped
+
+    def unfenced(self, data: Array) -> Array:
+        """Return y for any x (..., D)."""
+        warped = data - self.centre
+        np.arcsinh(np.divide(warped, self.width, out=warped), out=warped)
+        warped -= self.offset
+        warped /= self.scale
+        return warped
+
+    def slope(self, data: Array) -> Array:
+        """Return dx / dy at x (..., D)."""
+        return self.scale * np.hypot(data - self.centre, self.width)
 
     def inverse(self, warped: Array) -> Array:
         """Return x for y (..., D)."""
@@ -106,7 +115,7 @@ def fit_warps(data: Array) -> list[Warp]:
     span = np.where(high > low, high - low, 1)
     # The quantiles of n Gaussian cells stray by about 1 / n.
     best = _misfit(quantiles - low) - np.maximum(_SMALLEST_GAIN, 1 / np.isfinite(data).sum(axis=0))
-    straight = low, _STRAIGHT * span
+    straight = low, STRAIGHT * span
     centre, width = straight
     for position in _CENTRES:
         for share in _WIDTHS:

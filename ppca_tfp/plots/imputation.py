@@ -80,7 +80,10 @@ def imputer_report(model: Imputer, *, n_columns: int = 30, ax: Axes | None = Non
     require(model, "report_", "an Imputer")
     report = model.report_[model.report_["hidden"] > 0]
     if report.empty:
-        raise ValueError("The table was too small to hide cells from, so there is nothing to plot.")
+        raise ValueError(
+            "There is nothing to plot: the table was too small to hide cells from, or its gaps all "
+            "lie beyond limits."
+        )
     shown = report.nlargest(check_count("n_columns", n_columns, 1), "missing")
     shown = shown.sort_values("relative_rmse")
     places = np.arange(len(shown))

@@ -8,13 +8,15 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import ppca_tfp as pt
+from ppca_tfp.data.readings import Readings
 from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.imputer import families, piles, scarcity, stacking, trend
+from ppca_tfp.imputer import families, piles, scarcity, stacking
 from ppca_tfp.imputer.calibration import calibrate
 from ppca_tfp.imputer.categories import find_categories
+from ppca_tfp.imputer.cavities import cavities
 from ppca_tfp.imputer.effort import Effort
 from ppca_tfp.imputer.families import LOW_RANK
 from ppca_tfp.imputer.members import LocalGaussians
@@ -165,8 +167,7 @@ def test_each_cell_is_left_out_as_if_it_were_a_gap(rng):
     density = in_three_forms(rng, 1)[0]
     data = pt.hide_at_random(rng.normal(size=(20, 6)), 0.3, random_state=0)
     each = [predict.impute(density, np.where(gap, np.nan, data)) for gap in np.eye(6, dtype=bool)]
-    wanted = np.where(np.isnan(data), np.nan, np.einsum("dnd->nd", each))
-    assert_allclose(trend.left_out(density, data), wanted)
+    assert_allclose(cavities(density, Readings(data))[0], np.einsum("dnd->nd", each))
 
 
 def test_independent_rare_columns_are_not_taken_for_a_category():
