@@ -1,5 +1,6 @@
 """Models that can hold a posterior over their parameters."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -16,6 +17,7 @@ from ppca_tfp.base.posterior_model import Draws, PosteriorModel, thinned
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear.copyable import Copyable
 from ppca_tfp.linear.draws import Sampled, linear_draws, surrogate_values
 from ppca_tfp.linear.model import LinearModel, axis_signs, check_rank
 from ppca_tfp.typing import Array, Factor, Indices, TableLike
@@ -160,6 +162,14 @@ class VariationalLinearModel(LinearModel, VariationalModel):
     diagnostics_: pd.DataFrame
     n_divergences_: int
     _prior_names_: Sequence[str] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"priors": Copyable(self.priors)} if isinstance(self.priors, dict) else state
+
+    def __sklearn_clone__(self) -> Self:
+        # A shallow copy has gone through `__getstate__`.
+        return super(VariationalLinearModel, copy.copy(self)).__sklearn_clone__()
 
     @property
     def _keeps_axes(self) -> bool:

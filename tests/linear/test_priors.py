@@ -1,5 +1,6 @@
 """The default priors of the joints, and the user's own."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.base import clone
 
 import ppca_tfp as pt
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.inference.tensorflow import tfd
+from ppca_tfp.inference.tensorflow import tfb, tfd
 from ppca_tfp.joints.bayesian_pca import bayesian_pca
 from ppca_tfp.joints.factor_analysis import factor_analysis
 from ppca_tfp.joints.ica import ica
@@ -40,7 +41,7 @@ def test_tables_drawn_from_the_default_priors_are_about_as_wide_as_the_data(join
 
 
 def test_a_prior_on_the_mean_gives_the_conjugate_posterior_and_survives_copying(tmp_path):
-    prior = tfd.Normal(1003.0, 2.0)
+    prior = tfd.MultivariateNormalDiag(np.full(6, 1003.0), np.full(6, 2.0))
     priors = {"mean": prior, "noise_variance": tfd.LogNormal(np.log(0.5), 0.01)}
     model = clone(pt.PPCA(2, method="vi", priors=priors, scale=True, random_state=0)).fit(X)
     model = pickle.loads(pickle.dumps(model))
@@ -59,6 +60,16 @@ def test_a_prior_on_the_mean_gives_the_conjugate_posterior_and_survives_copying(
     with pytest.raises(ValueError, match=r"set_params\(priors="):
         loaded.pinned_joint(X)
     assert_elbo_is_that_of_the_fit(loaded.set_params(priors=priors), X)
+
+
+@pytest.mark.parametrize("copied", [clone, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_prior_built_on_other_distributions_can_be_copied(copied):
+    mixture = tfd.MixtureSameFamily(tfd.Categorical([0.0, 1.0]), tfd.Normal(0.0, [0.1, 2.0]))
+    priors = {"loadings": mixture, "noise_variance": tfb.Scale(2.0)(tfb.Exp())(NORMAL)}
+    found = copied(pt.ICA(priors=priors)).get_params()["priors"]
+    assert [found[name].log_prob(0.5) for name in priors] == [
+        prior.log_prob(0.5) for prior in priors.values()
+    ]
 
 
 def assert_elbo_is_that_of_the_fit(model, table):

@@ -1,4 +1,4 @@
-"""ICA: "ml" (`separation`) and "ep" (`propagation`), both run by `fitting`, and "vi"."""
+"""ICA: "ml" (`separation`) and "ep" (`propagation`), by `fitting`; TFP's in `posterior`."""
 
 from ppca_tfp.linear.ica.estimator import ICA, GaussianSourcesWarning
 
