@@ -27,13 +27,13 @@ class Compiled:
     def __init__(self, joint: Joint, typical: Array) -> None:
         self.program, self.typical = Program(joint, len(typical)), typical
         # Apart, since a likelihood's logarithms cost more than all of its gradient.
-        self.values, self.gradients = _Graphs(self._values), _Graphs(self._gradients)
-        self.moments = _Graphs(self._moments)
-        self.row_values = _Graphs(self._row_values, xla=False)
+        self.values, self.gradients = Graphs(self._values), Graphs(self._gradients)
+        self.moments = Graphs(self._moments)
+        self.row_values = Graphs(self._row_values, xla=False)
         # TensorFlow's own samplers are quicker than XLA's.
-        self.draws = _Graphs(self._draws, xla=False)
-        self.new_rows = _Graphs(self.program.sample_rows, xla=False)
-        self._shared_values = _Graphs(partial(for_each, self.program.shared_values), xla=False)
+        self.draws = Graphs(self._draws, xla=False)
+        self.new_rows = Graphs(self.program.sample_rows, xla=False)
+        self._shared_values = Graphs(partial(for_each, self.program.shared_values), xla=False)
 
     def cells(self, rows: Array) -> Observed:
         """Take rows (n, D) with NaN in the gaps."""
@@ -106,7 +106,7 @@ def _flat(local: Any, cells: Observed) -> tuple[Any, Any, Any]:
     return tf.reshape(local, [n_points * n_rows, size]), x, mask
 
 
-class _Graphs:
+class Graphs:
     """A function's graph for each size of its arguments, found more quickly than by `tf.function`.
 
     XLA fuses a likelihood's many small steps, if it knows them all, and is far quicker.

@@ -89,11 +89,18 @@ class Program:
 
     @cached_property
     def axis_names(self) -> dict[str, list[str]]:
-        """Name each shared variable's axes. One whose length follows `n_columns` is "column"."""
+        """Name each shared variable's axes. One whose length follows `n_columns` is "column".
+
+        A joint with a prior for each column suits only one width. There, the length must tell.
+        """
         try:
             wider = Program(self.joint, self.n_columns + 1).shapes
-        except Exception:  # The user's joint may suit only one width, and fail in any way.
-            wider = self.shapes
+        except Exception:  # It may fail in any way.
+            wider = {
+                name: tuple(size and size + 1 for size in shape)
+                for name, shape in self.shapes.items()
+                if shape.count(self.n_columns) == 1
+            }
         names = {}
         for name, shape in self.shapes.items():
             if None not in shape:

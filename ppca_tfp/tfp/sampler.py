@@ -1,6 +1,7 @@
 """Hamiltonian Monte Carlo on all of a program's variables, in the widths of a variational fit."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.hmc import N_CHAINS, Chains, run_hmc
 from ppca_tfp.inference.tensorflow import tf
-from ppca_tfp.tfp.compiled import Compiled, for_each
+from ppca_tfp.tfp.compiled import Compiled, Graphs, for_each
 from ppca_tfp.tfp.fitting import Variational
 from ppca_tfp.tfp.rotations import aligned, free_rotations
 from ppca_tfp.typing import Array
@@ -48,7 +49,7 @@ def sample_posterior(
         total = tf.cast(tf.reduce_sum(likelihood.log_prob(*cells)), moments[0].dtype)
         return tf.concat([[total], *moments], 0)
 
-    predict = tf.function(lambda positions: for_each(predictions, positions), autograph=False)
+    predict = Graphs(partial(for_each, predictions), xla=False)
     starts = rng.standard_normal((N_CHAINS, len(mean) + rows.mean.size))
     at_starts = np.array(predict(starts), np.float64)
     varies = np.isfinite(at_starts).all(axis=0) & (at_starts != at_starts[0]).any(axis=0)

@@ -15,6 +15,7 @@ from ppca_tfp.base import posterior_model
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.joints import ppca
 from ppca_tfp.tfp.compiled import Compiled
+from ppca_tfp.tfp.program import Program
 from ppca_tfp.tfp.rotations import free_rotations
 from tests.tfp import programs
 
@@ -143,6 +144,16 @@ def test_only_a_free_rotation_is_found(joint, wanted, rng):
     shared, local = rng.normal(size=compiled.program.n_shared), (20, compiled.program.n_local)
     data = rng.poisson(3, (20, 4)).astype(float)
     assert free_rotations(compiled, shared, rng.normal(size=local), data, rng) == wanted
+
+
+def test_a_program_with_a_prior_for_each_column_still_names_that_axis():
+    @programs.program
+    def fixed_width(n_rows, n_columns):
+        loadings = yield tfd.Normal(tf.zeros([2, n_columns]), [1, 10, 100], name="loadings")
+        latent = yield tfd.Normal(tf.zeros([n_rows, 2]), 1, name="latent")
+        yield tfd.Normal(latent @ loadings, 1, name="x")
+
+    assert Program(fixed_width, 3).axis_names == {"loadings": ["loadings_dim_0", "column"]}
 
 
 def test_a_sampled_program_matches_the_conjugate_posterior():
