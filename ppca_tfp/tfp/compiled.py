@@ -65,13 +65,15 @@ class Compiled:
         return tape.gradient(prior, shared, None, zero), *of_rows
 
     def _moments(self, shared: Any, local: Any, cells: Observed) -> Any:
-        """Return each cell's mean and variance over the J points, (2, n, D)."""
-        points, x, mask = _flat(local, cells)
-        moments = self.program.trace(shared, points).likelihood.moments(x, mask)
-        means, variances = (tf.reshape(part, [-1, *cells.x.shape]) for part in moments)
-        mean = tf.reduce_mean(means, 0)
-        variances = tf.where(tf.math.is_inf(variances), variances, variances + (means - mean) ** 2)
-        return tf.stack([mean, tf.reduce_mean(variances, 0)])
+        """Return each cell's mean and variance, (2, n, D), over u (S, P) and v (S, J, n, L)."""
+
+        def at(draw: tuple[Any, Any]) -> Any:
+            points, x, mask = _flat(draw[1], cells)
+            moments = self.program.trace(draw[0], points).likelihood.moments(x, mask)
+            return _pooled(*(tf.reshape(part, [-1, *cells.x.shape]) for part in moments))
+
+        each = tf.map_fn(at, (shared, local), fn_output_signature=cells.x.dtype)
+        return _pooled(each[:, 0], each[:, 1])
 
     def _row_values(self, shared: Any, local: Any) -> Any:
         """Return the rows' own variables, side by side and averaged over the points."""
@@ -97,6 +99,13 @@ def for_each(function: Callable[[Any], Any], vectors: Any) -> Any:
     """Stack the answers for each of `vectors` (S, P), by a loop within the graph."""
     dtypes = tf.nest.map_structure(lambda part: part.dtype, function(vectors[0]))
     return tf.map_fn(function, vectors, fn_output_signature=dtypes)
+
+
+def _pooled(means: Any, variances: Any) -> Any:
+    """Return the mean and variance of an even mixture over the first axis, stacked."""
+    mean = tf.reduce_mean(means, 0)
+    variances = tf.where(tf.math.is_inf(variances), variances, variances + (means - mean) ** 2)
+    return tf.stack([mean, tf.reduce_mean(variances, 0)])
 
 
 def _flat(local: Any, cells: Observed) -> tuple[Any, Any, Any]:

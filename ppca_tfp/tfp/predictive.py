@@ -59,16 +59,9 @@ class Predictive:
         shocks = [cubature(self._n_local, rng) for _ in range(_SHARED_DRAWS // 2)]
         shocks += [-each for each in shocks]
         for ids, cells, posteriors in self._gappy_blocks(data, _SHARED_DRAWS, rng):
-            means, variances = np.stack(
-                [
-                    self._compiled.moments(shared, rows.points(own), cells).numpy()
-                    for (shared, rows), own in zip(posteriors, shocks, strict=True)
-                ],
-                axis=1,
-            )
-            with np.errstate(invalid="ignore"):
-                moments = np.array([means.mean(0, float), variances.mean(0) + means.var(0)])
-            moments[1, np.isinf(variances).any(axis=0)] = np.inf
+            shared, solved = zip(*posteriors, strict=True)
+            points = [rows.points(own) for rows, own in zip(solved, shocks, strict=True)]
+            moments = self._compiled.moments(np.stack(shared), np.stack(points), cells).numpy()
             if np.isnan(moments).any():  # TFP has no formula, or the distribution has no mean.
                 draws = self._draws(cells, posteriors, _CELL_DRAWS, rng)
                 centre = np.where(np.isinf(moments[1]), np.median(draws, 0), draws.mean(0))
