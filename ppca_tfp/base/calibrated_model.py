@@ -1,6 +1,8 @@
 """Models that fill gaps, and test themselves on hidden cells before they do."""
 
 import copy
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -21,7 +23,8 @@ from ppca_tfp.gaussian.partial_table import PartialTable
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.linalg.threads import serial_blas
-from ppca_tfp.selection.calibration import Marginals
+from ppca_tfp.selection import strays
+from ppca_tfp.selection.calibration import PRIOR_CELLS, Marginals
 from ppca_tfp.selection.cross_validation import CrossValidation, GapMoments
 from ppca_tfp.selection.holdout import N_FOLDS, without_copies
 from ppca_tfp.typing import Array, Mask, TableLike
@@ -140,9 +143,20 @@ class CalibratedModel(ImputingModel):
         self._calibration_ = Deferred(partial(test, labels, marginals, refits, stream is None))
 
     def _cross_validate_underlying(self, rows: Readings, *problem: Any) -> Calibration:
-        """Test on one draw of the underlying values, as no uncertain cell shows its own."""
+        """Test on one draw of the underlying values, as no uncertain cell shows its own.
+
+        Strays would fling the cells beyond a limit as far out as they are, and so hide among them.
+        Where there are any, a fit to the winsorised rows makes the draw.
+        """
+        seen, model = rows.seen, self
+        low, high = strays.beyond_bulk(seen, PRIOR_CELLS)
+        if (is_stray := (seen < low) | (seen > high)).any() and rows.kinds is not None:
+            rows = replace(rows, values=rows.values.clip(low, high))
+            with serial_blas(), silenced(), suppress(ValueError):
+                model = self._refit(rows.table(), None, np.ones(len(rows)))
+        drawn = model._draw_underlying(rows, generator(0, "underlying"))
         return self._cross_validate(
-            self._draw_underlying(rows, generator(0, "underlying")), *problem
+            drawn if model is self else np.where(is_stray, seen, drawn), *problem
         )
 
     def _draw_underlying(self, rows: Readings, rng: np.random.Generator) -> Array:
@@ -183,7 +197,9 @@ class CalibratedModel(ImputingModel):
         except ValueError:  # A tiny table's fold may not hold a model of this size.
             return None
 
-    def _refit(self, rows: Array, labels: np.ndarray | None, weights: Array) -> "CalibratedModel":
+    def _refit(
+        self, rows: TableLike, labels: np.ndarray | None, weights: Array
+    ) -> "CalibratedModel":
         """Fit a copy roughly, by the quickest method. A warm start would recall hidden cells."""
         twin = clone(self)
         arguments = {name: _ROUGH_FIT[name] for name in _ROUGH_FIT.keys() & twin.get_params(False)}

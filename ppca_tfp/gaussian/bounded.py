@@ -5,6 +5,7 @@ calibration corrects that prediction before it is cut, so no answer crosses a li
 """
 
 import numpy as np
+from scipy.optimize.elementwise import find_root
 from scipy.special import ndtri
 
 from ppca_tfp.data.readings import INTERVAL
@@ -13,8 +14,8 @@ from ppca_tfp.gaussian.cells import Cells
 from ppca_tfp.likelihoods import interval
 from ppca_tfp.typing import Array, Indices
 
-_NEGLIGIBLE_SHARE = 1e-9
-_HALVINGS = 36
+_NEGLIGIBLE_SHARE = 1e-7
+_PRECISION = 1e-7
 
 
 class BoundedGaps:
@@ -57,17 +58,28 @@ class BoundedGaps:
         return np.clip(origin + offset, self.low, self.high), variance
 
     def quantile(self, level: float) -> Array:
-        """Return that quantile, (B,), by bisection between the components' own."""
+        """Return that quantile, (B,), which lies between the components' own."""
         terms = self._terms(self._clusters, self._cells)
         own = interval.quantile(*terms, ndtri(level))
         low, high = (end.reduceat(own, self._firsts) for end in (np.minimum, np.maximum))
-        log_mass = interval.truncated(*terms)[0]
-        for _ in range(_HALVINGS if (low < high).any() else 0):
-            middle = (low + high) / 2
-            log_below = interval.truncated(*terms[:3], middle[self._cells])[0]
-            is_short = self._average(np.exp(log_below - log_mass)) < level
-            low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
-        return (low + high) / 2
+        if not len(open_cells := np.flatnonzero(low < high)):
+            return low
+        log_mass, weights = interval.truncated(*terms)[0], self.weights[self._clusters, self._cells]
+
+        def excess(share: Array, cells: Indices) -> Array:
+            ends, cells = np.full(len(low), np.nan), cells.astype(np.intp)
+            ends[cells] = low[cells] + share * (high - low)[cells]
+            live = np.flatnonzero(~np.isnan(ends)[self._cells])
+            owners = self._cells[live]
+            log_below = interval.truncated(*(part[live] for part in terms[:3]), ends[owners])[0]
+            misses = weights[live] * (np.exp(log_below - log_mass[live]) - level)
+            return np.bincount(owners, misses, len(low))[cells].astype(np.float64)
+
+        found = find_root(excess, (0, 1), args=(open_cells,), tolerances={"xatol": _PRECISION})
+        # Rounding can leave the root just outside, at the end that is the nearer to it.
+        nearer = np.abs(found.f_bracket).argmin(axis=0)
+        low[open_cells] += np.where(found.success, found.x, nearer) * (high - low)[open_cells]
+        return np.minimum(low, high)
 
     def at_scores(self, clusters: Indices, scores: Array) -> Array:
         """Turn standard normal scores (B,) into draws from each cell's own component."""

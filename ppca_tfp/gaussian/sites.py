@@ -11,7 +11,7 @@ import numpy as np
 from ppca_tfp.data.rows import Sites
 from ppca_tfp.likelihoods.propagation import CUTOFF, Workspace, propagate
 from ppca_tfp.linalg.compiled import compiler
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Indices
 
 _compiled = compiler(fastmath={"contract", "reassoc"}, error_model="numpy")
 
@@ -38,11 +38,44 @@ def fit_sites(
     `coefficients` are (K, D, M + 1) and `noise` (K, D). `given` is the kernel's log p(x, k), mean
     and root, from the cells that show a value.
     """
-    log_joint, latent, root = map(np.ascontiguousarray, given)
-    found, constants = np.zeros((4, len(noise), len(sites.rows))), np.zeros(log_joint.shape)
-    model, room = (coefficients, noise, float(sign)), Workspace.of(sites, len(root))
-    _fit_rows(sites, model, log_joint, latent, root, room, found, constants)
+    model = coefficients, noise, float(sign)
+    if coefficients.shape[2] == 1 and (shared := _one_a_column(sites)):
+        # With no z, a site depends only on its column's limits, so each is fitted once.
+        distinct, places = shared
+        shape = len(noise), len(distinct.rows)
+        alone = np.zeros(shape), np.ones((1, *shape)), np.empty((0, 0, *shape))
+        found, constants = _fitted(distinct, model, alone, np.inf)
+        counts = np.zeros((shape[1], len(sites.starts) - 1))
+        counts[places, sites.rows] = 1
+        return FittedSites(*found.take(places, axis=2)), constants @ counts
+    found, constants = _fitted(sites, model, given, CUTOFF)
     return FittedSites(*found), constants
+
+
+def _fitted(
+    sites: Sites,
+    model: tuple[Array, Array, float],
+    given: tuple[Array, Array, Array],
+    cutoff: float,
+) -> tuple[Array, Array]:
+    log_joint, latent, root = map(np.ascontiguousarray, given)
+    found, constants = np.zeros((4, len(log_joint), len(sites.rows))), np.zeros(log_joint.shape)
+    room = Workspace.of(sites, len(root))
+    _fit_rows(sites, model, log_joint, latent, root, cutoff, room, found, constants)
+    return found, constants
+
+
+def _one_a_column(sites: Sites) -> tuple[Sites, Indices] | None:
+    """If each column's sites are alike, return one of each, a row apiece, and which each is."""
+    examples = np.full(len(sites.origin), -1)
+    examples[sites.columns] = np.arange(len(sites.columns))
+    cells, own = (sites.kinds, sites.first, sites.second), examples[sites.columns]
+    if not all((part == part[own]).all() for part in cells):
+        return None
+    columns = np.flatnonzero(examples >= 0)
+    rows, chosen = np.arange(len(columns) + 1), (part[examples[columns]] for part in cells)
+    distinct = Sites._make([rows, rows[:-1], columns, *chosen, sites.origin, sites.unit])
+    return distinct, columns.searchsorted(sites.columns)
 
 
 def over_columns(table: Array, weights: Array, sites: Sites) -> Array:
@@ -76,6 +109,7 @@ def _fit_rows(
     log_joint: Array,
     latent: Array,
     root: Array,
+    cutoff: float,
     room: Workspace,
     found: Array,
     constants: Array,
@@ -88,7 +122,7 @@ def _fit_rows(
         likeliest, best = log_joint[:, row].argmax(), -np.inf
         for turn in range(n_clusters if count else 0):
             k = likeliest if turn == 0 else turn - (turn <= likeliest)
-            if log_joint[k, row] < best - CUTOFF:
+            if log_joint[k, row] < best - cutoff:
                 constants[k, row] = -np.inf
                 continue
             for i in range(rank):
@@ -103,7 +137,7 @@ def _fit_rows(
                 room.offsets[at], room.noise[at] = coefficients[k, column, rank], noise[k, column]
                 for i in range(rank):
                     room.directions[at, i] = coefficients[k, column, i]
-            log_mass = propagate(sites, row, rank, room, best - CUTOFF - log_joint[k, row])
+            log_mass = propagate(sites, row, rank, room, best - cutoff - log_joint[k, row])
             if log_mass == -np.inf:
                 constants[k, row] = -np.inf
                 continue

@@ -16,6 +16,15 @@ from ppca_tfp.typing import Array, Mask
 _TAIL_SHARE, _FENCE = 0.01, 2
 
 
+def beyond_bulk(sample: Array, fewest: Array | float) -> tuple[Array, Array]:
+    """Return where strays begin in each column of (N, D): nowhere, without its `fewest` cells."""
+    ordered, counts = np.sort(sample, axis=0), np.isfinite(sample).sum(axis=0)
+    every, depth = np.arange(len(counts)), np.ceil(_TAIL_SHARE * counts).astype(np.intp)
+    first, last = ordered[depth, every], ordered[(counts - 1 - depth).clip(0), every]
+    has_bulk, reach = (last > first) & (counts >= fewest), _FENCE * (last - first)
+    return np.where(has_bulk, first - reach, -np.inf), np.where(has_bulk, last + reach, np.inf)
+
+
 def fences(
     sample: Array, variance: Array, fewest: Array, predict: Callable[[Mask], Array | None]
 ) -> tuple[Array, Array]:
@@ -24,14 +33,10 @@ def fences(
     `variance` (D,) is that of the table from which the `sample` (N, D) comes, and a column is
     judged only if the sample has its `fewest` (D,) cells. `predict` guesses the cells of a mask.
     """
-    ordered, counts = np.sort(sample, axis=0), np.isfinite(sample).sum(axis=0)
-    every, depth = np.arange(len(counts)), np.ceil(_TAIL_SHARE * counts).astype(np.intp)
-    first, last = ordered[depth, every], ordered[(counts - 1 - depth).clip(0), every]
-    has_bulk = (last > first) & (counts >= fewest)
-    low, high = first - _FENCE * (last - first), last + _FENCE * (last - first)
-    is_stray = has_bulk & ((sample < low) | (sample > high))
+    (low, high), counts = beyond_bulk(sample, fewest), np.isfinite(sample).sum(axis=0)
+    is_stray, width = (sample < low) | (sample > high), (high - low) / (1 + 2 * _FENCE)
     # A stray that the sample missed still shows in the whole table's variance.
-    is_fenced = is_stray.any(axis=0) | (has_bulk & (variance > (last - first) ** 2))
+    is_fenced = is_stray.any(axis=0) | (variance > width**2)
 
     # Half at a time, so that a stray keeps the others of its row and of its column to lean on.
     turns = is_stray.cumsum(axis=1) + is_stray.any(axis=1).cumsum()[:, None]

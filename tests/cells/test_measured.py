@@ -271,6 +271,7 @@ def test_a_table_of_intervals_alone_is_fitted():
     assert pt.PPCA(2, random_state=0).fit(cells).noise_variance_ == pytest.approx(NOISE, rel=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:Heywood")
 @pytest.mark.parametrize("name", SIZES)
 def test_hard_columns_give_finite_answers(name):
     table = HIDDEN[:40].copy()
@@ -283,11 +284,16 @@ def test_hard_columns_give_finite_answers(name):
     )
     limits = np.array([np.nan, 8, LIMITS[2], LIMITS[2], *LIMITS[4:]])
     cells = pt.measured(table, below=limits)
-    with np.testing.suppress_warnings() as suppressed:
-        suppressed.filter(UserWarning)
-        model = build(name).fit(cells)
+    model = build(name).fit(cells)
     filled = model.impute(cells)
     assert np.isfinite(model.score_samples(cells)).all()
     assert filled[5, 0] == pytest.approx(7, abs=0.05)
     assert filled.min() > -20
     assert (filled[1:, 1] <= 8).all()
+
+
+def test_a_mistyped_cell_does_not_fling_the_fills_far_below_the_limit():
+    table = HIDDEN.copy()
+    table[np.flatnonzero(~GAPS[:, 2])[0], 2] = 1e5
+    cells = pt.measured(table, below=LIMITS)
+    assert rmse(build("FactorAnalysis").fit(cells).impute(cells)) < rmse(LIMITS)
