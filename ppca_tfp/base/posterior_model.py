@@ -50,7 +50,7 @@ class PosteriorModel(PredictiveModel):
 
         `n_draws` is for each chain, and a sampler's are thinned to it. By default it is 1,000, or
         fewer if they would take over 256 MiB. With `X`, a `JointModel` whose rows have variables of
-        their own gives 400 in all, since it solves the rows again for each.
+        their own gives 400 in all, since it sums them out again for each.
         """
         self._require_fit()
         if X is not None:
