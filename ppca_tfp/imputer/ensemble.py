@@ -61,20 +61,19 @@ class Ensemble(NamedTuple):
         """Return the standard deviation of each gap, (C,)."""
 
         def of_block(rows: Array) -> Array:
-            _, std, columns = self._doubtful(rows)
+            _, std, columns = self._predictive(rows)
             varies = self.domain.high > self.domain.low
             return self.calibration.spread(std, columns) * varies[columns]
 
         return _by_blocks(of_block, data)
 
-    def quantiles(self, data: Array, levels: list[float], doubt: Array | None = None) -> Array:
-        """Return quantiles of each gap, (L, C), with any further standard deviation (C,)."""
+    def quantiles(self, data: Array, levels: list[float], doubt: Array) -> Array:
+        """Return quantiles of each gap, (L, C), with a further standard deviation (C,)."""
 
         def of_block(block: tuple[slice, slice]) -> Array:
-            mean, std, columns = self._doubtful(data[block[0]])
+            mean, std, columns = self._predictive(data[block[0]])
             offsets = np.array([self.calibration.offset(level, std, columns) for level in levels])
-            if doubt is not None:
-                offsets *= np.hypot(1, doubt[block[1]] / self.calibration.spread(std, columns))
+            offsets *= np.hypot(1, doubt[block[1]] / self.calibration.spread(std, columns))
             return self.domain.clip(mean + offsets, columns)
 
         return np.concatenate(map_items(of_block, _blocks(data)), axis=-1)
@@ -132,24 +131,12 @@ class Ensemble(NamedTuple):
         return rows
 
     def ignored(self, data: Array) -> Mask:
-        """Mark the cells (N, D) that every member takes for gross errors, in rows with gaps."""
-        gaps = np.isnan(data)
-        ignored = ~gaps & gaps.any(axis=1, keepdims=True)
+        """Mark the cells (N, D) that every member takes for gross errors."""
+        ignored = ~np.isnan(data)
         for group in self.groups:
             rows = ignored.any(axis=1)
             ignored[rows] &= np.isnan(group.warp.forward(data[rows]))
         return ignored
-
-    def _doubtful(self, data: Array) -> tuple[Array, Array, Indices]:
-        """Widen `_predictive` by how far an ignored cell would move it, were it at the fence."""
-        mean, std, columns = self._predictive(data)
-        if (rows := self.ignored(data).sum(axis=1) > 0).any():
-            believed = data[rows]
-            for warp in (group.warp for group in self.groups):
-                believed = believed.clip(*warp.inverse(0.999 * np.array([warp.low, warp.high])))
-            cells = rows[np.nonzero(np.isnan(data))[0]]
-            std[cells] = np.hypot(std[cells], self.mean(believed) - mean[cells])
-        return mean, std, columns
 
     def _predictive(self, data: Array) -> tuple[Array, Array, Indices]:
         """Return each gap's mean, its standard deviation before calibration, and its column."""

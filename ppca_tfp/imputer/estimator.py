@@ -1,7 +1,5 @@
 """The Imputer's public face: tables in, and tables of the same form out."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
@@ -11,13 +9,15 @@ from ppca_tfp.base.imputing_model import PredictiveModel
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.base.warning import warn
 from ppca_tfp.data import frames
+from ppca_tfp.data.measured import plain_table
 from ppca_tfp.data.readings import PartlyKnown, Readings
 from ppca_tfp.gaussian.partial_table import PartialTable
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.imputer.answers import Answers
+from ppca_tfp.imputer.answers import Answers, Parts
 from ppca_tfp.imputer.constants import Doubt
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.fitting import fit_imputer
+from ppca_tfp.imputer.screen import Screen
 from ppca_tfp.imputer.underlying import Underlying
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
@@ -52,6 +52,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
     _constants_: Array
     _doubt_: Doubt
     _ensemble_: Ensemble
+    _screen_: Screen | None = None
     _underlying_: Underlying | None = None
 
     def __init__(
@@ -68,9 +69,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
         self._constants_, self._doubt_ = table.mean, Doubt.of(table)
         rows = self._of_modelled(table.source if isinstance(table, PartialTable) else table.data)
         with progress_bar(type(self).__name__, self.progress) as report:
-            ensemble, self._underlying_, findings = fit_imputer(rows, effort, rng, report)
-        self._ensemble_ = ensemble
-        self.n_iter_ = sum(len(group.members) for group in ensemble.groups)
+            parts, findings = fit_imputer(rows, effort, rng, report)
+        self._screen_, self._underlying_, self._ensemble_ = parts
+        self.n_iter_ = sum(len(group.members) for group in parts.ensemble.groups)
         index = pd.RangeIndex(table.n_columns, name="column")
         self.report_ = pd.DataFrame(findings, index[self._is_modelled_]).reindex(index)
         counted = ["hidden", "outliers"]
@@ -85,7 +86,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
             )
         self.report_.insert(0, "missing", 1 - table.seen_counts / table.n_rows)
         self.members_ = pd.DataFrame(
-            [(g.name, len(g.members), g.weights.mean()) for g in ensemble.groups],
+            [(g.name, len(g.members), g.weights.mean()) for g in parts.ensemble.groups],
             columns=["model", "fits", "weight"],
         ).set_index("model")
 
@@ -93,20 +94,33 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
         """Return `impute(X)`, so that the Imputer can be a step of a pipeline."""
         return self.impute(X)
 
+    def outlier_cells(self, X: TableLike) -> TableLike:
+        """Mark the cells of `X` (N, D) that are taken for gross errors, in a table of its form.
+
+        No answer leans on them, though they are returned as they are. Gaps are never marked.
+        """
+        data = self._new_rows(X)
+        marks = np.zeros((len(data), self.n_features_in_), bool)
+        modelled = np.flatnonzero(self._schema_.is_numeric)[self._is_modelled_]
+        marks[:, modelled] = Answers(self._parts, self._of_modelled(data)).outliers
+        return frames.like(plain_table(X), marks)
+
+    @property
+    def _parts(self) -> Parts:
+        return Parts(self._screen_, self._underlying_, self._ensemble_)
+
     def _fill(self, data: Array | PartlyKnown) -> Array:
-        answers, rows = self._answers(data)
-        return self._filled(data, answers.mean(rows))
+        return self._filled(data, self._answers(data).mean())
 
     def _std(self, data: Array | PartlyKnown) -> Array:
-        answers, rows = self._answers(data)
         std, cells = np.zeros(data.shape), self._doubted(data)
-        std[np.isnan(data[:]) & self._is_modelled_] = answers.std(rows)
+        std[np.isnan(data[:]) & self._is_modelled_] = self._answers(data).std()
         std[cells] = self._doubt_.std(cells[1])
         return std
 
     def _quantiles(self, data: Array | PartlyKnown, levels: list[float]) -> Array:
-        answers, rows = self._answers(data)
-        tables, cells = self._filled(data, answers.quantiles(rows, levels)), self._doubted(data)
+        tables = self._filled(data, self._answers(data).quantiles(levels))
+        cells = self._doubted(data)
         for table, level in zip(tables, levels, strict=True):
             table[cells] += self._doubt_.quantile(level, cells[1])
         return _within_limits(tables, data)
@@ -114,8 +128,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
     def _draw_gaps(
         self, data: Array | PartlyKnown, n_draws: int, rng: np.random.Generator
     ) -> Array:
-        answers, rows = self._answers(data)
-        return self._filled(data, answers.draw_gaps(rows, n_draws, rng))
+        return self._filled(data, self._answers(data).draws(n_draws, rng))
 
     def _draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         drawn = self._ensemble_.draw_rows(n_rows, rng)
@@ -137,22 +150,22 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
 
     def _of_modelled(self, data: Array | PartlyKnown) -> Readings:
         """Return the columns that the ensemble knows."""
-        rows = data.readings() if isinstance(data, PartlyKnown) else Readings(data)
-        return rows if self._is_modelled_.all() else rows[:, self._is_modelled_]
+        if isinstance(data, PartlyKnown):
+            return data.readings()[:, self._is_modelled_]
+        chosen = data if self._is_modelled_.all() else data.compress(self._is_modelled_, axis=1)
+        return Readings(np.ascontiguousarray(chosen))
 
-    def _answers(self, data: Array | PartlyKnown) -> tuple[Any, Any]:
-        """Return what answers for a table, and its rows. Warn of any cell that will be ignored."""
-        rows, ensemble = self._of_modelled(data), self._ensemble_
-        if (counts := ensemble.ignored(rows.seen).sum(axis=0)).any():
+    def _answers(self, data: Array | PartlyKnown) -> Answers:
+        """Return what answers for a table, warning of any cell that it will ignore."""
+        answers = Answers(self._parts, rows := self._of_modelled(data))
+        if (counts := answers.outliers[np.isnan(rows.seen).any(axis=1)].sum(axis=0)).any():
             names = self.report_.index[self._is_modelled_][counts > 0].tolist()
             warn(
                 f"{counts.sum()} cell(s) in column {frames.listing(names)} lie so far outside the "
                 "fitted data that they are taken for errors. The gaps in their rows are imputed "
-                "without them, and have wider intervals."
+                "without them, and have wider intervals. `outlier_cells` marks them."
             )
-        if self._underlying_ is None and not isinstance(data, PartlyKnown):
-            return ensemble, np.ascontiguousarray(rows.values)
-        return Answers.of(ensemble, self._underlying_), rows
+        return answers
 
     def _filled(self, data: Array | PartlyKnown, values: Array) -> Array:
         """Put values (..., C) in the modelled columns' gaps, and constants in the other gaps."""

@@ -7,7 +7,9 @@ import numpy as np
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.imputer import scarcity
+from ppca_tfp.imputer.answers import Parts
 from ppca_tfp.imputer.calibration import calibrate
+from ppca_tfp.imputer.detection import find_limits
 from ppca_tfp.imputer.domains import by_column, fit_domain
 from ppca_tfp.imputer.effort import Effort
 from ppca_tfp.imputer.ensemble import Ensemble
@@ -15,9 +17,10 @@ from ppca_tfp.imputer.folds import HiddenCells, hide_cells
 from ppca_tfp.imputer.limits import Limits
 from ppca_tfp.imputer.piles import fit_knots
 from ppca_tfp.imputer.scores import Forecast
+from ppca_tfp.imputer.screen import Screen, without
 from ppca_tfp.imputer.search import Search
 from ppca_tfp.imputer.trend import fit_trend
-from ppca_tfp.imputer.underlying import Underlying, fit_underlying
+from ppca_tfp.imputer.underlying import fit_underlying
 from ppca_tfp.imputer.warps import fit_warps
 from ppca_tfp.limits import check_size
 from ppca_tfp.selection.apart import find_separations
@@ -38,21 +41,39 @@ _TRIAL_CELLS, _TRIAL_ROWS, _TRIAL_DRAWS, _TRIAL_PARTS = 100_000, (50, 3000), 12,
 
 def fit_imputer(
     rows: Readings, effort: float, rng: np.random.Generator, report: Callable[[float], None]
-) -> tuple[Ensemble, Underlying | None, dict[str, Array]]:
+) -> tuple[Parts, dict[str, Array]]:
     """Fit to a table (N, D). Also return the columns of `Imputer.report_`, each (D,)."""
-    n_columns = rows.values.shape[1]
-    limits, underlying = Limits.none(n_columns), None
-    data, n_beyond = rows.values, np.zeros(n_columns)
-    if rows.is_uncertain.any():
-        underlying = fit_underlying(rows[_sampled_rows(rows.values, rng)], limits, rng)
-        data, n_beyond = underlying.drawn(rows, rng)
+    screen, is_error, limits = examine(rows)
+    trusted, underlying = without(rows, is_error), None
+    data, n_beyond = trusted.values, np.zeros(len(limits.lost))
+    if rows.is_uncertain.any() or limits.is_found.any():
+        # An empty row may be one that lies wholly beyond the limits.
+        sample = _sampled_rows(np.where(limits.is_found, 0, trusted.values), rng)
+        underlying = fit_underlying(trusted[sample], limits, rng)
+        data, n_beyond = underlying.drawn(trusted, rng)
     ensemble, findings = _fit_ensemble(data, effort, rng, report)
+    findings["outliers"] += is_error.sum(axis=0)
     findings["limit"] = limits.reported(rows)
     findings["beyond"] = n_beyond / np.isnan(rows.seen).sum(axis=0).clip(1)
     # No hidden cell can stand for a gap beyond a limit.
     for name in "hidden", "rmse", "relative_rmse", "coverage":
         findings[name] = np.where(findings["beyond"] > 0.5, np.nan, findings[name])
-    return ensemble, underlying, findings
+    return Parts(screen, underlying, ensemble), findings
+
+
+def examine(rows: Readings) -> tuple[Screen, Mask, Limits]:
+    """Return a table's screen, its gross errors (N, D) and the limits that it shows."""
+    # Not the model's own seed: these are findings about the table, and should not vary with it.
+    rng = np.random.default_rng(0)
+    sample = _sampled_rows(rows.values, rng)
+    check_size(
+        "This fit",
+        (_PEAK_COPIES, len(sample), rows.values.shape[1]),
+        "Impute fewer columns at a time.",
+    )
+    screen = Screen.of(rows if len(sample) == len(rows) else rows[sample], rng)
+    is_error = screen.distrusted(rows)
+    return screen, is_error, find_limits(without(rows, is_error), screen, rng)
 
 
 def _fit_ensemble(
@@ -61,7 +82,6 @@ def _fit_ensemble(
     """Fit to a table (N, D). Also return what the hidden cells showed of each column."""
     rows = _sampled_rows(data, rng)
     sample = np.ascontiguousarray(data) if len(rows) == len(data) else data[rows]
-    check_size("This fit", (_PEAK_COPIES, *sample.shape), "Impute fewer columns at a time.")
     domain = fit_domain(data)
     warps = fit_warps(sample)
     hidden = hide_cells(sample, warps, domain, rng)

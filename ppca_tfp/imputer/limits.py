@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ppca_tfp.data.readings import Readings
+from ppca_tfp.data.readings import PLAIN, Readings
 from ppca_tfp.records import record
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Mask
 
 
 @record("limits")
@@ -30,9 +30,14 @@ class Limits(NamedTuple):
             np.full(n_columns, -np.inf), np.full(n_columns, np.inf), *np.zeros((2, n_columns))
         )
 
+    @property
+    def is_found(self) -> Mask:
+        """Which columns (D,) have a limit."""
+        return np.isfinite(self.above) | np.isfinite(self.below)
+
     def of_cells(self, rows: Readings) -> tuple[Array, Array]:
         """Return the limits (2, N, D) of the gaps, and `lost` (N, D). Their own limits prevail."""
-        is_plain_gap = np.isnan(rows.values)
+        is_plain_gap = plain_gaps(rows)
         limits = np.where(is_plain_gap, [[self.above], [self.below]], [[[-np.inf]], [[np.inf]]])
         if rows.kinds is not None:
             limits = np.where(rows.kinds, [rows.first, rows.second], limits)
@@ -40,9 +45,15 @@ class Limits(NamedTuple):
 
     def reported(self, rows: Readings) -> Array:
         """Return the limit (D,) that all of a column's bounded gaps share, or else NaN."""
-        found = np.array([[self.above], [self.below]])
+        found = np.array([self.above, self.below])
         if rows.kinds is not None:
-            found = np.where(rows.kinds, [rows.first, rows.second], found)
-        found = np.where(np.isfinite(found), found, np.nan).reshape(-1, len(self.lost))
+            found = np.vstack([found, *np.where(rows.kinds, [rows.first, rows.second], np.nan)])
+        found = np.where(np.isfinite(found), found, np.nan)
         least = np.fmin.reduce(found)
         return np.where(least == np.fmax.reduce(found), least, np.nan)
+
+
+def plain_gaps(rows: Readings) -> Mask:
+    """Mark the cells (N, D) of which nothing was told."""
+    gaps = np.isnan(rows.values)
+    return gaps if rows.kinds is None else gaps & (rows.kinds == PLAIN)

@@ -77,15 +77,19 @@ def _objective(
             t = _within_reach((floor - centre) * precision)
             support, density = _law(-t, is_logistic)
             pull, stretch = density / support, t * density / support
-        a = _within_reach((low - centre) * precision)
+        a = (low - centre) * precision
         if low == high:
-            below, density = _law(a, True) if is_logistic else (0.0, _gaussian_density(a))
-            total += math.log(density * precision * (1 - lost) / support)
-            slope = 1 - 2 * below if is_logistic else -a
+            total += math.log(precision * (1 - lost) / support)
+            if is_logistic:
+                odds = math.exp(-abs(a))
+                total -= abs(a) + 2 * math.log1p(odds)
+                slope = math.copysign((1 - odds) / (1 + odds), -a)
+            else:
+                total, slope = total - (a * a + math.log(2 * math.pi)) / 2, -a
             pull, stretch = pull + slope, stretch + a * slope + 1
             gradient[3] -= lost
         else:
-            b = _within_reach((high - centre) * precision)
+            a, b = _within_reach(a), _within_reach((high - centre) * precision)
             side = -1.0 if a + b > 0 else 1.0  # F keeps its digits only in the lower tail.
             (below_a, at_a), (below_b, at_b) = (
                 _law(side * a, is_logistic),
@@ -118,9 +122,4 @@ def _law(t: float, is_logistic: bool) -> tuple[float, float]:
     if is_logistic:
         odds = math.exp(t)
         return odds / (1 + odds), odds / (1 + odds) ** 2
-    return math.erfc(-t / math.sqrt(2)) / 2, _gaussian_density(t)
-
-
-@_compiled
-def _gaussian_density(t: float) -> float:
-    return math.exp(-t * t / 2) / math.sqrt(2 * math.pi)
+    return math.erfc(-t / math.sqrt(2)) / 2, math.exp(-t * t / 2) / math.sqrt(2 * math.pi)

@@ -46,7 +46,9 @@ class Column(NamedTuple):
     floor: float
 
     def fits(self, has_losses: bool = False) -> Array:
-        """Return the fields of `Tails` for each warp and law, with log-likelihoods for weights."""
+        """Fit each of the K shapes. Returns (8, K): the log-likelihood, the fields of `Tails` after
+        its weights, and the share of cells that is lost.
+        """
         is_value, found = self.low == self.high, []
         ends = np.concatenate([self.low, self.high[~is_value]])
         known, typical = np.sort(ends[np.isfinite(ends)]), np.median(self.r)
@@ -60,9 +62,9 @@ class Column(NamedTuple):
             )
             jacobian = np.log(unit * np.hypot(self.low[is_value] - centre, width)).sum()
             for is_logistic in False, True:
-                level, slope, spread, _, score = regress(cells, floor, is_logistic, has_losses)
+                level, slope, spread, lost, score = regress(cells, floor, is_logistic, has_losses)
                 line = origin + unit * level, unit * slope, unit * np.exp(spread) / typical
-                found.append([score - jacobian, centre, width, *line, is_logistic])
+                found.append([score - jacobian, centre, width, *line, is_logistic, expit(lost)])
         return np.transpose(found)
 
 
@@ -115,7 +117,7 @@ class Tails(NamedTuple):
         """Fit some columns, by number, of a result of `of`. `optimism` (D,) widens their errors."""
         if not columns:
             return self
-        fits = np.stack([column.fits() for column in columns.values()], axis=2)
+        fits = np.stack([column.fits()[:-1] for column in columns.values()], axis=2)
         sizes = np.array([len(column.u) for column in columns.values()])
         scores = fits[0] * np.minimum(_TELLING_ROWS / sizes, 1)
         prior = np.ones(scores.shape)

@@ -167,7 +167,7 @@ def fit_underlying(rows: Readings, limits: Limits, rng: np.random.Generator) -> 
 
     exact = replace(rows, errors=None)
     if rows.errors is not None:  # Errors of unlike sizes would pass for heavy tails.
-        denoised = partial_table(rows.table(), None, range(n_columns)).data
+        denoised = partial_table(Readings(seen, rows.errors).table(), None, range(n_columns)).data
         exact = replace(exact, values=np.where(rows.errors > 0, denoised, rows.values))
     model = _with_tails(model, exact, rng)
     warp = fit_warps(model.drawn(exact, rng)[0])[-1]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtri
+from scipy.special import ndtri, pdtrc
 from scipy.stats import rankdata
 
 from ppca_tfp.gaussian.table import Table
@@ -107,8 +107,11 @@ class Warp(NamedTuple):
         return Warp(*(field[columns] for field in self))
 
 
-def fit_warps(data: Array) -> list[Warp]:
-    """Return the straight map of a table (N, D), and the bent one if any column needs a bend."""
+def fit_warps(data: Array, fence: float = _FENCE) -> list[Warp]:
+    """Return the straight map of a table (N, D), and the bent one if any column needs a bend.
+
+    The fences lie `fence` times the width of each column's bulk beyond it.
+    """
     ordered = np.sort(data, axis=0)
     quantiles = _quantiles(ordered, _LEVELS)
     low, high = _bulk(ordered, quantiles)
@@ -125,7 +128,7 @@ def fit_warps(data: Array) -> list[Warp]:
             best = np.where(is_better, misfit, best)
             centre, width = np.where(is_better, candidate, (centre, width))
     shapes = [straight, (centre, width)] if (width < straight[1]).any() else [straight]
-    return [_standardised(data, *shape, np.array([low, high])) for shape in shapes]
+    return [_standardised(data, *shape, np.array([low, high]), fence) for shape in shapes]
 
 
 def _quantiles(ordered: Array, levels: Array) -> Array:
@@ -191,7 +194,12 @@ def _recurring_extremes(warped: Array, fences: Array) -> Array:
     gross = sparse.csr_array(is_gross[rows], dtype=np.float64)
     counts, pairs = gross.sum(axis=0), (gross.T @ gross).tocoo()
     needed = _RECURRING_SHARE * np.minimum(counts[pairs.row], counts[pairs.col])
-    pairs.data = 1.0 * ((pairs.row != pairs.col) & (pairs.data >= needed.clip(_RECURRING_ROWS)))
+    is_shared = (pairs.row != pairs.col) & (pairs.data >= needed.clip(_RECURRING_ROWS))
+    # Where errors are common, some pair of columns shares a few of them by chance.
+    first, second = counts[pairs.row[is_shared]], counts[pairs.col[is_shared]]
+    by_chance = pdtrc(pairs.data[is_shared] - 1, first * second / len(warped))
+    is_shared[is_shared] = by_chance < _FALSE_ALARMS / min(warped.shape[1] ** 2, 100)
+    pairs.data = 1.0 * is_shared
     return np.where(is_gross[rows] & ((gross @ pairs).toarray() > 0), warped[rows], np.nan)
 
 
@@ -224,9 +232,9 @@ def _predicted_extremes(warped: Array, fences: Array) -> Array:
     return farthest
 
 
-def _standardised(data: Array, centre: Array, width: Array, bulk: Array) -> Warp:
+def _standardised(data: Array, centre: Array, width: Array, bulk: Array, fence: float) -> Warp:
     low, high = np.arcsinh((bulk - centre) / width)
-    fences = np.array([low - _FENCE * (high - low), high + _FENCE * (high - low)])
+    fences = np.array([low - fence * (high - low), high + fence * (high - low)])
     warped = np.arcsinh((data - centre) / width)
     recurring = (
         np.vstack([_recurring_extremes(warped, fences), _predicted_extremes(warped, fences)]) - low

@@ -139,6 +139,33 @@ def test_gross_outliers_harm_neither_their_rows_nor_the_rest():
     )
 
 
+def test_common_errors_within_the_fences_are_marked_and_ignored(rng, tmp_path):
+    made = low_rank(600, 12, 2)
+    errors = (rng.random((600, 12)) < 0.03) * rng.choice([-8, 8], (600, 12))
+    data = hidden(made.data + errors * made.data.std(axis=0))
+    is_error = (errors != 0) & ~np.isnan(data)
+    frame = pd.DataFrame(data).rename(columns=str).assign(site="north", same=1.0)
+    quick(frame[:400], 0.1).save(tmp_path / "model")
+    model = pt.load(tmp_path / "model")
+    marks = model.outlier_cells(frame)
+    assert marks.columns.equals(frame.columns)
+    assert not marks.to_numpy()[~np.pad(is_error, [(0, 0), (0, 2)])].any()
+    assert marks.to_numpy().sum() > 0.95 * is_error.sum()
+    assert_array_equal(model.report_["outliers"], marks[:400].drop(columns="site").sum())
+    with pytest.warns(UserWarning, match="taken for errors"):
+        tables = (
+            model.impute(frame),
+            *model.impute_interval(frame),
+            *model.sample_imputations(frame),
+        )
+    filled, low, high, *draws = (table.iloc[:, :12].to_numpy() for table in tables)
+    assert_array_equal(draws[0][is_error], data[is_error])
+    best = oracle(made, np.where(is_error, np.nan, data))
+    assert error(filled, made.data, data) < 1.1 * error(best, made.data, data)
+    beside = np.isnan(data) & is_error.any(axis=1, keepdims=True)
+    assert np.median((high - low)[beside]) < 1.5 * np.median((high - low)[np.isnan(data) & ~beside])
+
+
 def test_gaps_that_come_together_get_intervals_that_hold(rng):
     """Twin sensors fail together, so a cell hidden at random would be far easier than a gap."""
     truth = rng.normal(rng.normal(size=(1500, 3)).repeat(2, axis=1), 0.05)

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
 import ppca_tfp as pt
+from ppca_tfp.data.readings import Readings
+from ppca_tfp.imputer.fitting import examine
 from ppca_tfp.imputer.regression import regress
 from ppca_tfp.imputer.tails import Beyond, Tails
 
@@ -166,3 +168,46 @@ def test_a_dask_table_is_answered_lazily(assay):
     lazy, held = (pt.measured(X, below=0.5) for X in (dask_array.from_array(data, (50, 3)), data))
     model = quick(lazy)
     assert_allclose(model.impute(lazy).compute(), model.impute(held))
+
+
+def found_limits(data):
+    return examine(Readings(data))[-1]
+
+
+def test_limits_are_found_unaided_and_used_for_new_rows(rng, tmp_path):
+    truth = correlated(rng, 800, 6)
+    truth[:, :2] = np.exp(truth[:, :2])
+    is_beyond = (truth < [0.4, 0.5, -0.7, -9, -9, -9]) | (truth > [99, 99, 9, 0.8, 9, 9])
+    is_lost = rng.random(truth.shape) < [0, 0, 0.2, 0, 0.2, 0]
+    data, gaps = np.where(is_beyond | is_lost, np.nan, truth), (is_beyond | is_lost)[400:]
+    quick(data[:400]).save(tmp_path / "model")
+    model, data, truth = pt.load(tmp_path / "model"), data[400:], truth[400:]
+    assert_allclose(model.report_["limit"], [0.4, 0.5, -0.7, 0.8, np.nan, np.nan], atol=0.04)
+    beyond = is_beyond[:400].sum(axis=0) / (is_beyond | is_lost)[:400].sum(axis=0).clip(1)
+    assert_allclose(model.report_["beyond"], beyond, atol=0.12)
+    assert coverage(model.impute_interval(data), truth, gaps) == pytest.approx(0.9, abs=0.05)
+    filled, draws = model.impute(data), model.sample_imputations(data, 4)
+    # The third column has gaps of both sorts, which the rest of the row tells apart.
+    assert np.sqrt(np.mean((filled - truth)[gaps[:, 2], 2] ** 2)) < 0.65
+    assert np.mean(draws[..., 2] < -0.7) == pytest.approx(is_beyond[:, 2].mean(), abs=0.04)
+    assert 0 < draws[:, gaps[:, 0], 0].min() < np.quantile(draws[:, gaps[:, 0], 0], 0.97) < 0.44
+
+
+@pytest.mark.parametrize("shape", [lambda x: x, np.exp, stats.norm.cdf, lambda x: x.clip(0)])
+def test_no_limit_is_found_in_gaps_that_follow_another_column(rng, shape):
+    """The gaps lie in rows with low values, and some of these columns end abruptly by nature."""
+    truth = correlated(rng, 400, 5)
+    data = np.where(rng.logistic(size=(400, 5)) > 1.5 + 2 * truth[:, :1], np.nan, shape(truth))
+    data[:, 0] = truth[:, 0]
+    assert not found_limits(data).is_found.any()
+
+
+def test_one_column_with_a_limit_is_found_among_many_with_gross_errors(rng):
+    truth = correlated(rng, 400, 12)
+    data = pt.hide_at_random(truth + 12 * (rng.random(truth.shape) < 0.01), 0.1, random_state=0)
+    data[:, 0] = np.where(truth[:, 0] < -0.7, np.nan, truth[:, 0])
+    data[np.flatnonzero(truth[:, 0] > 0)[:5], 0] = -12
+    limits = found_limits(data)
+    assert limits.is_found.tolist() == [True] + [False] * 11
+    assert limits.below[0] == pytest.approx(-0.7, abs=0.05)
+    assert limits.lost[0] < 0.01
