@@ -48,6 +48,7 @@ class Block(NamedTuple):
     sites : what is known of some of the gaps.
     trust, bound : under heavy tails, each cell's ū (K, n, D), and what that adds to each row's log
         density, (K, n). See `likelihoods.student_t`.
+    log_precisions : (K, n), the sum of the logarithms of a row's precisions, if that is at hand.
     """
 
     values: Array
@@ -59,6 +60,7 @@ class Block(NamedTuple):
     sites: Sites | None = None
     trust: Array | None = None
     bound: Array | float = 0.0
+    log_precisions: Array | None = None
 
     @property
     def squares(self) -> Array:

@@ -28,13 +28,13 @@ import numpy as np
 from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import Block, Sites
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.trust import Trust
 from ppca_tfp.limits import check_size
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.typing import Array
 
 if TYPE_CHECKING:
     from ppca_tfp.gaussian.sites import FittedSites
+    from ppca_tfp.gaussian.trust import Trust
 
 #: A table of D x M x M products takes longer to build than this many rows take without it.
 FEW_ROWS = 10
@@ -43,8 +43,6 @@ FEW_ROWS = 10
 _SMALLEST_LOG_RATIO = -300.0
 # Past this ratio of a column's signal to its noise, a difference of squares has under 8 digits.
 _FAINT_NOISE_RATIO = 1e8
-# The rounds that find the trust pass over about so many tables like the block, for each component.
-_TRUST_TABLES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +112,7 @@ class Kernel:
         density = self.density
         if density.prior is not None:
             return density.prior.width
-        cells = 0 if density.tails is None else _TRUST_TABLES * density.n_columns
+        cells = 0 if density.tails is None else density.n_columns
         return density.n_clusters * (small.packed_size(density.rank + 1) + cells)
 
     @property
@@ -147,7 +145,9 @@ class Kernel:
         return weighed
 
     @cached_property
-    def _trust(self) -> Trust:
+    def _trust(self) -> "Trust":
+        from ppca_tfp.gaussian.trust import Trust  # Only heavy tails need Numba.
+
         return Trust(self.density)
 
     def _sums(self, block: Block, squares: Array | None) -> tuple[Array, Array, Array]:
@@ -286,6 +286,8 @@ class Kernel:
 
 def log_precisions(block: Block) -> Array | float:
     """Return Σ log t_d over the observed cells, (n,) or (K, n)."""
+    if block.log_precisions is not None:
+        return block.log_precisions
     if block.precision is None or block.mask is None:
         return 0.0
     return np.log(block.precision + (1 - block.mask)).sum(axis=-1)

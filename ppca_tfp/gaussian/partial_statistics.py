@@ -78,17 +78,19 @@ class CellSums:
         grades = self._mask if given.precision is None else given.precision
         of_sites = None if given.sites is None else given.sites.precision
         gram, cross, squares = self._sums(grades, of_sites)
-        trust = given.block.trust
-        shares = grades if trust is None else grades / trust
-        hidden = self._sums(
-            None if self._block.errors is None else grades * (1 - shares),
-            None if of_sites is None else of_sites * (1 - of_sites),
-        )
-        counts = self.informative(slice(-1, None))[0]
-        unshared = counts - gram[-1]
-        if trust is not None:
-            unshared += sum_over_columns(self._moments[-1], (grades - shares).swapaxes(1, 2))
-        excess = density.noise * unshared - misfit(density, *hidden)
+        trust, counts = given.block.trust, self.informative(slice(-1, None))[0]
+        if trust is not None and of_sites is None and self._block.errors is None:
+            excess = np.zeros(counts.shape)
+        else:
+            shares = grades if trust is None else grades / trust
+            hidden = self._sums(
+                None if self._block.errors is None else grades * (1 - shares),
+                None if of_sites is None else of_sites * (1 - of_sites),
+            )
+            unshared = counts - gram[-1]
+            if trust is not None:
+                unshared += sum_over_columns(self._moments[-1], (grades - shares).swapaxes(1, 2))
+            excess = density.noise * unshared - misfit(density, *hidden)
         log_likelihood = float(self._block.total(given.log_density))
         latent = self._moments.sum(axis=-1)
         return PartialSums(log_likelihood, latent, gram, cross, squares, excess, counts)

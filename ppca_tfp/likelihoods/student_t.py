@@ -7,7 +7,7 @@ noise has the expected square e ψ, its *misfit*, is a Gaussian one with
 
     ū = E[u] = (1 + κ) / (1 + κ e).
 
-Here κ = 1 / ν is a column's `tails`, which is 0 if its noise is Gaussian.
+Here κ = 1 / ν is a column's `tails`, which is 0 if its noise is Gaussian. All others share one κ.
 """
 
 from typing import NamedTuple
@@ -22,6 +22,9 @@ from ppca_tfp.typing import Array
 #: good as a Gaussian one, and still discounts a gross cell in a new row.
 FEWEST_DEGREES, MOST_DEGREES = 1.0, 100.0
 
+#: A cell that is further out counts as this far, so that its square is still a number.
+LARGEST_RESIDUAL = 1e150
+
 #: How many numbers `tilt` holds for a cell.
 NODES = 32
 
@@ -30,20 +33,16 @@ _CLIMBS = 6
 _PENALTY = 4.0
 
 
-def bound(trust: Array, tails: Array, mask: Array) -> Array:
-    """Return what the evidence lower bound adds to the Gaussian log density at a `trust` ū.
+def bound(departures: Array, n_cells: Array, tails: float) -> Array:
+    """Return what the evidence lower bound adds to the Gaussian log density at some trusts ū.
 
-    That is Σ_d [E log u - log ū] / 2 - KL(q(u) ‖ p(u)), (..., n), over the cells of a mask (n, D).
-    The trust (..., n, D) must be 1 in the gaps.
+    That is Σ [E log u - log ū] / 2 - KL(q(u) ‖ p(u)) over `n_cells`, whose `departures` are
+    Σ (log ū - ū + 1).
     """
-    is_heavy = tails > 0
-    half = 0.5 / np.where(is_heavy, tails, 1)
+    half = 0.5 / tails
     shape = half + 0.5
     at_one = gammaln(shape) - gammaln(half) + half * np.log(half) - shape * np.log(shape) + 0.5
-    departures = np.log(trust)
-    departures -= trust
-    departures += 1
-    return departures @ (half * is_heavy) + mask @ (at_one * is_heavy)
+    return half * departures + at_one * n_cells
 
 
 class Tilt(NamedTuple):
