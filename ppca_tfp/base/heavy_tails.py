@@ -23,15 +23,18 @@ from ppca_tfp.data.weighted import WeightedRows
 from ppca_tfp.gaussian import outliers
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.heavy_table import HeavyTable
+from ppca_tfp.gaussian.sampling import sample_underlying
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.restarts import ROUGH
 from ppca_tfp.inference.tails import learn_tails
+from ppca_tfp.selection.calibration import PRIOR_CELLS
 from ppca_tfp.selection.screening import Screen, mostly_tied
 from ppca_tfp.typing import Array, Likelihood, Mask, TableLike
 
 # The κ = 1 / ν of the first fit. ν = 4 is the choice of Lange, Little and Taylor (1989).
 _FIRST_TAILS = 1 / 4
-_SCREENED_ROWS, _SCREENED_CELLS = 1000, 2**16
+# A sample for the screen, or for the tails, has at least so many rows and cells.
+_SAMPLED_ROWS, _SAMPLED_CELLS = 1000, 2**15
 _USUAL_THRESHOLD = 4.0
 
 
@@ -151,9 +154,8 @@ class HeavyTailedModel(StreamingModel, AnomalyModel):
                 "method='auto', or give JointModel a program from joints.student_t."
             )
         rows = source if weights is None else WeightedRows(source, weights)
-        size = max(_SCREENED_ROWS, _SCREENED_CELLS // source.shape[1])
         # Not the model's own seed, or a fit that needs none would give answers that vary.
-        sample = rows[some_rows(len(rows), size, np.random.default_rng(0))]
+        sample = rows[some_rows(len(rows), _sample_size(source.shape[1]), np.random.default_rng(0))]
         is_heavy = self._is_heavy & ~self._warn_if_tied(sample, self._is_heavy)
         screen = Screen.of(sample, is_heavy, isinstance(self, MixtureModel))
         bulk: Any = super()._partial_table(source.changed(screen).held(), weights)
@@ -175,16 +177,36 @@ class HeavyTailedModel(StreamingModel, AnomalyModel):
     def _learn(self, table: Table, rng: np.random.Generator) -> None:
         if not isinstance(table, HeavyTable):
             return super()._learn(table, rng)
+        size = _sample_size(table.n_columns)
+        tails = self._sampled_tails(table, size, rng) if 2 * size <= table.n_rows else None
+        pilot, start = self, None
+        if tails is None:
+            pilot, tails, start = self._pilot(table, rng)
+        table = table.with_tails(tails)
+        # Under needlessly heavy tails the bound is loose, and may have hidden weak structure.
+        if start is None or tails.max() < _FIRST_TAILS / 2:
+            self._fit(table, rng)
+        else:
+            self._carry_on(pilot, start, table, rng)
+        self.density_ = replace(self.density_, tails=tails)
+
+    def _sampled_tails(
+        self, table: HeavyTable, size: int, rng: np.random.Generator
+    ) -> Array | None:
+        """Learn the tails from so many rows, unless those are too few for this model."""
+        sample = table.of_rows(some_rows(table.n_rows, size, rng))
+        try:
+            return self._pilot(sample, rng)[1] if sample.seen_counts.min() >= PRIOR_CELLS else None
+        except ValueError:
+            return None
+
+    def _pilot(self, table: HeavyTable, rng: np.random.Generator) -> tuple[Self, Array, Density]:
+        """Return a rough fit, the tails that it shows, and a start under those."""
         pilot = self._fitted_copy(table, rng, self._earlier)
         table, start = pilot._with_learned_tails(table)
         if table.tails.max() > 2 * _FIRST_TAILS:
             table, start = self._fitted_copy(table, rng, start)._with_learned_tails(table)
-        if table.tails.max() < _FIRST_TAILS / 2:
-            # Under needlessly heavy tails the bound is loose, and may have hidden weak structure.
-            self._fit(table, rng)
-        else:
-            self._carry_on(pilot, start, table, rng)
-        self.density_ = replace(self.density_, tails=table.tails)
+        return pilot, table.tails, start
 
     def _fitted_copy(self, table: Table, rng: np.random.Generator, start: Density | None) -> Self:
         """Fit a copy roughly, from any `start` in the data's units."""
@@ -221,19 +243,24 @@ class HeavyTailedModel(StreamingModel, AnomalyModel):
         if self.density_.tails is None:
             return super()._draw_underlying(rows, rng)
         marks = outliers.outlier_cells(self.density_, rows.table(), _USUAL_THRESHOLD)
-        return super(HeavyTailedModel, self._as_gaussian())._draw_underlying(
-            rows.without(marks), rng
+        gaussian, rows = replace(self.density_, tails=None), rows.without(marks)
+        drawn = sample_underlying(gaussian, rows, rng)
+        if rows.kinds is None:
+            return drawn
+        # A cell whose row contradicts its limit is as gross, once drawn.
+        return np.where(
+            outliers.outlier_cells(self.density_, drawn, _USUAL_THRESHOLD), np.nan, drawn
         )
 
     def _refit(self, rows: Array, labels: np.ndarray | None, weights: Array) -> CalibratedModel:
         """The rows to test on have no distrusted cell, so a Gaussian fit serves, and is quicker."""
-        twin = self if self.density_.tails is None else self._as_gaussian()
+        twin = copy.copy(self)
+        twin.likelihood = self.likelihood if self.density_.tails is None else "gaussian"
         return super(HeavyTailedModel, twin)._refit(rows, labels, weights)
 
-    def _as_gaussian(self) -> Self:
-        twin = copy.copy(self)
-        twin.likelihood, twin.density_ = "gaussian", replace(self.density_, tails=None)
-        return twin
+
+def _sample_size(n_columns: int) -> int:
+    return max(_SAMPLED_ROWS, _SAMPLED_CELLS // n_columns)
 
 
 def _dense(source: Any) -> Any:

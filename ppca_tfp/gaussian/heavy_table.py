@@ -12,6 +12,7 @@ from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.gaussian.partial_table import PartialTable, of_columns
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.typing import Array, Indices
 
 # A trust is as large as the table for each cluster.
@@ -57,6 +58,10 @@ class HeavyTable(PartialTable):
         """Return some columns, in the same working units."""
         source = self.source.changed(partial(of_columns, chosen), len(chosen))
         return HeavyTable(self._working_bulk.of_columns(chosen), source, self.tails[chosen])
+
+    def stand_in(self, guide: Density) -> Table:
+        """Return a plain table in these units, without the gross cells."""
+        return self._working_bulk.stand_in(guide)
 
     @property
     def _working_bulk(self) -> PartialTable:

@@ -196,7 +196,9 @@ class Kernel:
 
         coefficients, noise, linear_table, quadratic_table = self._site_tables
         given = self._posterior(block, linear.copy(), quadratic.copy(), constant)
-        fitted, heights = fit_sites(sites, coefficients, noise, self.density.sign, given)
+        fitted, heights = fit_sites(
+            sites, coefficients, noise, self.density.sign, given, self.density.tails
+        )
         linear += over_columns(linear_table, fitted.precision * fitted.value, sites)
         quadratic += over_columns(quadratic_table, fitted.precision, sites)
         quadratic[-1] += heights

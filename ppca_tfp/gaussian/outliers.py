@@ -10,8 +10,8 @@ from ppca_tfp.gaussian.cells import Cells, ColumnTables
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional
 from ppca_tfp.gaussian.predict import for_each_block
-from ppca_tfp.likelihoods.student_t import LARGEST_RESIDUAL
 from ppca_tfp.likelihoods import student_t
+from ppca_tfp.likelihoods.student_t import LARGEST_RESIDUAL
 from ppca_tfp.typing import Array, Mask
 
 # A cavity is a difference of precisions, and below this share of them it is rounding.

@@ -78,22 +78,33 @@ class CellSums:
         grades = self._mask if given.precision is None else given.precision
         of_sites = None if given.sites is None else given.sites.precision
         gram, cross, squares = self._sums(grades, of_sites)
-        trust, counts = given.block.trust, self.informative(slice(-1, None))[0]
-        if trust is not None and of_sites is None and self._block.errors is None:
-            excess = np.zeros(counts.shape)
-        else:
-            shares = grades if trust is None else grades / trust
+        counts = self.informative(slice(-1, None))[0]
+        if given.block.trust is None:
             hidden = self._sums(
-                None if self._block.errors is None else grades * (1 - shares),
+                None if given.precision is None else grades * (1 - grades),
                 None if of_sites is None else of_sites * (1 - of_sites),
             )
-            unshared = counts - gram[-1]
-            if trust is not None:
-                unshared += sum_over_columns(self._moments[-1], (grades - shares).swapaxes(1, 2))
-            excess = density.noise * unshared - misfit(density, *hidden)
+            excess = density.noise * (counts - gram[-1]) - misfit(density, *hidden)
+        else:
+            excess = self._heavy_excess(counts)
         log_likelihood = float(self._block.total(given.log_density))
         latent = self._moments.sum(axis=-1)
         return PartialSums(log_likelihood, latent, gram, cross, squares, excess, counts)
+
+    def _heavy_excess(self, counts: Array) -> Array:
+        """Return Σ [ψ (1 - g) - t (1 - g) E (m - f)²], which is 0 for a cell that is exact."""
+        block, sites = self._given.block, self._given.sites
+        if block.errors is None and sites is None:
+            return np.zeros(counts.shape)
+        shares, of_sites, hidden_sites = block.precision / block.trust, None, None
+        if sites is not None:
+            of_sites = sites.precision / sites.trust
+            hidden_sites = sites.precision * (1 - of_sites)
+        hidden = None if block.errors is None else block.precision * (1 - shares)
+        unshared = counts - self._sums(shares, of_sites)[0][-1]
+        return self._density.noise * unshared - misfit(
+            self._density, *self._sums(hidden, hidden_sites)
+        )
 
     def informative(self, entries: slice = slice(None)) -> Array:
         """Return these entries of Σ E[u uᵀ] over the cells that are not plain gaps, (T', K, D)."""

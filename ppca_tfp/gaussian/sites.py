@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.data.rows import Sites
+from ppca_tfp.likelihoods import student_t
 from ppca_tfp.likelihoods.propagation import CUTOFF, Workspace, propagate
 from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.typing import Array, Indices
@@ -22,16 +23,23 @@ class FittedSites(NamedTuple):
     precision : as a multiple t of the column's.
     value : of the Gaussian observation.
     cavity_mean, cavity_variance : of wᵀ z + μ, given the rest of the row.
+    trust : the ū that divides the cell's noise, which only heavy tails take below 1.
     """
 
     precision: Array
     value: Array
     cavity_mean: Array
     cavity_variance: Array
+    trust: Array
 
 
 def fit_sites(
-    sites: Sites, coefficients: Array, noise: Array, sign: int, given: tuple[Array, Array, Array]
+    sites: Sites,
+    coefficients: Array,
+    noise: Array,
+    sign: int,
+    given: tuple[Array, Array, Array],
+    tails: Array | None = None,
 ) -> tuple[FittedSites, Array]:
     """Return the sites, and Σ (log height - t value² / 2ψ) over each row's, (K, n).
 
@@ -44,12 +52,37 @@ def fit_sites(
         distinct, places = shared
         shape = len(noise), len(distinct.rows)
         alone = np.zeros(shape), np.ones((1, *shape)), np.empty((0, 0, *shape))
-        found, constants = _fitted(distinct, model, alone, np.inf)
+        found, constants = _fitted(distinct, model, alone, np.inf, tails)
         counts = np.zeros((shape[1], len(sites.starts) - 1))
         counts[places, sites.rows] = 1
         return FittedSites(*found.take(places, axis=2)), constants @ counts
-    found, constants = _fitted(sites, model, given, CUTOFF)
+    found, constants = _fitted(sites, model, given, CUTOFF, tails)
     return FittedSites(*found), constants
+
+
+def _trust(
+    sites: Sites, model: tuple[Array, Array, float], tails: Array, latent: Array, root: Array
+) -> tuple[Array, Array]:
+    """Return each site's ū, (K, C), and what those add to each row's bound, (K, n).
+
+    A limit that its row's values contradict, as when a reading has dropped out, is trusted as a
+    value at that limit would be.
+    """
+    (coefficients, noise, _), rows, columns = model, sites.rows, sites.columns
+    means = np.einsum("kci,ikc->kc", coefficients[:, columns], latent[..., rows])
+    limits = (np.array([sites.first, sites.second]) - sites.origin[columns]) / sites.unit[columns]
+    squares = np.square(means - means.clip(*limits)) / noise[:, columns]
+    clusters, own = np.nonzero((squares > 1) & (tails[columns] > 0))
+    rows, columns = rows[own], columns[own]
+    whitened = np.einsum(
+        "ijc,cj->ic", root[..., clusters, rows], coefficients[clusters, columns, :-1]
+    )
+    others = np.square(whitened).sum(axis=0) / noise[clusters, columns]
+    found = student_t.blamed_trust(squares[clusters, own], others, tails.max()).clip(max=1)
+    trust, departures = np.ones(squares.shape), np.zeros(latent.shape[1:])
+    trust[clusters, own] = found
+    np.add.at(departures, (clusters, rows), np.log(found) - found + 1)
+    return trust, student_t.bound(departures, 0, tails.max())
 
 
 def _fitted(
@@ -57,10 +90,13 @@ def _fitted(
     model: tuple[Array, Array, float],
     given: tuple[Array, Array, Array],
     cutoff: float,
+    tails: Array | None,
 ) -> tuple[Array, Array]:
     log_joint, latent, root = map(np.ascontiguousarray, given)
-    found, constants = np.zeros((4, len(log_joint), len(sites.rows))), np.zeros(log_joint.shape)
-    room = Workspace.of(sites, len(root))
+    found, constants = np.zeros((5, len(log_joint), len(sites.rows))), np.zeros(log_joint.shape)
+    found[4], room = 1, Workspace.of(sites, len(root))
+    if tails is not None:
+        found[4], constants = _trust(sites, model, tails, latent, root)
     _fit_rows(sites, model, log_joint, latent, root, cutoff, room, found, constants)
     return found, constants
 
@@ -115,7 +151,7 @@ def _fit_rows(
     constants: Array,
 ) -> None:
     """No cell has a probability above 1, so `log_joint` bounds what a component can end with."""
-    coefficients, noise, sign = model
+    (coefficients, noise, sign), trust = model, found[4]
     n_clusters, rank = len(noise), len(root)
     for row in range(log_joint.shape[1]):
         first, count = sites.starts[row], sites.starts[row + 1] - sites.starts[row]
@@ -134,17 +170,20 @@ def _fit_rows(
                     room.covariance[i, j] = room.covariance[j, i] = sign * total
             for at in range(count):
                 column = sites.columns[first + at]
-                room.offsets[at], room.noise[at] = coefficients[k, column, rank], noise[k, column]
+                room.offsets[at] = coefficients[k, column, rank]
+                room.noise[at] = noise[k, column] / trust[k, first + at]
                 for i in range(rank):
                     room.directions[at, i] = coefficients[k, column, i]
             log_mass = propagate(sites, row, rank, room, best - cutoff - log_joint[k, row])
             if log_mass == -np.inf:
                 constants[k, row] = -np.inf
                 continue
-            best = max(best, log_joint[k, row] + log_mass)
+            best = max(best, log_joint[k, row] + log_mass + constants[k, row])
             for at in range(count):
                 precision, value = room.precision[at], room.value[at]
-                found[0, k, first + at] = min(precision * room.noise[at], 1.0)
+                found[0, k, first + at] = (
+                    min(precision * room.noise[at], 1.0) * trust[k, first + at]
+                )
                 found[1, k, first + at] = value
                 found[2, k, first + at] = room.cavity_mean[at]
                 found[3, k, first + at] = room.cavity_variance[at]

@@ -119,7 +119,10 @@ def _settle(
     cells = np.zeros((6, n_columns, _LANES))
     lanes, first, second = _Lanes(cells[0], cells[1], cells[2], cells[3]), cells[4], cells[5]
     lanes.trust[:] = 1
-    sums, moments = np.empty((len(model.products), _LANES)), np.empty((model.traces.shape[1], _LANES))
+    sums, moments = (
+        np.empty((len(model.products), _LANES)),
+        np.empty((model.traces.shape[1], _LANES)),
+    )
     linear, latent = np.empty((rank, _LANES)), np.ones((rank + 1, _LANES))
     rows, rounds, gains = np.full(_LANES, -1), np.zeros(_LANES, np.intp), np.zeros(_LANES)
     next_row, n_done = 0, 0

@@ -10,7 +10,7 @@ noise has the expected square e ψ, its *misfit*, is a Gaussian one with
 Here κ = 1 / ν is a column's `tails`, which is 0 if its noise is Gaussian. All others share one κ.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -33,7 +33,7 @@ _CLIMBS = 6
 _PENALTY = 4.0
 
 
-def bound(departures: Array, n_cells: Array, tails: float) -> Array:
+def bound(departures: Array, n_cells: Array | int, tails: float) -> Array:
     """Return what the evidence lower bound adds to the Gaussian log density at some trusts ū.
 
     That is Σ [E log u - log ū] / 2 - KL(q(u) ‖ p(u)) over `n_cells`, whose `departures` are
@@ -67,11 +67,7 @@ def tilt(squares: Array, others: Array, tails: float) -> Tilt:
         return exponent - (np.log(stretch) + trust * squares / stretch) / 2
 
     # There may be two peaks, which blame the noise and the Gaussian. EM climbs to each.
-    peaks = np.array([(1 + tails) / (1 + tails * squares), np.ones(len(squares))])
-    for _ in range(_CLIMBS):
-        share = 1 / (1 + peaks * others)
-        peaks = (1 + tails) / (1 + tails * share * (share * squares + others))
-    places: Array = np.log(peaks)
+    places = np.log([blamed_trust(squares, others, tails), _climb(1.0, squares, others, tails)])
     heights, width = log_integrand(places), (half + 0.5) ** -0.5
     offsets, step = np.linspace(-5 * width - 8 * width**2, 5 * width, NODES, retstep=True)
     nodes = np.where(heights[0] > heights[1], places[0], places[1]) + offsets[:, None]
@@ -85,6 +81,18 @@ def tilt(squares: Array, others: Array, tails: float) -> Tilt:
         -in_half * half / tails,
         (weights * share * (share * trust * squares - 1)).sum(axis=0) / 2,
     )
+
+
+def blamed_trust(squares: Array, others: Array, tails: Array | float) -> Array:
+    """Return ū for such cells, from a start that blames each one's noise for its whole residual."""
+    return _climb((1 + tails) / (1 + tails * squares), squares, others, tails)
+
+
+def _climb(trust: Any, squares: Array, others: Array, tails: Array | float) -> Array:
+    for _ in range(_CLIMBS):
+        share = 1 / (1 + trust * others)
+        trust = (1 + tails) / (1 + tails * share * (share * squares + others))
+    return trust
 
 
 def likeliest_tails(squares: Array, others: Array, counts: Array, start: float) -> float:
@@ -103,7 +111,7 @@ def likeliest_tails(squares: Array, others: Array, counts: Array, start: float) 
         return penalty * tails + log_factor / 2 - log_mass, slopes
 
     limits = [(1 / MOST_DEGREES, 1 / FEWEST_DEGREES), (-2, 2)]
-    return float(optimize.minimize(loss, [start, 0], jac=True, bounds=limits, tol=1e-5).x[0])
+    return float(optimize.minimize(loss, [start, 0], jac=True, bounds=limits).x[0])
 
 
 def bulk_variance(tails: Array) -> Array:
