@@ -52,9 +52,13 @@ class Readings:
         return marks if self.kinds is None else marks | (self.kinds != PLAIN)
 
     def without(self, cells: Mask) -> "Readings":
-        """Return the rows with plain gaps in place of some of their values."""
-        errors = None if self.errors is None else self.errors * ~cells
-        return replace(self, values=np.where(cells, np.nan, self.values), errors=errors)
+        """Return the rows with plain gaps in place of some of their cells."""
+        errors, kinds = (
+            None if part is None else part * ~cells for part in (self.errors, self.kinds)
+        )
+        return replace(
+            self, values=np.where(cells, np.nan, self.values), errors=errors, kinds=kinds
+        )
 
     def block(self, centre: Array, scale: Array | None = None) -> Block:
         """Return the rows in the working units (y - centre) / scale."""

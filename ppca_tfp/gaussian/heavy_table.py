@@ -1,6 +1,5 @@
 """A table whose noise has heavy tails, as the fitting code sees it."""
 
-import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +11,6 @@ from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.gaussian.partial_table import PartialTable, of_columns
-from ppca_tfp.gaussian.table import Table
 from ppca_tfp.typing import Array, Indices
 
 # A trust is as large as the table for each cluster.
@@ -41,12 +39,6 @@ class HeavyTable(PartialTable):
         heavy = replace(density, tails=self.tails)
         return Kernel(heavy, self._recall.trusts(density) if can_recall else None)
 
-    def with_tails(self, tails: Array) -> "HeavyTable":
-        """Return the same cells under other tails."""
-        table = copy.copy(self)
-        table.tails = tails
-        return table
-
     def of_rows(self, rows: slice | Indices, jitter: Array | None = None) -> "HeavyTable":
         """Return some rows, held in memory and in these working units, plus any `jitter`."""
         readings = self.readings(rows)
@@ -58,10 +50,6 @@ class HeavyTable(PartialTable):
         """Return some columns, in the same working units."""
         source = self.source.changed(partial(of_columns, chosen), len(chosen))
         return HeavyTable(self._working_bulk.of_columns(chosen), source, self.tails[chosen])
-
-    def stand_in(self, guide: Density) -> Table:
-        """Return a plain table in these units, without the gross cells."""
-        return self._working_bulk.stand_in(guide)
 
     @property
     def _working_bulk(self) -> PartialTable:

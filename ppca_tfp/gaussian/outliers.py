@@ -32,17 +32,24 @@ class Cavities(NamedTuple):
 def outlier_cells(density: Density, data: Array | Rows, threshold: float) -> Mask:
     """Mark the cells (N, D) that lie over `threshold` standard deviations from their prediction.
 
-    That is made in the row's likeliest component, and with the noise of `student_t.bulk_variance`.
+    That is made in the row's likeliest component, with Gaussian noise of variance ψ. A cell between
+    limits is judged at the nearer one.
     """
     assert density.tails is not None
-    tables, marks = ColumnTables(density), np.empty(data.shape, bool)
-    bulk, is_heavy = student_t.bulk_variance(density.tails), density.tails > 0
+    tables, marks, is_heavy = ColumnTables(density), np.empty(data.shape, bool), density.tails > 0
 
     def visit(rows: slice, given: Conditional) -> None:
-        squares, variance = cavities(tables, given, tables.centre)
-        is_far = squares > threshold**2 * (variance + bulk)
-        labels = given.responsibilities.argmax(axis=0)
-        marks[rows] = is_far[labels, np.arange(len(labels))] & is_heavy & (given.block.mask > 0)
+        (squares, variance), labels = cavities(tables, given), given.responsibilities.argmax(axis=0)
+        is_far = (squares > threshold**2 * (variance + 1))[labels, np.arange(len(labels))]
+        is_far &= given.block.mask > 0
+        if given.sites is not None:
+            sites = given.block.sites
+            own = labels[sites.rows], np.arange(len(sites.rows))
+            mean = given.sites.cavity_mean[own] + sites.origin[sites.columns]
+            spread = given.sites.cavity_variance[own] + density.column_noise[own[0], sites.columns]
+            misses = np.square(mean - mean.clip(sites.first, sites.second))
+            is_far[sites.rows, sites.columns] = misses > threshold**2 * spread
+        marks[rows] = is_far & is_heavy
 
     for_each_block(density, data, visit)
     return marks
@@ -64,7 +71,7 @@ def log_density(density: Density, data: Array | Rows) -> Array:
         block, shares = given.block, given.responsibilities
         # A component that the bound puts so far behind cannot catch up.
         counted = (shares > _RESOLUTION)[..., None] & is_heavy & (block.mask > 0)
-        squares, variance = (part[counted] for part in cavities(tables, given, tables.centre))
+        squares, variance = (part[counted] for part in cavities(tables, given))
         trust, gains = block.trust[counted], np.zeros(counted.shape)
         total = variance + 1 / trust
         stand_in = -(np.log(2 * np.pi * total) + squares / total) / 2
@@ -76,8 +83,8 @@ def log_density(density: Density, data: Array | Rows) -> Array:
     return scores
 
 
-def cavities(tables: ColumnTables, given: Conditional, origin: Array | float) -> Cavities:
-    """Return those of a block whose values are about this `origin` (D,).
+def cavities(tables: ColumnTables, given: Conditional) -> Cavities:
+    """Return those of a block that `for_each_block` has conditioned.
 
     With the leverage h = t Var[wᵀ z] / ψ, leaving a cell out stretches its residual, and that
     variance, by 1 / (1 - h).
@@ -88,7 +95,7 @@ def cavities(tables: ColumnTables, given: Conditional, origin: Array | float) ->
     scatter = cells.scatter().reshape(shape) / noise
     spread = np.maximum(variances.reshape(shape) / noise - scatter, 0)
     stretch = 1 / np.maximum(1 - block.precision * spread, _RESOLUTION)
-    misses = (block.values + origin - means.reshape(shape)) * stretch
+    misses = (block.values + tables.centre - means.reshape(shape)) * stretch
     errors = 0 if block.errors is None else block.errors / noise
     misses = (misses / np.sqrt(noise)).clip(-LARGEST_RESIDUAL, LARGEST_RESIDUAL)
     return Cavities(np.square(misses), spread * stretch + (scatter - 1) + errors)

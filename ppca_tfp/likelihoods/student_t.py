@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
-from scipy.special import digamma, gammaln, ndtri, stdtrit
+from scipy.special import digamma, gammaln
 
 from ppca_tfp.typing import Array
 
-#: The range of ν. Below it a few tied values could outweigh all the rest. At its top a fit is as
-#: good as a Gaussian one, and still discounts a gross cell in a new row.
+#: The κ for work that must not depend on a fit: ν = 4, the customary choice.
+USUAL_TAILS = 1 / 4
+#: The range of ν. At its top, answers are as good as Gaussian ones and still discount gross cells.
 FEWEST_DEGREES, MOST_DEGREES = 1.0, 100.0
 
 #: A cell that is further out counts as this far, so that its square is still a number.
@@ -29,8 +30,6 @@ LARGEST_RESIDUAL = 1e150
 NODES = 32
 
 _CLIMBS = 6
-# In nats: an exponential prior on κ, whose mean is that of ν = 4.
-_PENALTY = 4.0
 
 
 def bound(departures: Array, n_cells: Array | int, tails: float) -> Array:
@@ -95,13 +94,13 @@ def _climb(trust: Any, squares: Array, others: Array, tails: Array | float) -> A
     return trust
 
 
-def likeliest_tails(squares: Array, others: Array, counts: Array, start: float) -> float:
-    """Return the κ that maximises Σ counts log Z, when ψ may change too. The arrays are (C,).
+def likeliest_tails(squares: Array, others: Array, counts: Array) -> tuple[float, float]:
+    """Return the κ, and the factor for ψ, that maximise Σ counts log Z. The arrays are (C,).
 
     The variational bound would not do: it is tighter for lighter tails, and so takes a ν of 4 for
-    7. Where the cells cannot tell, a slight penalty on κ chooses the lightest.
+    7. Where the cells cannot tell, an exponential prior on κ chooses the lightest.
     """
-    shares, penalty = counts / counts.sum(), _PENALTY / counts.sum()
+    shares, penalty = counts / counts.sum(), 1 / (USUAL_TAILS * counts.sum())
 
     def loss(point: Array) -> tuple[float, Array]:
         tails, log_factor = point
@@ -110,19 +109,9 @@ def likeliest_tails(squares: Array, others: Array, counts: Array, start: float) 
         slopes = np.array([penalty - in_tails, -in_noise])
         return penalty * tails + log_factor / 2 - log_mass, slopes
 
-    limits = [(1 / MOST_DEGREES, 1 / FEWEST_DEGREES), (-2, 2)]
-    return float(optimize.minimize(loss, [start, 0], jac=True, bounds=limits).x[0])
-
-
-def bulk_variance(tails: Array) -> Array:
-    """Return the variance, in units of ψ, of the Gaussian that has the noise's quartiles."""
-    with np.errstate(divide="ignore"):
-        return np.where(tails > 0, stdtrit(1 / tails, 0.75) / ndtri(0.75), 1) ** 2
-
-
-def information(tails: Array) -> Array:
-    """Return a cell's Fisher information on its mean, in units of 1 / ψ: (ν + 1) / (ν + 3)."""
-    return (1 + tails) / (1 + 3 * tails)
+    limits = [(1 / MOST_DEGREES, 1 / FEWEST_DEGREES), (-3, 1)]
+    tails, log_factor = optimize.minimize(loss, [USUAL_TAILS, 0], jac=True, bounds=limits).x
+    return float(tails), float(np.exp(log_factor))
 
 
 def draw_trust(tails: Array, n_rows: int, rng: np.random.Generator) -> Array:

@@ -15,7 +15,7 @@ def guided(table: Table, rng: np.random.Generator) -> Table:
 
     Cells that are drawn column by column lose their correlations, which buries weak factors.
     """
-    if not isinstance(table, PartialTable) or table.n_columns < 2:
+    if not isinstance(table, PartialTable) or table.tails is not None or table.n_columns < 2:
         return table
     rank = min(table.n_rows - 1, table.n_columns - 1, _LARGEST_RANK)
     guide = fit_vb(table, rank, rng, ROUGH, "diagonal").parameters.point_estimate()

@@ -152,17 +152,28 @@ def covariances(density: Density) -> Array:
     return matrices
 
 
-def full_density(weights: Array, means: Array, matrices: Array) -> Density:
+def full_density(
+    weights: Array, means: Array, matrices: Array, units: Array | None = None
+) -> Density:
     """State positive-definite covariances (K, D, D) as diagonal plus rank D - 1.
 
     The smallest eigenvalue of the correlations goes on the diagonal, so units cost no precision.
+    With `units` (K, D), the diagonal is in proportion to those variances.
     """
-    std = np.sqrt(diagonals(matrices))[..., None]
+    std = np.sqrt(diagonals(matrices) if units is None else units)[..., None]
     variances, axes = np.linalg.eigh(matrices / (std * std.swapaxes(1, 2)))
     variances = np.maximum(variances, 1e-15 * variances[:, -1:])
     signal = np.sqrt(variances[:, :0:-1] - variances[:, :1])
     loadings = std * axes[..., :0:-1] * signal[:, None]
     return Density(weights, means, loadings, variances[:, :1] * std[..., 0] ** 2)
+
+
+def with_most_noise(density: Density) -> Density:
+    """Restate a density so that its diagonal follows each column's variance given the others."""
+    matrices = covariances(density)
+    std = np.sqrt(diagonals(matrices))
+    precisions = np.linalg.inv(matrices / (std[..., None] * std[:, None])).diagonal(0, 1, 2)
+    return full_density(density.weights, density.means, matrices, std**2 / np.abs(precisions))
 
 
 def _coordinates(n_clusters: int, table: Table) -> Coordinates[Gaussians]:

@@ -130,6 +130,9 @@ class GaussianMixture(HeavyTailedModel, model.LikelihoodMixture):
         self._adopt_step(updated, batch)
         return log_likelihood
 
+    def _with_most_noise(self, density: Density) -> Density:
+        return full.with_most_noise(density) if self.covariance_type == "full" else density
+
     def _has_isotropic_noise(self) -> bool:
         return self.covariance_type == "spherical"
 

@@ -201,7 +201,6 @@ class LikelihoodMixture(ClusterModel):
             self.bic_scores_ = {self._size(*size): bic for size, bic in trials.bic.items()}
             chosen = trials.with_best_fit(plan(table, *trials.best))
         self.n_parameters_ = count_parameters(chosen.family, chosen.n_clusters, table.n_columns)
-        self.n_parameters_ += table.tails is not None
         return chosen
 
     def _size(self, n_clusters: int, rank: int) -> Any:

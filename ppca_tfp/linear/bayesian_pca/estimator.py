@@ -14,7 +14,6 @@ from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.stepwise import Memory, blended_statistics
-from ppca_tfp.likelihoods import student_t
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.bayesian_pca.error_bars import laplace_posterior
 from ppca_tfp.linear.bayesian_pca.evidence import fit_evidence
@@ -131,8 +130,6 @@ class BayesianPCA(HeavyTailedModel, StreamingLinearModel):
     def _laplace_posterior(self) -> tuple[Density, Array]:
         memory, fitted = self._memory_, self.density_.scaled(1 / self.scale_)
         is_mode = self.method_ == "em" and not hasattr(self, "_carried_")
-        if fitted.tails is not None:
-            fitted = replace(fitted, noise=fitted.noise / student_t.information(fitted.tails))
         density, coupling = laplace_posterior(fitted, memory.n_rows, memory.counts, is_mode)
         assert density.uncertainty is not None
         assert fitted.uncertainty is not None
