@@ -1,6 +1,7 @@
 """Fitting with `likelihood="student_t"`, in three steps.
 
-1. A rough *pilot* fit under t noise with ν = 4 finds the gross cells.
+1. A rough *pilot* fit under t noise with ν = 4 finds the gross cells. It is not shown
+   those that stand out from their own column, for which a spare cluster would be the cheaper home.
 2. The model is fitted with gaps in their place, as a reweighted robust estimator is. Going on under
    the t's variational bound would lose every component that is not well above the noise.
 3. The tails are learned from all the cells, each set against what the rest of its row predicts.
@@ -137,9 +138,9 @@ class TrimmingModel(StreamingModel):
             if not bulk.counts.all():
                 return None
             pilot = copy.copy(self)
-            pilot.tol = ROUGH.tol
+            pilot.tol, pilot._earlier = ROUGH.tol, None
             with silenced():
-                pilot._fit(HeavyTable(bulk, rows, tails), generator(self.random_state, "pilot"))
+                pilot._fit(HeavyTable(bulk, tails), generator(self.random_state, "pilot"))
             return pilot
 
         # A sample could miss a small cluster, all of whose cells would then seem gross.
@@ -152,7 +153,7 @@ class TrimmingModel(StreamingModel):
     def _learn(self, table: Table, rng: np.random.Generator) -> None:
         if (pilot := self.__dict__.pop("_pilot", None)) is None:
             return super()._learn(table, rng)
-        if isinstance(self, MixtureModel) and _has_heavy_remainder(pilot):
+        if isinstance(self, MixtureModel) and self._earlier is None and _has_heavy_remainder(pilot):
             self._keep_clusters(pilot.model, table, rng)
         else:
             self._fit(table, rng)
@@ -160,19 +161,19 @@ class TrimmingModel(StreamingModel):
             self.__dict__["n_parameters_"] += 1
         density = replace(self._with_most_noise(self.density_), tails=pilot.tails)
         self._tails_ = learn_tails(density, pilot.sample)
-        # Heavier tails than these only make the rounds that find the trust more wasteful.
+        # Answers with heavier tails than the pilot's would waste more of the ordinary cells.
         self.density_ = replace(density, tails=pilot.tails.clip(max=1 / self._tails_.degrees))
 
     def _keep_clusters(self, pilot: Self, table: Table, rng: np.random.Generator) -> None:
         """Carry on from the pilot's clusters. A Gaussian search would spend more on the tails."""
         model = copy.copy(self)
-        model._earlier, model._is_warm_by_choice = pilot.density_, self._earlier is not None
+        model._earlier, model._is_warm_by_choice = self._with_most_noise(pilot.density_), False
         model._fit(table, rng)
         self.__dict__ |= {name: part for name, part in vars(model).items() if name.endswith("_")}
         self.__dict__["bic_scores_"] = vars(pilot)["bic_scores_"]
 
     def _with_most_noise(self, density: Density) -> Density:
-        """Restate a density that leaves it open how much of its covariance is noise."""
+        """Restate a density in the form of this model, if that leaves open how much is noise."""
         return density
 
     def _warm_density(self, table: Table, **sizes: object) -> Density | None:

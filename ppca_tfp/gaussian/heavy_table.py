@@ -1,16 +1,13 @@
 """A table whose noise has heavy tails, as the fitting code sees it."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ppca_tfp.data.readings import PartlyKnown
-from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Kernel
-from ppca_tfp.gaussian.partial_table import PartialTable, of_columns
+from ppca_tfp.gaussian.partial_table import PartialTable
 from ppca_tfp.typing import Array, Indices
 
 # A trust is as large as the table for each cluster.
@@ -18,20 +15,13 @@ _MOST_RECALLED_CLUSTERS = 8
 
 
 class HeavyTable(PartialTable):
-    """Every E-step sees all the cells of `source`, under the `tails` κ (D,) of their noise.
-
-    Starts and working units are those of `bulk`, the same table with gaps for its gross cells.
-    """
+    """A `PartialTable` whose E-steps give its noise the `tails` κ, (D,)."""
 
     tails: Array
 
-    def __init__(self, bulk: PartialTable, source: PartlyKnown, tails: Array) -> None:
-        vars(self).update(vars(bulk))
-        self._bulk, self.source, self.tails, self._blocks = bulk, source, tails, {}
-        self._recall = _Recall()
-        seen, self.counts = self.expectation(_count_cells)
-        self.seen_counts, self.n_observed = seen, round(self.counts.sum())
-        self.information = bulk.information + self.counts - bulk.counts
+    def __init__(self, table: PartialTable, tails: Array) -> None:
+        vars(self).update(vars(table))
+        self.tails, self._recall = tails, _Recall()
 
     def kernel(self, density: Density) -> Kernel:
         """Return the density's kernel under these tails."""
@@ -41,19 +31,11 @@ class HeavyTable(PartialTable):
 
     def of_rows(self, rows: slice | Indices, jitter: Array | None = None) -> "HeavyTable":
         """Return some rows, held in memory and in these working units, plus any `jitter`."""
-        readings = self.readings(rows)
-        if jitter is not None:
-            readings = replace(readings, values=readings.values + jitter)
-        return HeavyTable(self._working_bulk.of_rows(rows, jitter), readings.table(), self.tails)
+        return HeavyTable(super().of_rows(rows, jitter), self.tails)
 
     def of_columns(self, chosen: Indices) -> "HeavyTable":
         """Return some columns, in the same working units."""
-        source = self.source.changed(partial(of_columns, chosen), len(chosen))
-        return HeavyTable(self._working_bulk.of_columns(chosen), source, self.tails[chosen])
-
-    @property
-    def _working_bulk(self) -> PartialTable:
-        return self._bulk.in_units(self.mean, self.scale, self.variance)
+        return HeavyTable(super().of_columns(chosen), self.tails[chosen])
 
 
 class _Recall:
@@ -80,12 +62,3 @@ def _is_near(one: Density, other: Density) -> bool:
         return False
     moves = np.square(one.means - other.means) / other.noise
     return bool(moves.max() < 1 and np.abs(np.log2(one.noise / other.noise)).max() < 1)
-
-
-def _count_cells(block: Block) -> Array:
-    """Count each column's values, and those with its sites: (2, D)."""
-    weights, sites = block.weighted(np.ones(len(block.values))), block.sites
-    seen = weights @ (np.ones(block.values.shape) if block.mask is None else block.mask)
-    if sites is None:
-        return np.array([seen, seen])
-    return np.array([seen, seen + np.bincount(sites.columns, weights[sites.rows], len(seen))])

@@ -83,7 +83,7 @@ class PartialTable(Table):
 
     def of_columns(self, chosen: Indices) -> "PartialTable":
         """Return some columns, in the same working units."""
-        source = self.source.changed(partial(of_columns, chosen), len(chosen))
+        source = self.source.changed(partial(_of_columns, chosen), len(chosen))
         mean, variance = self._marginal.means[0, chosen], self._marginal.noise[0, chosen]
         table = PartialTable(source, independent(mean, variance), self.weights)
         table.seen_counts, table.information = self.seen_counts[chosen], self.information[chosen]
@@ -138,6 +138,5 @@ def _drawn(guide: Density, rows: Readings) -> Readings:
     return Readings(sample_underlying(guide, rows, np.random.default_rng(0)))
 
 
-def of_columns(chosen: Indices, rows: Readings) -> Readings:
-    """Return some columns of the rows."""
+def _of_columns(chosen: Indices, rows: Readings) -> Readings:
     return rows[:, chosen]

@@ -41,7 +41,8 @@ def learn_tails(density: Density, rows: Readings) -> Tails:
     Those predictions hardly depend on the `tails` that the density has for now.
     """
     assert density.tails is not None
-    tables, is_heavy, parts = ColumnTables(density), density.tails > 0, {}
+    is_heavy, density = density.tails > 0, density.point_estimate()
+    tables, parts = ColumnTables(density), {}
 
     def visit(block: slice, given: Conditional) -> None:
         weights = given.responsibilities[..., None] * (given.block.mask * is_heavy)

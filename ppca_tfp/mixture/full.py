@@ -26,6 +26,8 @@ from ppca_tfp.mixture.prior import (
 from ppca_tfp.mixture.shrinkage import Shrinkage
 from ppca_tfp.typing import Array
 
+_STAND_IN_RANK = 5
+
 
 @dataclass(frozen=True)
 class Full:
@@ -60,9 +62,7 @@ class Full:
         return start.weights @ (start.noise + np.square(start.loadings).sum(axis=2))
 
     def run(self, table: Table, start: Density, prior: Prior, controls: Controls) -> Fit[Density]:
-        """Run EM on the Cholesky factors; or over z, if heavy tails weigh each cell."""
-        if table.tails is not None:
-            return LowRank(self.rank, is_isotropic=False).run(table, start, prior, controls)
+        """Run EM on the Cholesky factors."""
         floor = variance_floor(table)
         leaps = _coordinates(start.n_clusters, table) if controls.max_iter > PLAIN_STEPS else None
         fit = run_em(
@@ -72,6 +72,25 @@ class Full:
             leaps,
         )
         return fit.with_parameters(_as_density(fit.parameters))
+
+
+@dataclass(frozen=True)
+class NearlyFull(LowRank):
+    """A few factors, which stand for a full covariance where each cell has a precision of its own.
+
+    A row would otherwise cost D³ in every round that finds those.
+    """
+
+    seeks_subspaces = False
+
+    @classmethod
+    def of(cls, n_columns: int) -> "NearlyFull":
+        """Return the family for so many columns."""
+        return cls(min(n_columns - 1, _STAND_IN_RANK), is_isotropic=False)
+
+    def n_parameters(self, n_columns: int) -> int:
+        """Count those of the covariance that it stands for."""
+        return Full(n_columns).n_parameters(n_columns)
 
 
 class _Floored(NamedTuple):

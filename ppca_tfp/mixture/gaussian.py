@@ -118,7 +118,10 @@ class GaussianMixture(HeavyTailedModel, model.LikelihoodMixture):
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         table = guided(table, rng)
         with self._controls(1000, 1e-4) as controls:
-            plan = self._chosen_plan(table, [self._family()], rng, controls)
+            family = self._family()
+            if table.tails is not None and self.covariance_type == "full":
+                family = full.NearlyFull.of(table.n_columns)
+            plan = self._chosen_plan(table, [family], rng, controls)
             fit = fit_mixture(table, plan, rng, controls)
         self._adopt(fit.parameters, table)
         self._record(fit, -table.log_scale)

@@ -1,6 +1,6 @@
-"""Which cells are too far from the rest of their column for a start to be made from them.
+"""Which cells are too far from the rest of their column for a first fit to be shown them.
 
-This only guides the starts and the working units. The likelihood still weighs every cell.
+That fit then judges every cell, so an extreme that its row predicts comes back.
 """
 
 from dataclasses import dataclass

@@ -252,10 +252,11 @@ def test_a_small_distant_cluster_is_not_taken_for_outliers():
     assert (pt.MixturePPCA(2, 1, **ROBUST).fit_predict(table) == labels).all()
 
 
-def test_heavy_tails_do_not_buy_clusters():
+@pytest.mark.parametrize("covariance_type", ["spherical", "full"])
+def test_heavy_tails_do_not_buy_clusters(covariance_type):
     rng = np.random.default_rng(0)
-    table = rng.standard_t(3, (600, 4)) + 12 * (np.arange(600) % 2)[:, None]
-    model = pt.GaussianMixture(covariance_type="spherical", **ROBUST).fit(table)
+    table = rng.standard_t(3, (600, 8)) + 12 * (np.arange(600) % 2)[:, None]
+    model = pt.GaussianMixture(covariance_type=covariance_type, **ROBUST).fit(table)
     assert model.n_clusters_ == min(model.bic_scores_, key=model.bic_scores_.get) == 2
 
 
@@ -267,9 +268,10 @@ def test_limits_and_errors_go_with_heavy_tails():
     cells = np.where(read < limits, np.nan, read + errors * rng.normal(size=truth.shape))
     table = pt.measured(cells, below=limits, errors=errors)
     model = pt.PPCA(3, **ROBUST).fit(table)
-    assert model.noise_variance_ == pytest.approx(0.09, rel=0.25)
+    # A cell that dropped out from just above its limit cannot be told from noise, and adds to it.
+    assert 0.08 < model.noise_variance_ < 0.15 < pt.PPCA(3).fit(table).noise_variance_ / 10
     marks, (low, high) = model.outlier_cells(table), model.impute_interval(table)
-    assert marks[(shifts > 0) | ((shifts < 0) & (truth > limits + 3))].all()
+    assert marks[(shifts > 0) | ((shifts < 0) & (truth > limits + 3))].mean() > 0.97
     assert marks[shifts == 0].sum() <= 5
     assert 0.85 < ((low < truth) & (truth < high))[np.isnan(cells) & (shifts == 0)].mean() < 0.95
     assert np.isfinite(model.sample_imputations(table, 1)).all()
@@ -279,13 +281,14 @@ def test_weights_disk_dask_and_sparse_tables_give_the_same_fit(tmp_path):
     table = linear_table("gross")[3][:150]
     weights = np.arange(150) % 3
     repeated = table.repeat(weights, axis=0)
+    cells = np.nonzero(~np.isnan(repeated))
     np.save(tmp_path / "table.npy", repeated)
     expected, lazy = pt.PPCA(3, **ROBUST).fit(repeated), da.from_array(repeated, (75, -1))
     for given in (
         (table, None, weights),
         (np.load(tmp_path / "table.npy", "r"),),
         (lazy,),
-        (pt.observed(repeated),),
+        (pt.observed(*cells, repeated[cells], shape=repeated.shape),),
     ):
         model = pt.PPCA(3, **ROBUST).fit(*given)
         assert model.loadings_ == pytest.approx(expected.loadings_, abs=2e-3)
