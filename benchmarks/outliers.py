@@ -12,6 +12,7 @@ import ppca_tfp as pt
 from benchmarks.harness import hide, real_table, show
 
 ROBUST = {"likelihood": "student_t", "random_state": 0}
+MOST_ROWS = 500
 
 
 def spoiled(truth, share, rng):
@@ -35,13 +36,13 @@ def simulated(n_rows, n_columns, rank, rng, n_clusters=1, degrees=None):
     return 3 * rng.normal(size=(n_clusters, n_columns))[labels] + signal + 0.3 * noise, labels
 
 
-def tables(most_rows):
+def tables():
     rng = np.random.default_rng(1)
     named = {"simulated": simulated(500, 20, 3, rng)[0]}
     named |= {"wine": load_wine().data, "breast cancer": load_breast_cancer().data}
     for name in "oil_flow", "metabolite_complete", "bfi", "splus", "mice_protein":
         if (table := real_table(name)) is not None:
-            named[name] = table[rng.permutation(len(table))[:most_rows]]
+            named[name] = table[rng.permutation(len(table))[:MOST_ROWS]]
     return {name: (T - np.nanmean(T, 0)) / np.nanstd(T, 0) for name, T in named.items()}
 
 
@@ -93,9 +94,9 @@ def cost(name, model, shape):
     return row
 
 
-def main(most_rows=2000):
+def main():
     warnings.simplefilter("ignore")
-    named = tables(most_rows)
+    named = tables()
     for share, title in (0.03, "3% of cells off by 10 sds"), (0, "no cell spoiled"):
         rows = [fills(name, truth, share) for name, truth in named.items()]
         show(f"BayesianPCA's fills, {title}: RMSE in sds", rows)

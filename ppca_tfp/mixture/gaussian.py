@@ -35,6 +35,8 @@ class GaussianMixture(HeavyTailedModel, model.LikelihoodMixture):
     prior_rows : imaginary rows of typical spread that keep each cluster from collapsing. "auto"
         is a small fraction of a row unless rows are scarce; 0 gives plain maximum likelihood.
     warm_start : carry on from the present clusters, if there are any.
+    likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
+        see `outlier_cells` and `degrees_of_freedom_`. A mapping gives it by column.
     scale : standardise the columns inside the model.
     max_iter : the most steps from the best start; by default 1,000.
     tol : stop with about this little left to gain, in nats per observed cell; by default 1e-4.

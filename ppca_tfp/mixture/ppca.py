@@ -39,6 +39,8 @@ class MixturePPCA(HeavyTailedModel, model.LikelihoodMixture, VariationalModel):
     noise : "isotropic", one variance a cluster; or "diagonal", one a cluster and column.
     method : "em" (or "auto"), or "vi" for `tfp.vi` on the joint with z and k summed out.
     n_init, init, prior_rows : as in `GaussianMixture`. "auto" fits one cluster as `PPCA` does.
+    likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
+        see `outlier_cells` and `degrees_of_freedom_`. A mapping gives it by column.
     scale : standardise the columns inside the model.
     max_iter : the most steps from the best start; by default 1,000, or 10,000 for "vi".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-5,

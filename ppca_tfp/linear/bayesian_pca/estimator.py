@@ -44,6 +44,8 @@ class BayesianPCA(HeavyTailedModel, StreamingLinearModel):
         approximation), "vi" (`tfp.vi`) or "hmc" (`tfp.mcmc`, for small tables).
     priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
         "precision", "mean" and "noise_variance", in the data's units.
+    likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
+        see `outlier_cells` and `degrees_of_freedom_`. A mapping gives it by column.
     scale : standardise the columns inside the model.
     max_iter : the most steps. By default 1,000; 10,000 for "vi"; 2,000 draws a chain for "hmc".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-4,

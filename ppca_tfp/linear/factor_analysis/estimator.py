@@ -41,6 +41,8 @@ class FactorAnalysis(HeavyTailedModel, StreamingLinearModel):
         which lets the factors correlate. The density is the same for all three.
     priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
         "loadings", "mean" and "noise_variance", in the data's units.
+    likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
+        see `outlier_cells` and `degrees_of_freedom_`. A mapping gives it by column.
     scale : changes nothing. The likelihood's maximum is the same in any units, so the columns
         are always standardised, and the default says so where other models' is False.
     max_iter : the most steps; by default 1,000, or 10,000 for "vi"; 2,000 draws a chain for "hmc".

@@ -39,6 +39,8 @@ class PPCA(HeavyTailedModel, StreamingLinearModel):
         make. "random" starts either from loadings that know nothing of the table.
     priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
         "loadings", "mean" and "noise_variance", in the data's units.
+    likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
+        see `outlier_cells` and `degrees_of_freedom_`. A mapping gives it by column.
     scale : standardise the columns inside the model.
     max_iter : the most steps; by default 1,000 for "em" and 10,000 for "vi"; 2,000 draws a chain
         for "hmc".
