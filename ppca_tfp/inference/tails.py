@@ -20,7 +20,7 @@ _BIN_WIDTH, _BINS = 0.2, (128, 64)
 _NEGLIGIBLE_CELLS = 1e-6
 
 
-@record("tails")
+@record("student_t")
 class Tails(NamedTuple):
     """Student's t noise: its ν, and its squared scale as a share of an ordinary cell's variance."""
 
