@@ -17,6 +17,8 @@ def record(tag: str) -> Callable[[Class], Class]:
     """Let a class be saved under `tag`, as the arguments of its constructor."""
 
     def register(cls: Class) -> Class:
+        if repr(RECORDS.get(tag, cls)) != repr(cls):
+            raise ValueError(f"The tag {tag!r} already belongs to {RECORDS[tag]}.")
         RECORDS[tag] = cls
         return cls
 

@@ -19,6 +19,7 @@ import numpy as np
 from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Conditional, Kernel, sum_over_columns
+from ppca_tfp.gaussian.partial_table import kernel_for
 from ppca_tfp.gaussian.statistics import Statistics, regress_columns
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg import small_systems as small
@@ -43,8 +44,8 @@ class PartialSums(NamedTuple):
 
 def partial_statistics(density: Density, table: Table) -> Statistics:
     """Make one pass over a table, with `squares` set so that a regression leaves Σ E (y - f)²."""
-    kernel = table.kernel(density)
-    sums = table.expectation(partial(partial_sums, kernel), kernel.partial_width)
+    kernel, width = kernel_for(table, density)
+    sums = table.expectation(partial(partial_sums, kernel), width)
     statistics = Statistics(*sums[:5], slack=sums.counts - sums.gram[-1])
     # The regression's gain is in the sum weighted by t, and must not use up a smaller one.
     before, after = misfit(density, *sums[2:5]), regress_columns(statistics).residual

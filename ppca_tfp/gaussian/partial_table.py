@@ -11,6 +11,7 @@ from ppca_tfp.data.readings import PartlyKnown, Readings
 from ppca_tfp.data.rows import Block, Rows
 from ppca_tfp.data.weighted import WeightedRows
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.gaussian.sampling import sample_underlying
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg.threads import Sums, sum_items
@@ -64,6 +65,10 @@ class PartialTable(Table):
             return statistic(block)
 
         return sum_items(of_rows, slices)
+
+    def kernel(self, density: Density) -> Kernel:
+        """Return the kernel for such an E-step, of a density in working units."""
+        return Kernel(density)
 
     def in_units(self, mean: Array, scale: Array, variance: Array) -> "PartialTable":
         """Return these rows in the working units, and with the variances, of a larger table."""
@@ -121,6 +126,13 @@ class PartialTable(Table):
         """Return all that the chosen rows say, counting each as often as its weight."""
         data: Array | Rows = self.data
         return self.source.readings(data.origins(rows) if isinstance(data, WeightedRows) else rows)
+
+
+def kernel_for(table: Table, density: Density) -> tuple[Kernel, int]:
+    """Return the kernel for any table's `expectation`, and the numbers that it holds for a row."""
+    if isinstance(table, PartialTable):
+        return (kernel := table.kernel(density)), kernel.partial_width
+    return (kernel := Kernel(density)), kernel.width
 
 
 def independent(mean: Array, variance: Array) -> Density:

@@ -11,8 +11,6 @@ from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block, zero_gaps
 from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.data.weighted import WeightedRows
-from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.linalg.threads import Sums, fieldwise, map_items, row_slices, sum_items
 from ppca_tfp.typing import Array, Indices, Mask
@@ -166,10 +164,6 @@ class Table:
     def expectation(self, statistic: Callable[[Block], Sums], width: int = 0) -> Sums:
         """Do the same for an E-step, which a `PartialTable` gives all that its cells say."""
         return self.total(statistic, width)
-
-    def kernel(self, density: Density) -> Kernel:
-        """Return the kernel for such an E-step, of a density in working units."""
-        return Kernel(density)
 
     def covariance(self) -> Array:
         """Return S = XᵀX / N, (D, D), in working units, with gaps at their column's mean."""

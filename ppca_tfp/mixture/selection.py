@@ -9,6 +9,7 @@ import numpy as np
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.partial_table import kernel_for
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.inference.restarts import ROUGH
@@ -162,8 +163,7 @@ def most_clusters(table: Table, rank: int) -> int:
 
 def bic(density: Density, n_parameters: int, table: Table) -> float:
     """Return the BIC in the data's units, for a density in working units."""
-    kernel = table.kernel(density)
-    width = kernel.partial_width if table.is_partly_known else kernel.width
+    kernel, width = kernel_for(table, density)
     total = table.expectation(lambda block: block.total(kernel.condition(block).log_density), width)
     log_likelihood = float(total) - table.n_observed * table.log_scale
     return criteria.bic(log_likelihood, n_parameters, table.n_rows)
