@@ -26,7 +26,7 @@ def column_likelihoods(
     One continuous likelihood, given for all columns, also leaves those as "auto" would.
     """
     table = plain_table(X)
-    shape = getattr(table, "shape", None) or np.shape(table)
+    shape = getattr(table, "shape", None) or np.asarray(table).shape
     n_columns = shape[1] if len(shape) == 2 else 0
     names = ["gaussian"] * n_columns
     if isinstance(table, pd.DataFrame) and "categorical" in allowed:

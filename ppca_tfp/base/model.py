@@ -106,12 +106,7 @@ class Model(BaseEstimator, metaclass=LazyForDask):
         is_mixed = self._carries_other_columns and isinstance(plain_table(X), pd.DataFrame)
         is_numeric = numeric_columns(plain_table(X)) if is_mixed else None
         source = self._read_for_fit(X if is_numeric is None else of_columns(X, is_numeric))
-        data = with_weights(source, sample_weight)
-        if len(data) < 2:
-            raise ValueError(
-                f"{type(self).__name__} needs at least 2 rows; got {len(data)} sample(s), "
-                f"n_samples = {len(data)}."
-            )
+        data = self._weighted_rows(source, sample_weight)
         self._remember_columns(X, data.shape[1], is_numeric)
         if isinstance(source, PartlyKnown):
             table = self._partial_table(
@@ -119,14 +114,22 @@ class Model(BaseEstimator, metaclass=LazyForDask):
             )
         else:
             table = Table(data, self.scale, self._uses_covariance)
-        if not table.counts.all():
-            labels = self._schema_.labels
-            empty = [labels[column] for column in np.flatnonzero(table.counts == 0).tolist()]
-            raise ValueError(
-                f"Every cell is missing in column {frames.listing(empty)}, so nothing can be "
-                "learned about it. Leave it out of the table."
-            )
+        self._check_columns(table.counts)
         return table
+
+    def _weighted_rows(self, rows: Array | Rows, sample_weight: ArrayLike | None) -> Array | Rows:
+        data = with_weights(rows, sample_weight)
+        if len(data) < 2:
+            raise ValueError(
+                f"{type(self).__name__} needs at least 2 rows; got {len(data)} sample(s), "
+                f"n_samples = {len(data)}."
+            )
+        return data
+
+    def _check_columns(self, counts: Array) -> None:
+        if not counts.all():
+            labels = self._schema_.labels
+            raise frames.empty_columns([labels[d] for d in np.flatnonzero(counts == 0).tolist()])
 
     def _partial_table(self, source: PartlyKnown, weights: Array | None) -> Table:
         if (method := getattr(self, "method", None)) in ("closed_form", "profile", "vi", "hmc"):

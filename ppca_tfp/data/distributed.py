@@ -104,10 +104,11 @@ def map_rows(model: Any, method: str, X: Any) -> Any:
             found = call(part)
         return found if isinstance(found, pd.DataFrame) else np.asarray(found)
 
-    return map_partitions(answer, X)
+    # A made-up row need not hold a discrete column's levels.
+    return map_partitions(answer, X, n_examples=0 if getattr(model, "_coding_", None) else 1)
 
 
-def map_partitions(answer: Callable[[TableLike], Any], X: Any) -> Any:
+def map_partitions(answer: Callable[[TableLike], Any], X: Any, n_examples: int = 1) -> Any:
     """Apply a function of rows, which gives an array or a frame, to each partition, lazily."""
     if isinstance(X, Measured):
         rebuild, (X, *parts) = X.for_partitions(), X.tables
@@ -115,11 +116,13 @@ def map_partitions(answer: Callable[[TableLike], Any], X: Any) -> Any:
     else:
         of_tables, parts = answer, []
     if not isinstance(X, da.Array):
-        unknown = [part._meta_nonempty * np.nan for part in parts]
-        meta = of_tables(X._meta_nonempty, *unknown)[:0]
+        rows = slice(None if n_examples else 0)
+        unknown = [part._meta_nonempty.iloc[rows] * np.nan for part in parts]
+        meta = of_tables(X._meta_nonempty.iloc[rows], *unknown)[:0]
         return X.map_partitions(of_tables, *parts, meta=meta)
     X = _whole_rows(X)
-    example = of_tables(np.zeros((1, X.shape[1])), *np.full((len(parts), 1, X.shape[1]), np.nan))
+    shape = n_examples, X.shape[1]
+    example = of_tables(np.zeros(shape), *np.full((len(parts), *shape), np.nan))
     cells = da.map_blocks(
         lambda *tables: np.asarray(of_tables(*tables)),
         X,

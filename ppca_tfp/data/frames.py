@@ -156,6 +156,14 @@ def beyond_limit(X: TableLike, row: int, column: int, value: float) -> ValueErro
     )
 
 
+def empty_columns(names: Sequence[object]) -> ValueError:
+    """Return the error for columns that hold nothing but gaps."""
+    return ValueError(
+        f"Every cell is missing in column {listing(names)}, so nothing can be learned about it. "
+        "Leave it out of the table."
+    )
+
+
 def cell_name(X: TableLike, row: int, column: int) -> str:
     """Begin a message about one cell."""
     if isinstance(X, pd.DataFrame):

@@ -12,7 +12,7 @@ from ppca_tfp.linalg.threads import Sums
 from ppca_tfp.typing import Array, Indices, Mask
 
 #: The kinds of cell. A plain one is a value or a gap; any other has a file in `likelihoods`.
-PLAIN, INTERVAL = 0, 1
+PLAIN, INTERVAL, COUNT = 0, 1, 2
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,14 +21,18 @@ class Schema(NamedTuple):
 
     names : their labels as text, or None if the table had none.
     is_numeric : (D,) whether each is modelled. Text, categories and dates are carried along.
+    underlying : the names of the values that are modelled in their place, if any is discrete.
     """
 
     names: list[str] | None
     is_numeric: Mask
+    underlying: list[Any] | None = None
 
     @property
     def labels(self) -> Sequence[Any]:
         """The modelled columns' names, or else their positions."""
+        if self.underlying is not None:
+            return self.underlying
         places = np.flatnonzero(self.is_numeric).tolist()
         return [self.names[place] for place in places] if self.names else range(len(places))
 

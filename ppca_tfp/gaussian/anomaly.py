@@ -43,7 +43,7 @@ def anomaly_scores(density: Density, data: Array | Rows) -> Array:
         log_peaks = -(log_noise @ observed.T + small.log_determinant(root)) / 2
         log_peaks += log_precisions(block) / 2
         depth = np.maximum(log_weights + log_peaks - conditional.log_density, 0)
-        log_tails = _log_gamma_tail(np.maximum(n_observed, 1) / 2, depth)
+        log_tails = log_gamma_tail(np.maximum(n_observed, 1) / 2, depth)
         log_chance = special.logsumexp(log_weights + log_tails, axis=0)
         scores[rows] = np.where(n_observed > 0, np.maximum(-log_chance / np.log(10), 0), 0)
 
@@ -51,7 +51,7 @@ def anomaly_scores(density: Density, data: Array | Rows) -> Array:
     return scores
 
 
-def _log_gamma_tail(shape: Array, x: Array) -> Array:
+def log_gamma_tail(shape: Array, x: Array) -> Array:
     """Return log P(Gamma(shape) > x), by its asymptote where the chance itself would underflow."""
     shape = np.broadcast_to(shape, x.shape)
     tail, tiny = special.gammaincc(shape, x), np.finfo(np.float64).tiny

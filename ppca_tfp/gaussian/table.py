@@ -40,9 +40,13 @@ class Table:
     variance : (D,) of the observed cells, in working units.
     seen_counts, information : (D,) the cells that show a value, and what all are worth as exact
         ones. They differ from `counts` only in a `PartialTable`.
+    prior_share : what a prior's imaginary rows count for.
+    ridge : (D,) the precisions of any prior on the columns' variances; see `linear.prior.Ridge`.
     """
 
     is_partly_known = False
+    prior_share = 1.0
+    ridge: Array | None = None
     tails: Array | None = None
 
     def __init__(
@@ -84,6 +88,14 @@ class Table:
     def noise_floor(self) -> float:
         """The smallest noise variance that arithmetic on this table can resolve."""
         return RELATIVE_NOISE_FLOOR * self.typical_variance
+
+    @property
+    def attenuation(self) -> Array:
+        """What each column's covariances are multiplied by when its gaps are set to the mean, (D,).
+
+        A column that shows no value is drawn given its cells, and keeps only what those tell.
+        """
+        return np.where(self.seen_counts > 0, self.counts, self.information) / self.n_rows
 
     @property
     def is_at_hand(self) -> bool:

@@ -22,20 +22,34 @@ _ROUGH = Controls(max_iter=20, tol=1e-2)
 
 
 def partial_table(
-    source: PartlyKnown, weights: Array | None, labels: Sequence[object]
+    source: PartlyKnown,
+    weights: Array | None,
+    labels: Sequence[object],
+    known: tuple[Array, Array] | None = None,
 ) -> PartialTable:
-    """Return the table to fit, centred but not scaled. `labels` name the columns in an error."""
+    """Return the table to fit, centred but not scaled. `labels` name the columns in an error.
+
+    `known` holds each column's mean and variance (D,), with NaN for those that are to be found.
+    """
+    known_mean, known_variance = known or np.full((2, source.shape[1]), np.nan)
+    is_free = np.isnan(known_mean)
     rows: Rows = source if weights is None else WeightedRows(source, weights)
     guessed = source.changed(_guesses)
     rough = Table(guessed.readings().values if source.is_held else guessed, weights=weights)
     n_seen, n_lower, n_upper = rows.total(_count_evidence, rough.mean, None, 0)
-    if one_sided := np.flatnonzero((n_lower == 0) != (n_upper == 0)).tolist():
+    if one_sided := np.flatnonzero(is_free & ((n_lower == 0) != (n_upper == 0))).tolist():
         raise ValueError(
             f"No cell is observed in column {frames.listing([labels[d] for d in one_sided])}, and "
             "its limits do not say how far beyond them it lies. Leave it out of the table."
         )
     floor = np.where(rough.variance > 0, RELATIVE_NOISE_FLOOR * rough.variance, rough.noise_floor)
     information = rough.counts
+
+    def held(mean: Array, variance: Array) -> Density:
+        return independent(
+            np.where(is_free, mean, known_mean - rough.mean),
+            np.where(is_free, variance, known_variance),
+        )
 
     def step(density: Density) -> tuple[float, Density]:
         nonlocal information
@@ -45,12 +59,13 @@ def partial_table(
         residual = sums.squares[0] - mean * (2 * cross - information * mean) + sums.excess[0]
         variance = np.maximum(residual / np.maximum(rough.counts, 1), floor)
         mean = np.divide(cross, information, out=mean.copy(), where=information > 0)
-        return sums.log_likelihood / max(rough.n_observed, 1), independent(mean, variance)
+        return sums.log_likelihood / max(rough.n_observed, 1), held(mean, variance)
 
-    start = independent(np.zeros(rough.n_columns), np.maximum(rough.variance, floor))
-    marginal = run_em(step, start, _ROUGH, is_monotone=False).parameters.shifted(rough.mean)
+    start = held(np.zeros(rough.n_columns), np.maximum(rough.variance, floor))
+    controls = _ROUGH if is_free.any() else Controls(max_iter=1)
+    marginal = run_em(step, start, controls, is_monotone=False).parameters.shifted(rough.mean)
     table = PartialTable(source, marginal, weights)
-    table.variance = table.variance * (rough.variance > 0)
+    table.variance = np.where(is_free, table.variance * (rough.variance > 0), known_variance)
     table.seen_counts, table.information = n_seen, information
     return table
 

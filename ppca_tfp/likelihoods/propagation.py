@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppca_tfp.data.readings import COUNT
 from ppca_tfp.data.rows import Sites
-from ppca_tfp.likelihoods import interval
+from ppca_tfp.likelihoods import interval, poisson_site
 from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.typing import Array
 
@@ -67,9 +68,11 @@ def tilt(sites: Sites, site: int, mean: float, variance: float) -> tuple[float, 
     """
     origin, unit = sites.origin[sites.columns[site]], sites.unit[sites.columns[site]]
     first, second = sites.first[site], sites.second[site]
-    log_mass, slope, bend = interval.tilt(
-        unit * mean, unit**2 * variance, first - origin, second - origin
-    )
+    mean, variance = unit * mean, unit**2 * variance
+    if sites.kinds[site] == COUNT:
+        log_mass, slope, bend = poisson_site.tilt(origin + mean, variance, first, second)
+    else:
+        log_mass, slope, bend = interval.tilt(mean, variance, first - origin, second - origin)
     return log_mass, slope * unit, bend * unit**2
 
 

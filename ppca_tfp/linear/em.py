@@ -20,7 +20,7 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.restarts import ROUGH, first_of_best
 from ppca_tfp.linalg.eigen import facing
 from ppca_tfp.linear.closed_form import ppca_from_covariance
-from ppca_tfp.linear.prior import WeakPrior
+from ppca_tfp.linear.prior import Ridge, WeakPrior
 from ppca_tfp.linear.routes import by_quicker_route
 from ppca_tfp.linear.starts import DOUBTFUL_FALL, completed_start, spectral_start
 from ppca_tfp.typing import Array
@@ -99,10 +99,13 @@ def fit_over_latents(
 ) -> Fit[Density]:
     """Run EM, with one noise variance or one a column. Known noise stays as it is in `start`."""
     table, prior = table.condensed(), WeakPrior.of(table, start.rank)
+    ridge = None if table.ridge is None else Ridge(table.ridge, table.n_rows)
 
     def step(density: Density) -> tuple[float, Density]:
         statistics = prior.add_to_statistics(expected_statistics(density, table), density)
+        statistics = ridge.add_to_statistics(statistics, density) if ridge else statistics
         updated = maximise(statistics, is_isotropic, noise_floor)
+        updated = ridge.shrunk(updated) if ridge else updated
         if is_noise_known:
             updated = replace(updated, noise=start.noise)
         return statistics.log_likelihood / table.n_observed, updated
@@ -144,6 +147,8 @@ def _above_floor(start: Density, noise_floor: Array | float) -> Density:
 def log_likelihood(fit: Fit[Density], table: Table) -> float:
     """Return that of all the observed cells, without the prior's penalty."""
     penalty = WeakPrior.of(table, fit.parameters.rank).penalty(fit.parameters)
+    if table.ridge is not None:
+        penalty += Ridge(table.ridge, table.n_rows).penalty(fit.parameters)
     return float(fit.history[-1] * table.n_observed + penalty)
 
 

@@ -112,7 +112,7 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountedMode
 
     def _same_model(self, n_rows: int) -> dict[str, Any]:
         size = "max_components" if hasattr(self, "max_components") else "n_components"
-        return {size: max(min(self.n_components_, n_rows - 1, self.n_features_in_ - 1), 1)}
+        return {size: max(min(self.n_components_, n_rows - 1, len(self.mean_) - 1), 1)}
 
     def _adopt(self, density: Density, table: Table) -> Array:
         """Take a density in working units as the fit, turned onto its principal axes.

@@ -14,7 +14,7 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import Statistics, imaginary_statistics
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.linalg.small_systems import unpack
+from ppca_tfp.linalg.small_systems import packed_diagonal, unpack
 from ppca_tfp.typing import Array
 
 _STRENGTH = 3
@@ -62,7 +62,10 @@ class WeakPrior(NamedTuple):
         cells that are missing. It is 0 for a complete table, and falls as 1 / N.
         """
         scarcity = float(np.mean(1 / np.maximum(table.information, 1) - 1 / table.n_rows))
-        n_rows, varies = _STRENGTH * (rank + 2) ** 2 * scarcity, table.variance > 0
+        n_rows, varies = (
+            table.prior_share * _STRENGTH * (rank + 2) ** 2 * scarcity,
+            table.variance > 0,
+        )
         # A constant column's part of log |V| is arbitrary, but must follow the table's units.
         own = np.where(varies, table.variance, table.typical_variance)
         return cls(n_rows, table.variance, int(varies.sum()), float(np.log(own).sum()))
@@ -109,3 +112,34 @@ class WeakPrior(NamedTuple):
         covariance = turn.T * unexplained
         gain = (covariance * lengths) @ (axes / std).T
         return _Rows(self.n_rows * deviance / 2, share * self.variance, gain, covariance @ turn)
+
+
+class Ridge(NamedTuple):
+    """The penalty Σ λ_d C_dd / 2 on the variances of the log rates, with λ (D,) = `precisions`.
+
+    The likelihood of a column with a few counts can grow without limit with its loadings. And the
+    expected count grows as exp(C_dd / 2), which the imaginary rows' log |C| is too weak to hold.
+    """
+
+    precisions: Array
+    n_rows: int
+
+    def penalty(self, density: Density) -> float:
+        """Return what the objective subtracts from the log-likelihood, in nats."""
+        return float(self.precisions @ density.variance) / 2
+
+    def add_to_statistics(self, statistics: Statistics, density: Density) -> Statistics:
+        """Add λ ψ to the regressions' diagonals, and leave ψ a slope of -λ / 2."""
+        gram, weights = statistics.gram.copy(), self.precisions * density.noise
+        gram[packed_diagonal(density.rank)] += weights
+        return statistics._replace(
+            log_likelihood=statistics.log_likelihood - self.penalty(density),
+            gram=gram,
+            squares=statistics.squares - weights * density.variance,
+        )
+
+    def shrunk(self, density: Density) -> Density:
+        """Finish a parameter expansion: z's variance v has v + h v² = 1 where Wᵀ Λ W / N is h."""
+        loadings = density.loadings[0]
+        pulls, axes = np.linalg.eigh((loadings.T * self.precisions) @ loadings / self.n_rows)
+        return density.with_latent_map((axes * np.sqrt(2 / (1 + np.sqrt(1 + 4 * pulls)))) @ axes.T)

@@ -32,7 +32,7 @@ def spectral_start(table: Table, rank: int, rng: np.random.Generator) -> Density
             spectrum = exact_spectrum(table, rank, "gram")
         else:
             spectrum = power_iteration(table, rank, rng, Controls(_START_STEPS)).parameters
-    share = table.counts / table.n_rows
+    share = table.attenuation
     variances = spectrum.variances[:rank]
     filled_noise = spectrum.distortion[rank] / max(table.n_columns - rank, 1)
     # A column of W that starts at zero stays there.
@@ -41,6 +41,8 @@ def spectral_start(table: Table, rank: int, rng: np.random.Generator) -> Density
     unexplained = table.typical_variance - np.square(loadings).sum() / table.n_columns
     # The fewer the cells, the rougher these axes, and EM recovers slowly from too little noise.
     roughness = 0.1 * (1 - share.mean()) ** 2 * table.typical_variance
+    if not table.seen_counts.all():  # With discrete cells it hardly recovers at all.
+        roughness = max(roughness, filled_noise / 2)
     noise = max(unexplained, roughness, table.noise_floor)
     return Density.gaussian(np.zeros(table.n_columns), loadings, noise)
 

@@ -22,17 +22,17 @@ from ppca_tfp.linear.bayesian_pca.stream import supported_posterior, with_spare_
 from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.linear.columns import DistinctColumns
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
+from ppca_tfp.linear.discrete import DiscreteLinearModel
 from ppca_tfp.linear.model import check_rank, largest_rank
 from ppca_tfp.linear.starts import PILOT
 from ppca_tfp.linear.variational_model import (
     TFP_METHODS,
     LinearPosterior,
-    StreamingLinearModel,
 )
 from ppca_tfp.typing import Array, Factor, Likelihood, Seed, TableLike
 
 
-class BayesianPCA(HeavyTailedModel, StreamingLinearModel):
+class BayesianPCA(HeavyTailedModel, DiscreteLinearModel):
     """PPCA with a prior w_m ~ N(0, I / α_m) on each column of W, which can switch it off.
 
     Predictions include the uncertainty in W and μ.
@@ -45,7 +45,10 @@ class BayesianPCA(HeavyTailedModel, StreamingLinearModel):
     priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
         "precision", "mean" and "noise_variance", in the data's units.
     likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
-        see `outlier_cells` and `degrees_of_freedom_`. A mapping gives it by column.
+        see `outlier_cells` and `degrees_of_freedom_`. "poisson", "bernoulli", "ordinal" and
+        "categorical" read cells as evidence on underlying values, which the attributes then
+        describe; see `underlying_columns_`. A mapping gives it by column. By default a frame's text
+        and categories are "categorical", or "ordinal" if ordered, and all else is "gaussian".
     scale : standardise the columns inside the model.
     max_iter : the most steps. By default 1,000; 10,000 for "vi"; 2,000 draws a chain for "hmc".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-4,

@@ -37,7 +37,7 @@ def heywood_columns(density: Density, table: Table) -> Indices:
     return np.flatnonzero(is_exact | (of_residual < _LEAST_SHARE_OF_RESIDUAL))
 
 
-def warn_if_degenerate(density: Density, table: Table, names: Sequence[object] | None) -> None:
+def warn_if_degenerate(density: Density, table: Table, names: Sequence[object]) -> None:
     """Warn of a solution that is not identified, or else of a Heywood case."""
     if density.rank > (bound := ledermann_bound(table)):
         remedy = f"Use n_components={bound} or fewer" if bound else "One factor needs 3 columns"
@@ -47,7 +47,7 @@ def warn_if_degenerate(density: Density, table: Table, names: Sequence[object] |
             f"{density.rank}. Other loadings and noise variances fit equally well. {remedy}."
         )
     elif len(columns := heywood_columns(density, table)):
-        labels = [names[column] if names else int(column) for column in columns]
+        labels = [names[column] for column in columns]
         warn(
             f"Heywood case: the factors leave column {frames.listing(labels)} with no noise, so "
             "its loadings and communality are at a boundary. The usual causes are too many "

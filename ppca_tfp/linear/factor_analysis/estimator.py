@@ -17,6 +17,7 @@ from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
+from ppca_tfp.linear.discrete import DiscreteLinearModel
 from ppca_tfp.linear.factor_analysis import fitting
 from ppca_tfp.linear.factor_analysis.degeneracy import warn_if_degenerate
 from ppca_tfp.linear.factor_analysis.profile import fit_profile
@@ -27,7 +28,7 @@ from ppca_tfp.linear.variational_model import TFP_METHODS, StreamingLinearModel
 from ppca_tfp.typing import Array, Likelihood, Seed, TableLike
 
 
-class FactorAnalysis(HeavyTailedModel, StreamingLinearModel):
+class FactorAnalysis(HeavyTailedModel, DiscreteLinearModel):
     """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, diag ψ).
 
     The columns are always standardised inside, so nothing depends on their units.
@@ -42,7 +43,10 @@ class FactorAnalysis(HeavyTailedModel, StreamingLinearModel):
     priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
         "loadings", "mean" and "noise_variance", in the data's units.
     likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
-        see `outlier_cells` and `degrees_of_freedom_`. A mapping gives it by column.
+        see `outlier_cells` and `degrees_of_freedom_`. "poisson", "bernoulli", "ordinal" and
+        "categorical" read cells as evidence on underlying values, which the attributes then
+        describe; see `underlying_columns_`. A mapping gives it by column. By default a frame's text
+        and categories are "categorical", or "ordinal" if ordered, and all else is "gaussian".
     scale : changes nothing. The likelihood's maximum is the same in any units, so the columns
         are always standardised, and the default says so where other models' is False.
     max_iter : the most steps; by default 1,000, or 10,000 for "vi"; 2,000 draws a chain for "hmc".
@@ -150,7 +154,7 @@ class FactorAnalysis(HeavyTailedModel, StreamingLinearModel):
             rank = self._settle_rank(self.n_components, table, choose)
             fit = self._solve(table, rank, rng, controls)
         self._record(fit, -table.log_scale)
-        warn_if_degenerate(self.density_.scaled(1 / table.scale), table, self._schema_.names)
+        warn_if_degenerate(self.density_.scaled(1 / table.scale), table, self._schema_.labels)
 
     def _solve(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
@@ -210,7 +214,7 @@ class FactorAnalysis(HeavyTailedModel, StreamingLinearModel):
         return False
 
     def _n_noise_variances(self) -> int:
-        return self.n_features_in_
+        return self.density_.n_columns
 
     def _adopt(self, density: Density, table: Table) -> Array:
         """Rotate, order and sign the factors. `density_` keeps uncorrelated ones."""

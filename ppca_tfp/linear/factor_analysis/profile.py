@@ -109,8 +109,10 @@ def fit_profile(
         rows = table.block().values / np.sqrt(table.n_rows)
     else:
         rows = _root(table.covariance()) * (table.variance > 0)
-    share = table.counts / table.n_rows
-    profile = _Profile(rows / share, table.variance / share, table.noise_floor, rank)
+    share = table.attenuation
+    # A stand-in's variances are not quite the table's, and with too little the ascent has no top.
+    variance = np.vecdot(rows.T, rows.T) / share if table.is_partly_known else table.variance
+    profile = _Profile(rows / share, variance / share, table.noise_floor, rank)
     trial = replace(controls, tol=max(controls.tol, SIDE_FIT.tol))
     varies, at_floor = table.variance > 0, 2 * np.log(profile.floor)
     rough = _ascend(profile, np.where(varies, np.log(0.5), at_floor), trial)

@@ -16,14 +16,15 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import log_likelihood_per_cell, ppca_from_spectrum
 from ppca_tfp.linear.dimension import choose_rank
+from ppca_tfp.linear.discrete import DiscreteLinearModel
 from ppca_tfp.linear.model import signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import PILOT, on_principal_axes, random_start
-from ppca_tfp.linear.variational_model import TFP_METHODS, StreamingLinearModel
+from ppca_tfp.linear.variational_model import TFP_METHODS
 from ppca_tfp.typing import Likelihood, Seed
 
 
-class PPCA(HeavyTailedModel, StreamingLinearModel):
+class PPCA(HeavyTailedModel, DiscreteLinearModel):
     """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, σ² I).
 
     Parameters
@@ -40,7 +41,10 @@ class PPCA(HeavyTailedModel, StreamingLinearModel):
     priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
         "loadings", "mean" and "noise_variance", in the data's units.
     likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
-        see `outlier_cells` and `degrees_of_freedom_`. A mapping gives it by column.
+        see `outlier_cells` and `degrees_of_freedom_`. "poisson", "bernoulli", "ordinal" and
+        "categorical" read cells as evidence on underlying values, which the attributes then
+        describe; see `underlying_columns_`. A mapping gives it by column. By default a frame's text
+        and categories are "categorical", or "ordinal" if ordered, and all else is "gaussian".
     scale : standardise the columns inside the model.
     max_iter : the most steps; by default 1,000 for "em" and 10,000 for "vi"; 2,000 draws a chain
         for "hmc".
