@@ -32,20 +32,21 @@ def compare_models(
         raise ValueError("models must be a dict of one or more models by name.")
     for name, model in models.items():
         _check_has_density(name, model)
-    data, rng = frames.as_array(X), generator(random_state, "compare models")
-    rows = rng.permutation(np.flatnonzero(np.isfinite(data).any(axis=1)))
+    data = X if isinstance(X, pd.DataFrame) else frames.as_array(X)
+    rng = generator(random_state, "compare models")
+    rows = rng.permutation(np.flatnonzero(np.asarray(pd.notna(data)).any(axis=1)))
     check_count("n_folds", n_folds, 2, len(rows), "(the rows that are not empty)")
     folds, seed = np.array_split(rows, n_folds), int(rng.integers(2**31))
 
     scores, is_whole = {}, {}
     for name, model in models.items():
-        scores[name], fitted = _held_out(name, model, frames.like(X, data), folds, seed)
+        scores[name], fitted = _held_out(name, model, data, folds, seed)
         is_whole[name] = _whole_columns(fitted, data.shape[1])
     has_mass = np.any(list(is_whole.values()), axis=0)
     is_bound = {name: bool((has_mass & ~own).any()) for name, own in is_whole.items()}
-    noise = rng.uniform(-0.5, 0.5, data.shape) if has_mass.any() else 0
+    noise = rng.uniform(-0.5, 0.5, data.shape if has_mass.any() else 0)
     for name in filter(is_bound.get, models):
-        spread = frames.like(X, data + noise * (has_mass & ~is_whole[name]))
+        spread = _with_noise(data, noise, has_mass & ~is_whole[name])
         scores[name], _ = _held_out(name, models[name], spread, folds, seed)
 
     by_row = np.array(list(scores.values()))
@@ -60,6 +61,15 @@ def compare_models(
         }
     table = pd.DataFrame(columns, index=pd.Index(list(models), name="model", tupleize_cols=False))
     return table.sort_values("log_density", ascending=False, kind="stable")
+
+
+def _with_noise(X: TableLike, noise: Array, chosen: Mask) -> TableLike:
+    """Add noise (N, D) to some columns. The others may hold labels."""
+    if not isinstance(X, pd.DataFrame):
+        return X + noise * chosen
+    spread = X.copy()
+    spread.isetitem(np.flatnonzero(chosen), frames.as_array(X.iloc[:, chosen]) + noise[:, chosen])
+    return spread
 
 
 def _check_has_density(name: str, model: Any) -> None:
@@ -99,7 +109,10 @@ def _whole_columns(model: Any, n_columns: int) -> Mask:
     """Find the columns that a fitted model draws as whole numbers, and so scores by mass, (D,)."""
     if not isinstance(model, PredictiveModel):
         return np.zeros(n_columns, bool)
-    drawn = model.sample(n=256, random_state=0)
+    drawn: Any = model.sample(n=256, random_state=0)
+    if isinstance(drawn, pd.DataFrame):  # A label counts as a whole number.
+        drawn = drawn.apply(lambda cells: cells if cells.dtype.kind == "f" else cells.isna() * 0.0)
+        drawn = drawn.to_numpy()
     # Where single precision has no fractions left, a continuous draw is whole too.
     has_fractions = np.abs(np.median(drawn, axis=0)) < 1 / np.finfo(np.float32).eps
     return (drawn == np.round(drawn)).all(axis=0) & has_fractions

@@ -98,9 +98,17 @@ def holds_words(column: pd.Series) -> bool:
     if column.dtype.kind not in "OU":
         return False
     cells = pd.Series(column.dropna().drop_duplicates().to_numpy(object))
-    if not all(isinstance(cell, str) for cell in cells) or _are_numbers_with_strays(cells):
+    if cells.empty or pd.api.types.infer_dtype(cells) != "string":
         return False
-    return bool(pd.to_numeric(cells, errors="coerce").isna().any())
+    first = cells[: 2 * _MOST_STRAY_WORDS]  # Enough to settle a long column of IDs.
+    is_limit = first.str.lstrip().str.startswith(frames.LIMIT_SIGNS)
+    if _count_words(first[~is_limit]) > _MOST_STRAY_WORDS:
+        return True
+    return _count_words(cells) > 0 and not _are_numbers_with_strays(cells)
+
+
+def _count_words(cells: pd.Series) -> int:
+    return int(pd.to_numeric(cells, errors="coerce").isna().sum())
 
 
 def _are_numbers_with_strays(cells: pd.Series) -> bool:

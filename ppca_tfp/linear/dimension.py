@@ -57,7 +57,11 @@ def choose_rank(table: Table, rng: np.random.Generator, controls: Controls) -> i
         # No uncertain cell can be hidden and scored, but relevance needs only the likelihood.
         distinct = DistinctColumns(table).table
         most, rough = min(largest_rank(distinct), MOST_COMPONENTS), replace(controls, tol=PILOT.tol)
-        return max(fit_vb(distinct, most, rng, rough).parameters.rank, 1)
+        fitted = fit_vb(distinct, most, rng, rough).parameters
+        signal = np.pad(
+            np.square(fitted.loadings[0]).sum(axis=0), (0, fitted.n_columns - fitted.rank)
+        )
+        return max(_without_scree(distinct, signal + fitted.noise[0], fitted.rank), 1)
     return max(judge_ranks(table, "auto", MOST_COMPONENTS, rng, controls)[1].rank, 1)
 
 
@@ -79,17 +83,19 @@ def judge_ranks(
     name = suited if criterion == "auto" else criterion
     judged = DistinctColumns(table, keep_constant=True).table if name == "cv" else distinct
     verdict = CRITERIA[name](judged, min(most, largest_rank(distinct)), rng, controls)
-    is_long = distinct.counts.mean() >= _ROWS_TO_SEE_MINOR_AXES * distinct.n_columns
-    if criterion == "auto" and is_long and 3 * verdict.rank > distinct.n_columns:
-        return name, verdict._replace(rank=_before_scree(verdict.eigenvalues, verdict.rank))
+    if criterion == "auto":
+        verdict = verdict._replace(rank=_without_scree(distinct, verdict.eigenvalues, verdict.rank))
     return name, verdict
 
 
-def _before_scree(eigenvalues: Array, rank: int) -> int:
+def _without_scree(table: Table, eigenvalues: Array, rank: int) -> int:
     """Drop a last run of minor axes, unless it is a plateau that ends in a step.
 
     A scree's axes gain less and less, but equal ones gain more and more as the noise falls.
     """
+    is_long = table.counts.mean() >= _ROWS_TO_SEE_MINOR_AXES * table.n_columns
+    if not is_long or 3 * rank <= table.n_columns:
+        return rank
     levels = _log_likelihoods(eigenvalues, rank)
     major = int(np.argmax(levels - _MINOR_GAIN * np.arange(rank + 1)))
     is_concave = levels[major:].mean() > (levels[major] + levels[rank]) / 2

@@ -252,3 +252,10 @@ def test_the_plot_of_loadings_names_each_contrast(model):
     names = [label.get_text() for label in pt.plots.factor_loadings(model).get_yticklabels()]
     plt.close()
     assert {"height", "colour: red vs blue, green", "colour: green vs blue"} <= set(names)
+
+
+def test_models_of_a_mixed_frame_can_be_compared(shown):
+    models = {"counts": pt.PPCA(2, likelihood=COUNTS), "numbers": pt.PPCA(2)}
+    table = pt.compare_models(models, shown[:300], n_folds=2, random_state=0)
+    assert table["is_lower_bound"].to_dict() == {"counts": False, "numbers": True}
+    assert table.index[0] == "counts"

@@ -25,6 +25,11 @@ def test_a_frame_is_read_by_its_types():
     assert column_likelihoods("auto", FRAME, CONTINUOUS) == ["gaussian"] * 6
 
 
+def test_many_limits_are_not_levels_and_an_empty_column_is_not_text():
+    frame = pd.DataFrame({"lead": [f"<0.{n}" for n in range(1, 10)] + ["2"], "none": None})
+    assert column_likelihoods("auto", frame.astype("string")) == ["gaussian"] * 2
+
+
 def test_an_array_is_named_by_position():
     names = column_likelihoods({0: "student_t", "2": "ordinal"}, np.ones((4, 3)))
     assert names == ["student_t", "gaussian", "ordinal"]
