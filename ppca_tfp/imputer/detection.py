@@ -31,8 +31,8 @@ _MOST_ROWS = 400
 _PRIOR = np.array([1, 0.03, 0.005])
 # A limit may be real and yet fit badly, so no column speaks against one by more than this.
 _STRONGEST_DENIAL = 1.0
-# What a model pays in log-likelihood for a further parameter.
-_PARAMETER = 2.0
+# What a model pays in log-likelihood for a further parameter, and for a natural end other than 0.
+_PARAMETER, _ABRUPT_END = 2.0, 4.0
 # To save time, a trial comes first: of the few columns whose gaps lean most toward rows that
 # predict low or high values, and of a sample. It takes a lean that chance gives this seldom.
 _LEANING_COLUMNS, _SAMPLED_COLUMNS, _BY_CHANCE = 3, 10, 0.01
@@ -140,7 +140,7 @@ def _log_ratios(cells: Column, limit: float, others: Array) -> tuple[Array, floa
         driver = others[:, np.abs(_correlations(gaps[:, None], others)).argmax()]
         by_other = max(by_other, of_gaps(driver) - _PARAMETER - np.log(others.shape[1]))
     by_any = max(by_other, of_gaps(cells.u) - _PARAMETER)
-    none = max(tailing + by_any, floored + by_other - _PARAMETER)
+    none = max(tailing + by_any, floored + by_other - _ABRUPT_END)
     ratios = np.array([pure[0].max(), mixed[0].max() - _PARAMETER]) - none
     return ratios, mixed[-1, mixed[0].argmax()]
 

@@ -46,14 +46,17 @@ class Column(NamedTuple):
     floor: float
 
     def fits(self, has_losses: bool = False) -> Array:
-        """Fit each of the K shapes. Returns (8, K): the log-likelihood, the fields of `Tails` after
-        its weights, and the share of cells that is lost.
+        """Fit each of the K shapes.
+
+        Returns (10, K): the log-likelihood, the fields of `Tails` after its weights, and the share
+        of cells that is lost.
         """
         is_value, found = self.low == self.high, []
         ends = np.concatenate([self.low, self.high[~is_value]])
         known, typical = np.sort(ends[np.isfinite(ends)]), np.median(self.r)
         bounds = np.array([np.maximum(self.low, self.floor), self.high])
         cells = np.array([*bounds, self.u, self.r / typical])
+        reach = _reach(known, len(is_value) / max(is_value.sum(), 1), np.isfinite(self.floor))
         for centre, width in _shapes(known, self.floor):
             y = np.arcsinh((known - centre) / width)
             origin, unit = y[len(y) // 2], y.std() or 1 / np.hypot(width / _span(known), 1)
@@ -64,12 +67,23 @@ class Column(NamedTuple):
             for is_logistic in False, True:
                 level, slope, spread, lost, score = regress(cells, floor, is_logistic, has_losses)
                 line = origin + unit * level, unit * slope, unit * np.exp(spread) / typical
-                found.append([score - jacobian, centre, width, *line, is_logistic, expit(lost)])
+                found.append(
+                    [score - jacobian, centre, width, *line, is_logistic, *reach, expit(lost)]
+                )
         return np.transpose(found)
 
 
 def _span(known: Array) -> float:
     return np.ptp(np.quantile(known, [0.05, 0.95])) or np.ptp(known) or abs(known[0]) or 1.0
+
+
+def _reach(known: Array, ranges: float, is_amount: bool) -> tuple[float, float]:
+    """Go so many `ranges` beyond a column's sorted values, and for amounts as far in logarithms."""
+    margin, median = ranges * (np.ptp(known) or _span(known)), known[len(known) // 2]
+    most = known[-1] + margin
+    if is_amount and median > 0:
+        most = max(most, known[-1] * np.exp(min(2 * ranges * np.log(known[-1] / median), FAR)))
+    return known[0] - margin, most
 
 
 def _shapes(known: Array, floor: float) -> Iterator[tuple[float, float]]:
@@ -95,7 +109,8 @@ def _shapes(known: Array, floor: float) -> Iterator[tuple[float, float]]:
 class Tails(NamedTuple):
     """asinh((x - centre) / width) = level + slope u + spread r t, for a Gaussian or logistic t.
 
-    Every field is (K, D), and `weights` are those of the K warps.
+    Every field is (K, D), and `weights` are those of the K shapes. The heaviest tails would give
+    the odd absurd value, so x is held between `least` and `most`.
     """
 
     weights: Array
@@ -105,13 +120,15 @@ class Tails(NamedTuple):
     slope: Array
     spread: Array
     is_logistic: Array
+    least: Array
+    most: Array
 
     @classmethod
     def of(cls, warp: Warp) -> Self:
         """Take the linear model at its word."""
         fields = warp.centre, warp.width, warp.offset, warp.scale, warp.scale
         ones = np.ones(len(warp.centre))
-        return cls._make(np.array([ones, *fields, 0 * ones])[:, None])
+        return cls._make(np.array([ones, *fields, 0 * ones, warp.least, warp.most])[:, None])
 
     def refitted(self, columns: dict[int, Column], optimism: Array) -> Self:
         """Fit some columns, by number, of a result of `of`. `optimism` (D,) widens their errors."""
@@ -209,4 +226,5 @@ class Beyond:
         below = below.clip(np.finfo(float).tiny, 1 - np.finfo(float).eps)
         scores = self._side * np.where(self._own.is_logistic, logit(below), ndtri(below))
         warped = np.clip(self._location + self._scale * scores, -FAR, FAR)
-        return np.clip(self._own.centre + self._own.width * np.sinh(warped), *self._ends)
+        values = self._own.centre + self._own.width * np.sinh(warped)
+        return values.clip(self._own.least, self._own.most).clip(*self._ends)

@@ -33,6 +33,9 @@ _CONTROLS, _HIGHEST_RANK = Controls(30, 1e-3), 20
 _MOST_ROWS = 1000
 # A gap that is less likely than this to lie beyond a limit that was found is an ordinary one.
 _NEGLIGIBLE_CHANCE = 0.05
+# Limits cut off one side of a row's distribution, but their Gaussian sites narrow both, the more so
+# the more alike the columns are. This share of the variance that they remove is put back.
+_UNSEEN_SHARE = 0.3
 # In log-likelihood.
 _CLEAR_GAIN = 2.0
 
@@ -104,7 +107,14 @@ class Resolved:
         self.given = cavities(model.linear, self.sites)
         own = (part[..., self.is_beyond] for part in (self.given, self._limits, self._lost))
         given, limits, lost = own
+        if self.is_beyond.any():
+            given[1] += _UNSEEN_SHARE * (self._variance_if_gaps[self.is_beyond] - given[1]).clip(0)
         self.beyond = Beyond(model.tails, columns, given, limits, lost, model.floor[columns])
+
+    @cached_property
+    def _variance_if_gaps(self) -> Array:
+        """Each cell's (n, D), given only the values in its row."""
+        return cavities(self._model.linear, Readings(self.sites.seen, self.sites.errors))[1]
 
     @cached_property
     def moments(self) -> Array:

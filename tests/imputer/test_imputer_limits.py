@@ -58,8 +58,12 @@ def test_the_tails_agree_with_a_sum_over_a_grid(low, high, lost):
         own = law.pdf(y, level + 0.4 * slope, 1.5 * spread) / np.hypot(x - centre, width)
         own *= np.where((low < x) & (x < high), 1, lost)
         density += weight * own / own.sum()
+    ones = np.ones((2, 1))
     cell = map(np.array, ([0], [[0.4], [2.25]], [[low], [high]], [lost], [0.2]))
-    beyond, mean = Beyond(Tails(*fields[..., None]), *cell), density @ x
+    beyond, mean = (
+        Beyond(Tails(*fields[..., None], -np.inf * ones, np.inf * ones), *cell),
+        density @ x,
+    )
     assert_allclose(beyond.moments()[:, 0], [mean, density @ (x - mean) ** 2], rtol=0.02)
     assert beyond.chance == pytest.approx(density @ ((low < x) & (x < high)), abs=1e-3)
     for level in 0.05, 0.5, 0.95:
