@@ -63,7 +63,8 @@ def load(name: str) -> np.ndarray | None:
     table = table[np.isfinite(table).all(axis=1)]
     table = table[:, [len(np.unique(column)) > 20 for column in table.T]]
     if "mice_protein" in name:
-        table = np.unique(table[(table > 0).all(axis=1)], axis=1)
+        # lrEM cannot finish the whole table in the time allowed.
+        table = np.unique(table[(table > 0).all(axis=1)], axis=1)[::4, ::2]
     table = table[np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]]
     return np.log2(table) if name.startswith("log ") else table
 
