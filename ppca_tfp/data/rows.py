@@ -46,6 +46,7 @@ class Block(NamedTuple):
         mask. None stands for the mask itself. It is (K, n, D) if it differs between components.
     errors : (n, D) known variances, which add to the noise; 0 in the gaps. They need a mask.
     sites : what is known of some of the gaps.
+    recall : where an E-step may leave its work for the next, if the block will be used again.
     trust, bound : under heavy tails, each cell's ū (K, n, D), and what that adds to each row's log
         density, (K, n). See `likelihoods.student_t`.
     log_precisions : (K, n), the sum of the logarithms of a row's precisions, if that is at hand.
@@ -61,6 +62,7 @@ class Block(NamedTuple):
     trust: Array | None = None
     bound: Array | float = 0.0
     log_precisions: Array | None = None
+    recall: dict[str, Array] | None = None
 
     @property
     def squares(self) -> Array:

@@ -61,7 +61,7 @@ def _condition_rows(
             _gaussian(factor, k, size, inverse, room)
             if sites.starts[row + 1] > sites.starts[row]:
                 _point_at_sites(sites, row, unknown, room)
-                logs[k] += propagate(sites, row, size, room, best - CUTOFF - logs[k])
+                logs[k] += propagate(sites, row, size, room, best - CUTOFF - logs[k], False)
             best = max(best, logs[k])
             for i in range(size):
                 shifts[k, i] = room.mean[i]

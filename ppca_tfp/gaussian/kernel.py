@@ -197,7 +197,7 @@ class Kernel:
         coefficients, noise, linear_table, quadratic_table = self._site_tables
         given = self._posterior(block, linear.copy(), quadratic.copy(), constant)
         fitted, heights = fit_sites(
-            sites, coefficients, noise, self.density.sign, given, self.density.tails
+            sites, coefficients, noise, self.density.sign, given, self.density.tails, block.recall
         )
         linear += over_columns(linear_table, fitted.precision * fitted.value, sites)
         quadratic += over_columns(quadratic_table, fitted.precision, sites)

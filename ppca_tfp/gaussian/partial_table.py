@@ -61,7 +61,9 @@ class PartialTable(Table):
 
         def of_rows(rows: slice) -> Sums:
             if (block := kept.get(key := (rows.start, rows.stop))) is None:
-                block = kept[key] = self.source.block(rows, self.mean, scale)._replace(ids=rows)
+                block = kept[key] = self.source.block(rows, self.mean, scale)._replace(
+                    ids=rows, recall={}
+                )
             return statistic(block)
 
         return sum_items(of_rows, slices)

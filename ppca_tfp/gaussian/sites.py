@@ -14,6 +14,8 @@ from ppca_tfp.likelihoods.propagation import CUTOFF, Workspace, propagate
 from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.typing import Array, Indices
 
+_NO_SITES = np.empty((2, 0))
+
 _compiled = compiler(fastmath={"contract", "reassoc"}, error_model="numpy")
 
 
@@ -40,11 +42,13 @@ def fit_sites(
     sign: int,
     given: tuple[Array, Array, Array],
     tails: Array | None = None,
+    recall: dict[str, Array] | None = None,
 ) -> tuple[FittedSites, Array]:
     """Return the sites, and Σ (log height - t value² / 2ψ) over each row's, (K, n).
 
     `coefficients` are (K, D, M + 1) and `noise` (K, D). `given` is the kernel's log p(x, k), mean
-    and root, from the cells that show a value.
+    and root, from the cells that show a value. One Gaussian's sites are kept in any `recall`, since
+    from one step of EM to the next they are nearly the answer.
     """
     model = coefficients, noise, float(sign)
     if coefficients.shape[2] == 1 and (shared := _one_a_column(sites)):
@@ -52,11 +56,14 @@ def fit_sites(
         distinct, places = shared
         shape = len(noise), len(distinct.rows)
         alone = np.zeros(shape), np.ones((1, *shape)), np.empty((0, 0, *shape))
-        found, constants = _fitted(distinct, model, alone, np.inf, tails)
+        found, constants = _fitted(distinct, model, alone, np.inf, tails, _NO_SITES)
         counts = np.zeros((shape[1], len(sites.starts) - 1))
         counts[places, sites.rows] = 1
         return FittedSites(*found.take(places, axis=2)), constants @ counts
-    found, constants = _fitted(sites, model, given, CUTOFF, tails)
+    kept = {} if recall is None or len(noise) > 1 else recall
+    found, constants = _fitted(sites, model, given, CUTOFF, tails, kept.pop("sites", _NO_SITES))
+    if np.isfinite(constants).all():
+        kept["sites"] = np.array([found[0, 0] / noise[0, sites.columns], found[1, 0]])
     return FittedSites(*found), constants
 
 
@@ -91,13 +98,14 @@ def _fitted(
     given: tuple[Array, Array, Array],
     cutoff: float,
     tails: Array | None,
+    earlier: Array,
 ) -> tuple[Array, Array]:
     log_joint, latent, root = map(np.ascontiguousarray, given)
     found, constants = np.zeros((5, len(log_joint), len(sites.rows))), np.zeros(log_joint.shape)
     found[4], room = 1, Workspace.of(sites, len(root))
     if tails is not None:
         found[4], constants = _trust(sites, model, tails, latent, root)
-    _fit_rows(sites, model, log_joint, latent, root, cutoff, room, found, constants)
+    _fit_rows(sites, model, log_joint, latent, root, cutoff, earlier, room, found, constants)
     return found, constants
 
 
@@ -146,6 +154,7 @@ def _fit_rows(
     latent: Array,
     root: Array,
     cutoff: float,
+    earlier: Array,
     room: Workspace,
     found: Array,
     constants: Array,
@@ -174,7 +183,13 @@ def _fit_rows(
                 room.noise[at] = noise[k, column] / trust[k, first + at]
                 for i in range(rank):
                     room.directions[at, i] = coefficients[k, column, i]
-            log_mass = propagate(sites, row, rank, room, best - cutoff - log_joint[k, row])
+                if earlier.size:
+                    room.precision[at], room.value[at] = (
+                        earlier[0, first + at],
+                        earlier[1, first + at],
+                    )
+            least = best - cutoff - log_joint[k, row]
+            log_mass = propagate(sites, row, rank, room, least, earlier.size > 0)
             if log_mass == -np.inf:
                 constants[k, row] = -np.inf
                 continue

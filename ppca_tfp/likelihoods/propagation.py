@@ -61,36 +61,36 @@ class Workspace(NamedTuple):
 
 
 @_compiled
-def tilt(sites: Sites, site: int, mean: float, variance: float) -> tuple[float, float, float]:
+def tilt(
+    kind: int, first: float, second: float, origin: float, mean: float, variance: float
+) -> tuple[float, float, float]:
     """Return log Z = log ∫ N(y | mean, variance) p(cell | y) dy, ∂ log Z and -∂² log Z.
 
-    The mean and variance are in working units, and so are the derivatives in the mean.
+    `first` and `second` are the cell's two numbers, and the mean is measured from `origin`.
     """
-    origin, unit = sites.origin[sites.columns[site]], sites.unit[sites.columns[site]]
-    first, second = sites.first[site], sites.second[site]
-    mean, variance = unit * mean, unit**2 * variance
-    if sites.kinds[site] == COUNT:
-        log_mass, slope, bend = poisson_site.tilt(origin + mean, variance, first, second)
-    else:
-        log_mass, slope, bend = interval.tilt(mean, variance, first - origin, second - origin)
-    return log_mass, slope * unit, bend * unit**2
+    if kind == COUNT:
+        return poisson_site.tilt(origin + mean, variance, first, second)
+    return interval.tilt(mean, variance, first - origin, second - origin)
 
 
 @_compiled
-def propagate(sites: Sites, row: int, size: int, room: Workspace, least: float) -> float:
+def propagate(
+    sites: Sites, row: int, size: int, room: Workspace, least: float, is_warm: bool
+) -> float:
     """Fit a row's sites, on a vector of this size. Return the log probability of their cells.
 
     The first sweep multiplies each cell's probability given those before it. If that falls below
-    exp(`least`), the work is abandoned and the answer is -inf.
+    exp(`least`), the work is abandoned and the answer is -inf. If it `is_warm`, the sites start
+    as `room` holds them.
     """
     first, count = sites.starts[row], sites.starts[row + 1] - sites.starts[row]
     mean, covariance, directions, offsets, noise = room[:5]
     precision, value, cavity_mean, cavity_variance, log_height, pull = room[5:]
-    for at in range(count):
-        precision[at] = value[at] = 0
+    columns, kinds, firsts, seconds, origins, units = sites[2:]
+    opening = -1 if is_warm else 0
     # The log integral of the prior times the sites, each of height 1, is exponent + log volume / 2.
     exponent, volume = 0.0, 1.0
-    for sweep in range(_MOST_SWEEPS if count > 1 else 1):
+    for sweep in range(opening, _MOST_SWEEPS if count > 1 else 1):
         largest_move = 0.0
         for at in range(count):
             centre, spread = offsets[at], 0.0
@@ -101,12 +101,28 @@ def propagate(sites: Sites, row: int, size: int, room: Workspace, least: float) 
                 pull[i] = total
                 centre += directions[at, i] * mean[i]
                 spread += directions[at, i] * total
-            old_precision, old_miss = precision[at], value[at] - centre
+            old_precision, old_miss = 0.0, 0.0
+            if sweep > opening:
+                old_precision, old_miss = precision[at], value[at] - centre
             stretch = 1 / max(1 - old_precision * spread, _RESOLUTION)
             s = spread * stretch
             m = centre - s * old_precision * old_miss
-            log_mass, slope, bend = tilt(sites, first + at, m, s + noise[at])
-            if sweep == 0:
+            if sweep < 0:
+                bend = precision[at] / (1 + s * precision[at])
+                log_mass, slope = 0.0, (value[at] - m) * bend
+            else:
+                site = first + at
+                origin, unit = origins[columns[site]], units[columns[site]]
+                log_mass, slope, bend = tilt(
+                    kinds[site],
+                    firsts[site],
+                    seconds[site],
+                    origin,
+                    unit * m,
+                    unit**2 * (s + noise[at]),
+                )
+                slope, bend = slope * unit, bend * unit**2
+            if sweep == opening:
                 least -= log_mass
                 if least > 0:
                     return -np.inf
@@ -127,7 +143,7 @@ def propagate(sites: Sites, row: int, size: int, room: Workspace, least: float) 
                 mean[i] += step * pull[i]
                 for j in range(size):
                     covariance[i, j] -= loss * pull[i] * pull[j]
-        if largest_move < _SETTLED:
+        if sweep >= 0 and largest_move < _SETTLED:
             break
     for at in range(count):
         log_height[at] += math.log(1 + precision[at] * cavity_variance[at]) / 2
