@@ -15,6 +15,8 @@ from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.typing import Array, Indices
 
 _NO_SITES = np.empty((2, 0))
+# As a share of |w|² tr Cov z. Sharper sites that contradict each other leave cavities of rounding.
+_LEAST_NOISE = 1e-6
 
 _compiled = compiler(fastmath={"contract", "reassoc"}, error_model="numpy")
 
@@ -170,6 +172,7 @@ def _fit_rows(
             if log_joint[k, row] < best - cutoff:
                 constants[k, row] = -np.inf
                 continue
+            trace = 0.0
             for i in range(rank):
                 room.mean[i] = latent[i, k, row]
                 for j in range(i + 1):
@@ -177,12 +180,15 @@ def _fit_rows(
                     for p in range(i, rank):
                         total += root[p, i, k, row] * root[p, j, k, row]
                     room.covariance[i, j] = room.covariance[j, i] = sign * total
+                trace += room.covariance[i, i]
             for at in range(count):
                 column = sites.columns[first + at]
                 room.offsets[at] = coefficients[k, column, rank]
-                room.noise[at] = noise[k, column] / trust[k, first + at]
+                reach = 0.0
                 for i in range(rank):
                     room.directions[at, i] = coefficients[k, column, i]
+                    reach += trace * coefficients[k, column, i] ** 2
+                room.noise[at] = max(noise[k, column] / trust[k, first + at], _LEAST_NOISE * reach)
                 if earlier.size:
                     room.precision[at], room.value[at] = (
                         earlier[0, first + at],
@@ -196,9 +202,8 @@ def _fit_rows(
             best = max(best, log_joint[k, row] + log_mass + constants[k, row])
             for at in range(count):
                 precision, value = room.precision[at], room.value[at]
-                found[0, k, first + at] = (
-                    min(precision * room.noise[at], 1.0) * trust[k, first + at]
-                )
+                of_column = precision * noise[k, sites.columns[first + at]]
+                found[0, k, first + at] = min(of_column, trust[k, first + at])
                 found[1, k, first + at] = value
                 found[2, k, first + at] = room.cavity_mean[at]
                 found[3, k, first + at] = room.cavity_variance[at]

@@ -43,6 +43,10 @@ def spectral_start(table: Table, rank: int, rng: np.random.Generator) -> Density
     roughness = 0.1 * (1 - share.mean()) ** 2 * table.typical_variance
     if not table.seen_counts.all():  # With discrete cells it hardly recovers at all.
         roughness = max(roughness, filled_noise / 2)
+    if table.is_partly_known:
+        # These axes are a stand-in's, and can outweigh the true variances, but not its own.
+        left_over = table.plain().variance.sum() - variances.sum()
+        roughness = max(roughness, left_over / max(table.n_columns - rank, 1) / 2)
     noise = max(unexplained, roughness, table.noise_floor)
     return Density.gaussian(np.zeros(table.n_columns), loadings, noise)
 
