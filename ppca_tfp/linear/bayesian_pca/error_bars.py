@@ -15,6 +15,7 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR
 from ppca_tfp.inference.em import run_em
+from ppca_tfp.linear.bayesian_pca.priors import expected_squares
 from ppca_tfp.linear.starts import PILOT
 from ppca_tfp.typing import Array
 
@@ -52,6 +53,18 @@ def laplace_posterior(
     uncertainty = variances[None, ..., None] * np.eye(rank + 1)
     coupling = np.column_stack([coupling, np.full(rank, 1 / n_rows)])
     return replace(density, uncertainty=uncertainty), inflation * coupling[None]
+
+
+def cost_of_uncertain_cells(density: Density, counts: Array) -> Array:
+    """Return what errors and limits add to the variances of [W, μ], (D, M + 1).
+
+    Laplace's method here counts each cell as exact. The fit's own regressions weigh each by what it
+    tells, so the cost is their variance less that of as many exact cells, (D,) = `counts`.
+    """
+    assert density.uncertainty is not None
+    precisions = np.append(1 / np.mean(expected_squares(density)[:, :-1], axis=0), 0)
+    if_exact = 1 / ((counts / density.noise[0])[:, None] + precisions)
+    return np.maximum(density.uncertainty[0].diagonal(axis1=1, axis2=2) - if_exact, 0)
 
 
 def _equivalent_noise(loadings: Array, noise: Array, shares: Array) -> Array:

@@ -15,7 +15,7 @@ from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.stepwise import Memory, blended_statistics
 from ppca_tfp.limits import check_size
-from ppca_tfp.linear.bayesian_pca.error_bars import laplace_posterior
+from ppca_tfp.linear.bayesian_pca.error_bars import cost_of_uncertain_cells, laplace_posterior
 from ppca_tfp.linear.bayesian_pca.evidence import fit_evidence
 from ppca_tfp.linear.bayesian_pca.priors import expected_squares
 from ppca_tfp.linear.bayesian_pca.stream import supported_posterior, with_spare_columns
@@ -73,6 +73,7 @@ class BayesianPCA(HeavyTailedModel, DiscreteLinearModel):
 
     _sampled_std_: Array
     _carried_: Density
+    _has_uncertain_cells_: bool = False
 
     def __init__(
         self,
@@ -138,6 +139,9 @@ class BayesianPCA(HeavyTailedModel, DiscreteLinearModel):
         density, coupling = laplace_posterior(fitted, memory.n_rows, memory.counts, is_mode)
         assert density.uncertainty is not None
         assert fitted.uncertainty is not None
+        if self._has_uncertain_cells_:
+            cost = cost_of_uncertain_cells(fitted, memory.counts)
+            density.uncertainty[0] += cost[..., None] * np.eye(density.rank + 1)
         # A constant column was left out of the fit, and given next to no uncertainty.
         is_constant = fitted.uncertainty[0, :, -1, -1] < 2 * RELATIVE_NOISE_FLOOR * fitted.noise[0]
         density.uncertainty[0, is_constant] = fitted.uncertainty[0, is_constant]
@@ -167,6 +171,7 @@ class BayesianPCA(HeavyTailedModel, DiscreteLinearModel):
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         check_choice("method", self.method, ("auto", "em", "vb", "vi", "hmc"))
         self.method_ = "vb" if self.method == "auto" else self.method
+        self._has_uncertain_cells_ = table.is_partly_known
         self._check_priors("precision", "mean", "noise_variance")
         columns = DistinctColumns(table)
         if "mean" in self._prior_names_ and columns.table is not table:
