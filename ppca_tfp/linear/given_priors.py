@@ -37,6 +37,11 @@ def check_priors(priors: Mapping[str, Any], names: Sequence[str], model: str) ->
                 f"priors[{name!r}] is a {type(prior).__name__}, but its support must be {allowed}. "
                 "To constrain a variable, write the model for JointModel."
             )
+        if np.isnan(prior.log_prob(tf.ones(prior.event_shape, prior.dtype))).any():
+            raise ValueError(
+                f"priors[{name!r}] has a density of NaN. Check its parameters: a scale, for one, "
+                "must be positive."
+            )
 
 
 def _spans(prior: Any, is_positive: bool) -> bool:

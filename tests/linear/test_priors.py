@@ -111,6 +111,7 @@ def test_a_prior_on_the_precisions_shrinks_the_loadings():
         (pt.PPCA(2, method="vi"), {"mean": 1.0}, "must be a TFP distribution"),
         (pt.PPCA(2, method="vi"), {"loadings": tfd.Exponential(1.0)}, "all real numbers"),
         (pt.PPCA(2, method="vi"), {"mean": tfd.Poisson(1.0)}, "all real numbers"),
+        (pt.PPCA(2, method="hmc"), {"mean": tfd.Normal(0.0, -1.0)}, "density of NaN"),
         (pt.PPCA(2, method="vi"), {"noise_variance": NORMAL}, "the positive numbers"),
         (pt.PPCA(2, method="hmc"), {"mean": tfd.Normal(np.zeros(5), 1)}, r"\(5,\).*\(6,\)"),
         (pt.FactorAnalysis(2, method="vi", rotation="varimax"), {"loadings": NORMAL}, "rotation"),
