@@ -1,6 +1,7 @@
 """Rank models by the density that they give to rows that they have not seen."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from ppca_tfp.arguments import check_count, generator
 from ppca_tfp.base.imputing_model import PredictiveModel
 from ppca_tfp.data import frames
+from ppca_tfp.data.measured import Measured
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 
@@ -32,9 +34,9 @@ def compare_models(
         raise ValueError("models must be a dict of one or more models by name.")
     for name, model in models.items():
         _check_has_density(name, model)
-    data = X if isinstance(X, pd.DataFrame) else frames.as_array(X)
+    data: Any = X if isinstance(X, pd.DataFrame | Measured) else frames.as_array(X)
     rng = generator(random_state, "compare models")
-    rows = rng.permutation(np.flatnonzero(np.asarray(pd.notna(data)).any(axis=1)))
+    rows = rng.permutation(np.flatnonzero(_says_something(data).any(axis=1)))
     check_count("n_folds", n_folds, 2, len(rows), "(the rows that are not empty)")
     folds, seed = np.array_split(rows, n_folds), int(rng.integers(2**31))
 
@@ -63,8 +65,18 @@ def compare_models(
     return table.sort_values("log_density", ascending=False, kind="stable")
 
 
+def _says_something(X: TableLike) -> Mask:
+    """Mark the cells (N, D) that have a value or a limit."""
+    if isinstance(X, Measured):
+        X.require_in_memory()
+        X = X.readings().values
+    return np.asarray(pd.notna(X))
+
+
 def _with_noise(X: TableLike, noise: Array, chosen: Mask) -> TableLike:
     """Add noise (N, D) to some columns. The others may hold labels."""
+    if isinstance(X, Measured):
+        return replace(X, table=_with_noise(X.table, noise, chosen))
     if not isinstance(X, pd.DataFrame):
         return X + noise * chosen
     spread = X.copy()

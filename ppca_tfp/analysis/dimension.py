@@ -47,7 +47,7 @@ def select_n_components(
     (the predictive density of hidden cells). "auto" takes "minka" for a complete table with more
     rows than columns and "cv" otherwise, as `PPCA(n_components="auto")` does. On a long table it
     also drops a last run of minor axes, which a named criterion keeps. Constant columns and copies
-    are left out.
+    are left out. A `measured` table has only "bic", which "auto" then takes.
     """
     check_choice("criterion", criterion, ("auto", *CRITERIA))
     table = PPCA(scale=scale)._training_table(X)

@@ -151,7 +151,14 @@ class Model(BaseEstimator, metaclass=LazyForDask):
     def _read_for_fit(self, X: TableLike) -> Array | Rows:
         """Leave a table sparse or on disk if `_fit` can take it so, or else load it."""
         if isinstance(X, Measured):
-            return self._measured_rows(X)
+            rows = self._measured_rows(X)
+            if rows.is_held and (n_beyond := X.count_if_limits_are_idle()):
+                warn(
+                    f"The limits have no effect, since they apply only to gaps, yet {n_beyond:,} "
+                    "values lie at or beyond them. If those stand for cells that were not "
+                    "detected, set them to NaN."
+                )
+            return rows
         is_sparse = isinstance(X, ObservedCells)
         by_blocks = self._fits_sparse_blocks if is_sparse else self._fits_by_blocks
         return sources.as_source(X) if by_blocks else frames.as_array(X)
@@ -172,8 +179,8 @@ class Model(BaseEstimator, metaclass=LazyForDask):
 
         A measured table comes back `PartlyKnown`, for a model that takes one.
         """
-        if isinstance(X, Measured) and frames.is_dask(X.table):
-            raise TypeError("This needs the table in memory. Call measured on computed rows.")
+        if isinstance(X, Measured):
+            X.require_in_memory()
         return self._checked_rows(X, frames.as_array)
 
     def _new_source(self, X: TableLike) -> Array | Rows:

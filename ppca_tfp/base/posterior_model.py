@@ -8,6 +8,8 @@ import pandas as pd
 
 from ppca_tfp.arguments import check_count
 from ppca_tfp.base.imputing_model import PredictiveModel
+from ppca_tfp.data.measured import plain_table
+from ppca_tfp.data.readings import PartlyKnown, Readings
 from ppca_tfp.limits import AFFORDABLE_CELLS, check_size
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
@@ -46,7 +48,8 @@ class PosteriorModel(PredictiveModel):
         """Return the posterior of a VI, VB or HMC fit as an `arviz.InferenceData`.
 
         Given the table `X`, it also has "x" in the groups `observed_data`, `posterior_predictive`
-        and `log_likelihood`. The last is by row, with the row's own variables summed out.
+        and `log_likelihood`. The last is by row, with the row's own variables summed out. A table
+        with gaps beyond limits has no `posterior_predictive`, since other cells would be the gaps.
 
         `n_draws` is for each chain, and a sampler's are thinned to it. By default it is 1,000, or
         fewer if they would take over 256 MiB. With `X`, a `JointModel` whose rows have variables of
@@ -71,12 +74,14 @@ class PosteriorModel(PredictiveModel):
         groups = {"posterior": arviz.dict_to_dataset(draws.values, coords=coords, dims=draws.axes)}
         if data is not None:
             # An empty row's likelihood is 1 at every draw, which has no tail for `loo` to smooth.
-            kept = np.flatnonzero(np.isfinite(data).any(axis=1))
+            rows = data.readings() if isinstance(data, PartlyKnown) else Readings(data)
+            kept = np.flatnonzero(np.isfinite(rows.values).any(axis=1))
             if not len(kept):
                 raise ValueError("X has no observed cell. Leave it out for the posterior alone.")
-            has_labels = isinstance(X, pd.DataFrame) and X.index.nlevels == 1
-            coords["row"] = X.index[kept].to_numpy() if has_labels else kept
-            groups |= _row_groups(draws, data[kept], coords, rng)
+            table = plain_table(X)
+            has_labels = isinstance(table, pd.DataFrame) and table.index.nlevels == 1
+            coords["row"] = table.index[kept].to_numpy() if has_labels else kept
+            groups |= _row_groups(draws, rows[kept], coords, rng)
         return arviz.InferenceData(**groups)
 
     def _posterior_draws(self, n_draws: int, rng: np.random.Generator) -> Draws:
@@ -90,31 +95,40 @@ def thinned(n_held: int, most: int) -> Indices:
 
 
 def _row_groups(
-    draws: Draws, data: Array, coords: dict[str, Any], rng: np.random.Generator
+    draws: Draws, rows: Readings, coords: dict[str, Any], rng: np.random.Generator
 ) -> dict[str, Any]:
-    """Return the groups for rows (N, D). Replicates have its gaps, so like is set against like."""
-    n_chains, n_draws = draws.shape
-    most = min(_REPLICATES, AFFORDABLE_CELLS // data.size)
-    chosen = thinned(n_draws, max(most // n_chains, 1))
-    check_size("These replicates", (n_chains, len(chosen), *data.shape), "Pass fewer rows.")
-    replicates = np.empty((n_chains, len(chosen), *data.shape))
-    for chain, place in np.ndindex(replicates.shape[:2]):
-        replicates[chain, place] = draws.new_rows((chain, chosen[place]), len(data), rng)
-    replicates[..., np.isnan(data)] = np.nan
-    scores = np.empty((n_chains, n_draws, len(data)))
-    for each in np.ndindex(draws.shape):
-        scores[each] = draws.log_densities(each, data)
+    """Return the groups that describe rows (N, D)."""
 
     def group(values: Array, axes: list[str], **more: Any) -> Any:
         return _import_arviz().dict_to_dataset(
             {"x": values}, coords=coords | more, dims={"x": axes}, default_dims=[]
         )
 
-    return {
-        "observed_data": group(data, ["row", "column"]),
-        "posterior_predictive": group(replicates, ["chain", "draw", "row", "column"], draw=chosen),
-        "log_likelihood": group(scores, ["chain", "draw", "row"]),
-    }
+    groups = {"observed_data": group(rows.seen, ["row", "column"])}
+    if rows.kinds is None or not rows.kinds.any():
+        chosen, replicates = _replicates(draws, rows, rng)
+        axes = ["chain", "draw", "row", "column"]
+        groups["posterior_predictive"] = group(replicates, axes, draw=chosen)
+    data: Any = rows.table() if rows.is_uncertain.any() else rows.values
+    scores = np.empty((*draws.shape, len(rows)))
+    for each in np.ndindex(draws.shape):
+        scores[each] = draws.log_densities(each, data)
+    return groups | {"log_likelihood": group(scores, ["chain", "draw", "row"])}
+
+
+def _replicates(draws: Draws, rows: Readings, rng: np.random.Generator) -> tuple[Indices, Array]:
+    """Return some draws' places, and a table from each with the gaps and errors of these rows."""
+    (n_chains, n_draws), data = draws.shape, rows.values
+    most = min(_REPLICATES, AFFORDABLE_CELLS // data.size)
+    chosen = thinned(n_draws, max(most // n_chains, 1))
+    check_size("These replicates", (n_chains, len(chosen), *data.shape), "Pass fewer rows.")
+    replicates = np.empty((n_chains, len(chosen), *data.shape))
+    for chain, place in np.ndindex(replicates.shape[:2]):
+        replicates[chain, place] = draws.new_rows((chain, chosen[place]), len(data), rng)
+    if rows.errors is not None:
+        replicates += np.sqrt(rows.errors) * rng.standard_normal(replicates.shape)
+    replicates[..., np.isnan(data)] = np.nan
+    return chosen, replicates
 
 
 def _import_arviz() -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,8 @@ def measured(X: TableLike, below: Any = None, above: Any = None, errors: Any = N
 
     The gaps of `X` (N, D) lie `below` or `above` the limits given, or between them if a cell has
     both. Its observed cells have the standard `errors` given. Each argument is a number, one
-    number a column (a list, or a mapping by name), or a table like `X`. NaN means unknown: a gap
-    that may lie anywhere, or a cell that is taken as exact.
+    number a column, a mapping by name to numbers or columns, or a table like `X`. NaN means
+    unknown: a gap that may lie anywhere, or a cell that is taken as exact.
     """
     given = dict(zip(_PARTS, (below, above, errors), strict=True))
     if isinstance(X, Measured):
@@ -87,8 +88,8 @@ class Measured:
         )
 
     def __repr__(self) -> str:
-        known = ", ".join(f"{name}=..." for name in _PARTS if getattr(self, name) is not None)
-        return f"measured({type(self.table).__name__} of {self.shape[1]} columns, {known})"
+        known = "".join(f", {name}=..." for name in _PARTS if getattr(self, name) is not None)
+        return f"measured({type(self.table).__name__} of {self.shape[1]} columns{known})"
 
     @property
     def tables(self) -> list[TableLike]:
@@ -128,6 +129,19 @@ class Measured:
                 "some gaps lie below one limit and others above another, give two tables, each "
                 "with NaN for the other's gaps.",
             )
+
+    def require_in_memory(self) -> None:
+        """Refuse a Dask collection."""
+        if frames.is_dask(self.table):
+            raise TypeError("This needs the table in memory. Call measured on computed rows.")
+
+    def count_if_limits_are_idle(self) -> int:
+        """If no gap has a limit, count the values at or beyond one, as a substitute would be."""
+        rows = self.readings()
+        if rows.kinds is None or rows.kinds.any():
+            return 0
+        is_within = (rows.values >= rows.first) & (rows.values <= rows.second)
+        return int((is_within & (np.isfinite(rows.first) | np.isfinite(rows.second))).sum())
 
     def readings(self) -> Readings:
         """Return what the cells of a table in memory say."""
@@ -201,8 +215,8 @@ def _conformed(name: str, part: Any, X: TableLike) -> Any:
     n_columns, labels = X.shape[1], getattr(X, "columns", None)
     labels = pd.RangeIndex(n_columns) if labels is None else labels
     if isinstance(part, Mapping):
-        part = pd.Series(part, dtype=object)
-        _check_known(name, part.index, labels)
+        _check_known(name, pd.Index(list(part)), labels)
+        part = _gathered(name, part, X)
     if isinstance(part, pd.Series | pd.DataFrame):
         part = _aligned(name, part, X, labels)
     if not frames.is_dask(part):
@@ -223,15 +237,52 @@ def _conformed(name: str, part: Any, X: TableLike) -> Any:
     return part
 
 
+def _gathered(name: str, by_label: Mapping[Any, Any], X: TableLike) -> pd.Series | pd.DataFrame:
+    """Return a mapping as a number for each label or, if it holds any column, as a frame."""
+    columns = {label: part for label, part in by_label.items() if np.ndim(part)}
+    if not columns:
+        return pd.Series(by_label, dtype=object)
+    if frames.is_dask(X):
+        raise TypeError(f"With a Dask table, give {name} as a number for each column or a table.")
+    index = X.index if isinstance(X, pd.DataFrame) else None
+    for label, part in columns.items():
+        if np.shape(part) != (len(X),):
+            raise ValueError(
+                f"{name}[{label!r}] must be a number, or one for each of {len(X)} rows; got shape "
+                f"{np.shape(part)}."
+            )
+        _check_index(name, part, X)
+    return pd.DataFrame({**by_label, **{k: np.asarray(v) for k, v in columns.items()}}, index)
+
+
 def _aligned(name: str, part: Any, X: TableLike, labels: pd.Index) -> Any:
-    """Match columns by label. Labels that are not the table's, such as "u_err", go by position."""
-    has_same_length = part.ndim == 2 and isinstance(X, pd.DataFrame) and len(part) == len(X)
-    if has_same_length and not part.index.equals(X.index):
-        raise ValueError(f"{name} must have the table's index, in the same order.")
-    if (own := part.axes[-1]).equals(labels) or not own.isin(labels).any():
+    """Match columns by label, or else by what tells the labels apart, or else by position."""
+    if part.ndim == 2 and isinstance(X, pd.DataFrame) and len(part) == len(X):
+        _check_index(name, part, X)
+    if (own := part.axes[-1]).equals(labels):
         return part
-    _check_known(name, own, labels)
-    return part.reindex(labels, axis=part.ndim - 1)
+    if own.isin(labels).any():
+        _check_known(name, own, labels)
+        return part.reindex(labels, axis=part.ndim - 1)
+    theirs, ours = _stems(own), _stems(labels)
+    if theirs.is_unique and sorted(theirs) == sorted(ours):
+        return part.take(theirs.get_indexer(ours), axis=part.ndim - 1)
+    return part
+
+
+def _stems(labels: pd.Index) -> pd.Index:
+    """Strip what all labels start and end with, so that "mag_u" and "U_err" are both "u"."""
+    names = [str(label).casefold() for label in labels]
+    for _end in range(2):
+        shared = len(commonprefix(names))  # noqa: RUF071 (These are not paths.)
+        names = [name[shared:][::-1] for name in names]
+    return pd.Index(names)
+
+
+def _check_index(name: str, part: Any, X: TableLike) -> None:
+    is_labelled = isinstance(part, pd.Series | pd.DataFrame) and isinstance(X, pd.DataFrame)
+    if is_labelled and not part.index.equals(X.index):
+        raise ValueError(f"{name} must have the table's index, in the same order.")
 
 
 def _check_known(name: str, given: pd.Index, labels: pd.Index) -> None:
@@ -240,6 +291,12 @@ def _check_known(name: str, given: pd.Index, labels: pd.Index) -> None:
 
 
 def _numbers(name: str, part: Any) -> Array:
+    kinds = part.dtypes if isinstance(part, pd.DataFrame) else [getattr(part, "dtype", type(part))]
+    if any(map(pd.api.types.is_bool_dtype, kinds)):
+        raise ValueError(
+            f"{name} must hold numbers, not True and False. To mark cells as beyond a limit, set "
+            "them to NaN in the table, and give the limit itself."
+        )
     cells = np.ma.filled(part.astype(float), np.nan) if np.ma.isMaskedArray(part) else part
     try:
         if (cells := np.asarray(cells)).dtype == object:

@@ -78,6 +78,13 @@ def judge_ranks(
     each gain little.
     """
     distinct = DistinctColumns(table).table
+    if table.is_partly_known:
+        if criterion not in ("auto", "bic"):
+            raise ValueError(
+                f"criterion={criterion!r} needs cells that are exact or missing. With limits, "
+                "errors or discrete columns, use 'bic'."
+            )
+        return "bic", by_bic(distinct, min(most, largest_rank(distinct)), rng, controls)
     # Minka's evidence needs a complete table, and more rows than columns to be reliable.
     suited = "minka" if distinct.complete and distinct.n_rows > distinct.n_columns else "cv"
     name = suited if criterion == "auto" else criterion

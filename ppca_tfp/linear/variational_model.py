@@ -14,6 +14,7 @@ from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.criticism import AnomalyModel
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.posterior_model import Draws, PosteriorModel, thinned
+from ppca_tfp.data.measured import Measured
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
@@ -90,6 +91,11 @@ class VariationalModel(DensityModel, PosteriorModel):
 
         self._require_surrogate()
         self._require_gaussian_noise("pinned_joint")
+        if isinstance(X, Measured):
+            raise TypeError(
+                "pinned_joint cannot use limits or errors. For a TFP joint that does, see "
+                "joints.measured.measured_ppca."
+            )
         data = self._new_rows(X)
         table, mask = Table(data, self._is_standardised()), ~np.isnan(data)
         units = Units.of(table, getattr(self, "_prior_shares_", None), self._fitted_priors())
