@@ -10,6 +10,9 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR
 from ppca_tfp.typing import Array, Indices
 
+# The numbers that are held for each cell of a block.
+_HELD = 8
+
 
 def cavities(density: Density, rows: Readings) -> Array:
     """Return the mean and variance (2, N, D) of each underlying value, without its own cell.
@@ -31,5 +34,7 @@ def cavities(density: Density, rows: Readings) -> Array:
         found[:, places] = mean, variance
 
     table = rows.table() if rows.is_uncertain.any() else seen
-    predict.for_each_gap(density, table, EXACT, visit, np.ones(seen.shape, bool))
+    predict.for_each_gap(
+        density, table, EXACT, visit, np.ones(seen.shape, bool), _HELD * seen.shape[1]
+    )
     return found.reshape(2, *seen.shape)

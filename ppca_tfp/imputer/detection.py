@@ -16,9 +16,9 @@ import numpy as np
 from scipy.special import expit, logsumexp, ndtr, softmax
 
 from ppca_tfp.data.readings import Readings
+from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR
 from ppca_tfp.imputer.cavities import cavities
 from ppca_tfp.imputer.limits import Limits, plain_gaps
-from ppca_tfp.imputer.regression import regress
 from ppca_tfp.imputer.screen import Screen
 from ppca_tfp.imputer.tails import Column
 from ppca_tfp.imputer.underlying import Resolved, fit_underlying
@@ -47,20 +47,21 @@ def find_limits(rows: Readings, screen: Screen, rng: np.random.Generator) -> Lim
     """Test each column of a table (N, D) that has gaps, and no limits of its own."""
     n_columns, is_gap = rows.values.shape[1], plain_gaps(rows)
     is_open = is_gap.any(axis=0) & (np.isnan(rows.seen) == np.isnan(rows.values)).all(axis=0)
-    if not is_open.any():
+    if n_columns == 1 or not is_open.any():
         return Limits.none(n_columns)
-    sample = rows[rng.permutation(len(rows))[:_MOST_ROWS]]
+    sample = rows if len(rows) <= _MOST_ROWS else rows[rng.permutation(len(rows))[:_MOST_ROWS]]
     warped, gaps = screen.warp.forward(sample.seen, False), plain_gaps(sample)
     n_values = 1 + (np.diff(np.sort(sample.seen, axis=0), axis=0) > 0).sum(axis=0)
     is_open &= gaps.any(axis=0) & (n_values >= _FEWEST_VALUES)
     given = cavities(screen.linear, Readings(warped))
-    lean = _correlations(gaps, given[0]) * np.sqrt(len(gaps)) * is_open
+    lean = _lean(gaps, given[0]) * is_open
     is_clear = 2 * ndtr(-np.abs(lean)) * is_open.sum() < _BY_CHANCE * is_open
     is_common = 2 * ndtr(-abs(lean.sum()) / np.sqrt(is_open.sum() or 1)) < _BY_CHANCE
     if not (is_clear.any() or is_common):
         return Limits.none(n_columns)
 
     is_positive, seen = not (rows.seen < 0).any(), sample.seen
+    is_usable, drivers = gaps | np.isfinite(warped), _standardised(np.nan_to_num(warped))
 
     def tested(columns: Indices, sides: Indices, given: Array) -> tuple[Array, Array]:
         """Return each kind's log ratio (D, 3) and the share lost (D,), for 1 a lower limit."""
@@ -68,12 +69,13 @@ def find_limits(rows: Readings, screen: Screen, rng: np.random.Generator) -> Lim
         ends = _ends(rows.seen, sides)
 
         def test(d: int) -> None:
-            own = gaps[:, d] | np.isfinite(warped[:, d])
+            own = is_usable[:, d]
             values, (u, variance) = sides[d] * seen[own, d], given[:, own, d]
             floor = 0.0 if sides[d] > 0 and is_positive else -np.inf
             cells = Column(values, values, sides[d] * u, np.sqrt(variance), floor)
-            others = np.delete(warped[own], d, axis=1)
-            ratios[d, 1:], lost[d] = _log_ratios(cells, sides[d] * ends[d], others)
+            driver = np.abs(gaps[:, d] @ drivers * (np.arange(n_columns) != d)).argmax()
+            limit = sides[d] * ends[d]
+            ratios[d, 1:], lost[d] = _log_ratios(cells, limit, drivers[own, driver], n_columns - 1)
 
         map_items(test, columns[np.isfinite(ends[columns])].tolist())
         ratios[(ratios[:, 2] > ratios[:, 1]) & (lost > _MOST_LOST * gaps.mean(axis=0)), 0] = np.inf
@@ -100,17 +102,24 @@ def find_limits(rows: Readings, screen: Screen, rng: np.random.Generator) -> Lim
     if 2 * np.count_nonzero(kinds[sampled]) > len(sampled):
         kinds[is_open & (sides == side) & np.isinf(ratios[:, 1])] = 1
     given = Resolved(fit_underlying(sample, as_limits(kinds, sides, lost), rng), sample).given
-    lean = _correlations(gaps, given[0]) * np.sqrt(len(gaps))
+    lean = _lean(gaps, given[0])
     sides = np.where(2 * ndtr(-lean * side) < _BY_CHANCE, -side, side)
     ratios, lost = tested(np.flatnonzero(is_open), sides, given)
     return as_limits(_kinds(ratios, sides), sides, lost)
 
 
-def _correlations(first: Array | Mask, second: Array) -> Array:
-    """Return those of the columns of two tables (n, D), either of which may have only one."""
-    a, b = first - first.mean(axis=0), second - second.mean(axis=0)
-    norms = np.linalg.norm(a, axis=0) * np.linalg.norm(b, axis=0)
-    return np.einsum("n...,n...->...", a, b) / np.maximum(norms, np.finfo(float).eps)
+def _standardised(table: Array) -> Array:
+    centred = table - table.mean(axis=0)
+    std = np.sqrt(np.einsum("nd,nd->d", centred, centred) / len(table))
+    return np.divide(centred, np.maximum(std, RELATIVE_NOISE_FLOOR), out=centred)
+
+
+def _lean(gaps: Mask, u: Array) -> Array:
+    """Return by how many standard errors (D,) the gaps (n, D) are predicted above the rest."""
+    counts = gaps.sum(axis=0)
+    return _standardised(u).sum(axis=0, where=gaps) / np.sqrt(counts * (1 - counts / len(u))).clip(
+        1
+    )
 
 
 def _ends(seen: Array, sides: Indices) -> Array:
@@ -120,8 +129,13 @@ def _ends(seen: Array, sides: Indices) -> Array:
     return np.where(is_pile | (ends == 0), np.nan, ends)
 
 
-def _log_ratios(cells: Column, limit: float, others: Array) -> tuple[Array, float]:
-    """Compare a lower limit, without and with lost cells, to none. Also return the share lost."""
+def _log_ratios(cells: Column, limit: float, driver: Array, n_others: int) -> tuple[Array, float]:
+    """Compare a lower limit, without and with lost cells, to none. Also return the share lost.
+
+    `driver` (n,) is the one of the other columns that best foretells the gaps.
+    """
+    from ppca_tfp.imputer.regression import regress  # A plain table need not load Numba.
+
     gaps = np.isnan(cells.low)
     censored = cells._replace(
         low=np.where(gaps, -np.inf, cells.low), high=np.where(gaps, limit, cells.low)
@@ -134,11 +148,7 @@ def _log_ratios(cells: Column, limit: float, others: Array) -> tuple[Array, floa
         sides = np.where(gaps, [[-np.inf], [0.0]], [[0.0], [np.inf]])
         return regress(np.array([*sides, predictor, np.ones(len(gaps))]), -np.inf, True, False)[-1]
 
-    by_other = of_gaps(np.zeros(len(gaps)))
-    if others.size:
-        others = np.nan_to_num(others)
-        driver = others[:, np.abs(_correlations(gaps[:, None], others)).argmax()]
-        by_other = max(by_other, of_gaps(driver) - _PARAMETER - np.log(others.shape[1]))
+    by_other = max(of_gaps(np.zeros(len(gaps))), of_gaps(driver) - _PARAMETER - np.log(n_others))
     by_any = max(by_other, of_gaps(cells.u) - _PARAMETER)
     none = max(tailing + by_any, floored + by_other - _ABRUPT_END)
     ratios = np.array([pure[0].max(), mixed[0].max() - _PARAMETER]) - none

@@ -13,8 +13,8 @@ import numpy as np
 from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.typing import Array
 
-#: Scores are kept within this, short of where a Gaussian's tail underflows.
-FAR = 35.0
+# Scores are kept within this, short of where a Gaussian's tail underflows.
+_FAR = 35.0
 
 # Weak Gaussian priors keep the four parameters finite, for y and u of about unit size.
 _PRIOR_PRECISIONS = np.array([0.01, 0.01, 0.1, 0.1])
@@ -113,7 +113,7 @@ def _objective(
 
 @_compiled
 def _within_reach(t: float) -> float:
-    return min(max(t, -FAR), FAR)
+    return min(max(t, -_FAR), _FAR)
 
 
 @_compiled

@@ -48,10 +48,12 @@ class Screen(NamedTuple):
     def of(cls, rows: Readings, rng: np.random.Generator) -> Self:
         """Fit to a table (N, D). A rough linear model is enough to show what is grossly wrong."""
         seen = rows.seen
-        seen = np.where(np.isnan(seen).all(axis=0), rows.values, seen)
+        if (is_unseen := np.isnan(seen).all(axis=0)).any():
+            seen = np.where(is_unseen, rows.values, seen)
         warp = fit_warps(seen, _FENCE)[-1]
         size = max(_MOST_CELLS // seen.shape[1], _FEWEST_ROWS)
-        table = Table(warp.forward(seen[rng.permutation(len(seen))[:size]], False))
+        sample = seen if len(seen) <= size else seen[rng.permutation(len(seen))[:size]]
+        table = Table(warp.forward(sample, keep_corroborated=False))
         rank = min(_HIGHEST_RANK, table.n_columns - 1, table.n_rows - 1)
         linear = fit_vb(table, rank, rng, _CONTROLS, "diagonal").parameters.point_estimate()
         screen = cls(warp, linear.shifted(table.mean), 0.0, float(np.isfinite(seen).sum()))

@@ -12,7 +12,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri, softmax
 
-from ppca_tfp.imputer.regression import FAR, regress
 from ppca_tfp.imputer.warps import STRAIGHT, Warp
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
@@ -26,6 +25,8 @@ _LOG_WIDTH = 1e-3
 _TELLING_ROWS = 20
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(16)
 _HALVINGS = 30
+# Scores and exponents are kept within this.
+_FAR = 35.0
 # The prior odds on a plain Gaussian or lognormal column, against each other shape.
 _PLAIN_ODDS = 4
 # The columns of a table are often alike. It takes this many to outvote that prior.
@@ -51,6 +52,8 @@ class Column(NamedTuple):
         Returns (10, K): the log-likelihood, the fields of `Tails` after its weights, and the share
         of cells that is lost.
         """
+        from ppca_tfp.imputer.regression import regress  # A plain table need not load Numba.
+
         is_value, found = self.low == self.high, []
         ends = np.concatenate([self.low, self.high[~is_value]])
         known, typical = np.sort(ends[np.isfinite(ends)]), np.median(self.r)
@@ -82,7 +85,7 @@ def _reach(known: Array, ranges: float, is_amount: bool) -> tuple[float, float]:
     margin, median = ranges * (np.ptp(known) or _span(known)), known[len(known) // 2]
     most = known[-1] + margin
     if is_amount and median > 0:
-        most = max(most, known[-1] * np.exp(min(2 * ranges * np.log(known[-1] / median), FAR)))
+        most = max(most, known[-1] * np.exp(min(2 * ranges * np.log(known[-1] / median), _FAR)))
     return known[0] - margin, most
 
 
@@ -210,7 +213,7 @@ class Beyond:
 
     def _scores(self, x: Array) -> Array:
         warped = np.arcsinh((x - self._own.centre) / self._own.width)
-        return np.clip((warped - self._location) / self._scale, -FAR, FAR)
+        return np.clip((warped - self._location) / self._scale, -_FAR, _FAR)
 
     def _below(self, scores: Array) -> Array:
         return np.where(self._own.is_logistic, expit(scores), ndtr(scores))
@@ -225,6 +228,6 @@ class Beyond:
         below = self._first + np.minimum(mass, self._inside) + outside
         below = below.clip(np.finfo(float).tiny, 1 - np.finfo(float).eps)
         scores = self._side * np.where(self._own.is_logistic, logit(below), ndtri(below))
-        warped = np.clip(self._location + self._scale * scores, -FAR, FAR)
+        warped = np.clip(self._location + self._scale * scores, -_FAR, _FAR)
         values = self._own.centre + self._own.width * np.sinh(warped)
         return values.clip(self._own.least, self._own.most).clip(*self._ends)

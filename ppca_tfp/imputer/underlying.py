@@ -22,7 +22,6 @@ from ppca_tfp.imputer.tails import Beyond, Column, Tails
 from ppca_tfp.imputer.warps import Warp, fit_warps
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.inference.marginals import partial_table
-from ppca_tfp.likelihoods import interval
 from ppca_tfp.linalg.threads import row_slices
 from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.records import record
@@ -142,6 +141,8 @@ class Resolved:
 
         A gap is drawn from the linear model, and moved to the same quantile of its own tail.
         """
+        from ppca_tfp.likelihoods import interval  # A plain table need not load Numba.
+
         model, cells, chosen = self._model, self.is_beyond, self.is_beyond | self._is_noisy
         warped = sampling.sample_gaps(
             model.linear, self.sites.table(), len(picks), rng, chosen=chosen
