@@ -28,7 +28,7 @@ from ppca_tfp.typing import Array, Indices, Mask
 # No model is exact, and with many more rows its faults would decide.
 _MOST_ROWS = 400
 # Imaginary columns with no limit, with a limit, and with a limit and lost cells.
-_PRIOR = np.array([1, 0.03, 0.005])
+_PRIOR = np.array([1, 0.06, 0.01])
 # A limit may be real and yet fit badly, so no column speaks against one by more than this.
 _STRONGEST_DENIAL = 1.0
 # What a model pays in log-likelihood for a further parameter, and for a natural end other than 0.
@@ -97,15 +97,19 @@ def find_limits(rows: Readings, screen: Screen, rng: np.random.Generator) -> Lim
     if not (kinds := _kinds(ratios, sides)).any():
         return Limits.none(n_columns)
 
-    # Rows with many gaps are predicted far better once those gaps are known to be low.
+    # Rows with many gaps are predicted far better once those gaps are known to be low. Until then
+    # they look lost. So the test is made again, with the limits that most columns seem to have.
     side = 1 if sides @ kinds > 0 else -1
-    if 2 * np.count_nonzero(kinds[sampled]) > len(sampled):
-        kinds[is_open & (sides == side) & np.isinf(ratios[:, 1])] = 1
-    given = Resolved(fit_underlying(sample, as_limits(kinds, sides, lost), rng), sample).given
-    lean = _lean(gaps, given[0])
-    sides = np.where(2 * ndtr(-lean * side) < _BY_CHANCE, -side, side)
-    ratios, lost = tested(np.flatnonzero(is_open), sides, given)
-    return as_limits(_kinds(ratios, sides), sides, lost)
+    for is_usual in 2 * np.count_nonzero(kinds[sampled]) > len(sampled), True:
+        if is_usual:
+            kinds[is_open & (sides == side) & (lost < gaps.mean(axis=0) / 2)] = 1
+        given = Resolved(fit_underlying(sample, as_limits(kinds, sides, lost), rng), sample).given
+        sides = np.where(2 * ndtr(-_lean(gaps, given[0]) * side) < _BY_CHANCE, -side, side)
+        ratios, lost = tested(np.flatnonzero(is_open), sides, given)
+        kinds = _kinds(ratios, sides)
+        if is_usual or 2 * np.count_nonzero(kinds) <= is_open.sum():
+            break
+    return as_limits(kinds, sides, lost)
 
 
 def _standardised(table: Array) -> Array:
