@@ -20,6 +20,8 @@ from ppca_tfp.typing import Array
 # Nodes that sit on single rows would otherwise drive the likelihood to infinity.
 _RELATIVE_NOISE_FLOOR = 1e-6
 
+# Four fill real tables as well as one does, in fewer steps and with less drift of the mean.
+_HOLDING_ROWS = 4
 _OVERSHOOT, _PATIENCE = 1.4, 4
 _SAMPLE_GROWTH, _FEWEST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 4, 1000, 2**19
 
@@ -61,12 +63,13 @@ def resumed(design: Design, density: Density) -> Surface:
 def climb(table: Table, start: Surface, regularisation: float, controls: Controls) -> Fit[Surface]:
     """Maximise the log-likelihood less λ |W|² / 2v, per observed cell.
 
-    Where cells are partly known, a prior also holds the nodes near `start`: an imaginary row for
+    Where cells are partly known, a prior also holds the nodes near `start`: imaginary rows for
     each basis function, shared among the nodes, with the start's noise.
     """
     precision = np.full(len(start.weights), regularisation / table.typical_variance)
     precision[-1] = 0
-    hold = len(start.weights) / len(start.means) / start.variance if table.is_partly_known else 0
+    imagined = _HOLDING_ROWS * len(start.weights) if table.is_partly_known else 0
+    hold = imagined / len(start.means) / start.variance
 
     def maximised(surface: Surface, sums: NodeSums) -> Surface:
         anchored = sums
