@@ -54,7 +54,7 @@ def fit_imputer(
     ensemble, findings = _fit_ensemble(data, effort, rng, report)
     findings["outliers"] += is_error.sum(axis=0)
     findings["limit"] = limits.reported(rows)
-    findings["beyond"] = n_beyond / np.isnan(rows.seen).sum(axis=0).clip(1)
+    findings["beyond"] = (n_beyond / np.isnan(rows.seen).sum(axis=0).clip(1)).round(12)
     # No hidden cell can stand for a gap beyond a limit.
     for name in "hidden", "rmse", "relative_rmse", "coverage":
         findings[name] = np.where(findings["beyond"] > 0.5, np.nan, findings[name])

@@ -151,12 +151,14 @@ class Resolved:
         (mean, variance), low = self.given[:, cells], self.sites.first[cells]
         log_mass = interval.truncated(+mean, +variance, low, self.sites.second[cells])[0]
         limits = np.where(self._lost[cells] > 0, [[-np.inf], [np.inf]], self._limits[:, cells])
-        least = np.ceil(np.maximum(limits[0], model.floor[self.beyond.columns]))
-        is_rounded = model.is_whole[self.beyond.columns] & (least <= limits[1])
+        # A limit is not itself beyond the limit, so under "<1" there may be no whole number.
+        least = np.maximum(np.floor(limits[0]) + 1, np.ceil(model.floor[self.beyond.columns]))
+        most = np.ceil(limits[1]) - 1
+        is_rounded = model.is_whole[self.beyond.columns] & (least <= most)
         for table, draw, own in zip(tables, warped, picks, strict=True):
             log_below = interval.truncated(+mean, +variance, low, draw[cells])[0]
             values = self.beyond.drawn(np.exp(np.fmin(log_below - log_mass, 0)), own)
-            whole = np.round(values).clip(least, np.floor(limits[1]))
+            whole = np.round(values).clip(least, most)
             table[cells] = np.where(is_rounded, whole, values)
         return tables
 

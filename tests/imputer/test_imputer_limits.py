@@ -215,3 +215,16 @@ def test_one_column_with_a_limit_is_found_among_many_with_gross_errors(rng):
     assert limits.is_found.tolist() == [True] + [False] * 11
     assert limits.below[0] == pytest.approx(-0.7, abs=0.05)
     assert limits.lost[0] < 0.01
+
+
+def test_draws_of_whole_numbers_lie_strictly_beyond_their_limits(rng):
+    amounts = np.exp(correlated(rng, 200, 4)) * [2, 10, 10, 10]
+    below, above = np.array([1, 5, np.inf, np.inf]), np.array([-np.inf, -np.inf, 20, -np.inf])
+    gaps = (amounts < [1, 5, 0, 0]) | (amounts > [np.inf, np.inf, 20, np.inf])
+    table = pt.measured(np.where(gaps, np.nan, amounts.round()), below=below, above=above)
+    imputer = quick(table)
+    draws = np.array(imputer.sample_imputations(table, 5))
+    assert ((above < draws) & (draws < below))[:, gaps].all()
+    assert not (draws[..., 1:] % 1).any()
+    assert draws[:, gaps[:, 0], 0].mean() == pytest.approx(amounts[gaps[:, 0], 0].mean(), abs=0.15)
+    assert imputer.report_["beyond"].tolist() == [1, 1, 1, 0]
