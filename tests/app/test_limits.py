@@ -179,3 +179,8 @@ def test_the_explorer_fits_and_downloads_with_limits(X, is_file):
         Path("model.ppca").write_bytes(downloads.make_file(session, "model", "csv")[1])
         run("impute in.csv -o out.csv -m model.ppca")
         np.testing.assert_allclose(read("out.csv"), filled, rtol=1e-6)
+
+
+def test_the_report_says_which_fills_it_could_not_test():
+    output = run("impute in.csv -o out.csv --columns a,b,d --set effort=0.05")
+    assert "The fills of 1 column(s) are untested" in output

@@ -52,6 +52,11 @@ def print_fit(model: Any, verb: str = "Fitted") -> None:
     if isinstance(report := getattr(model, "report_", None), pd.DataFrame):
         echo("On observed cells that it hid from itself:")
         echo(tabulated(report, _MOST_REPORT_ROWS))
+        if n_untested := ((report["hidden"] == 0) & (report["beyond"] > 0)).sum():
+            echo(
+                f"The fills of {n_untested:,} column(s) are untested: no observed cell can stand "
+                "for a gap beyond a limit."
+            )
         if len(report) > _MOST_REPORT_ROWS:
             echo(f"`impute --report FILE` writes all {len(report):,} columns.")
 
