@@ -23,7 +23,8 @@ def column_likelihoods(
 
     A mapping's keys are labels or else positions, and the columns that it omits are "auto". That
     is "gaussian", but "categorical" for a frame's text and categories, or "ordinal" if ordered.
-    One continuous likelihood, given for all columns, also leaves those as "auto" would.
+    One continuous likelihood, given for all columns, also leaves those as "auto" would. Beside a
+    discrete column, "auto" is "bernoulli" for booleans.
     """
     table = plain_table(X)
     shape = getattr(table, "shape", None) or np.asarray(table).shape
@@ -37,14 +38,25 @@ def column_likelihoods(
         check_choice("likelihood", likelihood, ["auto", *allowed])
         if likelihood in DISCRETE:
             return [likelihood] * n_columns
-        is_given = not is_auto(likelihood)
-        return [likelihood if is_given and name == "gaussian" else name for name in names]
-    labels = list(getattr(table, "columns", ()))
+        if not is_auto(likelihood):
+            return [likelihood if name == "gaussian" else name for name in names]
+        likelihood = {}
+    labels, given = list(getattr(table, "columns", ())), dict[int, str]()
     for key, name in likelihood.items():
         check_choice(f"The likelihood of column {key!r}", name, ["auto", *allowed])
-        for place in _places(key, labels, n_columns):
-            names[place] = names[place] if is_auto(name) else name
+        places = _places(key, labels, n_columns)
+        given |= {} if is_auto(name) else dict.fromkeys(places, name)
+    names = [given.get(place, name) for place, name in enumerate(names)]
+    if isinstance(table, pd.DataFrame) and set(names) & set(DISCRETE):
+        for place, name in enumerate(names):
+            if name == "gaussian" and place not in given and _is_boolean(table.iloc[:, place]):
+                names[place] = "bernoulli"
     return names
+
+
+def _is_boolean(column: pd.Series) -> bool:
+    """With gaps, pandas holds booleans as objects."""
+    return pd.api.types.infer_dtype(column) == "boolean" and column.notna().any()
 
 
 def _by_type(column: pd.Series) -> str:

@@ -259,3 +259,12 @@ def test_models_of_a_mixed_frame_can_be_compared(shown):
     table = pt.compare_models(models, shown[:300], n_folds=2, random_state=0)
     assert table["is_lower_bound"].to_dict() == {"counts": False, "numbers": True}
     assert table.index[0] == "counts"
+
+
+@pytest.mark.parametrize("dtype", ["boolean", object])
+def test_the_booleans_of_a_mixed_frame_stay_booleans(dtype):
+    rows = with_gaps(mixed_frame(100)).astype({"smokes": dtype})
+    fitted = pt.PPCA(1, random_state=0).fit(rows)
+    for table in fitted.impute(rows), *fitted.sample_imputations(rows, 1):
+        assert table["smokes"].dtype == dtype
+        assert set(map(str, table["smokes"])) == {"True", "False"}

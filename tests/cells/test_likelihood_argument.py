@@ -18,7 +18,7 @@ FRAME = pd.DataFrame(
 
 
 def test_a_frame_is_read_by_its_types():
-    rest = ["categorical", "ordinal", *["gaussian"] * 3]
+    rest = ["categorical", "ordinal", "gaussian", "gaussian", "bernoulli"]
     assert column_likelihoods("auto", FRAME) == ["gaussian", *rest]
     assert column_likelihoods({"size": "poisson"}, pt.measured(FRAME)) == ["poisson", *rest]
     assert column_likelihoods("student_t", FRAME)[:3] == ["student_t", *rest[:2]]
@@ -47,3 +47,9 @@ def test_an_array_is_named_by_position():
 def test_a_wrong_argument_is_named(likelihood, message):
     with pytest.raises(ValueError, match=message):
         column_likelihoods(likelihood, FRAME, CONTINUOUS)
+
+
+def test_booleans_are_numbers_among_numbers_or_if_told():
+    assert column_likelihoods("auto", FRAME[["size", "flag"]]) == ["gaussian"] * 2
+    assert column_likelihoods({"flag": "gaussian"}, FRAME)[-1] == "gaussian"
+    assert column_likelihoods("gaussian", FRAME)[-1] == "gaussian"

@@ -46,7 +46,8 @@ class FactorAnalysis(HeavyTailedModel, DiscreteLinearModel):
         see `outlier_cells` and `degrees_of_freedom_`. "poisson", "bernoulli", "ordinal" and
         "categorical" read cells as evidence on underlying values, which the attributes then
         describe; see `underlying_columns_`. A mapping gives it by column. By default a frame's text
-        and categories are "categorical", or "ordinal" if ordered, and all else is "gaussian".
+        and categories are "categorical", or "ordinal" if ordered. Booleans beside a discrete column
+        are "bernoulli", and all else is "gaussian".
     scale : changes nothing. The likelihood's maximum is the same in any units, so the columns
         are always standardised, and the default says so where other models' is False.
     max_iter : the most steps; by default 1,000, or 10,000 for "vi"; 2,000 draws a chain for "hmc".

@@ -44,7 +44,8 @@ class PPCA(HeavyTailedModel, DiscreteLinearModel):
         see `outlier_cells` and `degrees_of_freedom_`. "poisson", "bernoulli", "ordinal" and
         "categorical" read cells as evidence on underlying values, which the attributes then
         describe; see `underlying_columns_`. A mapping gives it by column. By default a frame's text
-        and categories are "categorical", or "ordinal" if ordered, and all else is "gaussian".
+        and categories are "categorical", or "ordinal" if ordered. Booleans beside a discrete column
+        are "bernoulli", and all else is "gaussian".
     scale : standardise the columns inside the model.
     max_iter : the most steps; by default 1,000 for "em" and 10,000 for "vi"; 2,000 draws a chain
         for "hmc".
