@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 from scipy import special, stats
+from sklearn.datasets import load_breast_cancer, load_wine
 
 import ppca_tfp as pt
 from benchmarks.harness import real_table, show, timed
@@ -71,6 +72,31 @@ def error_bars():
     show("GaussianMixture with errors, against pyGMMis", rows)
 
 
+def coverage():
+    rng, rows = np.random.default_rng(2), []
+    tables = {
+        "Gaussian": clusters(500, 12, 1, rng),
+        "log wine": np.log(load_wine().data),
+        "log breast cancer": np.log(load_breast_cancer().data + 1e-3),
+        **{name: real_table(name) for name in ("oil_flow", "metabolite_complete", "splus")},
+    }
+    for name, table in tables.items():
+        if table is None:
+            continue
+        truth = stats.zscore(table[:: max(len(table) // 500, 1)])
+        limits = np.quantile(truth, 0.2, axis=0)
+        gaps, row = truth < limits, {"table": name}
+        cells = pt.measured(np.where(gaps, np.nan, truth), below=limits)
+        row["the limit"] = float(np.sqrt(np.mean((limits - truth)[gaps] ** 2)))
+        for model in "BayesianPCA", "GaussianMixture", "GTM":
+            fitted = getattr(pt, model)(random_state=0).fit(cells)
+            low, high = fitted.impute_interval(cells)
+            error = np.sqrt(np.mean((fitted.impute(cells) - truth)[gaps] ** 2))
+            row[model] = f"{error:.3f} ({((low <= truth) & (truth <= high))[gaps].mean():.0%})"
+        rows.append(row)
+    show("Lowest fifth hidden: RMSE in standard deviations, and coverage of 90% intervals", rows)
+
+
 def costs():
     rng, rows = np.random.default_rng(1), []
     tables = {"simulated": clusters(3000, 20, 3, rng), "oil flow": real_table("oil_flow")}
@@ -97,4 +123,5 @@ if __name__ == "__main__":
     for warm in pt.PPCA(2), pt.GaussianMixture(2), pt.PPS():
         warm.fit(small).fit(pt.measured(small, np.nanmin(small, axis=0), errors=0.1))
     error_bars()
+    coverage()
     costs()

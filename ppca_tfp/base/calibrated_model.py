@@ -75,7 +75,7 @@ class CalibratedModel(ImputingModel):
     def calibration_(self) -> pd.DataFrame:
         """How each column's gaps are corrected: "trust", "low", "high" and "widening"."""
         self._require_fit()
-        shrinkage, widening = self._calibration
+        shrinkage, widening, _ = self._calibration
         found: dict[str, Any] = {"trust": 1.0, "low": -np.inf, "high": np.inf}
         if shrinkage is not None:
             found = {name: getattr(shrinkage, name) for name in found}

@@ -2,6 +2,9 @@
 
 Under each component it is the cell's prediction from the rest of its row, cut at the limits. Any
 calibration corrects that prediction before it is cut, so no answer crosses a limit.
+
+No cell shows how long a tail really is. So under a calibration that `doubts_tails`, a gap's depth
+beyond a lone limit is multiplied by a lognormal factor of mean 1, taken at three points.
 """
 
 import numpy as np
@@ -16,6 +19,11 @@ from ppca_tfp.typing import Array, Indices
 
 _NEGLIGIBLE_SHARE = 1e-7
 _PRECISION = 1e-7
+# The factor's logarithm has this deviation. More helps real tables, and over-covers Gaussian ones.
+_TAIL_DOUBT = 0.35
+_CHANCES = np.array([1, 4, 1]) / 6
+_STRETCHES = np.exp(_TAIL_DOUBT * np.sqrt(3) * np.array([-1, 0, 1]))
+_STRETCHES /= _CHANCES @ _STRETCHES
 
 
 class BoundedGaps:
@@ -45,8 +53,20 @@ class BoundedGaps:
             of_mixture = within if len(self.weights) > 1 else None
             shift, gain, blur = calibration.transport(mean, variance, of_mixture, columns)
             self.means, self.variances = shift + gain * self.means, gain**2 * self.variances + blur
+        self._n_clusters = len(self.weights)
+        if calibration.doubts_tails:
+            self._stretch_tails()
         self._cells, self._clusters = np.nonzero(self.weights.T > _NEGLIGIBLE_SHARE)
         self._firsts = self._cells.searchsorted(np.arange(len(self.chosen)))
+
+    def _stretch_tails(self) -> None:
+        """Make each component three, which lie at different depths beyond the limit."""
+        is_tail = np.isinf(self.low) | np.isinf(self.high)
+        limit = np.where(np.isinf(self.low), self.high, self.low)
+        stretches = np.where(is_tail, _STRETCHES[:, None, None], 1)
+        self.means = np.vstack(limit + stretches * (self.means - limit))
+        self.variances = np.vstack(stretches**2 * self.variances)
+        self.weights = np.vstack(_CHANCES[:, None, None] * self.weights)
 
     def moments(self) -> tuple[Array, Array]:
         """Return the mean and variance, (B,)."""
@@ -81,8 +101,10 @@ class BoundedGaps:
         low[open_cells] += np.where(found.success, found.x, nearer) * (high - low)[open_cells]
         return np.minimum(low, high)
 
-    def at_scores(self, clusters: Indices, scores: Array) -> Array:
+    def at_scores(self, clusters: Indices, scores: Array, rng: np.random.Generator) -> Array:
         """Turn standard normal scores (B,) into draws from each cell's own component."""
+        if len(self.weights) > self._n_clusters:
+            clusters = clusters + self._n_clusters * rng.choice(3, len(scores), p=_CHANCES)
         return interval.quantile(*self._terms(clusters, np.arange(len(scores))), scores)
 
     def _terms(self, clusters: Indices, cells: Indices) -> tuple[Array, Array, Array, Array]:

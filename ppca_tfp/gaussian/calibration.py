@@ -88,14 +88,18 @@ def share(
 
 @record("calibration")
 class Calibration(NamedTuple):
-    """Corrections to the mean and to the variance. None leaves the model's own."""
+    """Corrections to the mean and to the variance. None leaves the model's own.
+
+    doubts_tails : whether gaps beyond a limit allow for a tail that is not Gaussian.
+    """
 
     shrinkage: Shrinkage | None = None
     widening: Widening | None = None
+    doubts_tails: bool = False
 
     @property
     def is_exact(self) -> bool:
-        """Whether nothing is corrected."""
+        """Whether neither moment is corrected."""
         return self.shrinkage is None and self.widening is None
 
     def winsorised(self, data: Cells) -> Cells:

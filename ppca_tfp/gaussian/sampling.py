@@ -110,7 +110,7 @@ def sample_gaps(
                 mean, variance = marginals[:, clusters, np.arange(len(own))]
                 spread = np.sqrt((1 - t[own]) * np.maximum(variance, 0) + t[own] * noise[own] ** 2)
                 scores = (np.sqrt(1 - t[own]) * (fresh[own] - mean) + shock[own]) / spread
-                drawn[own] = bounded.at_scores(clusters, scores)
+                drawn[own] = bounded.at_scores(clusters, scores, block_rng)
             yield drawn
 
     return fill_gaps(density, data, calibration, copies(data, n_draws), draws, chosen=chosen)

@@ -108,6 +108,7 @@ def calibrate(
     return Calibration(
         Shrinkage(marginals.mean, trust, low, high) if is_shrunk else None,
         None if stated is None else _widening(sample, marginals, cells, errors, stated),
+        doubts_tails=True,
     )
 
 
@@ -127,7 +128,7 @@ def by_leverage(marginals: Marginals, n_coefficients: int, stated: Array) -> Cal
         is_untested=ones < 0,
         floor=ones * is_saturated,
     )
-    return Calibration(widening=widening)
+    return Calibration(widening=widening, doubts_tails=True)
 
 
 def _are_beyond_prediction(sample: Array, marginals: Marginals) -> Mask:

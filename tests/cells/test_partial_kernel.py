@@ -8,6 +8,7 @@ from scipy import integrate, special, stats
 
 import ppca_tfp as pt
 from ppca_tfp.gaussian import predict, sampling
+from ppca_tfp.gaussian.calibration import Calibration
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.kernel import Kernel
@@ -178,3 +179,19 @@ def test_full_covariances_agree_with_the_kernel(shape):
     step = 1e-5 * np.random.default_rng(5).normal(size=density.noise.shape)
     high, low = (total(replace(density, noise=density.noise + s)) for s in (step, -step))
     assert (high - low) / 2 == pytest.approx(np.einsum("kdd,kd", gradient, step), rel=0.02)
+
+
+def test_a_doubted_tail_keeps_its_mean_and_its_draws_match_its_intervals():
+    density, doubting = mixture(3, 2), Calibration(doubts_tails=True)
+    rows = pt.measured(ROW, BELOW, ABOVE, ERRORS).rows()
+    np.testing.assert_allclose(
+        predict.impute(density, rows, doubting), predict.impute(density, rows)
+    )
+    std, plain = (predict.impute_std(density, rows, how)[0] for how in (doubting, Calibration()))
+    assert std[1] > 1.1 * plain[1]
+    assert std[2] == pytest.approx(plain[2])
+    many = pt.measured(ROW.repeat(20_000, axis=0), BELOW, ABOVE, ERRORS).rows()
+    draws = sampling.sample_gaps(density, many, 1, np.random.default_rng(1), doubting)[0][:, 1]
+    low, high = predict.impute_quantiles(density, rows, [0.05, 0.95], doubting)[:, 0, 1]
+    np.testing.assert_allclose([(draws < low).mean(), (draws > high).mean()], 0.05, atol=0.006)
+    assert draws.std() == pytest.approx(std[1], rel=0.04)
