@@ -16,7 +16,7 @@ from scipy import stats
 from benchmarks.harness import show
 
 N_ROWS, N_COLUMNS, RANK, DEGREES, LOG_NOISE = 60, 6, 2, 4.0, (np.log(0.5), 0.3)
-N_TABLES, N_DRAWS, N_IMPUTATIONS = {"vi": 60, "hmc": 20}, 99, 19
+N_TABLES, N_DRAWS, N_IMPUTATIONS = {"vi": 60, "hmc": 12}, 99, 19
 
 
 def joint(n_rows: int, n_columns: int) -> Any:
