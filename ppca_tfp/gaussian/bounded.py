@@ -20,7 +20,7 @@ from ppca_tfp.typing import Array, Indices
 _NEGLIGIBLE_SHARE = 1e-7
 _PRECISION = 1e-7
 # The factor's logarithm has this deviation. More helps real tables, and over-covers Gaussian ones.
-_TAIL_DOUBT = 0.35
+_TAIL_DOUBT = 0.25
 _CHANCES = np.array([1, 4, 1]) / 6
 _STRETCHES = np.exp(_TAIL_DOUBT * np.sqrt(3) * np.array([-1, 0, 1]))
 _STRETCHES /= _CHANCES @ _STRETCHES

@@ -188,7 +188,10 @@ def test_a_doubted_tail_keeps_its_mean_and_its_draws_match_its_intervals():
         predict.impute(density, rows, doubting), predict.impute(density, rows)
     )
     std, plain = (predict.impute_std(density, rows, how)[0] for how in (doubting, Calibration()))
-    assert std[1] > 1.1 * plain[1]
+    depth, mean_square = BELOW[1] - predict.impute(density, rows)[0, 1], np.exp(0.25**2)
+    assert std[1] ** 2 == pytest.approx(
+        mean_square * (plain[1] ** 2 + depth**2) - depth**2, rel=0.005
+    )
     assert std[2] == pytest.approx(plain[2])
     many = pt.measured(ROW.repeat(20_000, axis=0), BELOW, ABOVE, ERRORS).rows()
     draws = sampling.sample_gaps(density, many, 1, np.random.default_rng(1), doubting)[0][:, 1]
