@@ -45,7 +45,7 @@ def condition_rows(
     for row in range(len(rows)):
         gaps = positions[: _find_gaps(rows[row], positions)]
         weigh(rows[row], pulls[row], model, gaps, no_errors, factor, scratch)
-        total += weights[row] * _normalise(shares, cutoff)
+        total += weights[row] * normalise(shares, cutoff)
         for d in range(rows.shape[1]):
             completed[d + 1] = rows[row, d]
         for k in range(len(shares)):
@@ -106,7 +106,7 @@ def draw_rows(rows: Array, model: Parameters, cutoff: float, picks: Array, draws
     for row in range(len(rows)):
         gaps = positions[: _find_gaps(rows[row], positions)]
         weigh(rows[row], pulls[row], model, gaps, no_errors, factor, scratch)
-        _normalise(shares, cutoff)
+        normalise(shares, cutoff)
         for number in range(draws.shape[1]):
             k, left = 0, picks[row, number] - shares[0]
             while left > 0 and k < len(shares) - 1:
@@ -197,7 +197,7 @@ def weigh(
 
 
 @_compiled
-def _normalise(shares: Array, cutoff: float) -> float:
+def normalise(shares: Array, cutoff: float) -> float:
     """Turn log p(x_o, k) into responsibilities in place, and return log p(x_o)."""
     peak, total, n_clusters = -np.inf, 0.0, len(shares)
     for k in range(n_clusters):

@@ -235,9 +235,7 @@ class Gaussians:
 
         n_clusters, n_columns = self.means.shape
         products = np.zeros((n_clusters, n_columns + 1, n_columns + 1))
-        return Moments(
-            condition_block(block, self._parameters, np.empty((0, 0, 0)), products), products
-        )
+        return Moments(condition_block(block, self._parameters, products), products)
 
 
 def average_gap_moments(mixtures: Sequence[Gaussians], data: Array, chosen: Mask) -> Array:

@@ -8,7 +8,15 @@ Sites then refine the Gaussian of those cells, by `likelihoods.propagation`.
 import numpy as np
 
 from ppca_tfp.data.rows import Block, Sites
-from ppca_tfp.gaussian.full_gaps import Parameters, add_products, invert, mirror, weigh, workspace
+from ppca_tfp.gaussian.full_gaps import (
+    Parameters,
+    add_products,
+    invert,
+    mirror,
+    normalise,
+    weigh,
+    workspace,
+)
 from ppca_tfp.likelihoods.propagation import CUTOFF, Workspace, propagate
 from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.typing import Array, Indices
@@ -16,15 +24,15 @@ from ppca_tfp.typing import Array, Indices
 _compiled = compiler(fastmath={"contract", "reassoc"}, error_model="numpy")
 
 
-def condition_block(block: Block, model: Parameters, moments: Array, products: Array) -> float:
-    """Do what `full_gaps.condition_rows` does, for the underlying values of a block's cells."""
+def condition_block(block: Block, model: Parameters, products: Array) -> float:
+    """Add to `products` as `full_gaps.condition_rows` does, for a block's underlying values."""
     rows = block.values if block.mask is None else np.where(block.mask, block.values, np.nan)
     errors = np.zeros(rows.shape) if block.errors is None else block.errors
     sites = block.sites or Sites.none(*rows.shape)
     size = int((np.isnan(rows) | (errors > 0)).sum(axis=1).max(initial=0))
     cells = np.ascontiguousarray(rows), np.ascontiguousarray(errors)
     weights, room = block.weighted(np.ones(len(rows))), Workspace.of(sites, size)
-    return _condition_rows(*cells, sites, model, weights, room, moments, products)
+    return _condition_rows(*cells, sites, model, weights, room, products)
 
 
 @_compiled
@@ -35,7 +43,6 @@ def _condition_rows(
     model: Parameters,
     weights: Array,
     room: Workspace,
-    moments: Array,
     products: Array,
 ) -> float:
     most, n_clusters, n_columns = len(room.mean), len(model[0]), rows.shape[1]
@@ -67,24 +74,17 @@ def _condition_rows(
                 shifts[k, i] = room.mean[i]
                 for j in range(i + 1):
                     covariances[k, i, j] = room.covariance[i, j]
-        mass = 0.0
-        for k in range(n_clusters):
-            logs[k] = np.exp(logs[k] - best)
-            mass += logs[k]
-        total += weights[row] * (best + np.log(mass) - log_errors / 2)
+        total += weights[row] * (normalise(logs, np.inf) - log_errors / 2)
         for k in range(n_clusters):
             if logs[k] == 0:
                 continue
-            weight = weights[row] * logs[k] / mass
+            weight = weights[row] * logs[k]
             for d in range(n_columns):
                 completed[d + 1] = 0.0 if np.isnan(rows[row, d]) else rows[row, d]
             for i in range(size):
                 d = unknown[i]
                 completed[d + 1] += shifts[k, i]
-                if len(moments):
-                    moments[0, row, d] += weight * completed[d + 1]
-                    moments[1, row, d] += weight * (covariances[k, i, i] + completed[d + 1] ** 2)
-                for j in range(i + 1 if len(products) else 0):
+                for j in range(i + 1):
                     products[k, d + 1, unknown[j] + 1] += weight * covariances[k, i, j]
             add_products(products, k, weight, completed)
     mirror(products)
