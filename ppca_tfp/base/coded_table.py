@@ -122,8 +122,7 @@ def underlying_rows(X: TableLike, cells: PartlyKnown, coding: Coding) -> PartlyK
             f"{_quoted(X, *unseen[0][:2], cells, coding)}, a level that the fit did not see. Such "
             f"cells, {sum(count for *_, count in unseen):,} in all, say nothing of their rows."
         )
-    underlying = cells.changed(coding.underlying, len(coding.owners))
-    return underlying.readings().table() if underlying.is_held else underlying
+    return cells.changed(coding.underlying, len(coding.owners)).held()
 
 
 def _quoted(X: TableLike, row: int, place: int, cells: PartlyKnown, coding: Coding) -> str:
