@@ -1,8 +1,7 @@
 """The Imputer against other imputers.
 
-    python -m benchmarks.imputer                        all three parts
+    python -m benchmarks.imputer                        both parts
     python -m benchmarks.imputer accuracy [TABLE ...]   errors and intervals; nothing is timed
-    python -m benchmarks.imputer pooling                coverage of pooled regression intervals
     python -m benchmarks.imputer speed [TABLE ...]      against missForest; needs an idle machine
 
 The peers' scores are kept in output/imputer_peers.jsonl. Delete it to compute them afresh.
@@ -22,7 +21,6 @@ from threadpoolctl import threadpool_limits
 import ppca_tfp as pt
 from benchmarks import harness
 from benchmarks.imputer import peers, tables
-from benchmarks.imputer.pooling import pooling
 
 CACHE = Path(__file__).parents[2] / "output" / "imputer_peers.jsonl"
 LEVEL = 0.9
@@ -133,7 +131,7 @@ def speed(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"accuracy": accuracy, "pooling": lambda _: pooling(), "speed": speed}
+    parts = {"accuracy": accuracy, "speed": speed}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

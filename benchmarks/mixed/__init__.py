@@ -1,0 +1,1 @@
+"""The Imputer on tables of numbers and categories: `python -m benchmarks.mixed`."""
