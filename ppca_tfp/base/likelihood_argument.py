@@ -44,7 +44,7 @@ def column_likelihoods(
     labels, given = list(getattr(table, "columns", ())), dict[int, str]()
     for key, name in likelihood.items():
         check_choice(f"The likelihood of column {key!r}", name, ["auto", *allowed])
-        places = _places(key, labels, n_columns)
+        places = column_places("likelihood", key, labels, n_columns)
         given |= {} if is_auto(name) else dict.fromkeys(places, name)
     names = [given.get(place, name) for place, name in enumerate(names)]
     if isinstance(table, pd.DataFrame) and set(names) & set(DISCRETE):
@@ -65,7 +65,8 @@ def _by_type(column: pd.Series) -> str:
     return "categorical" if holds_words(column) else "gaussian"
 
 
-def _places(key: Any, labels: list[Any], n_columns: int) -> list[int]:
+def column_places(argument: str, key: Any, labels: list[Any], n_columns: int) -> list[int]:
+    """Return the positions of the columns that an `argument` means by a label or a position."""
     if places := [place for place, label in enumerate(labels) if str(label) == str(key)]:
         return places
     # A config file can only write a position as text.
@@ -73,6 +74,6 @@ def _places(key: Any, labels: list[Any], n_columns: int) -> list[int]:
     if isinstance(position, Integral) and -n_columns <= int(position) < n_columns:
         return [int(position)]
     raise ValueError(
-        f"likelihood names column {key!r}, which is neither a label nor a position among the "
+        f"{argument} names column {key!r}, which is neither a label nor a position among the "
         f"table's {n_columns} columns."
     )

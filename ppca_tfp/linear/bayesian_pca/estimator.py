@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import polygamma
 
 from ppca_tfp.arguments import check_choice
-from ppca_tfp.base.heavy_tails import HeavyTailedModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
@@ -21,8 +20,8 @@ from ppca_tfp.linear.bayesian_pca.priors import expected_squares
 from ppca_tfp.linear.bayesian_pca.stream import supported_posterior, with_spare_columns
 from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.linear.columns import DistinctColumns
+from ppca_tfp.linear.covariates.model import CovariateModel
 from ppca_tfp.linear.dimension import MOST_COMPONENTS
-from ppca_tfp.linear.discrete import DiscreteLinearModel
 from ppca_tfp.linear.model import check_rank, largest_rank
 from ppca_tfp.linear.starts import PILOT
 from ppca_tfp.linear.variational_model import (
@@ -32,7 +31,7 @@ from ppca_tfp.linear.variational_model import (
 from ppca_tfp.typing import Array, Factor, Likelihood, Seed, TableLike
 
 
-class BayesianPCA(HeavyTailedModel, DiscreteLinearModel):
+class BayesianPCA(CovariateModel):
     """PPCA with a prior w_m ~ N(0, I / α_m) on each column of W, which can switch it off.
 
     Predictions include the uncertainty in W and μ.
@@ -50,6 +49,8 @@ class BayesianPCA(HeavyTailedModel, DiscreteLinearModel):
         describe; see `underlying_columns_`. A mapping gives it by column. By default a frame's text
         and categories are "categorical", or "ordinal" if ordered. Booleans beside a discrete column
         are "bernoulli", and all else is "gaussian".
+    covariates : the labels or positions of columns to condition on, such as batch or age. Their
+        linear effects are fitted with the model: see `effects_`, `effects_std_`, `remove_effects`.
     scale : standardise the columns inside the model.
     max_iter : the most steps. By default 1,000; 10,000 for "vi"; 2,000 draws a chain for "hmc".
     tol : stop with about this little left to gain, in nats per observed cell. By default 1e-4,
@@ -83,6 +84,7 @@ class BayesianPCA(HeavyTailedModel, DiscreteLinearModel):
         method: str = "auto",
         priors: Mapping[str, Any] | None = None,
         likelihood: Likelihood = "auto",
+        covariates: Any = None,
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -94,6 +96,7 @@ class BayesianPCA(HeavyTailedModel, DiscreteLinearModel):
         self.method = method
         self.priors = priors
         self.likelihood = likelihood
+        self.covariates = covariates
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
@@ -167,7 +170,7 @@ class BayesianPCA(HeavyTailedModel, DiscreteLinearModel):
         if np.ndim(noise := self.noise_variance_):
             # A copy of a column has its noise, in other units, even without `scale=True`.
             units = replace(units, scale=self.scale_[0] * np.sqrt(noise / np.ravel(noise)[0]))
-        return collapsed_bayesian_pca(n_rows, self.n_features_in_, self.n_components_, mask, units)
+        return collapsed_bayesian_pca(n_rows, len(self.mean_), self.n_components_, mask, units)
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         check_choice("method", self.method, ("auto", "em", "vb", "vi", "hmc"))

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppca_tfp.arguments import check_choice, is_auto
-from ppca_tfp.base.heavy_tails import HeavyTailedModel
 from ppca_tfp.base.posterior_model import Draws
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
@@ -17,7 +16,7 @@ from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
-from ppca_tfp.linear.discrete import DiscreteLinearModel
+from ppca_tfp.linear.covariates.model import CovariateModel
 from ppca_tfp.linear.factor_analysis import fitting
 from ppca_tfp.linear.factor_analysis.degeneracy import warn_if_degenerate
 from ppca_tfp.linear.factor_analysis.profile import fit_profile
@@ -28,7 +27,7 @@ from ppca_tfp.linear.variational_model import TFP_METHODS, StreamingLinearModel
 from ppca_tfp.typing import Array, Likelihood, Seed, TableLike
 
 
-class FactorAnalysis(HeavyTailedModel, DiscreteLinearModel):
+class FactorAnalysis(CovariateModel):
     """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, diag ψ).
 
     The columns are always standardised inside, so nothing depends on their units.
@@ -48,6 +47,8 @@ class FactorAnalysis(HeavyTailedModel, DiscreteLinearModel):
         describe; see `underlying_columns_`. A mapping gives it by column. By default a frame's text
         and categories are "categorical", or "ordinal" if ordered. Booleans beside a discrete column
         are "bernoulli", and all else is "gaussian".
+    covariates : the labels or positions of columns to condition on, such as batch or age. Their
+        linear effects are fitted with the model: see `effects_`, `effects_std_`, `remove_effects`.
     scale : changes nothing. The likelihood's maximum is the same in any units, so the columns
         are always standardised, and the default says so where other models' is False.
     max_iter : the most steps; by default 1,000, or 10,000 for "vi"; 2,000 draws a chain for "hmc".
@@ -86,6 +87,7 @@ class FactorAnalysis(HeavyTailedModel, DiscreteLinearModel):
         rotation: str | None = None,
         priors: Mapping[str, Any] | None = None,
         likelihood: Likelihood = "auto",
+        covariates: Any = None,
         scale: bool = True,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -98,6 +100,7 @@ class FactorAnalysis(HeavyTailedModel, DiscreteLinearModel):
         self.rotation = rotation
         self.priors = priors
         self.likelihood = likelihood
+        self.covariates = covariates
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
@@ -190,7 +193,7 @@ class FactorAnalysis(HeavyTailedModel, DiscreteLinearModel):
         if units.shares is not None:
             shear = np.linalg.inv(self._to_factors_)
             units = replace(units, shares=shear.T @ units.shares @ shear)
-        shape = n_rows, self.n_features_in_, self.n_components_
+        shape = n_rows, len(self.mean_), self.n_components_
         return collapsed_factor_analysis(*shape, mask, units, self._to_factors_)
 
     def _coefficient_posterior(self) -> tuple[Density, tuple[Array, Array] | None]:

@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppca_tfp.arguments import check_between, check_choice
-from ppca_tfp.base.heavy_tails import HeavyTailedModel
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear import em
 from ppca_tfp.linear.closed_form import log_likelihood_per_cell, ppca_from_spectrum
+from ppca_tfp.linear.covariates.model import CovariateModel
 from ppca_tfp.linear.dimension import choose_rank
-from ppca_tfp.linear.discrete import DiscreteLinearModel
 from ppca_tfp.linear.model import signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import PILOT, on_principal_axes, random_start
@@ -24,7 +23,7 @@ from ppca_tfp.linear.variational_model import TFP_METHODS
 from ppca_tfp.typing import Likelihood, Seed
 
 
-class PPCA(HeavyTailedModel, DiscreteLinearModel):
+class PPCA(CovariateModel):
     """x = W z + μ + ε, with z ~ N(0, I) and ε ~ N(0, σ² I).
 
     Parameters
@@ -46,6 +45,8 @@ class PPCA(HeavyTailedModel, DiscreteLinearModel):
         describe; see `underlying_columns_`. A mapping gives it by column. By default a frame's text
         and categories are "categorical", or "ordinal" if ordered. Booleans beside a discrete column
         are "bernoulli", and all else is "gaussian".
+    covariates : the labels or positions of columns to condition on, such as batch or age. Their
+        linear effects are fitted with the model: see `effects_`, `effects_std_`, `remove_effects`.
     scale : standardise the columns inside the model.
     max_iter : the most steps; by default 1,000 for "em" and 10,000 for "vi"; 2,000 draws a chain
         for "hmc".
@@ -72,6 +73,7 @@ class PPCA(HeavyTailedModel, DiscreteLinearModel):
         init: str = "spectral",
         priors: Mapping[str, Any] | None = None,
         likelihood: Likelihood = "auto",
+        covariates: Any = None,
         scale: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
@@ -86,6 +88,7 @@ class PPCA(HeavyTailedModel, DiscreteLinearModel):
         self.init = init
         self.priors = priors
         self.likelihood = likelihood
+        self.covariates = covariates
         self.scale = scale
         self.max_iter = max_iter
         self.tol = tol
@@ -173,4 +176,4 @@ class PPCA(HeavyTailedModel, DiscreteLinearModel):
 
         program = ppca if "latent" in self._factors_ else collapsed_ppca
         known: Any = None if "noise_variance" in self._factors_ else self.noise_variance_
-        return program(n_rows, self.n_features_in_, self.n_components_, known, mask, units)
+        return program(n_rows, len(self.mean_), self.n_components_, known, mask, units)
