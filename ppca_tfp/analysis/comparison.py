@@ -10,12 +10,14 @@ from sklearn.base import clone, is_outlier_detector
 from sklearn.pipeline import Pipeline
 
 from ppca_tfp.arguments import check_count, generator
+from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.base.imputing_model import PredictiveModel
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import Measured
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 
+@any_frame
 def compare_models(
     models: Mapping[str, Any], X: TableLike, *, n_folds: int = 5, random_state: Seed = None
 ) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ppca_tfp.analysis.unaided import UnaidedBayesianPCA, UnaidedFactorAnalysis, UnaidedICA
 from ppca_tfp.arguments import check_choice, check_count
+from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.linear.bayesian_pca import BayesianPCA
@@ -21,6 +22,7 @@ from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.typing import Seed, TableLike
 
 
+@any_frame
 def cross_check(
     X: TableLike,
     n_components: int,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from ppca_tfp.arguments import check_choice, generator
+from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linalg.threads import serial_blas
@@ -32,6 +33,7 @@ class Selection:
     scores: pd.Series
 
 
+@any_frame
 def select_n_components(
     X: TableLike,
     criterion: str = "auto",

@@ -5,10 +5,12 @@ import pandas as pd
 from scipy import stats
 
 from ppca_tfp.arguments import check_between
+from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data import frames
 from ppca_tfp.typing import TableLike
 
 
+@any_frame
 def pool(
     estimates: TableLike,
     variances: TableLike,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.arguments import check_between, check_count, generator
+from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data import frames
 from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
@@ -41,12 +42,14 @@ def make_low_rank(
     return LowRankData(data, latent, loadings, mean, noise_variance)
 
 
+@any_frame
 def hide_at_random(X: TableLike, fraction: float, random_state: Seed = None) -> TableLike:
     """Hide each cell independently, with probability `fraction`."""
     data = _checked(X, fraction)
     return _without(X, data, generator(random_state, "cells").random(data.shape) < fraction)
 
 
+@any_frame
 def hide_blocks(
     X: TableLike,
     fraction: float,
@@ -72,6 +75,7 @@ def hide_blocks(
     return _without(X, data, tiles[np.ix_(tile_row, tile_column)])
 
 
+@any_frame
 def hide_below_limit(X: TableLike, fraction: float) -> TableLike:
     """Hide the lowest `fraction` of each column, as a detection limit does.
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from ppca_tfp.base.boundary import any_frame_method
 from ppca_tfp.data.frames import is_dask
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.typing import TableLike
@@ -25,7 +26,10 @@ _ROW_BY_ROW = (
 
 
 class LazyForDask(ABCMeta):
-    """A metaclass, so that its wrappers lie outside `set_output`'s, which would compute."""
+    """A metaclass, so that its wrappers lie outside `set_output`'s, which would compute.
+
+    It also lets every public method take a Polars or Arrow frame.
+    """
 
     def __init__(cls, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -37,6 +41,9 @@ class LazyForDask(ABCMeta):
         is_new = owner is cls or not isinstance(owner, LazyForDask)
         if owner and is_new and isfunction(method := vars(owner)["fit_transform"]):
             cls.fit_transform = _lazy_after_fit(method)
+        for name, method in list(vars(cls).items()):
+            if isfunction(method) and not name.startswith(("_", "get_", "set_")):
+                setattr(cls, name, any_frame_method(name, method))
 
 
 def _lazy(name: str, method: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,7 +1,7 @@
 """A user's table together with its detection limits and error bars."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os.path import commonprefix
 from typing import Any
@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from ppca_tfp.data import frames, sources
+from ppca_tfp.data.foreign import Form, to_pandas
 from ppca_tfp.data.readings import PartlyKnown, Readings
 from ppca_tfp.data.rows import Rows
 from ppca_tfp.typing import Array, Mask, TableLike
@@ -26,15 +27,17 @@ def measured(X: TableLike, below: Any = None, above: Any = None, errors: Any = N
     number a column, a mapping by name to numbers or columns, or a table like `X`. NaN means
     unknown: a gap that may lie anywhere, or a cell that is taken as exact.
     """
-    given = dict(zip(_PARTS, (below, above, errors), strict=True))
+    given = {n: to_pandas(part)[0] for n, part in zip(_PARTS, (below, above, errors), strict=True)}
+    X, form = to_pandas(X)
     if isinstance(X, Measured):
         given = {name: getattr(X, name) if part is None else part for name, part in given.items()}
-        X = X.table
+        X, form = X.table, X.form
     if sparse.issparse(X) or (isinstance(X, Rows) and type(X) is not Rows):
         raise TypeError("measured needs a dense table, with NaN in its gaps.")
     if not (isinstance(X, pd.DataFrame | np.memmap | Rows) or frames.is_dask(X)):
         X = frames.as_array(X)
-    table = Measured(X, **{name: _conformed(name, part, X) for name, part in given.items()})
+    parts = {name: _conformed(name, part, X) for name, part in given.items()}
+    table = Measured(X, **parts, form=form)
     if not frames.is_dask(X):
         table.check()
     return table
@@ -46,14 +49,16 @@ class Measured:
 
     Attributes
     ----------
-    table : (N, D), as it was given.
+    table : (N, D), as it was given, or as pandas if it was another library's frame.
     below, above, errors : each None, (D,) or (N, D).
+    form : that library and its types, for answers to take.
     """
 
     table: TableLike
     below: Any = None
     above: Any = None
     errors: Any = None
+    form: Form | None = field(default=None, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, int]:

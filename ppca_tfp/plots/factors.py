@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ppca_tfp.arguments import check_between
+from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.linear.pca import PCA
@@ -69,6 +70,7 @@ def _standardised_loadings(model: Any) -> Array:
     return loadings / np.where(variances > 0, spread, np.inf)[:, None]
 
 
+@any_frame
 def signals(X: TableLike, *, rate: float | None = None, ax: Axes | None = None) -> Axes:
     """Draw each column of `X` (N, M) as a trace scaled to its own peak, the first at the top.
 

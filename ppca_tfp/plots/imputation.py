@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ppca_tfp.arguments import check_count
+from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.imputer import Imputer
@@ -16,6 +17,7 @@ from ppca_tfp.plots.names import literal, room_for
 from ppca_tfp.typing import TableLike
 
 
+@any_frame
 def imputed_against_true(
     model: Any,
     X: TableLike,

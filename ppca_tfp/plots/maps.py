@@ -9,6 +9,7 @@ from matplotlib.colors import PowerNorm
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
+from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.plots.canvas import SQUARE, axes_or_new, require, scatter
 from ppca_tfp.plots.names import find_column
@@ -22,6 +23,7 @@ _TURNS = np.pi / 3 * np.arange(6)
 _HEXAGON = np.column_stack([np.sin(_TURNS), np.cos(_TURNS)]) / np.sqrt(3)
 
 
+@any_frame
 def mean_map(
     model: SurfaceModel, X: TableLike, labels: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:
@@ -30,6 +32,7 @@ def mean_map(
     return _draw_rows(model, model.project(X, "mean"), labels, ax)
 
 
+@any_frame
 def mode_map(
     model: Any, X: TableLike, labels: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:
@@ -38,6 +41,7 @@ def mode_map(
     return _draw_rows(model, model.nodes_[model.predict(X)], labels, ax)
 
 
+@any_frame
 def responsibilities(model: SurfaceModel, X: TableLike, *, ax: Axes | None = None) -> Axes:
     """Shade the nodes by their share of the rows. For one row, that is its posterior."""
     _require_grid(model, "magnification", "a GTM or PPS")
@@ -57,6 +61,7 @@ def u_matrix(model: SOM, *, ax: Axes | None = None) -> Axes:
     return _shade(model, model.u_matrix(), "distance to neighbours", ax, "Greys")
 
 
+@any_frame
 def hits(model: Any, X: TableLike, *, ax: Axes | None = None) -> Axes:
     """Shade the nodes by how many rows they match best."""
     _require_grid(model)
@@ -71,6 +76,7 @@ def component_plane(model: Any, column: int | str, *, ax: Axes | None = None) ->
     return _shade(model, model.prototypes_[:, place], label, ax, "viridis")
 
 
+@any_frame
 def sphere(
     model: SphericalPPS, X: TableLike, labels: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:

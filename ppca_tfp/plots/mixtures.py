@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ppca_tfp.arguments import check_between
+from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.plots.canvas import axes_or_new, ellipses, require, scatter, score_curve, shuffled
@@ -17,6 +18,7 @@ from ppca_tfp.typing import TableLike
 _MOST_RINGS = 300
 
 
+@any_frame
 def cluster_scatter(
     model: Any,
     X: TableLike,

@@ -11,6 +11,7 @@ from scipy.stats import norm
 from sklearn.utils import gen_batches
 
 from ppca_tfp.arguments import check_between, check_count
+from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.plots.canvas import axes_or_new, colour_rows, ellipses, require, scatter
@@ -24,6 +25,7 @@ _ROWS_A_BATCH = 10_000
 _LETTERS_AN_INCH = 11
 
 
+@any_frame
 def projection(
     model: Any,
     X: TableLike,
@@ -41,6 +43,7 @@ def projection(
     return _draw_coordinates(ax, points[:, shown], shown, labels)[0]
 
 
+@any_frame
 def latent_scatter(
     model: Any,
     X: TableLike,
@@ -79,6 +82,7 @@ def latent_scatter(
     return ax
 
 
+@any_frame
 def scatter_matrix(
     X: TableLike, labels: ArrayLike | None = None, *, ax: Axes | None = None
 ) -> Axes:
