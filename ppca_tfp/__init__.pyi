@@ -10,6 +10,7 @@ from .analysis.synthetic import hide_at_random as hide_at_random
 from .analysis.synthetic import hide_below_limit as hide_below_limit
 from .analysis.synthetic import hide_blocks as hide_blocks
 from .analysis.synthetic import make_low_rank as make_low_rank
+from .analysis.synthetic_check import check_synthetic as check_synthetic
 from .app.explorer import explore as explore
 from .base.saving import load as load
 from .data.measured import measured as measured

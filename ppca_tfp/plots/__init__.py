@@ -18,6 +18,7 @@ from ppca_tfp.plots.maps import (
 from ppca_tfp.plots.merging import cluster_counts, dendrogram
 from ppca_tfp.plots.mixtures import bic_curve, cluster_scatter
 from ppca_tfp.plots.projections import latent_scatter, projection, scatter_matrix
+from ppca_tfp.plots.synthetic import synthetic_report
 
 __all__ = [
     "bic_curve",
@@ -43,6 +44,7 @@ __all__ = [
     "signals",
     "spectrum",
     "sphere",
+    "synthetic_report",
     "trace",
     "u_matrix",
 ]

@@ -1,0 +1,1 @@
+"""Synthetic tables against other synthesisers: `python -m benchmarks.synthetic`."""
