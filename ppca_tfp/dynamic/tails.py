@@ -1,0 +1,50 @@
+"""The shape of a gap's distribution: a Student t, sized to the errors made on hidden cells."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ppca_tfp.records import record
+from ppca_tfp.typing import Array, Indices
+
+_FREEDOMS = (3.0, 4.0, 6.0, 10.0, 20.0, 100.0)
+# A column's width leans on the table's, and that on the model's, as on so many cells.
+_PRIOR_CELLS = 10
+
+
+@record("series_tails")
+class Tails(NamedTuple):
+    """A gap's error is its stated deviation, times its column's width (D,), times a Student t."""
+
+    widths: Array
+    freedom: float
+
+    @property
+    def inflation(self) -> Array:
+        """(D,) what a stated variance is multiplied by."""
+        return self.widths**2 * self.freedom / (self.freedom - 2)
+
+    def errors(self, scores: Array | float) -> Array:
+        """Return the errors (..., D), in stated deviations, at standard normal `scores`."""
+        grid = np.linspace(0, 8, 801)
+        quantiles = -special.stdtrit(self.freedom, special.ndtr(-grid))
+        return np.sign(scores) * np.interp(np.abs(scores), grid, quantiles) * self.widths
+
+
+def fit_tails(errors: Array, columns: Indices, n_columns: int) -> Tails:
+    """Fit to the errors (C,) on hidden cells, each in units of its stated deviation."""
+    squares, counts = errors**2, np.bincount(columns, minlength=n_columns)
+    best, found = -np.inf, Tails(np.ones(n_columns), _FREEDOMS[-1])
+    for freedom in _FREEDOMS if len(errors) > _PRIOR_CELLS else ():
+        variances, common = np.ones(n_columns), 1.0
+        for _ in range(20):
+            weighted = squares * (freedom + 1) / (freedom + squares / variances[columns])
+            sums = np.bincount(columns, weighted, n_columns)
+            variances = (sums + _PRIOR_CELLS * common) / (counts + _PRIOR_CELLS)
+            common = float(np.exp(counts @ np.log(variances) / (len(errors) + _PRIOR_CELLS)))
+        spread = freedom * variances[columns]
+        cost = (np.log(spread) + (freedom + 1) * np.log1p(squares / spread)).sum() / 2
+        if (score := -cost - len(errors) * special.betaln(freedom / 2, 0.5)) > best:
+            best, found = score, Tails(np.sqrt(variances), freedom)
+    return found
