@@ -1,5 +1,6 @@
 """The `ppca-tfp` command. Each command imports what it needs when it runs, so help is quick."""
 
+import io
 import signal
 import sys
 import threading
@@ -18,6 +19,12 @@ from ppca_tfp.app.options import FOLDER, INPUT_FILE, OUTPUT_FILE, SEED, request_
 
 class _Group(click.Group):
     """Reports bad input, and warnings, in one line each."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # A console's encoding may lack a letter of a column's name, which is no reason to stop.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **options)
 
     def invoke(self, context: click.Context) -> Any:
         with warnings.catch_warnings(), _unwinding_on_sigterm():
@@ -59,7 +66,7 @@ def _one_line(message: object) -> str:
 def main(traceback: bool) -> None:
     """Fill the gaps in a table, map its rows and draw new ones, with latent variable models.
 
-    Tables may be CSV, TSV, space-aligned text, xlsx, Parquet or npy.
+    Tables may be delimited text, workbooks, Parquet, npy, ARFF, or files of SPSS, Stata or SAS.
     """
 
 

@@ -34,6 +34,7 @@ _READING = {
     "keep": _many("--keep", "NAMES", "Pass these columns through."),
     "numeric": _many("--numeric", "NAMES", "Model these, although they look like IDs."),
     "na": _many("--na", "CODE", "Another code for a gap, such as -200. Repeat for more."),
+    "valid": _many("--valid", "CODE", "This is a real value, although it looks like a gap."),
     "below": _many("--below", "[NAMES=]LIMIT", "Gaps lie below this: 0.5, min or 25%."),
     "above": _many("--above", "[NAMES=]LIMIT", "Gaps lie above this: 100, max or 75%."),
     "censored": _many("--censored", "CODE", "Only the gaps with this code, such as ND, do so."),
@@ -49,6 +50,7 @@ _READING = {
     ),
     "skip": _many("--skip", "LINE", "Leave out this line. Repeat for more.", type=int),
     "sheet": click.option("--sheet", metavar="NAME", help="The worksheet to read."),
+    "date_format": click.option("--date-format", metavar="LAYOUT", help="Such as '%d/%m/%Y'."),
 }
 
 

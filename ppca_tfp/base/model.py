@@ -23,6 +23,7 @@ from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.data.readings import PartlyKnown
 from ppca_tfp.data.rows import Rows
 from ppca_tfp.data.schema import Schema, numeric_columns, of_columns
+from ppca_tfp.data.sentinels import SentinelWarning, find_sentinels
 from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.data.weighted import WeightedRows, with_weights
 from ppca_tfp.gaussian.table import Table
@@ -30,6 +31,9 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.marginals import partial_table
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
+
+# A long table is searched for codes such as -999 in a sample, which keeps a quick fit quick.
+_CELLS_SEARCHED, _FEWEST_ROWS_SEARCHED = 2**16, 500
 
 
 class Model(BaseEstimator, metaclass=LazyForDask):
@@ -108,6 +112,8 @@ class Model(BaseEstimator, metaclass=LazyForDask):
         source = self._read_for_fit(X if is_numeric is None else of_columns(X, is_numeric))
         data = self._weighted_rows(source, sample_weight)
         self._remember_columns(X, data.shape[1], is_numeric)
+        if isinstance(source, np.ndarray):
+            self._warn_of_sentinels(source)
         if isinstance(source, PartlyKnown):
             table = self._partial_table(
                 source, data.weights if isinstance(data, WeightedRows) else None
@@ -116,6 +122,15 @@ class Model(BaseEstimator, metaclass=LazyForDask):
             table = Table(data, self.scale, self._uses_covariance)
         self._check_columns(table.counts)
         return table
+
+    def _warn_of_sentinels(self, data: Array) -> None:
+        step = max(min(data.size // _CELLS_SEARCHED, len(data) // _FEWEST_ROWS_SEARCHED), 1)
+        for found in find_sentinels(data[::step], self._schema_.labels):
+            warn(
+                f"Among {len(data[::step]):,} rows, {found} It is modelled as data. If it marks "
+                f"gaps, replace it with NaN, or read the file with na={found.code}.",
+                SentinelWarning,
+            )
 
     def _weighted_rows(self, rows: Array | Rows, sample_weight: ArrayLike | None) -> Array | Rows:
         data = with_weights(rows, sample_weight)

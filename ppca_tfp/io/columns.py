@@ -2,17 +2,19 @@
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ppca_tfp.data.frames import listing
-from ppca_tfp.io.conversion import Numbers
+from ppca_tfp.data import kinds
+from ppca_tfp.data.kinds import DATE, EMPTY, ID, SHORTEST_LONG_ID
+from ppca_tfp.data.sentinels import is_outside
+from ppca_tfp.io.choices import error_columns, matching
+from ppca_tfp.io.conversion import Numbers, without_codes
+from ppca_tfp.io.dates import are_compact_dates
 from ppca_tfp.io.margins import skipping
 from ppca_tfp.io.notation import NO_RESULT, Notation, is_result, looks_like_number
 from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet, Style
@@ -20,29 +22,17 @@ from ppca_tfp.io.strings import is_text
 from ppca_tfp.typing import Array, Mask
 
 #: Reasons to pass a column through.
-EMPTY, ONLY_LIMITS, ERRORS = "empty", "nothing but limits", "errors"
+WORDS, TICKS, NOT_CHOSEN = "text", "ticks and blanks", "not chosen"
+ONLY_LIMITS, ERRORS = "nothing but limits", "errors"
 
 _FEWEST_ROWS_FOR_PATTERN, _ROWS_PROBED = 8, 100
-_SHORTEST_LONG_ID = 1e15
 _MOST_LEVELS, _FEWEST_ROWS_A_LEVEL = 8, 4
 # Spreadsheets count days from 1900. These are the years 1927, 1982 and 2064.
 _EARLIEST_BIRTH, _EARLIEST_RECORD, _LATEST_DAY = 10_000, 30_000, 60_000
 
-_THINGS = "subject|participant|patient|respondent|sample|specimen|record|row|case|serial|user"
-_ID_NAME = re.compile(
-    r"(.* )?(id|ids|uid|uuid|identifier|key|code|zip|zipcode|postcode|barcode|phone)|id .*"
-    r"|accession( no| number)?|pid|eid|seqn|mrn|fips|geoid"
-    rf"|({_THINGS}|customer|station|site|plot|order|account) ?(id|no|nr|num|number)?"
-    r"|index|idx|rownames|index level \d+|unnamed 0"
-)
-_DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|yyyymmdd)|date .*")
 _DAY_NAME = re.compile(
     r"day|month|week|when|visit|dob|born|birth(day|date)?|datum|fecha"
     r"|(sampl|collect|measur|record|creat|admitt|enroll|receiv)ed( on| at)?"
-)
-_DATE = re.compile(
-    r"\d{1,4}([-/.:])\d{1,2}\1\d{1,4}\b.*|\d{1,2}:\d\d|\d{1,2}[- ]\w{3}[- ]\d{2,4}"
-    r"|\d{4}[- ]([QHWM]\d\d?|(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*)"
 )
 _AMOUNT = re.compile(r"-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+\s?[%$€£¥]")
 # Straight after a whole number, only a known unit counts, since 2b and 3rd are labels.
@@ -55,7 +45,8 @@ _QUANTITY = re.compile(
 _UNSTATED_LIMIT = re.compile(
     r"(?i)[<>≤≥]\s*[a-z. ]+|n[./]?[dq]\.?|b\.?[dlq]\.?[lq]\.?|b?l?lo[dq]|trace"
 )
-_ASSIGNMENT = re.compile(r"([^=]+)=(.*?)(?:,(?=[^,=]+=)|$)")
+_LIST = r"^[-\d.]+(;[-\d.]+)+$"
+_LONGEST_SHOWN = 40
 _BAND = re.compile(r"\d+\s?[-–]\s?\d+")
 
 
@@ -77,26 +68,30 @@ def choose_columns(grid: Grid, numbers: Numbers, options: ReadOptions) -> dict[s
         if name in errors:
             reason = ERRORS
         elif name in kept or (only and name not in only and name not in forced):
-            reason = "not chosen"
-        elif name in only or name in forced:
+            reason = NOT_CHOSEN
+        elif name in forced or (name in only and not has_other_words[at]):
             reason = None
         elif has_limits[at] and not has_other_words[at] and math.isnan(low[at]):
             # Limits on both sides, as in <40 and >=40, name groups.
-            reason = "text" if np.ptp(numbers.sides[at]) > 1 else ONLY_LIMITS
+            reason = WORDS if np.ptp(numbers.sides[at]) > 1 else ONLY_LIMITS
         elif has_words[at] and not has_other_words[at]:
             reason = _kind_by_name(name)
         elif has_words[at]:
             reason = _kind_of_text(name, grid.cells[at], numbers.values[at], numbers.is_word[at])
         elif name in index:
-            reason = "ID"
+            reason = ID
         elif math.isnan(low[at]):
             reason = EMPTY
         elif low[at] > _EARLIEST_BIRTH and high[at] < _LATEST_DAY and _are_days(name, numbers, at):
-            reason = "date"
+            reason = DATE
+        elif are_ticks(low[at], high[at]) and np.isnan(numbers.values[at]).any():
+            reason = TICKS
+        elif numbers.is_whole[at] and are_compact_dates(numbers.values[at], low[at], high[at]):
+            reason = DATE
         elif numbers.is_whole[at]:
-            reason = _kind_by_name(name) or ("ID" if _are_ids(grid, numbers, at) else None)
+            reason = _kind_by_name(name) or (ID if _are_ids(grid, numbers, at) else None)
         else:
-            reason = {"id": "ID", "timestamp": "date", "date": "date"}.get(name.lower())
+            reason = {"id": ID, "timestamp": DATE, "date": DATE}.get(name.lower())
         if reason:
             passed[name] = reason
         elif has_strays[at]:
@@ -116,65 +111,39 @@ def as_sheet(grid: Grid, numbers: Numbers, passed: dict[str, str], notation: Not
     values = numbers.values[places[0] : places[-1] + 1] if is_run else numbers.values[places]
     measurements = pd.DataFrame(values.T, columns=[names[place] for place in places], copy=False)
     style = replace(grid.style or Style(), decimal=notation.decimal)
-    sheet = Sheet(
-        grid.cells, grid.header, measurements, passed, style, grid.notes, bool(grid.style)
+    return Sheet(
+        without_codes(grid.cells, coded_columns(names, numbers, passed, notation), notation),
+        grid.header,
+        measurements,
+        passed,
+        style,
+        grid.notes,
+        bool(grid.style),
+        gap_codes=notation.na,
+        variables=grid.variables,
     )
-    return replace(sheet, gap_codes=notation.na)
 
 
-def matching(names: list[str], patterns: Sequence[str]) -> set[str]:
-    """Return the columns that patterns name. A pattern may list several, between commas."""
-    known, found = set(names), set()
-    for whole in map(str, patterns):
-        for pattern in [whole] if whole in known else map(str.strip, whole.split(",")):
-            is_exact = pattern in known
-            matches = [pattern] if is_exact else [n for n in names if fnmatchcase(n, pattern)]
-            if not matches:
-                raise ValueError(f"There is no column {pattern!r}, only {listing(names)}.")
-            found.update(matches)
-    return found
+def coded_columns(
+    names: list[str], numbers: Numbers, passed: dict[str, str], notation: Notation
+) -> list[str]:
+    """Return the passed columns in which the user's codes mark gaps too.
+
+    The codes may be meant for the measurements alone, so a 0 or a 99 stays in any other column
+    of numbers of which it could be one.
+    """
+
+    def could_hold(low: float, high: float) -> bool:
+        codes = notation.gap_codes
+        return any(low <= high and not (c < 0 <= low or is_outside(c, low, high)) for c in codes)
+
+    ranges = dict(zip(names, zip(numbers.low, numbers.high, strict=True), strict=True))
+    return [n for n, why in passed.items() if why == ERRORS or not could_hold(*ranges[n])]
 
 
-def assignments(names: list[str], entries: Sequence[str | float]) -> dict[str, str]:
-    """Read entries VALUE, NAMES=VALUE or a=1,b=2. Give each column the last value that applies."""
-    found: dict[str, str] = {}
-    known = set(names)
-    for entry in map(str, entries):
-        name, _, value = entry.rpartition("=")
-        if name in known:
-            found[name] = value.strip()
-            continue
-        for patterns, value in _ASSIGNMENT.findall(entry) or [("*", entry)]:
-            found |= dict.fromkeys(sorted(matching(names, [patterns])), value.strip())
-    return found
-
-
-def error_columns(names: list[str], entries: Sequence[str]) -> dict[str, str]:
-    """Return the name of the column of errors, for each column that has one."""
-    if not entries:
-        return {}
-    known = set(names)
-    for pattern in (entry for entry in map(str, entries) if "=" not in entry and entry != "none"):
-        if "{}" not in pattern or known.isdisjoint(pattern.replace("{}", name) for name in names):
-            raise ValueError(
-                f"--errors {pattern!r} fits no pair among {listing(names)}. Write {{}} for the "
-                "measurement's name, as in '{}_err', or name a pair, as in u=u_err."
-            )
-    found: dict[str, str] = {}
-    for entry in map(str, entries):
-        for name, pattern in assignments(names, [entry]).items():
-            if pattern == "none":
-                found.pop(name, None)
-            elif (error := pattern.replace("{}", name)) in known or "=" in entry:
-                found[name] = error
-    taken = set(found.values())
-    for name, error in found.items():
-        if error == name or (error not in known and name not in taken):
-            raise ValueError(
-                f"There is no {'other ' * (error == name)}column {error!r} for the errors of "
-                f"{name!r}. To take the values as exact, add --errors none."
-            )
-    return {name: error for name, error in found.items() if name not in taken}
+def are_ticks(low: float, high: float) -> bool:
+    """Say whether a column's blanks are boxes that were left empty, given its range."""
+    return low == high == 1
 
 
 def are_row_numbers(values: Array, is_first_column: bool) -> bool:
@@ -197,7 +166,7 @@ def _are_ids(grid: Grid, numbers: Numbers, at: int) -> bool:
     if numbers.has_leading_zeros[at] or (grid.line_of is None and is_text(column.type)):
         return True
     # Floats would spoil IDs of 16 digits. A measurement as large is written 3.8e26.
-    if numbers.high[at] >= _SHORTEST_LONG_ID and np.nanmedian(values) >= _SHORTEST_LONG_ID:
+    if numbers.high[at] >= SHORTEST_LONG_ID and np.nanmedian(values) >= SHORTEST_LONG_ID:
         return str(column[int(np.nanargmax(values))]).strip().isdigit()
     # pandas and R write their row labels first, without a name.
     if at == 0 and grid.header and not grid.header[0].strip() and not np.isnan(values).any():
@@ -205,20 +174,16 @@ def _are_ids(grid: Grid, numbers: Numbers, at: int) -> bool:
     return are_row_numbers(values, at == 0)
 
 
-def _words_of(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-
-
 def _kind_by_name(name: str) -> str | None:
-    words = _words_of(name)
-    is_id = name == "#" or _ID_NAME.fullmatch(words)
-    return "ID" if is_id else "date" if _DATE_NAME.fullmatch(words) else None
+    """Codes, such as a site's, are labels too. `levels` finds the categories among the labels."""
+    kind = kinds.kind_by_name(name)
+    return ID if kind == kinds.CATEGORY else kind
 
 
 def _are_days(name: str, numbers: Numbers, at: int) -> bool:
     """Tell a spreadsheet's dates from other numbers of their size, by name or by a steady step."""
-    if kind := _kind_by_name(name) or _DAY_NAME.fullmatch(_words_of(name)):
-        return kind != "ID"
+    if kind := _kind_by_name(name) or _DAY_NAME.fullmatch(kinds.words_of(name)):
+        return kind != ID
     values = numbers.values[at]
     steps = np.diff(values[~np.isnan(values)]).round(4)
     steps = steps[steps != 0]
@@ -233,7 +198,7 @@ def _are_days(name: str, numbers: Numbers, at: int) -> bool:
 def _kind_of_text(name: str, column: pa.ChunkedArray, values: Array, is_word: Mask) -> str | None:
     """Name the kind of a column that holds words; None if it is numbers with stray words."""
     if not is_text(column.type):
-        return "date" if pa.types.is_temporal(column.type) else "text"
+        return DATE if pa.types.is_temporal(column.type) or "period" in str(column.type) else WORDS
     if kind := _kind_by_name(name):
         return kind
     is_number = ~np.isnan(values)
@@ -242,12 +207,14 @@ def _kind_of_text(name: str, column: pa.ChunkedArray, values: Array, is_word: Ma
     cells = [cell.strip() for cell in column.take(probed).to_pylist()]
     if is_number.any():
         numbers, words = values[is_number], column.filter(is_word)
+        if len(words) > 1 and pc.match_substring_regex(words, _LIST).to_numpy().all():
+            return "lists of numbers"
         is_mostly_numbers = len(numbers) >= len(words)
         is_mostly_numbers = is_mostly_numbers or len(np.unique(numbers)) >= len(pc.unique(words))
         if is_mostly_numbers or 10 * np.sum(np.floor(numbers) < numbers) > len(values):
             return None
-    elif all(map(_DATE.fullmatch, cells)):
-        return "date"
+    elif all(map(kinds.DATE_CELL.fullmatch, cells)):
+        return DATE
     elif all(map(_AMOUNT.fullmatch, cells)):
         return "numbers with a % or currency sign"
     # Numbers in a convention other than the file's, or negatives as accountants write them.
@@ -256,7 +223,7 @@ def _kind_of_text(name: str, column: pa.ChunkedArray, values: Array, is_word: Ma
     # A few values that recur in every row name groups: <40 and >=40, or 24h and 48h.
     most_levels = min(len(cells) // _FEWEST_ROWS_A_LEVEL, _MOST_LEVELS)
     are_levels = is_word.all() and len(set(cells)) <= most_levels
-    return None if not are_levels and _are_measurements(cells) else "text"
+    return None if not are_levels and _are_measurements(cells) else WORDS
 
 
 def _are_measurements(cells: list[str]) -> bool:
@@ -271,7 +238,7 @@ def _are_measurements(cells: list[str]) -> bool:
 def _stray(grid: Grid, numbers: Numbers, at: int, is_word: Mask) -> ValueError:
     name, is_stray = grid.cells.column_names[at], is_word | np.isinf(numbers.values[at])
     row, count = int(np.argmax(is_stray)), int(is_stray.sum())
-    cell, line = str(grid.cells[name][row]).strip()[:40], grid.line_of and grid.line_of(row)
+    cell, line = str(grid.cells[name][row]).strip(), grid.line_of and grid.line_of(row)
     others = f" (and {count - 1:,} more such cells)" if count > 1 else ""
     if (
         looks_like_number(cell.lstrip("<>≤≥="))
@@ -285,6 +252,8 @@ def _stray(grid: Grid, numbers: Numbers, at: int, is_word: Mask) -> ValueError:
             f"If it lies {side} a limit, add --censored={cell!r} with --{side} {name + '=LIMIT'!r} "
             f"or --{side} {extreme}; if it may lie anywhere, add --na={cell!r}"
         )
+    elif len(cell) > _LONGEST_SHOWN or re.match(_LIST, cell):
+        advice, cell = "Mend it", cell[:_LONGEST_SHOWN] + "..." * (len(cell) > _LONGEST_SHOWN)
     else:
         advice = f"Mend it or, if it marks a gap, add --na={cell!r}"
     if line and row == 0 and grid.header is None:

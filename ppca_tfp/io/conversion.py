@@ -9,13 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppca_tfp.io.notation import Notation
-from ppca_tfp.io.strings import (
-    end_to_end,
-    filled_cells,
-    holds_any,
-    is_text,
-    raw_bytes,
-)
+from ppca_tfp.io.strings import distinct_cells, end_to_end, holds_any, is_text, raw_bytes
 from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.typing import Array, Mask
 
@@ -62,10 +56,24 @@ def read_numbers(cells: pa.Table, notation: Notation) -> Numbers:
     return numbers
 
 
+def without_codes(cells: pa.Table, names: list[str], notation: Notation) -> pa.Table:
+    """Empty the cells of these columns that hold one of the user's codes for a gap."""
+    words = pa.array([str(code).strip().lower() for code in notation.na], pa.string())
+    for name in names if notation.na else ():
+        values = read_numbers(cells.select([name]), replace(notation, na=(), censored=())).values
+        is_code = _are_codes(values, [column := cells[name]], notation.gap_codes)[0]
+        if is_text(column.type):
+            is_code |= pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(column)), words).to_numpy()
+        if is_code.any():
+            emptied = column.take(pa.array(np.arange(len(column)), mask=is_code))
+            cells = cells.set_column(cells.schema.get_field_index(name), name, emptied)
+    return cells
+
+
 def _read_block(columns: list[pa.ChunkedArray], notation: Notation, out: Numbers) -> None:
     values, text = out.values, None
     if is_text(columns[0].type):
-        text, places = _read_text(columns, notation, out)
+        text = _read_text(columns, notation, out)
     else:
         for at, column in enumerate(columns):
             _read_typed(column, values[at], out.is_word[at])
@@ -79,7 +87,7 @@ def _read_block(columns: list[pa.ChunkedArray], notation: Notation, out: Numbers
     if (_are_whole(values[:, :_ROWS_PROBED]) & ~np.isnan(out.high)).any():
         out.is_whole[:] = _are_whole(values)
         if text is not None:
-            out.has_leading_zeros[places[_has_leading_zero(text)] // values.shape[1]] = True
+            out.has_leading_zeros[:] = _has_leading_zero(text).reshape(values.shape).any(axis=1)
     out.is_whole[np.isnan(out.high)] = True
 
 
@@ -91,11 +99,12 @@ def _blocks(columns: list[pa.ChunkedArray], size: int) -> list[slice]:
 
 
 def _read_typed(column: pa.ChunkedArray, values: Array, is_word: Mask) -> None:
-    kind = column.type
-    if not any(is_numeric(kind) for is_numeric in _NUMERIC_TYPES):
+    if not any(is_numeric(column.type) for is_numeric in _NUMERIC_TYPES):
         values[:], is_word[:] = np.nan, column.is_valid().to_numpy()
         return
-    values[:] = (column if kind == pa.float64() else column.cast(pa.float64(), False)).to_numpy()
+    if pa.types.is_decimal(column.type):  # Arrow's direct cast misses the nearest float.
+        column = column.cast(pa.string())
+    values[:] = column.cast(pa.float64(), safe=False).to_numpy()
 
 
 def _are_codes(values: Array, columns: list[pa.ChunkedArray], codes: list[float]) -> Mask:
@@ -106,38 +115,36 @@ def _are_codes(values: Array, columns: list[pa.ChunkedArray], codes: list[float]
     return is_code
 
 
-def _read_text(
-    columns: list[pa.ChunkedArray], notation: Notation, out: Numbers
-) -> tuple[pa.Array, np.ndarray]:
-    """Fill the (C, N) parts of `out`. Return the filled cells, and their places among C N.
+def _read_text(columns: list[pa.ChunkedArray], notation: Notation, out: Numbers) -> pa.Array:
+    """Fill the (C, N) parts of `out`, and return the C N cells without their padding.
 
     Most cells are plain numbers, which Arrow casts quickly. Only the others are examined.
     """
-    values, cells = out.values, end_to_end(columns)
-    is_untidy = holds_any(cells, " \t<>")
-    cells, places = filled_cells(pc.ascii_trim_whitespace(cells) if is_untidy else cells)
+    cells, n_rows = end_to_end(columns), out.values.shape[1]
+    if is_untidy := holds_any(cells, " \t<>"):
+        cells = pc.ascii_trim_whitespace(cells)
     data, edges = raw_bytes(cells)
-    is_odd = ~_is_digit(data.take(edges[1:] - 1))
-    if is_untidy and holds_any(cells, "<>"):
-        is_odd |= data.take(edges[:-1]) > ord("9")
+    is_filled = edges[1:] > edges[:-1]
+    is_plain = is_filled & _is_digit(data.take(edges[1:] - 1))
+    if is_untidy:
+        is_plain &= data.take(edges[:-1], mode="clip") <= ord("9")
     # A cast is slow to fail, so each column's first cell shows if it holds dates, codes or such.
-    starts = np.unique(np.searchsorted(places, np.arange(0, values.size + 1, values.shape[1])))
-    for at, first in enumerate(cells.take(starts[:-1]).to_pylist()):
-        if first[-1].isdigit() and not _PLAIN.fullmatch(first.lstrip("<>= ")):
-            is_odd[starts[at] : starts[at + 1]] = True
-    values[:] = np.nan
+    by_column = is_plain.reshape(-1, n_rows)
+    firsts = cells.take(by_column.argmax(axis=1) + np.arange(0, len(cells), n_rows)).to_pylist()
+    by_column[[not _PLAIN.fullmatch(first or "") for first in firsts]] = False
+    values = out.values.ravel()
     try:
-        values.ravel()[places] = notation.parse_plain(cells, ~is_odd)
+        values[:] = notation.parse_plain(cells, is_plain)
     except pa.ArrowInvalid:
-        is_odd[:] = True
-    if is_odd.any():
-        odd, text = places[is_odd], cells.filter(is_odd)
-        values.ravel()[odd], is_word = notation.parse(text)
+        values[:], is_plain[:] = np.nan, False
+    if len(odd := np.flatnonzero(is_filled ^ is_plain)):
+        text, which = distinct_cells(cells.take(odd))
+        found, is_word = notation.parse(text)
         if notation.censored or holds_any(text, "<>≤≥＜＞"):
-            *found, is_word = notation.parse_limits(text, is_word)
-            out.sides.ravel()[odd], out.limits.ravel()[odd] = found
-        out.is_word.ravel()[odd] = is_word
-    return cells, places
+            sides, limits, is_word = notation.parse_limits(text, is_word)
+            out.sides.ravel()[odd], out.limits.ravel()[odd] = sides[which], limits[which]
+        values[odd], out.is_word.ravel()[odd] = found[which], is_word[which]
+    return cells
 
 
 def _are_whole(values: Array) -> Mask:
@@ -146,8 +153,9 @@ def _are_whole(values: Array) -> Mask:
 
 def _has_leading_zero(cells: pa.Array) -> Mask:
     data, edges = raw_bytes(cells)
-    first, second = (data.take(edges[:-1] + place, mode="clip") for place in (0, 1))
-    return (np.diff(edges) > 1) & (first == ord("0")) & _is_digit(second)
+    is_padded = (data.take(edges[:-1], mode="clip") == ord("0")) & (np.diff(edges) > 1)
+    is_padded[is_padded] = _is_digit(data[edges[:-1][is_padded] + 1])
+    return is_padded
 
 
 def _is_digit(characters: np.ndarray) -> Mask:

@@ -2,20 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from ppca_tfp.io.labelled import READSTAT, read_arff, read_statistical
 from ppca_tfp.io.sheet import Grid, ReadOptions
 from ppca_tfp.io.text import read_text
 
-PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+#: The formats that are only ever read whole.
+WHOLE = (*WORKBOOKS, *READSTAT, ".arff", ".npy")
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-# A number and its separator in a typical text file, and what compression makes of them.
-_BYTES_A_CELL, _COMPRESSED_BYTES_A_CELL = 8, 2
-_UNREAD_FORMATS = (".xls", ".xlsb", ".ods", ".zip", ".xz", ".npz", ".json", ".sav", ".dta", ".h5")
+# A number and its separator in a typical text file.
+_BYTES_A_CELL = 8
+_UNREAD_FORMATS = (".zip", ".xz", ".npz", ".json", ".h5", ".rds", ".rdata", ".mat")
 
 
 def file_kind(path: Path) -> tuple[str, str | None]:
@@ -29,12 +34,20 @@ def read_grids(path: Path, options: ReadOptions, part_cells: int | None = None) 
     kind, compression = file_kind(path)
     if kind in _UNREAD_FORMATS:
         raise ValueError(f"{kind} files are not read. Save it as CSV, xlsx, Parquet or npy.")
-    if kind in WORKBOOKS:
+    if compression and kind in (*WHOLE, *PARQUET):
+        raise ValueError("Only text is read while compressed. Unpack it first.")
+    if kind in READSTAT:
+        yield read_statistical(path, options)
+    elif kind == ".arff":
+        yield read_arff(path, options)
+    elif kind in WORKBOOKS:
         from ppca_tfp.io.workbooks import read_workbook
 
         yield read_workbook(path, options)
     elif kind in PARQUET:
-        yield from _read_parquet(path, part_cells)
+        from ppca_tfp.io.parquet import read_parquet
+
+        yield from read_parquet(path, part_cells)
     elif kind == ".npy":
         yield _read_array(path)
     else:
@@ -42,16 +55,19 @@ def read_grids(path: Path, options: ReadOptions, part_cells: int | None = None) 
             yield from read_text(stream, options, part_cells and part_cells * _BYTES_A_CELL)
 
 
-def rough_size(path: Path) -> int:
-    """Estimate the cells in a text or Parquet file, without reading them."""
-    kind, compression = file_kind(path)
-    if kind not in PARQUET:
-        return path.stat().st_size // (_COMPRESSED_BYTES_A_CELL if compression else _BYTES_A_CELL)
-    from pyarrow import parquet
-
+def has_more_cells(path: Path, n_cells: int) -> bool:
+    """Say whether a text or Parquet file has about `n_cells` or more, without holding them."""
+    (kind, compression), n_bytes = file_kind(path), n_cells * _BYTES_A_CELL
     with naming(path), path.open("rb") as file:
-        metadata = parquet.read_metadata(file)
-    return metadata.num_rows * metadata.num_columns
+        if kind in PARQUET:
+            from pyarrow.parquet import read_metadata
+
+            return (stored := read_metadata(file)).num_rows * stored.num_columns > n_cells
+        if not compression:
+            return path.stat().st_size > n_bytes
+        # Its size says little, since text can shrink a thousand times.
+        blocks = iter(partial(pa.input_stream(file, compression).read, 2**22), b"")
+        return any(total > n_bytes for total in accumulate(map(len, blocks)))
 
 
 @contextmanager
@@ -63,20 +79,6 @@ def naming(path: object) -> Iterator[None]:
         if isinstance(error, MemoryError) or getattr(error, "filename", None):
             raise
         raise ValueError(f"{path}: {error}") from None
-
-
-def _read_parquet(path: Path, part_cells: int | None) -> Iterator[Grid]:
-    from pyarrow import parquet
-
-    with path.open("rb") as file:
-        # Without a buffer, Arrow loads a whole row group, however large.
-        stored = parquet.ParquetFile(file, buffer_size=2**16 if part_cells else 0, pre_buffer=False)
-        names = stored.schema_arrow.names
-        if not (part_cells and names and stored.metadata.num_rows):
-            yield Grid(stored.read(), names)
-            return
-        for batch in stored.iter_batches(max(part_cells // len(names), 2)):
-            yield Grid(pa.Table.from_batches([batch]), names)
 
 
 def _read_array(path: Path) -> Grid:

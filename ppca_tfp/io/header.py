@@ -15,6 +15,10 @@ from ppca_tfp.io.sheet import ReadOptions
 
 _COLUMNS_EXAMINED = 60
 _GAP, _NUMBER, _WORD = range(3)
+_MARKER = re.compile(r"[#%/!;*@|\\]+(\w+:)?")
+_UNIT = re.compile(
+    r"[\[(].*[\])]|.*[/%°^].*|deg\w*|[kcmnuµhM]?(m|g|s|L|Pa|Hz|V|W)|K|yr|mo|dy|hr?|mi?n|sec|pp[mb]"
+)
 _DIGITS = re.compile(r"\d+")
 # So many numbers do not fall in order by chance, and so many different words are no accidents.
 _LONG_RUN, _MANY_WORDS = 8, 4
@@ -49,13 +53,20 @@ def find_layout(head: list[Line], options: ReadOptions) -> Layout:
         notes.append("Found no header, so the columns are column_1, column_2 and so on.")
     else:
         top = names.number
-        if not (start := next((line.number for line in head if line.number > top), 0)):
+        below = (line for line in head if line.number > top and not _continues(line, names))
+        if not (start := next((line.number for line in below), 0)):
             raise ValueError("There are no rows of data below the header.")
         if (header := _as_names(names, rows)) is None:
             raise names.ragged(width)
     if n_above := sum(line.number < top and not line.is_blank for line in head):
         notes.append(f"Left out {n_above} title or comment line(s) above line {top}.")
     return Layout(header, width, start, tuple(notes))
+
+
+def _continues(line: Line, names: Line) -> bool:
+    """Tell a comment without numbers that continues the comment which holds the names."""
+    is_next = names.is_comment and line.is_comment and line.number == names.number + 1
+    return is_next and not any(map(is_result, line.fields))
 
 
 def _starts_data(line: Line, width: int) -> bool:
@@ -68,7 +79,7 @@ def _starts_data(line: Line, width: int) -> bool:
 def _as_names(line: Line, rows: list[Line]) -> list[str] | None:
     """Return a line as one name for each column, or None if it has too many or too few."""
     names, width = list(line.fields), len(rows[0].fields)
-    if line.is_comment and names[0].strip() == "#" and len(names) == width + 1:
+    if len(names) == width + 1 and _MARKER.fullmatch(names[0].strip()):
         del names[0]
     elif line.is_comment and names[0].startswith("# "):
         names[0] = names[0][2:]
@@ -106,6 +117,12 @@ def _find_names(head: list[Line], rows: list[Line], gap_words: set[str]) -> Line
     data = sample[first:]
     above = [line for line in head if line.number < data[0].number and not line.is_blank]
 
+    if len(above) > 1 and _continues(above[-1], above[-2]):
+        units = sum(bool(_UNIT.fullmatch(cell.strip("# "))) for cell in above[-1].fields)
+        if len(above[-1].fields) == len(above[-2].fields) <= 2 * units and _as_names(
+            above[-2], rows
+        ):
+            raise _two_headers(*above[-2:])
     candidates = {}
     for line in above:
         if (names := _as_names(line, rows)) and (line is above[-1] or not line.is_comment):
@@ -138,6 +155,13 @@ def _names_or_data(line: Line, reason: str = "") -> ValueError:
     )
 
 
+def _two_headers(upper: Line, lower: Line) -> ValueError:
+    return ValueError(
+        f"Lines {upper.number} and {lower.number} could each hold the column names. Say which, "
+        f"with --header {upper.number} or --header {lower.number}."
+    )
+
+
 def _check_lines_above(
     best: Line, above: list[Line], candidates: dict[Line, list[str]], numeric: list[int]
 ) -> None:
@@ -148,10 +172,7 @@ def _check_lines_above(
         # Names for groups of columns repeat, and leave the labels' column blank.
         are_groups = not candidates[line][0].strip() and len(set(headings)) < len(headings)
         if all(headings) and not are_groups:
-            raise ValueError(
-                f"Lines {line.number} and {best.number} could each hold the column names. Say "
-                f"which, with --header {line.number} or --header {best.number}."
-            )
+            raise _two_headers(line, best)
     rows = [line for line in above if all(map(looks_like_number, filter(None, line.fields)))]
     if len(rows) > 1:
         raise ValueError(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppca_tfp.io.columns import assignments, error_columns, matching
+from ppca_tfp.io.choices import assignments, error_columns, matching
 from ppca_tfp.io.conversion import Numbers
 from ppca_tfp.io.qualifiers import Qualifiers, used_columns
 from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet

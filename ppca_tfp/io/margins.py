@@ -69,10 +69,10 @@ def with_columns(grid: Grid, used: range) -> Grid:
 def empty_rows(grid: Grid) -> Mask:
     """Find the rows (N,) of bare separators, in the formats that have lines."""
     is_empty = np.full(len(grid.cells), grid.line_of is not None)
-    for position in range(grid.cells.num_columns):
-        if not is_empty.any():
+    for column in grid.cells.itercolumns():
+        if not len(rows := np.flatnonzero(is_empty)):
             break
-        is_empty &= ~_is_filled(grid.cells[position])
+        is_empty[rows] = ~_is_filled(column if is_empty.all() else column.take(rows))
     return is_empty
 
 

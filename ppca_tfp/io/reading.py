@@ -9,34 +9,50 @@
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from ppca_tfp.data.measured import Measured, measured
+from ppca_tfp.data.sentinels import find_sentinels
 from ppca_tfp.io import limits, margins
+from ppca_tfp.io.choices import in_order
 from ppca_tfp.io.columns import ERRORS, as_sheet, choose_columns
 from ppca_tfp.io.conversion import read_numbers
+from ppca_tfp.io.dates import read_times
 from ppca_tfp.io.formats import naming, read_grids
-from ppca_tfp.io.notation import find_notation
+from ppca_tfp.io.notation import Notation, find_notation
 from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet
-from ppca_tfp.typing import TableLike
+from ppca_tfp.typing import Array, TableLike
 
 
-def read_table(path: str | os.PathLike[str], **options: Any) -> TableLike:
-    """Read CSV, TSV, space-aligned text (each also compressed), xlsx, Parquet or npy.
+def read_table(
+    path: str | os.PathLike[str], *, dates: str | Sequence[str] = (), **options: Any
+) -> TableLike:
+    """Read delimited text, a workbook, Parquet, npy, ARFF, or a file of SPSS, Stata or SAS.
 
     Measurements come back as float64 with NaN in the gaps; text, IDs and dates as written. What
     is ambiguous raises a ValueError. The `options` are those of the command line: `na`, `sep`,
     `decimal`, `encoding`, `header`, `skip`, `sheet`, `columns`, `keep`, `numeric`, `below`,
-    `above`, `censored`, `errors` and `log`.
+    `above`, `censored`, `errors`, `log` and `date_format`.
+
+    Each entry of `dates` names a column to return as datetimes, or several that give one moment
+    between them, as "Date,Time" does. The first of those takes it, and the rest are dropped.
 
     The result is a DataFrame, unless a cell is a limit such as <0.5, or `below`, `above` or
     `errors` is given. Then it is a `measured` table of the measurements, and the other columns
     are the index of its `table`. Columns named in `log` come back as their natural logarithms.
     """
     given = ReadOptions(**options)
-    sheet = read_sheet(path, given)
+    dates = [dates] if isinstance(dates, str) else dates
+    sheet = _read(path, replace(given, keep=(*given.keep, *dates)))
+    with naming(path):
+        for entry in dates:
+            sheet = _with_times(sheet, entry, given.date_format)
     table = sheet.qualifiers.modelled(sheet.measurements)
     if not (isinstance(table, Measured) or given.below or given.above or given.errors):
         return replace(sheet, measurements=table).frame()
@@ -46,11 +62,26 @@ def read_table(path: str | os.PathLike[str], **options: Any) -> TableLike:
 
 
 def read_sheet(path: str | os.PathLike[str], options: ReadOptions | None = None) -> Sheet:
-    """Read a file's cells, and find the measurements among them."""
+    """Read a file whose measurements are about to be modelled."""
     options = options or ReadOptions()
+    sheet = _read(path, options)
     with naming(path):
-        (grid,) = read_grids(Path(path).expanduser(), options)
-        return interpret(grid, options)
+        notes = checked_cells(sheet, sheet.measurements.to_numpy(), options)
+    return replace(sheet, notes=(*sheet.notes, *notes))
+
+
+def checked_cells(sheet: Sheet, values: Array, options: ReadOptions) -> list[str]:
+    """Stop at a code for a gap among the measurements (N, D), and note any rows without one."""
+    valid = Notation(sheet.style.decimal, na=options.valid).gap_codes
+    if found := find_sentinels(values, sheet.measurements.columns, valid):
+        raise ValueError(
+            " ".join(map(str, found))
+            + f" If such cells are gaps, add {' '.join(f'--na={each.code}' for each in found)}; if "
+            f"they are real, add {' '.join(f'--valid={each.code}' for each in found)}."
+        )
+    n_blank = np.isnan(np.fmax.reduce(values, axis=1)).sum() if values.shape[1] else 0
+    note = f"{n_blank:,} row(s) have no measured value, so their results are little but averages."
+    return [note] if n_blank else []
 
 
 def interpret(grid: Grid, options: ReadOptions) -> Sheet:
@@ -67,3 +98,19 @@ def interpret(grid: Grid, options: ReadOptions) -> Sheet:
     names, table = grid.cells.column_names, sheet.measurements
     given = limits.settled(options, names, table.columns.tolist(), table.to_numpy())
     return limits.qualified(sheet, grid, numbers, given)
+
+
+def _read(path: str | os.PathLike[str], options: ReadOptions) -> Sheet:
+    with naming(path):
+        (grid,) = read_grids(Path(path).expanduser(), options)
+        return interpret(grid, options)
+
+
+def _with_times(sheet: Sheet, entry: str, date_format: str | None) -> Sheet:
+    known = sheet.cells.column_names
+    first, *rest = names = in_order(known, entry)
+    times = pa.array(read_times(sheet, names, date_format))
+    cells = sheet.cells.set_column(known.index(first), first, times).drop_columns(rest)
+    return replace(
+        sheet, cells=cells, passed={n: w for n, w in sheet.passed.items() if n not in rest}
+    )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppca_tfp.arguments import check_count
+from ppca_tfp.data.foreign import as_series
 from ppca_tfp.io.qualifiers import Qualifiers
 from ppca_tfp.io.strings import is_text
 
@@ -21,6 +23,7 @@ GAP_WORDS = ("", "NA", "N/A", "NaN", "-nan", "null", "?", "#N/A", "<NA>", ".", "
 # Spreadsheets keep 15 digits of a number.
 _MOST_DIGITS = 15
 _PLAIN_NUMBER = re.compile(r"-?[\d.]+")
+_LISTS = ("na", "valid", "skip", "columns", "keep", "numeric", "censored", "log")
 _BY_COLUMN = ("below", "above", "errors")
 
 
@@ -29,12 +32,14 @@ class ReadOptions:
     """How to read a file. Whatever is left as None is worked out from the file.
 
     na : further codes for a gap, such as -200 or "ND".
+    valid : numbers such as -999, or a level such as NA, that look like gaps but are not.
     sep : the separator; "tab" and "space" (any run of blanks) may be spelled out.
     decimal : "." or ",". The other is then taken as a thousands mark.
     encoding : of a text file; UTF-8 by default.
     header : the line that holds the column names, from 1; 0 if there is none.
     skip : lines to leave out, from 1.
     sheet : the worksheet's name; by default the first that holds a table of numbers.
+    date_format : the layout of dates, such as "%d/%m/%Y", where they are read as moments.
     columns : model these columns and no others. Names may hold the wildcards * and ?.
     keep : pass these columns through.
     numeric : model these columns, although they look like IDs, dates or text.
@@ -62,9 +67,11 @@ class ReadOptions:
     censored: Sequence[str | float] = ()
     errors: Sequence[str] = ()
     log: Sequence[str] = ()
+    valid: Sequence[str | float] = ()
+    date_format: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("na", "skip", "columns", "keep", "numeric", "censored", "log", *_BY_COLUMN):
+        for name in (*_LISTS, *_BY_COLUMN):
             value = getattr(self, name)
             if name in _BY_COLUMN and isinstance(value, Mapping | pd.Series):
                 value = [f"{column}={entry}" for column, entry in value.items()]
@@ -77,7 +84,7 @@ class ReadOptions:
         for line in self.skip:
             check_count("skip", line, 1)
         check_count("header", self.header or 0, 0)
-        for name in ("sep", "encoding", "sheet"):
+        for name in ("sep", "encoding", "sheet", "date_format"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise ValueError(f"{name} must be text, in quotes; got {value!r}.")
         if self.decimal not in (None, ".", ","):
@@ -87,6 +94,10 @@ class ReadOptions:
     def gap_codes(self) -> tuple[str | float, ...]:
         """The user's codes for a cell that shows no value."""
         return (*self.na, *self.censored)
+
+    def leaves_out(self, line: int) -> bool:
+        """Say whether a line is to be skipped, as all those above a named header are."""
+        return line in self.skip or line < (self.header or 0)
 
     @property
     def qualifies(self) -> bool:
@@ -105,6 +116,19 @@ class Style:
 
 
 @dataclass(frozen=True)
+class Variable:
+    """What SPSS, Stata or SAS declares of a column, to be written back with it.
+
+    labels : by code. missing : ranges of codes, each with "lo" and "hi". measure : "ordinal", ...
+    """
+
+    title: str | None = None
+    labels: Mapping[Any, str] = field(default_factory=dict)
+    missing: Sequence[Mapping[str, Any]] = ()
+    measure: str = "unknown"
+
+
+@dataclass(frozen=True)
 class Grid:
     """The table in a file, before any cell is read as a number.
 
@@ -120,6 +144,7 @@ class Grid:
     line_of: Callable[[int], int] | None = None
     style: Style | None = None
     notes: tuple[str, ...] = ()
+    variables: Mapping[str, Variable] = field(default_factory=dict)
 
     def place_of(self, row: int) -> str:
         """Name a row for a message."""
@@ -130,7 +155,7 @@ class Grid:
 class Sheet:
     """A table that has been read.
 
-    cells, header, notes : as in `Grid`. The columns of `cells` have trimmed, unique names.
+    cells, header, notes, variables : as in `Grid`. `cells` has trimmed, unique names.
     measurements : (N, D) float64, the columns to model, with NaN in the gaps.
     passed : each other column's name, and why it is not modelled ("text", "ID", "date", ...).
     is_from_text : whether strings are all that the file could hold, rather than a chosen type.
@@ -149,12 +174,12 @@ class Sheet:
     is_part: bool = False
     qualifiers: Qualifiers = field(default_factory=Qualifiers)
     gap_codes: Sequence[str | float] = ()
+    variables: Mapping[str, Variable] = field(default_factory=dict)
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Sheet":
         """Hold a frame's columns, without its index, to be written as they are."""
-        header = list(map(str, frame.columns))
-        return cls(pa.table(_arrow_columns(frame), unique_names(header)), header, frame.iloc[:, :0])
+        return cls(arrow_table(frame), list(map(str, frame.columns)), frame.iloc[:, :0])
 
     @cached_property
     def n_gaps(self) -> int:
@@ -168,7 +193,7 @@ class Sheet:
 
     def labels(self) -> pd.DataFrame:
         """Return the columns that are passed through."""
-        columns = {name: self.label(name).to_pandas() for name in self.passed}
+        columns = {name: as_series(self.label(name)) for name in self.passed}
         return pd.DataFrame(columns, self.measurements.index, copy=False)
 
     def frame(self) -> pd.DataFrame:
@@ -189,16 +214,17 @@ class Sheet:
     def with_results(self, results: pd.DataFrame) -> "Sheet":
         """Return the passed-through columns, followed by `results` (N, any) for the same rows."""
         names = unique_names([*self.passed, *map(str, results.columns)])
-        columns = [*self.cells.select(list(self.passed)).columns, *_arrow_columns(results)]
+        columns = [*self.cells.select(list(self.passed)).columns, *arrow_table(results).columns]
         cells = pa.table(columns, names=names)
         return replace(self, cells=cells, header=names, measurements=results.iloc[:, :0])
 
 
-def _arrow_columns(frame: pd.DataFrame) -> list[pa.Array]:
-    """Return a frame's columns, with nulls in the gaps."""
+def arrow_table(frame: pd.DataFrame) -> pa.Table:
+    """Return a frame's columns under unique names, with nulls in the gaps."""
     is_uniform = set(frame.dtypes.tolist()) == {pd.api.types.pandas_dtype(float)}
     columns = frame.to_numpy().T if is_uniform else (column for _, column in frame.items())
-    return [pa.array(column, from_pandas=True) for column in columns]
+    arrays = [pa.array(column, from_pandas=True) for column in columns]
+    return pa.table(arrays, unique_names(list(map(str, frame.columns))))
 
 
 def _as_typed(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -9,21 +9,25 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from ppca_tfp.data.kinds import EMPTY, ID
 from ppca_tfp.data.measured import Measured, measured
 from ppca_tfp.data.sources import named
 from ppca_tfp.io import limits, margins
+from ppca_tfp.io.choices import matching
 from ppca_tfp.io.columns import (
-    EMPTY,
     ERRORS,
     ONLY_LIMITS,
+    TICKS,
     are_row_numbers,
+    are_ticks,
     as_sheet,
     choose_columns,
-    matching,
+    coded_columns,
 )
-from ppca_tfp.io.conversion import read_numbers
-from ppca_tfp.io.formats import WORKBOOKS, file_kind, naming, read_grids, rough_size
+from ppca_tfp.io.conversion import read_numbers, without_codes
+from ppca_tfp.io.formats import WHOLE, file_kind, has_more_cells, naming, read_grids
 from ppca_tfp.io.notation import find_notation
+from ppca_tfp.io.reading import checked_cells
 from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet
 from ppca_tfp.typing import Array, TableLike
 
@@ -32,15 +36,15 @@ MOST_CELLS_LOADED = 2**25
 PART_CELLS = 2**20
 
 # A column that is passed for such a reason may yet prove to hold measurements.
-_UNJUDGED = (EMPTY, ONLY_LIMITS)
+_UNJUDGED = (EMPTY, ONLY_LIMITS, TICKS)
 
 
 def should_stream(path: Path, asked: bool | None) -> bool:
     """Stream as `asked`, or else if the table is large and its format allows."""
-    can_stream = path.is_file() and file_kind(path)[0] not in (*WORKBOOKS, ".npy")
+    can_stream = path.is_file() and file_kind(path)[0] not in WHOLE
     if asked and not can_stream:
         raise ValueError(f"{path} cannot be streamed: only text and Parquet files on disk can.")
-    return (can_stream and rough_size(path) > MOST_CELLS_LOADED) if asked is None else asked
+    return (can_stream and has_more_cells(path, MOST_CELLS_LOADED)) if asked is None else asked
 
 
 class Stream:
@@ -69,11 +73,14 @@ class Stream:
             limits.refuse_limits_as_names(first, numbers, options)
             passed = self._copy_measurements(first.cells.column_names, passed)
             head = replace(as_sheet(first, numbers, passed, self._notation), is_part=True)
+            names = first.cells.column_names
+            self._coded = coded_columns(names, numbers, passed, self._notation)
             if self._is_qualified:
-                names, modelled = first.cells.column_names, head.measurements.columns.tolist()
+                modelled = head.measurements.columns.tolist()
                 self._given = limits.settled(options, names, modelled, self.values)
                 head = limits.qualified(head, first, numbers, self._given)
-        notes = [*first.notes, "Streaming it in parts; --no-stream loads it whole."]
+            found = checked_cells(head, self.values, options)
+        notes = [*first.notes, *found, "Streaming it in parts; --no-stream loads it whole."]
         notes += [f"Left out {self._n_empty:,} empty row(s)."] if self._n_empty else []
         notes += [f"In the first part: {note}" for note in head.qualifiers.notes]
         self.head = replace(head, notes=tuple(notes))
@@ -86,7 +93,8 @@ class Stream:
             if len(values) < len(grid.cells):
                 break
             measurements = pd.DataFrame(values, columns=self.head.measurements.columns, copy=False)
-            part = replace(self.head, cells=grid.cells, measurements=measurements)
+            cells = without_codes(grid.cells, self._coded, self._notation)
+            part = replace(self.head, cells=cells, measurements=measurements)
             if self._is_qualified:
                 with naming(self._path):
                     numbers = read_numbers(grid.cells, self._notation)
@@ -135,7 +143,7 @@ class Stream:
         copied = [name for name in names if passed.get(name, EMPTY) in (*_UNJUDGED, ERRORS)]
         reasons = {name: passed.get(name, "") for name in names}
         n_gaps, is_whole = np.zeros(len(copied), int), np.ones(len(copied), bool)
-        empty_rows = []
+        (low, high), empty_rows = np.full((2, len(copied)), np.nan), []
         self._is_qualified = self._options.qualifies
 
         def blocks() -> Iterator[Array]:
@@ -152,6 +160,7 @@ class Stream:
                 )
                 found = choose_columns(grid, numbers, settled)
                 reasons.update({name: found.get(name, "") for name in unjudged})
+                low[:], high[:] = np.fmin(low, numbers.low), np.fmax(high, numbers.high)
                 n_gaps[:] += np.isnan(numbers.values).sum(axis=1)
                 is_whole[:] &= numbers.is_whole
                 self._is_qualified |= bool(numbers.sides.any())
@@ -161,12 +170,15 @@ class Stream:
         if (n_empty := int(is_empty.sum())) and is_empty[-n_empty:].all():  # They only trail it.
             self._drops_empty_rows, self._n_empty = True, n_empty
             values, n_gaps[:] = values[:-n_empty], n_gaps - n_empty
-        # Shuffled row numbers show themselves only in the whole column.
+        # Ticks and shuffled row numbers show themselves only in the whole column.
         forced = matching(names, [*self._options.columns, *self._options.numeric])
-        for at in np.flatnonzero(is_whole & (n_gaps == 0)):
-            is_open = not reasons[name := copied[at]] and name not in forced
-            if is_open and are_row_numbers(values[:, at], name == names[0]):
-                reasons[name] = "ID"
+        for at, name in enumerate(copied):
+            if reasons[name] not in ("", EMPTY) or name in forced or not is_whole[at]:
+                continue
+            if n_gaps[at] and are_ticks(low[at], high[at]):
+                reasons[name] = TICKS
+            elif not n_gaps[at] and are_row_numbers(values[:, at], name == names[0]):
+                reasons[name] = ID
         is_modelled = np.array([not reasons[name] for name in copied], bool)
         if not is_modelled.all():
             parts = np.array_split(values, values.size // PART_CELLS + 1)

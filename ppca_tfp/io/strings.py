@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
+_CELLS_PROBED = 200
 _STRING = pa.string()
 _STRING_IDS = _STRING.id, pa.large_string().id
 
@@ -28,12 +29,12 @@ def raw_bytes(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(data or b"\0", np.uint8), edges
 
 
-def filled_cells(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """Return the cells that are not empty, and their places. Their bytes are not copied."""
-    data, edges = raw_bytes(cells)
-    places = np.flatnonzero(edges[1:] > edges[:-1])
-    starts = pa.py_buffer(np.append(edges[places], edges[-1]))
-    return pa.Array.from_buffers(_STRING, len(places), [None, starts, pa.py_buffer(data)]), places
+def distinct_cells(cells: pa.Array) -> tuple[pa.Array, np.ndarray | slice]:
+    """Return each cell once if the first ones repeat, and the index that brings back them all."""
+    if 2 * len(cells[:_CELLS_PROBED].unique()) > _CELLS_PROBED:
+        return cells, slice(None)
+    coded = cells.dictionary_encode()
+    return coded.dictionary, coded.indices.to_numpy()
 
 
 def holds_any(cells: pa.Array, characters: str) -> bool:

@@ -49,15 +49,15 @@ def _utf8_parts(
     try:
         codec = codecs.lookup(options.encoding or "utf-8").name
         text = io.TextIOWrapper(stream, "utf-8-sig" if codec == "utf-8" else codec, newline="")
-        while data := (text.read(size) + text.readline()).encode():
+        while data := _as_utf8(text, size):
             if size and data.count(b'"') % 2:  # Read on to the end of the quoted cell.
                 for line in islice(text, _MOST_LINES_IN_A_CELL):
                     data += line.encode()
                     if line.count('"') % 2:
                         break
-            if options.skip:
+            if options.skip or lines_before + 1 < (options.header or 0):
                 data = b"".join(
-                    line[len(line.rstrip(b"\r\n")) :] if number in options.skip else line
+                    line[len(line.rstrip(b"\r\n")) :] if options.leaves_out(number) else line
                     for number, line in enumerate(data.splitlines(True), lines_before + 1)
                 )
             yield data, lines_before
@@ -68,6 +68,14 @@ def _utf8_parts(
             f"This is not {options.encoding or 'UTF-8'} text ({error}). Name its encoding with "
             "--encoding: Excel on Windows saves CSV as cp1252, and Unicode text as utf-16."
         ) from None
+
+
+def _as_utf8(text: IO[str], size: int | None) -> bytes:
+    """Read to the end of a line after `size` characters, or else all, without a second copy."""
+    data = io.BytesIO()
+    blocks = [text.read(size), text.readline()] if size else iter(lambda: text.read(2**16), "")
+    data.writelines(map(str.encode, blocks))
+    return data.getvalue()
 
 
 def _split_opening(data: bytes, options: ReadOptions) -> tuple[str, list[Line]]:

@@ -1,43 +1,51 @@
-"""Excel workbooks, in and out."""
+"""Workbooks: calamine reads those of Excel and LibreOffice, and XlsxWriter writes xlsx."""
 
 import re
 import warnings
 from collections.abc import Sequence
-from datetime import datetime, time
+from datetime import date, datetime, time
+from decimal import Decimal
+from io import BytesIO
 from pathlib import Path
-from typing import Any
-from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile
+from typing import IO, Any
+from zipfile import ZipFile
 
-import openpyxl
+import pandas as pd
 import pyarrow as pa
-from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
 from ppca_tfp.data.frames import listing
 from ppca_tfp.io.header import find_layout
 from ppca_tfp.io.lines import Line, opening
 from ppca_tfp.io.notation import looks_like_number
-from ppca_tfp.io.sheet import Grid, ReadOptions
+from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet
 
 MOST_ROWS, MOST_COLUMNS = 1_048_575, 16_384
 _ROWS_EXAMINED = 300
-_LONGEST_TEXT = 32_767
 _LARGEST_EXACT = 10**15
+_LAYOUTS = {
+    date: "yyyy-mm-dd",
+    time: "hh:mm:ss",
+    **dict.fromkeys([datetime, pd.Timestamp], "yyyy-mm-dd hh:mm:ss"),
+}
+
+Rows = list[list[Any]]
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Grid:
     """Read one worksheet's values. A formula gives the result that was saved with it."""
-    rows, notes = _worksheet(path, options.sheet)
-    width = max(map(len, rows), default=0)
-    rows = [
-        [None] * width if line in options.skip else row + [None] * (width - len(row))
-        for line, row in enumerate(rows, 1)
-    ]
+    with path.open("rb") as file:
+        try:
+            title, rows, notes = _worksheet(file, path.suffix.lower(), options.sheet)
+        except CalamineError as error:
+            raise ValueError(f"This workbook cannot be read ({error}).") from None
+    if path.suffix.lower() in (".xlsx", ".xlsm") and rows:
+        _pad_with_zeros(path, title, rows)
     decimal = options.decimal or "."
     texts = (
         Line(line, [_text(value, decimal) or "" for value in row])
         for line, row in enumerate(rows, 1)
+        if not options.leaves_out(line)
     )
     layout = find_layout(opening(texts), options)
     lines = [line for line in range(layout.first_line, len(rows) + 1) if line not in options.skip]
@@ -46,66 +54,82 @@ def read_workbook(path: Path, options: ReadOptions) -> Grid:
     return Grid(cells, layout.header, lines.__getitem__, None, notes + layout.notes)
 
 
-def write_workbook(path: Path, cells: pa.Table, header: list[str] | None) -> None:
+def write_workbook(path: Path, cells: pa.Table, first: Sheet) -> None:
     """Write one worksheet, in which text stays text even if it starts with =."""
-    rows = list(zip(*(column.to_pylist() for column in cells.columns), strict=True))
-    rows = rows if header is None else [tuple(header), *rows]
-    for text in (value for row in rows for value in row if isinstance(value, str)):
-        if len(text) > _LONGEST_TEXT or ILLEGAL_CHARACTERS_RE.search(text):
-            raise ValueError(
-                f"A workbook cannot hold {text[:40]!r}, which is too long or has a control "
-                "character. Write CSV or Parquet."
-            )
-    book = openpyxl.Workbook(write_only=True)
-    worksheet = book.create_sheet()
+    from xlsxwriter import Workbook
 
-    def cell(value: Any) -> Any:
-        if value is None or isinstance(value, float):
-            return value
-        is_long = isinstance(value, int) and abs(value) >= _LARGEST_EXACT
-        has_zone = getattr(value, "tzinfo", None) is not None
-        if is_long or has_zone or isinstance(value, str | bytes | list | dict):
-            value = WriteOnlyCell(worksheet, str(value))
-            value.data_type = "s"
-        return value
+    # It is built in memory, so that a full disk fails in one place.
+    book = Workbook(content := BytesIO(), {"in_memory": True, "nan_inf_to_errors": True})
+    worksheet = book.add_worksheet()
+    layouts = {kind: book.add_format({"num_format": code}) for kind, code in _LAYOUTS.items()}
+    for at, column in enumerate(cells.columns):
+        for row, value in enumerate([*(first.header or ())[at : at + 1], *column.to_pylist()]):
+            if value is None:
+                continue
+            if type(value) in layouts and getattr(value, "tzinfo", None) is None:
+                worksheet.write_datetime(row, at, value, layouts[type(value)])
+            elif isinstance(value, float) or (
+                isinstance(value, int | Decimal) and abs(float(value)) < _LARGEST_EXACT
+            ):
+                worksheet.write(row, at, value)
+            elif worksheet.write_string(row, at, str(value)):
+                raise ValueError(
+                    f"A workbook cannot hold {str(value)[:40]!r}, which is too long. Write CSV or "
+                    "Parquet."
+                )
+    book.close()
+    path.write_bytes(content.getvalue())
 
-    for row in rows:
-        worksheet.append(list(map(cell, row)))
-    book.save(path)
+
+def _worksheet(file: IO[bytes], kind: str, wanted: str | None) -> tuple[str, Rows, tuple[str, ...]]:
+    """Return the name and rows of the sheet wanted, or else of the first visible table."""
+    book = CalamineWorkbook.from_filelike(file)
+    if wanted is not None and wanted not in book.sheet_names:
+        raise ValueError(f"There is no sheet {wanted!r}, only {listing(book.sheet_names)}.")
+    shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    for title in shown if wanted is None else [wanted]:
+        sheet = book.get_sheet_by_name(title, load_merged_cells=kind != ".ods")
+        cells = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
+        rows = [list(map(_shown, row)) for row in cells]
+        _fill_merged(rows, sheet.merged_cell_ranges if kind != ".ods" else [])
+        # A cover sheet holds words and a few numbers, and no table of them.
+        n_numbers = (sum(looks_like_number(str(v)) for v in row) for row in rows[:_ROWS_EXAMINED])
+        if wanted is not None or len(shown) == 1:
+            return title, rows, ()
+        if sum(count > 1 for count in n_numbers) > 1:
+            return title, rows, (f"Read sheet {title!r} of {len(shown)}; --sheet picks another.",)
+    raise ValueError(f"No sheet holds a table of numbers. Pick with --sheet: {listing(shown)}.")
 
 
-def _worksheet(path: Path, wanted: str | None) -> tuple[list[list[Any]], tuple[str, ...]]:
+def _shown(value: Any) -> Any:
+    if type(value) is float:
+        return int(value) if value.is_integer() and abs(value) < 2**63 else value
+    return value.value if isinstance(value, CellError) else value
+
+
+def _fill_merged(rows: Rows, ranges: list[tuple[tuple[int, int], tuple[int, int]]]) -> None:
+    """Give a merged cell's value to every row that it spans, and a number to every column too."""
+    for (top, left), (bottom, right) in ranges:
+        for value in rows[top][left : left + 1] if top < len(rows) else ():
+            stop = min(right + 1, len(rows[top])) if isinstance(value, int | float) else left + 1
+            for row in rows[top : bottom + 1]:
+                row[left:stop] = [value] * (stop - left)
+
+
+def _pad_with_zeros(path: Path, title: str, rows: Rows) -> None:
+    """Make text of the IDs that a format shows as 007. calamine does not read formats."""
+    with ZipFile(path) as book:
+        styles = [book.read(name) for name in book.namelist() if name.endswith("styles.xml")]
+    if not any(re.search(rb'formatCode="00+"', style) for style in styles):
+        return
+    from openpyxl import load_workbook
+
     with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
-        try:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheets = {sheet.title: sheet for sheet in book.worksheets}
-            if wanted is not None and wanted not in sheets:
-                raise ValueError(f"There is no sheet {wanted!r}, only {listing(list(sheets))}.")
-            for title in sheets if wanted is None else [wanted]:
-                sheets[title].reset_dimensions()  # The declared range is often wrong.
-                rows = [list(map(_shown, row)) for row in sheets[title].iter_rows()]
-                # A cover sheet holds words and a few numbers, and no table of them.
-                n_numeric = sum(sum(map(_is_number, row)) > 1 for row in rows[:_ROWS_EXAMINED])
-                if n_numeric > 1 or wanted is not None or len(sheets) == 1:
-                    note = f"Read sheet {title!r} of {len(sheets)}; --sheet picks another."
-                    return rows, (note,) if wanted is None and len(sheets) > 1 else ()
-        except (BadZipFile, KeyError, ParseError) as error:
-            raise ValueError(f"This is not a whole xlsx workbook ({error}).") from None
-    raise ValueError(f"No sheet holds a table of numbers. Pick with --sheet: {listing([*sheets])}.")
-
-
-def _is_number(value: Any) -> bool:
-    return looks_like_number(str(value))
-
-
-def _shown(cell: Any) -> Any:
-    """Return a cell's value; as text if its format gives it leading zeros."""
-    value = cell.value
-    if type(value) is int and re.fullmatch("00+", cell.number_format):
-        return str(value).zfill(len(cell.number_format))
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date()
-    return value
+        styled = load_workbook(file, read_only=True)[title].iter_rows(1, len(rows), 1, len(rows[0]))
+        for row, cells in zip(rows, styled, strict=False):
+            for at, cell in enumerate(cells):
+                if type(row[at]) is int and re.fullmatch("00+", cell.number_format or ""):
+                    row[at] = str(row[at]).zfill(len(cell.number_format))
 
 
 def _text(value: Any, decimal: str) -> str | None:

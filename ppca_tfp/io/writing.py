@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import pyarrow.compute as pc
 from ppca_tfp.base.files import replacing
 from ppca_tfp.data.frames import listing
 from ppca_tfp.io.formats import PARQUET, file_kind
+from ppca_tfp.io.labelled import READSTAT, optional, write_arff, write_statistical
 from ppca_tfp.io.sheet import Sheet, Style
 from ppca_tfp.io.strings import holds_any
 from ppca_tfp.typing import Array, TableLike
@@ -25,7 +27,7 @@ Writer = Callable[[Sheet, Array], None]
 
 _BLOCK_CELLS = 2**20
 _SIGNIFICANT_DIGITS, _EXACT_POWERS_OF_TEN = 7, 22
-_WHOLE_FORMATS = (".xlsx", ".npy")
+_WHOLE_FORMATS = (".xlsx", ".npy", ".sav", ".dta", ".xpt", ".arff")
 _TEXT_FORMATS = (".csv", ".tsv", ".tab", ".tds", ".txt", ".dat", ".data", "")
 
 
@@ -68,10 +70,15 @@ def check_format(path: Path, sheet: Sheet | None = None) -> None:
     if kind not in _TEXT_FORMATS and (compression or kind not in _WHOLE_FORMATS + PARQUET):
         raise ValueError(
             f"Cannot write {path}: name a .csv, .tsv or .txt file (each may end in .gz), or an "
-            ".xlsx, .parquet or .npy file."
+            ".xlsx, .parquet, .npy, .sav, .dta, .xpt or .arff file."
         )
+    if kind in READSTAT or kind == ".arff":
+        optional("arff" if kind == ".arff" else "pyreadstat")
     if sheet is None:
         return
+    if kind in READSTAT:  # Each has its own rules for names, which one row is enough to try.
+        with TemporaryDirectory() as folder:
+            write_statistical(Path(folder, path.name), _plain(sheet.cells.slice(0, 1)), sheet)
     if sheet.is_part and kind in _WHOLE_FORMATS:
         raise ValueError(
             f"Cannot stream to {path}. Write CSV or Parquet, or load the table with --no-stream."
@@ -103,11 +110,18 @@ def _typed_writer(path: Path, first: Sheet, files: ExitStack) -> Writer:
         if kind == ".xlsx":
             from ppca_tfp.io.workbooks import write_workbook
 
-            write_workbook(path, cells, first.header)
+            write_workbook(path, _plain(cells), first)
+        elif kind in READSTAT:
+            write_statistical(path, _plain(cells), first)
+        elif kind == ".arff":
+            write_arff(path, _plain(cells), first)
         elif kind == ".npy":
             with path.open("wb") as file:
                 np.save(file, np.column_stack([column.to_numpy() for column in cells.columns]))
         else:
+            from ppca_tfp.io.parquet import with_metadata
+
+            cells = with_metadata(cells, sheet.cells.schema)
             stream = stream or files.enter_context(_parquet_stream(path, cells.schema))
             stream.write_table(cells)
 
@@ -140,9 +154,17 @@ def _typed_cells(sheet: Sheet, values: Array) -> pa.Table:
             with suppress(pa.ArrowInvalid):  # A filled cell lies beyond the type's range.
                 numbers = numbers.cast(column.type)
         columns.append(numbers)
-    cells = pa.table(columns, names=sheet.cells.column_names)
-    is_alike = cells.schema.types == sheet.cells.schema.types
-    return cells.replace_schema_metadata(sheet.cells.schema.metadata if is_alike else None)
+    return pa.table(columns, names=sheet.cells.column_names)
+
+
+def _plain(cells: pa.Table) -> pa.Table:
+    """Spell out periods, durations and UUIDs, which other formats would get as raw storage."""
+    for at, kind in enumerate(cells.schema.types):
+        if isinstance(kind, pa.BaseExtensionType) or pa.types.is_duration(kind):
+            values = cells[at].to_pylist() if "uuid" in str(kind) else cells[at].to_pandas()
+            text = pa.array([None if pd.isna(value) else str(value) for value in values], "string")
+            cells = cells.set_column(at, cells.column_names[at], text)
+    return cells
 
 
 def _narrowed(values: Array, low: Array, high: Array) -> Array:
@@ -182,7 +204,7 @@ def _text_blocks(sheet: Sheet, values: Array, style: Style) -> Iterator[str]:
     block_rows = max(_BLOCK_CELLS // width, 256)
     for start in range(0, n_rows, block_rows):
         block = slice(start, start + block_rows)
-        part = sheet.cells.slice(start, block_rows)
+        part = _plain(sheet.cells.slice(start, block_rows))
         rows, columns = np.nonzero(is_new[block])
         exact, least, most = (cells[block][rows, columns] for cells in (values, low, high))
         rounded = _rounded(exact, spread[columns])

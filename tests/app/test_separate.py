@@ -79,6 +79,14 @@ def test_a_truncated_file_says_so(length, kind, mix, tmp_path):
     assert "truncated" in result.output
 
 
+def test_a_recording_that_was_written_to_a_pipe(mix, tmp_path):
+    content = bytearray(write(tmp_path / "mix.wav", mix).read_bytes())
+    content[4:8] = content[40:44] = b"\xff" * 4
+    (tmp_path / "mix.wav").write_bytes(content)
+    assert separate(tmp_path / "mix.wav", tmp_path / "out").exit_code == 0
+    assert len(wavfile.read(tmp_path / "out" / "source_1.wav")[1]) == len(mix)
+
+
 def test_the_recording_is_never_replaced(mix, tmp_path):
     recording = write(tmp_path / "source_2.wav", mix)
     before = recording.read_bytes()

@@ -456,7 +456,7 @@ def test_which_columns_are_modelled(read, rng):
         "area": ([f"{count:03}" for count in counts], "ID"),
         "visit_date": (counts + 20240101, "date"),
         "when": (["2024-01-15"] * 20, "date"),
-        "name": (["7", *(f"item {row}" for row in range(19))], "text"),
+        "item": (["7", *(f"item {row}" for row in range(19))], "text"),
         "period": (["1970 Q1", "2002 Jan", "1991 W06", "2020-March"] * 5, "date"),
         "unused": ([None] * 20, "empty"),
     }

@@ -97,7 +97,7 @@ def test_a_column_of_lists_is_not_written_as_text(tmp_path):
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     path = tmp_path / "a.xlsx"
     path.write_text("old")
-    with pytest.raises(ValueError, match="control character"):
-        write_table(path, pd.DataFrame({"note": ["bell\a"]}))
+    with pytest.raises(ValueError, match="too long"):
+        write_table(path, pd.DataFrame({"note": ["word " * 7000]}))
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]

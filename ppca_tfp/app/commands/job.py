@@ -1,5 +1,6 @@
 """The steps that `impute`, `fit`, `embed` and `sample` share: a model, a table and a fit."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from ppca_tfp.base.saving import load
 from ppca_tfp.data.frames import listing
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.data.rows import some_rows
+from ppca_tfp.data.sentinels import SentinelWarning
 from ppca_tfp.io import ReadOptions, Sheet, read_sheet
 from ppca_tfp.io.streaming import Stream, should_stream
 from ppca_tfp.typing import TableLike
@@ -108,12 +110,14 @@ class Job:
         label = self.request.label
         if self.request.model_file:
             return print_fit(self.model, "Loaded")
+        warnings.simplefilter("ignore", SentinelWarning)  # The reader has asked about those.
         if self._stream:
             self.model.fit(self._streamed_rows(self._stream))
         else:
             classes = self.head.classes(label) if label else None
             fit_model(self.model, self.head.qualifiers.modelled(self.head.measurements), classes)
         remember(self.model, self.head.gap_codes, self.head.qualifiers)
+        self.model.reading_options_["valid"] = list(map(str, self.request.reading.valid))
         print_fit(self.model)
 
     def parts(self, activity: str) -> Iterable[Sheet]:

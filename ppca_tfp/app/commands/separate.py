@@ -1,11 +1,11 @@
 """`separate`: a multichannel recording in, one recording a source out."""
 
-import struct
-import warnings
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import soundfile
 from click import echo
 from scipy.io import wavfile
 
@@ -15,13 +15,15 @@ from ppca_tfp.linear.ica import ICA
 from ppca_tfp.typing import Array
 
 _PEAK = 0.9
+# A program that writes to a pipe cannot go back to the header, and declares about 2 or 4 GiB.
+_UNKNOWN_SIZE = 0x7FFF_F000
 
 
 def separate(
     recording: Path, folder: Path, n_components: int | None, method: str, seed: int
 ) -> None:
     """Unmix the channels by ICA, and write the sources to `folder`, loudest first."""
-    rate, channels = _read_wav(recording)
+    rate, channels, is_deep = _read_recording(recording)
     if channels.shape[1] < 2:
         raise ValueError(f"{recording} is mono. Separation needs a channel for each source.")
     if (channels == channels[0]).all():
@@ -35,33 +37,25 @@ def separate(
     paths = [folder / f"source_{number + 1}.wav" for number in range(model.n_components_)]
     folder.mkdir(parents=True, exist_ok=True)
     check_outputs(paths, [recording])
-    _write_wavs(paths, rate, model.transform(channels), is_deep=channels.dtype.itemsize > 2)
+    _write_wavs(paths, rate, model.transform(channels), is_deep)
     for path, share in zip(paths, model.explained_variance_ratio_, strict=True):
         echo(f"{path}: {share:.1%} of the power")
 
 
-def _read_wav(path: Path) -> tuple[int, np.ndarray]:
-    """Return the sampling rate, and the samples (N, channels) in the type that the file has."""
-    with warnings.catch_warnings():
-        # Recorders add chunks of their own, which hold no sound.
-        warnings.filterwarnings("ignore", "Chunk", wavfile.WavFileWarning)
-        warnings.filterwarnings("error", "Reached EOF", wavfile.WavFileWarning)
-        try:
-            rate, samples = wavfile.read(path)
-        except (
-            ValueError,
-            struct.error,
-            UnboundLocalError,  # How SciPy meets a file that has no samples chunk.
-            ZeroDivisionError,
-            wavfile.WavFileWarning,
-        ) as error:
-            raise ValueError(
-                f"{path} is truncated, or is not a WAV file of PCM or floating-point samples "
-                f"({error})"
-            ) from None
+def _read_recording(path: Path) -> tuple[int, Array, bool]:
+    """Return the sampling rate, the samples (N, channels), and whether those exceed 16 bits."""
+    try:
+        with soundfile.SoundFile(path) as sound:
+            samples, log = sound.read(always_2d=True), sound.extra_info
+    except soundfile.LibsndfileError as error:
+        raise ValueError(f"{path} is truncated, or is no recording: {error.error_string}") from None
+    # The library reads what there is, and says only in its log that more was declared.
+    sizes = re.findall(r"(?:RIFF|data) : (\d+) \(should be (\d+)\)", log)
+    if any(int(found) < int(declared) < _UNKNOWN_SIZE for declared, found in sizes):
+        raise ValueError(f"{path} is truncated.")
     if len(samples) == 0:
         raise ValueError(f"{path} holds no samples.")
-    return rate, samples.reshape(len(samples), -1)
+    return sound.samplerate, samples, sound.subtype in ("PCM_24", "PCM_32", "FLOAT", "DOUBLE")
 
 
 def _write_wavs(paths: list[Path], rate: int, signals: Array, is_deep: bool) -> None:

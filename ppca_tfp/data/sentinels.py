@@ -1,0 +1,87 @@
+"""Numbers such as -999 that stand for gaps, but were not declared to."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppca_tfp.data.frames import listing
+from ppca_tfp.typing import Array
+
+# Surveys use runs such as 97, 98 and 99, for refused, unknown and not asked.
+_MOST_CODES_A_SIDE = 3
+_NINES = re.compile(r"9+(\.9+)?")
+# The last digit of a run of nines may vary. The rest are the ends of binary types.
+_CODE = re.compile(r"9|9+\.?9*[6-9]|([6-8])\1+|3276[78]|65535|214748364[78]|.*e\+[23]\d")
+
+
+class SentinelWarning(UserWarning):
+    """A table holds a number that probably stands for a gap."""
+
+
+class Sentinel(NamedTuple):
+    """A suspected code, as it would be typed, with its number of cells and its columns."""
+
+    code: str
+    n_cells: int
+    columns: list[Any]
+
+    def __str__(self) -> str:
+        return (
+            f"{self.code} is in {self.n_cells:,} cells of column {listing(self.columns)}, far "
+            "outside the other values."
+        )
+
+
+def find_sentinels(
+    values: Array, names: Sequence[Any], valid: Collection[float] = ()
+) -> list[Sentinel]:
+    """Find the repeated codes at the ends of the columns of `values` (N, D), commonest first."""
+    counts, columns = Counter[str](), defaultdict(list)
+    low, high = (end.reduce(values, initial=np.nan).tolist() for end in (np.fmin, np.fmax))
+    for at, ends in enumerate(zip(low, high, strict=True)):
+        if not any(map(_looks_like_code, ends)):
+            continue
+        column = np.array(values[:, at])
+        distinct, repeats = np.unique(column[~np.isnan(column)], return_counts=True)
+        start, stop = _n_codes(distinct), len(distinct) - _n_codes(distinct[::-1])
+        # A value that only looks like a code joins the rest, and widens their range.
+        while start and not _is_apart(distinct[start - 1], distinct[start:stop]):
+            start -= 1
+        while stop < len(distinct) and not _is_apart(distinct[stop], distinct[start:stop]):
+            stop += 1
+        for place in {*range(start), *range(stop, len(distinct))}:
+            if float(code := _typed(distinct[place])) not in valid:
+                counts[code] += int(repeats[place])
+                columns[code].append(names[at])
+    return [Sentinel(code, n, columns[code]) for code, n in counts.most_common() if n > 1]
+
+
+def is_outside(value: float, low: float, high: float) -> bool:
+    """Say whether a value lies as far outside a range as that is wide."""
+    return max(low - value, value - high) >= high - low and not low <= value <= high
+
+
+def _looks_like_code(value: float) -> bool:
+    if value % 1 == 0 and value <= -7:
+        return True
+    return abs(value) >= 9 and bool(_CODE.fullmatch(_typed(abs(value))))
+
+
+def _typed(value: float) -> str:
+    """Seven digits are what 32 bits keep of -99.99."""
+    return f"{value:.{7 if value % 1 else 15}g}"
+
+
+def _n_codes(distinct: Array) -> int:
+    """Count the codes with which ordered values start."""
+    is_code = [*map(_looks_like_code, distinct[:_MOST_CODES_A_SIDE].tolist()), False]
+    return is_code.index(False)
+
+
+def _is_apart(code: float, rest: Array) -> bool:
+    if code <= -99 and _NINES.fullmatch(_typed(-code)) and (rest >= 0).all():
+        return True
+    return len(rest) > 1 and is_outside(code, rest[0], rest[-1])
