@@ -123,10 +123,8 @@ def _whole_columns(model: Any, n_columns: int) -> Mask:
     """Find the columns that a fitted model draws as whole numbers, and so scores by mass, (D,)."""
     if not isinstance(model, PredictiveModel):
         return np.zeros(n_columns, bool)
-    drawn: Any = model.sample(n=256, random_state=0)
-    if isinstance(drawn, pd.DataFrame):  # A label counts as a whole number.
-        drawn = drawn.apply(lambda cells: cells if cells.dtype.kind == "f" else cells.isna() * 0.0)
-        drawn = drawn.to_numpy()
+    # Not `sample`, which rounds a frame's integers under any likelihood. Codes are whole.
+    drawn = model._draw_rows(256, generator(0, "sample"))
     # Where single precision has no fractions left, a continuous draw is whole too.
     has_fractions = np.abs(np.median(drawn, axis=0)) < 1 / np.finfo(np.float32).eps
     return (drawn == np.round(drawn)).all(axis=0) & has_fractions

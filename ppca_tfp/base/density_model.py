@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from ppca_tfp.arguments import check_count
@@ -94,6 +95,9 @@ class DensityModel(CalibratedModel, PredictiveModel):
 
     def _draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         return sampling.sample(self._density, n_rows, rng)
+
+    def _draw_given(self, table: pd.DataFrame, rng: np.random.Generator) -> Array:
+        return sampling.sample_gaps(self._density, self._new_rows(table), 1, rng)[0]
 
     def _draw_underlying(self, rows: Readings, rng: np.random.Generator) -> Array:
         return sampling.sample_underlying(self._density, rows, rng)

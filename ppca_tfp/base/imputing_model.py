@@ -4,11 +4,15 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.arguments import check_between, check_count, generator
+from ppca_tfp.base.given import Given, given_columns, rows_to_complete
 from ppca_tfp.base.model import Model
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Seed, TableLike
+
+# Rows that are completed together share one draw of any uncertain parameters.
+_PARAMETER_DRAWS = 16
 
 
 class ImputingModel(Model):
@@ -61,12 +65,27 @@ class PredictiveModel(ImputingModel):
             return [self._completed(plain_table(X), data, draw) for draw in draws]
         return draws
 
-    def sample(self, n: int = 1, random_state: Seed = None) -> Array:
-        """Draw `n` independent synthetic rows of the numeric columns, (n, D)."""
+    def sample(self, n: int = 1, random_state: Seed = None, *, given: Given = None) -> TableLike:
+        """Draw `n` synthetic rows of the modelled columns, (n, D).
+
+        A model that was fitted to a frame gives a frame, with its labels, dtypes and levels.
+        `given` maps some columns to a value, or to one for each row, and the rest are drawn
+        conditional on them.
+        """
         self._require_fit()
-        n = check_count("n", n, 0)
+        n, schema = check_count("n", n, 0), self._schema_
         check_size("This sample", (n, self.n_features_in_), "Ask for fewer rows at a time.")
-        return self._draw_rows(n, self._generator(random_state, "sample"))
+        rng, layout = (
+            self._generator(random_state, "sample"),
+            (n, schema.names, self.n_features_in_),
+        )
+        if (held := given_columns(given, *layout)) and n:
+            table = rows_to_complete(held, *layout)
+            parts = np.array_split(np.arange(n), min(n, _PARAMETER_DRAWS))
+            cells = np.vstack([self._draw_given(table.iloc[rows], rng) for rows in parts])
+        else:
+            cells = self._draw_rows(n, rng)
+        return schema.new_table(self._with_levels(cells), held)
 
     def _std(self, data: Array) -> Array:
         raise NotImplementedError
@@ -79,6 +98,14 @@ class PredictiveModel(ImputingModel):
 
     def _draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         raise NotImplementedError
+
+    def _draw_given(self, table: pd.DataFrame, rng: np.random.Generator) -> Array:
+        """Complete the rows of a frame, and return them as `_draw_rows` would."""
+        return self._draw_gaps(self._new_rows(table), 1, rng)[0]
+
+    def _with_levels(self, cells: Array) -> TableLike:
+        """Put levels in place of their codes, in new rows (n, D)."""
+        return cells
 
     def _generator(self, random_state: Seed, purpose: str) -> np.random.Generator:
         return generator(self.random_state if random_state is None else random_state, purpose)

@@ -19,6 +19,7 @@ from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.base.summary import summary_html
 from ppca_tfp.base.warning import warn
 from ppca_tfp.data import frames, sources
+from ppca_tfp.data.column_types import ColumnTypes
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.data.readings import PartlyKnown
 from ppca_tfp.data.rows import Rows
@@ -182,9 +183,9 @@ class Model(BaseEstimator, metaclass=LazyForDask):
         self, X: TableLike, n_numeric: int, is_numeric: Mask | None = None
     ) -> None:
         names = frames.column_names(X)
-        self._schema_ = Schema(
-            names, np.ones(n_numeric, bool) if is_numeric is None else is_numeric
-        )
+        is_numeric = np.ones(n_numeric, bool) if is_numeric is None else is_numeric
+        types = None if names is None else ColumnTypes.of(plain_table(X))
+        self._schema_ = Schema(names, is_numeric, types=types)
         self.n_features_in_ = len(self._schema_.is_numeric)
         if names is not None and names == X.columns.tolist():
             self.feature_names_in_ = np.array(names, dtype=object)

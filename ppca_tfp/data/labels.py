@@ -26,15 +26,15 @@ class Labels(NamedTuple):
         """Take a column's categories, or else its distinct cells, sorted."""
         if isinstance(column.dtype, pd.CategoricalDtype):
             kind = "ordered" if column.dtype.ordered else "category"
-            return cls(_plain(column.dtype.categories), kind)
-        names = set(_plain(column.dropna().unique()))
+            return cls(plain(column.dtype.categories), kind)
+        names = set(plain(column.dropna().unique()))
         return cls(sorted(names, key=lambda name: (isinstance(name, str), name)), "text")
 
     def codes(self, column: pd.Series) -> Array:
         """Return each cell's code (N,): NaN for a gap, and -1 for a level that is not listed."""
         places, distinct = pd.factorize(column)
         known = {name: code for code, name in enumerate(self.names)}
-        return np.array([known.get(name, -1) for name in _plain(distinct)] + [np.nan])[places]
+        return np.array([known.get(name, -1) for name in plain(distinct)] + [np.nan])[places]
 
     def column(self, codes: Array, like: pd.Series | None = None) -> pd.Series:
         """Return the levels with these codes, in the type of the column `like` if it can hold them.
@@ -52,7 +52,7 @@ class Labels(NamedTuple):
             )
         dtype = like.dtype
         if isinstance(dtype, pd.CategoricalDtype):
-            own = dict(zip(_plain(dtype.categories), dtype.categories, strict=True))
+            own = dict(zip(plain(dtype.categories), dtype.categories, strict=True))
             cells = np.array([*(own.get(name, name) for name in names), np.nan], object)[places]
             if lacking := [name for name in names if name not in own]:
                 is_within = len(own) + len(lacking) == len(names)
@@ -64,6 +64,7 @@ class Labels(NamedTuple):
         return pd.Series(cells, like.index, dtype)
 
 
-def _plain(levels: Any) -> list[Any]:
+def plain(levels: Any) -> list[Any]:
+    """Return levels as a model file can hold them: text, numbers and booleans."""
     levels = (level.item() if isinstance(level, np.generic) else level for level in levels)
     return [level if isinstance(level, str | int | float) else str(level) for level in levels]

@@ -1,6 +1,6 @@
 """What each column of a fitted table is, and the way from a user's table to numbers and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.data import frames
+from ppca_tfp.data.column_types import ColumnTypes
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Mask, TableLike
@@ -22,11 +23,13 @@ class Schema(NamedTuple):
     names : their labels as text, or None if the table had none.
     is_numeric : (D,) whether each is modelled. Text, categories and dates are carried along.
     underlying : the names of the values that are modelled in their place, if any is discrete.
+    types : their labels and dtypes, if the table was a frame.
     """
 
     names: list[str] | None
     is_numeric: Mask
     underlying: list[Any] | None = None
+    types: ColumnTypes | None = None
 
     @property
     def labels(self) -> Sequence[Any]:
@@ -48,6 +51,19 @@ class Schema(NamedTuple):
                 "needs a DataFrame with the same columns."
             )
         return of_columns(X, self.is_numeric)
+
+    def new_table(self, rows: TableLike, held: Mapping[int, pd.Series]) -> TableLike:
+        """Give new rows of the modelled columns the form of the table that was fitted.
+
+        Values that were `held`, by their column's position in that table, are never rounded.
+        """
+        if self.names is None:
+            return rows
+        places = np.flatnonzero(self.is_numeric).tolist()
+        if self.types is None:  # The model comes from a file of format 1.
+            return pd.DataFrame(rows).set_axis([self.names[place] for place in places], axis=1)
+        exact = {own: held[d].notna().to_numpy() for own, d in enumerate(places) if d in held}
+        return self.types.of_columns(self.is_numeric).frame(rows, exact)
 
     def merged(self, X: TableLike, cells: Array, is_changed: Mask) -> TableLike:
         """Return `X` with those of its modelled columns that changed taken from `cells`.

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ppca_tfp.arguments import check_between, check_count, is_auto
 from ppca_tfp.base import coded_table
 from ppca_tfp.base.likelihood_argument import DISCRETE, column_likelihoods
+from ppca_tfp.base.warning import silenced
 from ppca_tfp.data import frames, sources
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.data.readings import PartlyKnown, Readings
@@ -159,11 +160,6 @@ class DiscreteLinearModel(StreamingLinearModel):
         draws = sampling.sample_gaps(self._density, data, n_draws, rng, self._calibration, chosen)
         tables = [coding.table(coding.draw(y, rng, cells.copy()), plain_table(X)) for y in draws]
         return tables if isinstance(plain_table(X), pd.DataFrame) else np.array(tables)
-
-    def sample(self, n: int = 1, random_state: Seed = None) -> TableLike:
-        """Draw `n` independent synthetic rows, (n, D); as a frame, if any column has labels."""
-        rows = super().sample(n, random_state)
-        return self._coding_.new_table(rows, self._schema_.names) if self._coding_ else rows
 
     def inverse_transform(self, Z: TableLike) -> TableLike:
         """Return E[x | z] = W z + μ, (N, D); for a discrete column, what `impute` would give at z.
@@ -321,6 +317,25 @@ class DiscreteLinearModel(StreamingLinearModel):
         if not self._coding_:
             return rows
         return self._coding_.draw(rows, rng, np.full((n_rows, self.n_features_in_), np.nan))
+
+    def _draw_given(self, table: pd.DataFrame, rng: np.random.Generator) -> Array:
+        if not (coding := self._coding_):
+            return super()._draw_given(table, rng)
+        with silenced():
+            cells, data = self._cells_in_memory(table)
+        for place, column, _ in coding.discrete():
+            if (is_new := column.unseen(cells[:, place])).any():
+                raise ValueError(
+                    f"given holds {table.iloc[is_new, place].tolist()[0]!r} for column "
+                    f"{table.columns[place]!r}, whose levels are "
+                    f"{frames.listing(coding.level_names(place))}."
+                )
+        chosen = np.isnan(cells)[:, coding.owners]
+        (underlying,) = sampling.sample_gaps(self._density, data, 1, rng, chosen=chosen)
+        return coding.draw(underlying, rng, cells.copy())
+
+    def _with_levels(self, cells: Array) -> TableLike:
+        return self._coding_.new_table(cells, self._schema_.names) if self._coding_ else cells
 
     def _count_parameters(self) -> int:
         """Thresholds take the place of a column's mean, and fix its scale."""

@@ -11,6 +11,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from ppca_tfp.arguments import check_between, check_count, is_auto
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.criticism import AnomalyModel, CountedModel
+from ppca_tfp.base.given import Given
 from ppca_tfp.base.mixture_model import MixtureModel
 from ppca_tfp.data import frames
 from ppca_tfp.gaussian.density import Density
@@ -20,7 +21,7 @@ from ppca_tfp.limits import check_size
 from ppca_tfp.mixture import selection
 from ppca_tfp.mixture.covariance_family import Family, count_parameters
 from ppca_tfp.mixture.restarts import Plan
-from ppca_tfp.typing import Array, Indices, Seed
+from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
 # A row with gaps costs rank² D operations in each cluster.
 _TOO_HIGH_A_RANK_FOR_GAPS = 256
@@ -79,15 +80,26 @@ class ClusterModel(
     def _count_parameters(self) -> int:
         return self.n_parameters_
 
-    def sample(self, n: int = 1, random_state: Seed = None, *, cluster: int | None = None) -> Array:
-        """Draw `n` independent synthetic rows (n, D), from the mixture or from one `cluster`."""
+    def sample(
+        self,
+        n: int = 1,
+        random_state: Seed = None,
+        *,
+        given: Given = None,
+        cluster: int | None = None,
+    ) -> TableLike:
+        """Draw `n` synthetic rows (n, D), from the mixture or from one `cluster`.
+
+        A model that was fitted to a frame gives a frame, with its labels and dtypes. `given` maps
+        some columns to a value, or to one for each row, and the rest are drawn conditional on them.
+        """
         if cluster is None:
-            return super().sample(n, random_state)
+            return super().sample(n, random_state, given=given)
         self._require_fit()
         chosen = np.array([check_count("cluster", cluster, 0, self.n_clusters_ - 1)])
         alone = copy.copy(self)
         alone.density_ = selection.select_clusters(self.density_, chosen)
-        return alone.sample(n, random_state)
+        return alone.sample(n, random_state, given=given)
 
     def _given_clusters(self, table: Table) -> tuple[int | None, Array | None]:
         """Return K, unless it is to be chosen, and any starting centres in working units."""

@@ -40,6 +40,16 @@ class Design(NamedTuple):
         """Return c for each row, (N, P)."""
         return (_expanded(covariates, self.labels) - self.centre) / self.unit
 
+    def matrix_at_means(self, covariates: pd.DataFrame) -> Array:
+        """Return c for each row, (N, P), with a covariate that is all gaps at its mean."""
+        is_given = covariates.notna().any().to_numpy()
+        terms = np.repeat(is_given, _widths(self.labels))
+        values = np.tile(self.centre, (len(covariates), 1))
+        if is_given.any():
+            labels = [own for own, wanted in zip(self.labels, is_given, strict=True) if wanted]
+            values[:, terms] = _expanded(covariates.iloc[:, is_given], labels)
+        return (values - self.centre) / self.unit
+
     def contrasts(self, names: list[Any]) -> tuple[list[str], Array]:
         """Name the effects to report, and return the change in c (Q, P) that each is for.
 

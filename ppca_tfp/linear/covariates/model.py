@@ -131,13 +131,6 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
         tables = [self._restored(X, split, draw) for draw in draws]
         return tables if isinstance(plain_table(X), pd.DataFrame) else np.array(tables)
 
-    def sample(self, n: int = 1, random_state: Seed = None) -> TableLike:
-        """Draw `n` independent synthetic rows, (n, D).
-
-        With covariates, they are rows of the other columns, at the covariates' mean.
-        """
-        return super(CovariateModel, self._plain()).sample(n, random_state)
-
     def predict_cells(
         self, X: TableLike, rows: ArrayLike, columns: ArrayLike
     ) -> tuple[Array, Array]:
@@ -229,6 +222,16 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
             return pilot.density_.point_estimate()
 
         return fit
+
+    def _draw_given(self, table: pd.DataFrame, rng: np.random.Generator) -> Array:
+        """Covariates that are not given stay at their means."""
+        if not self._effects_:
+            return super()._draw_given(table, rng)
+        design = self._design_.matrix_at_means(table.iloc[:, ~self._schema_.is_numeric])
+        modelled, offsets = self._schema_.numbers(table), design @ self._effects_.slopes
+        held = _readings(modelled)
+        drawn = self._plain()._draw_given(_less(modelled, held, offsets), rng) + offsets
+        return np.where(np.isnan(held.seen), drawn, held.seen)
 
     def _same_model(self, n_rows: int) -> dict[str, Any]:
         return super()._same_model(n_rows) | {"covariates": None}
