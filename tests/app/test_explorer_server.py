@@ -13,6 +13,8 @@ from ppca_tfp.app.cli import main
 
 pytest.importorskip("bokeh")
 
+from ppca_tfp.app.explorer.workspace import Workspace
+
 WEBSOCKET = {
     "Connection": "Upgrade",
     "Upgrade": "websocket",
@@ -27,13 +29,14 @@ def explorer():
         yield running
 
 
-def status(url, path=None, **headers):
-    """Ask the explorer at `url` for a path; only the headers vary."""
+def status(url, path=None, body=None, **headers):
+    """Ask the explorer at `url` for a path, or post it a body."""
     address = urlsplit(url)
     headers = {name: value.format(port=address.port) for name, value in headers.items()}
     connection = HTTPConnection(address.hostname, address.port)
     try:
-        connection.request("GET", (path or "{page}").format(page=address.path), headers=headers)
+        path = (path or "{page}").format(page=address.path)
+        connection.request("POST" if body else "GET", path, body, headers)
         return connection.getresponse().status
     finally:
         connection.close()
@@ -60,6 +63,7 @@ def test_other_hosts_and_origins_are_refused(explorer, headers):
     for path in ("{page}", "{page}autoload.js", "{page}static/js/bokeh.min.js"):
         assert status(explorer.url, path, **headers) == 403
     assert status(explorer.url, "{page}ws", **headers, **WEBSOCKET) == 403
+    assert status(explorer.url, "{page}upload?name=a.csv", b"1", **headers) == 403
 
 
 @pytest.mark.parametrize("path", ["/", "/ws", "/0123456789abcdef/"])
@@ -79,6 +83,14 @@ def test_the_handle_shows_the_page_in_jupyter_and_says_when_nothing_is_fitted(ex
     assert explorer.selection.shape == (0, 3)
     with pytest.raises(ValueError, match="Nothing is fitted yet"):
         explorer.model  # noqa: B018
+
+
+def test_an_upload_may_be_larger_than_tornados_own_limit(monkeypatch):
+    opened = []
+    monkeypatch.setattr(Workspace, "open", lambda self, file: opened.append(file))
+    with pt.explore() as explorer:
+        assert status(explorer.url, "{page}upload?name=a%20b.csv", bytes(110 * 10**6)) == 200
+    assert [(file.name, len(file.content)) for file in opened] == [("a b.csv", 110 * 10**6)]
 
 
 def test_a_port_is_held_until_the_explorer_closes():

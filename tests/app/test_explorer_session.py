@@ -1,6 +1,7 @@
 import io
 import threading
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import openpyxl
@@ -12,8 +13,9 @@ import ppca_tfp as pt
 
 pytest.importorskip("bokeh")
 
-from ppca_tfp.app.explorer import catalogue, downloads, fitted_map
+from ppca_tfp.app.explorer import arguments, catalogue, downloads, fitted_map
 from ppca_tfp.app.explorer.catalogue import TableFile, from_table
+from ppca_tfp.app.explorer.gaps_view import block_shares, percent
 from ppca_tfp.app.explorer.jobs import Job
 from ppca_tfp.app.explorer.legend import legend
 from ppca_tfp.app.explorer.profile_view import ProfileView
@@ -37,31 +39,29 @@ def table(rng):
     return frame.assign(kind=np.array(["star", "galaxy", "quasar"])[groups])
 
 
-def fitted(table, name="PPCA", **arguments):
-    session = Session(from_table(table))
-    typed = fitted_map.starting_arguments(name) | arguments
-    session.adopt(
-        fitted_map.fit_map(session.table[session.catalogue.measurements], name, typed, True)
-    )
-    return session
+def fitted(table, name="PPCA", **typed):
+    session = replace(Session().with_table(from_table(table)), model=name, arguments=typed)
+    return session.with_map(session.fit())
+
+
+def clustered(session):
+    return session.with_clustering(session.map.fit_clustering())
 
 
 def download(session, kind, extension="csv"):
-    return io.BytesIO(downloads.make_file(session, kind, extension)[1])
+    return io.BytesIO(downloads.make_file(replace(session, extension=extension), kind).content)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", [name for name in fitted_map.MODEL_NAMES if name != "Autoencoder"])
+@pytest.mark.parametrize("name", [name for name in arguments.MODEL_NAMES if name != "Autoencoder"])
 def test_each_model_gives_a_map_its_colourings_and_its_downloads(name, table, tmp_path):
     session = fitted(table[::3], name)
-    session.adopt_clustering(session.map.fit_clustering())
+    session = clustered(session)
     assert len(session.map.spread_coordinates()) == 80
     assert np.isfinite(session.map.spread_coordinates()).all()
     for key in session.colourings():
         assert session.colouring(key).colours.shape == (80, 4)
     assert pd.read_csv(download(session, "coordinates"))["id"].tolist() == list(table["id"][::3])
-    if downloads.is_ready(session, "filled table"):
-        assert pd.read_csv(download(session, "filled table")).notna().all(axis=None)
     (tmp_path / "model").write_bytes(download(session, "model").read())
     assert type(pt.load(tmp_path / "model")).__name__ == name
 
@@ -77,6 +77,30 @@ def test_typed_arguments_reach_the_model_and_blank_ones_keep_its_defaults(table)
         fitted_map.fit_map(table[[]], "PCA", {}, True)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_every_choice_in_the_form_is_one_that_its_model_takes(table):
+    models = {"SOM", "FactorAnalysis", "GaussianMixture", "KernelPCA", "MixturePPCA", "PCA"}
+    untried, few = set(arguments.CHOICES), table.dropna()[::6]
+    for name in models:
+        offered = arguments.starting_arguments(name)
+        small = {"n_clusters": "1"} if "n_clusters" in offered else {}
+        for argument in offered.keys() & arguments.CHOICES:
+            untried.discard(argument)
+            assert offered[argument] in arguments.CHOICES[argument]
+            for choice in arguments.CHOICES[argument]:
+                model = fitted(few, name, **small, **{argument: choice}).map.model
+                assert str(getattr(model, argument)) == (choice or "None")
+    assert not untried
+
+
+def test_the_picture_of_gaps_averages_blocks_and_hides_no_gap():
+    gaps = np.zeros((1000, 3), bool)
+    gaps[7, 0] = gaps[500:, 2] = True
+    np.testing.assert_allclose(block_shares(gaps), gaps.reshape(200, 5, 3).mean(axis=1))
+    np.testing.assert_allclose(block_shares(gaps.T), block_shares(gaps).T)
+    assert list(map(percent, (0, 1e-4, 0.5, 0.999, 1))) == ["0%", "<1%", "50%", ">99%", "100%"]
+
+
 def test_a_node_selects_the_rows_that_are_drawn_round_it(table):
     fit = fitted(table, "SOM", grid="4,6").map
     places = fit.spread_coordinates()
@@ -88,11 +112,11 @@ def test_a_node_selects_the_rows_that_are_drawn_round_it(table):
 
 def test_the_threshold_moves_between_the_true_groups_and_one_cluster(table):
     session = fitted(table, "SOM", grid="5,5")
-    session.adopt_clustering(session.map.fit_clustering())
+    session = clustered(session)
     heights = session.clustering.linkage_[:, 2]
-    session.threshold = heights[-3:-1].mean()
+    session = replace(session, threshold=heights[-3:-1].mean())
     assert (pd.crosstab(session.coordinates()["cluster"], table["kind"]).max() >= 78).all()
-    session.threshold = heights[-1]
+    session = replace(session, threshold=heights[-1])
     assert session.colouring("cluster").entries[0].n_rows == len(table)
 
 
@@ -144,11 +168,14 @@ def test_the_sphere_is_turned_without_a_reflection(direction):
     assert np.linalg.det(rotation) == pytest.approx(1)
 
 
-def test_the_filled_table_changes_only_gaps(table):
-    session = fitted(table)
+def test_the_filled_table_is_the_imputers_whichever_map_is_shown(table):
+    table = table[::3].reset_index(drop=True)
+    session = fitted(table, "SOM")
     filled = pd.read_csv(download(session, "filled table"))
     pd.testing.assert_frame_equal(filled.mask(table.isna()), table)
-    np.testing.assert_allclose(filled[BANDS], session.map.model.impute(table[BANDS]))
+    np.testing.assert_allclose(
+        filled[BANDS], pt.Imputer(random_state=0).fit_transform(table[BANDS])
+    )
     assert session.table.isna().any(axis=None)
 
 
@@ -156,7 +183,7 @@ def test_downloads_keep_the_index_and_columns_whose_names_clash(table):
     table = table.assign(z1="mine", row="also mine", big=2**60 + np.arange(240))
     table.index = pd.MultiIndex.from_arrays([[7] * 240, ["a", "b"] * 120], names=[None, "field"])
     session = fitted(table)
-    session.select([5, 2])
+    session = session.with_selection([5, 2])
     selection = pd.read_csv(download(session, "selection"))
     assert selection[["row.1", "field", "row", "big"]].values.tolist() == [
         [7, "a", "also mine", 2**60 + 2],
@@ -170,7 +197,7 @@ def test_downloads_keep_the_index_and_columns_whose_names_clash(table):
 
 def test_text_stays_text_in_downloads(table):
     session = fitted(table.assign(**{"=note": TEXTS * 24}))
-    session.select(np.arange(10))
+    session = session.with_selection(np.arange(10))
     assert pd.read_parquet(download(session, "selection", "parquet"))["=note"].tolist() == TEXTS
     sheet = openpyxl.load_workbook(download(session, "selection", "xlsx")).active
     cells = [(cell.value, cell.data_type) for cell in list(sheet.columns)[-1]]
@@ -251,9 +278,8 @@ def test_a_stopped_job_abandons_its_fit(table):
 def test_a_wide_table_shows_its_labels_and_a_sample_of_its_profile(rng):
     wide = pd.DataFrame(rng.normal(size=(8, 450))).assign(kind=list("abcdefgh"))
     session = fitted(wide, "PCA")
-    session.select([3])
+    session = session.with_selection([3])
     rows = RowsView(session)
-    rows.refresh()
     assert rows.layout.select_one({"name": "rows"}).data["c60"] == ["d"]
-    band = ProfileView(session).plot.select_one({"name": "profile"})
+    band = ProfileView(session, 300).plot.select_one({"name": "profile"})
     np.testing.assert_allclose(band.data["median"], stats.zscore(wide.iloc[:, :450:3].values)[3])

@@ -163,22 +163,24 @@ def test_a_likelihood_is_set_for_all_columns_or_by_column():
 def test_the_explorer_fits_and_downloads_with_limits(X, is_file):
     typed = as_typed(ReadOptions(below={"c": "min"}, errors="{}_err"))
     catalogue = TableFile("in.csv").read(typed) if is_file else from_table(X)
-    session, table = Session(catalogue), catalogue.table[catalogue.measurements]
-    session.adopt(fit_map(table, "PPCA", {"n_components": "1"}, True, catalogue.qualifiers))
-    session.adopt_clustering(session.map.fit_clustering())
-    session.select(np.arange(20, 90))
+    table = catalogue.table[catalogue.measurements]
+    session = Session().with_table(catalogue).with_selection(np.arange(20, 90))
+    session = session.with_map(
+        fit_map(table, "PPCA", {"n_components": "1"}, True, catalogue.qualifiers)
+    )
+    session = session.with_clustering(session.map.fit_clustering())
     filled, selection = (
-        read(io.BytesIO(downloads.make_file(session, kind, "csv")[1]))
+        read(io.BytesIO(downloads.make_file(session, kind).content))
         for kind in ("filled table", "selection")
     )
-    np.testing.assert_allclose(filled, fit(X).impute(X))
+    np.testing.assert_allclose(filled, pt.Imputer(random_state=0).fit(X).impute(X))
     assert selection.a.tolist() == read("in.csv").a[20:].tolist()
     with pytest.raises(ValueError, match="SOM cannot use limits"):
         fit_map(table, "SOM", {}, True, catalogue.qualifiers)
     if is_file:
-        Path("model.ppca").write_bytes(downloads.make_file(session, "model", "csv")[1])
+        Path("model.ppca").write_bytes(downloads.make_file(session, "model").content)
         run("impute in.csv -o out.csv -m model.ppca")
-        np.testing.assert_allclose(read("out.csv"), filled, rtol=1e-6)
+        np.testing.assert_allclose(read("out.csv"), fit(X).impute(X), rtol=1e-6)
 
 
 def test_the_report_says_which_fills_it_could_not_test():

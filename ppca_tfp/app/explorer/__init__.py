@@ -43,4 +43,4 @@ def explore(
         return Explorer(Session(file=TableFile(os.fspath(table)), options=typed), port)
     if options:
         raise TypeError(f"The options {', '.join(options)} apply only to a file.")
-    return Explorer(Session(from_table(table)), port)
+    return Explorer(Session().with_table(from_table(table)), port)

@@ -1,6 +1,7 @@
 """The table that is being explored, from a DataFrame, a file or an upload."""
 
 import os
+import re
 import shlex
 import tempfile
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.app.options import reading_options
+from ppca_tfp.caching import cached_property
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import Measured
 from ppca_tfp.io import (
@@ -30,6 +32,10 @@ from ppca_tfp.typing import TableLike
 #: Every row is drawn and can be selected, which a browser cannot do for many more.
 MOST_ROWS = 500_000
 
+# An option with a value that can be told from prose, and any more that follow it directly.
+_OPTION = r"""--[a-z-]+[ =](?:'[^']*'|"[^"]*"|none\b|[-+]?\d+(?:\.\d+)?(?:e[-+]?\d+)?)"""
+_SUGGESTION = re.compile(f"{_OPTION}(?: {_OPTION})*")
+
 
 @dataclass(frozen=True)
 class Catalogue:
@@ -39,6 +45,7 @@ class Catalogue:
     notes : what the reader left out or assumed.
     style : how the file was written, for downloads to follow.
     qualifiers, gap_codes : as in `Sheet`.
+    options : those with which the file was read.
     """
 
     table: pd.DataFrame
@@ -48,11 +55,22 @@ class Catalogue:
     style: Style = field(default_factory=Style)
     qualifiers: Qualifiers = field(default_factory=Qualifiers)
     gap_codes: Sequence[str | float] = ()
+    options: ReadOptions | None = None
 
     @property
     def numeric_columns(self) -> list[str]:
         """The columns that could be modelled."""
         return [name for name, dtype in self.table.dtypes.items() if dtype.kind in "fiub"]
+
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        """Whether each cell is a gap."""
+        return self.table.isna() | self.table.isin([""])
+
+    def is_same(self, other: "Catalogue") -> bool:
+        """Say whether two readings of a file gave the same table, meaning the same."""
+        is_read_alike = (self.name, self.options) == (other.name, other.options)
+        return is_read_alike and self.table.equals(other.table)
 
 
 @dataclass(frozen=True)
@@ -62,14 +80,18 @@ class TableFile:
     name: str
     content: bytes | None = field(default=None, repr=False)
 
+    @property
+    def short_name(self) -> str:
+        """The name without folders. A Windows path splits at both kinds of slash."""
+        return PureWindowsPath(self.name).name
+
     def read(self, typed: str = "") -> Catalogue:
         """Read the file with the command line's reading options, as they would be typed."""
         options = _parsed(typed)
         if self.content is None:
             return _from_file(Path(self.name), options)
         with tempfile.TemporaryDirectory() as folder:
-            # A Windows path splits at both kinds of slash, so the name cannot leave the folder.
-            path = Path(folder, PureWindowsPath(self.name).name)
+            path = Path(folder, self.short_name)
             path.write_bytes(self.content)
             try:
                 return _from_file(path, options)
@@ -101,6 +123,16 @@ def as_typed(options: ReadOptions) -> str:
     )
 
 
+def suggested_options(message: str) -> tuple[str, ...]:
+    """Return the reading options that a message of the reader offers, each ready to be typed."""
+    usable = []
+    for suggestion in dict.fromkeys(_SUGGESTION.findall(message)):
+        with suppress(ValueError):
+            _parsed(suggestion)
+            usable.append(suggestion)
+    return tuple(usable)
+
+
 def _parsed(text: str) -> ReadOptions:
     found: list[ReadOptions] = []
     parser = click.command(add_help_option=False)(
@@ -119,7 +151,7 @@ def _from_file(path: Path, options: ReadOptions) -> Catalogue:
     _check_rows(sheet.cells.num_rows, path.name)
     table = sheet.frame().set_axis(pd.RangeIndex(1, sheet.cells.num_rows + 1))
     measurements = sheet.measurements.columns.tolist()
-    known = sheet.notes, sheet.style, sheet.qualifiers, sheet.gap_codes
+    known = sheet.notes, sheet.style, sheet.qualifiers, sheet.gap_codes, options
     return _checked(Catalogue(table, path.name, measurements, *known))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from ppca_tfp.app.commands.models import remember
-from ppca_tfp.app.explorer.session import Session
+from ppca_tfp.app.explorer.session import Download, Session
 from ppca_tfp.io import unique_names, write_table
 
 KINDS = ("selection", "coordinates", "filled table", "model")
@@ -20,15 +20,14 @@ _FORMULA = re.compile(r"\s*(=|(?![-+][\d.,]*([eE][-+]?\d+)?\s*\Z|[-+]+\Z)[-+@])"
 
 def is_ready(session: Session, kind: str) -> bool:
     """Say whether the session has this kind of file to give."""
-    if session.map is None:
-        return False
     if kind == "selection":
         return len(session.selected) > 0
-    return kind != "filled table" or hasattr(session.map.model, "impute")
+    return bool(session.ticked) if kind == "filled table" else session.map is not None
 
 
-def make_file(session: Session, kind: str, extension: str) -> tuple[str, bytes]:
-    """Return a file's name and content. `extension` is one of `FORMATS`, and applies to tables."""
+def make_file(session: Session, kind: str) -> Download:
+    """Return one of the `KINDS` of file."""
+    extension = session.extension
     name = "model.ppca" if kind == "model" else f"{kind.split()[0]}.{extension}"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, name)
@@ -40,7 +39,7 @@ def make_file(session: Session, kind: str, extension: str) -> tuple[str, bytes]:
             table = _table(session, kind)
             table = _without_formulas(table) if extension == "csv" else table
             write_table(path, table, session.catalogue.style)
-        return name, path.read_bytes()
+        return Download(name, path.read_bytes())
 
 
 def _table(session: Session, kind: str) -> pd.DataFrame:

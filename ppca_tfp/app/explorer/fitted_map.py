@@ -12,19 +12,12 @@ from sklearn.frozen import FrozenEstimator
 
 from ppca_tfp.app.commands.models import build_model, checked
 from ppca_tfp.app.options import parse_value
-from ppca_tfp.base.registry import MODELS, model_class
+from ppca_tfp.base.registry import model_class
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.io import Qualifiers
 from ppca_tfp.plots.maps import spread
 from ppca_tfp.typing import Array, Indices, TableLike
-
-#: The classifier needs labels, and negentropy clustering is the step that follows a fit.
-MODEL_NAMES = [name for name in MODELS if name not in ("DensityClassifier", "NegentropyClustering")]
-
-# `density_model` is another model, which cannot be typed, and every fit here is of a new model.
-_NOT_IN_FORM = ("scale", "progress", "density_model", "warm_start")
-_STARTING_VALUES = {"n_components": 2, "random_state": 0}
 
 
 @dataclass(frozen=True)
@@ -33,7 +26,7 @@ class Map:
 
     Attributes
     ----------
-    arguments, scale : as they stood in the form.
+    scale : whether the columns were standardised.
     X : the modelled columns, (N, D), as the model took them: a DataFrame, perhaps measured.
     coordinates : each row's place, (N, M); unit vectors on a sphere.
     is_borrowed : the model has no coordinates of its own, so these are two principal components,
@@ -44,7 +37,6 @@ class Map:
     """
 
     model: Any
-    arguments: dict[str, str]
     scale: bool
     X: TableLike
     coordinates: Array
@@ -109,17 +101,6 @@ class Map:
         return spread(self.coordinates, self.nodes, self.is_sphere)
 
 
-def starting_arguments(name: str) -> dict[str, str]:
-    """Return the arguments of a model that its form shows, each with the text that it starts as."""
-    parameters = signature(model_class(name)).parameters
-    values = {key: _STARTING_VALUES.get(key, given.default) for key, given in parameters.items()}
-    return {
-        key: "" if value is None else str(value)
-        for key, value in values.items()
-        if key not in _NOT_IN_FORM
-    }
-
-
 def fit_map(
     table: pd.DataFrame,
     name: str,
@@ -146,7 +127,6 @@ def fit_map(
         raise ValueError(f"{name} finds nothing but noise in these columns, so there is no map.")
     return Map(
         model,
-        dict(arguments),
         scale,
         data,
         np.asarray(coordinates),

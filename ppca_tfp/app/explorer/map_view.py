@@ -1,6 +1,5 @@
 """The map in the page: points, nodes, colours and the tools that select."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,39 +10,31 @@ from bokeh.models import (
     Div,
     HoverTool,
     LassoSelectTool,
-    PanTool,
-    ResetTool,
     SaveTool,
     TapTool,
-    WheelZoomTool,
 )
 from bokeh.plotting import figure
 
-from ppca_tfp.app.explorer.fitted_map import Map
 from ppca_tfp.app.explorer.legend import legend
+from ppca_tfp.app.explorer.link import Link
+from ppca_tfp.app.explorer.plane import Plane
+from ppca_tfp.app.explorer.session import CLUSTER, Session
 from ppca_tfp.app.explorer.sphere import Globe
 from ppca_tfp.plots.canvas import shuffled
-from ppca_tfp.plots.colours import Colouring
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array
 
 # Without WebGL, about this many points are drawn while the map is being dragged.
 _POINTS_IN_MOTION = 4000
 
 
 class MapView:
-    """Draws two coordinates of a map, or its sphere, and passes the picked rows to `select`.
+    """Draws two coordinates of one map, or its sphere, in a square of `side` pixels."""
 
-    `is_inline` says that the page is in a notebook, where it is narrow and the wheel must scroll.
-    """
-
-    def __init__(
-        self, fitted: Map, axes: tuple[int, int], select: Callable[[Indices], None], is_inline: bool
-    ) -> None:
-        side = 370 if is_inline else 520
-        self._map, self._axes, self._select = fitted, axes, select
+    def __init__(self, session: Session, link: Link, side: int) -> None:
+        fitted = session.require_map()
+        self._map, self._axes, self._link = fitted, session.axes, link
         n_rows = len(fitted.coordinates)
         self._row_of_point = shuffled(n_rows)
-        self._is_echo = False
         self._plot = figure(
             name="map",
             frame_width=side,
@@ -55,33 +46,34 @@ class MapView:
             lod_factor=max(n_rows // _POINTS_IN_MOTION, 1),
         )
         self._plot.toolbar.logo = None
-        self._globe = Globe(self._plot, fitted.coordinates) if fitted.is_sphere else None
+        self._surface: Globe | Plane = (
+            Globe(self._plot, fitted.coordinates, session.camera)
+            if fitted.is_sphere
+            else Plane(self._plot)
+        )
         self._legend = Div(name="legend", disable_math=True, width=side + 50)
+        self._nodes = ColumnDataSource(name="nodes")
         self._add_tools(self._draw_points(), self._draw_nodes())
-        if is_inline:
-            self._plot.toolbar.active_scroll = None
         self.layout = column(self._plot, self._legend)
 
-    def colour(self, colouring: Colouring) -> None:
-        """Recolour the points; only that one column goes to the browser."""
-        self._legend.text = legend(colouring)
-        packed = np.round(255 * colouring.colours) @ 256 ** np.arange(3, -1, -1)  # 0xRRGGBBAA
-        self._points.data["colour"] = packed.astype(np.uint32)[self._row_of_point]
-
-    def highlight(self, rows: Indices) -> None:
-        """Show these rows as selected, without calling `select`."""
-        self._is_echo = True
-        self._points.selected.indices = np.flatnonzero(np.isin(self._row_of_point, rows)).tolist()
-        self._is_echo = False
-
-    def clear(self) -> None:
-        """Select nothing."""
-        self._points.selected.indices = []
+    def show(self, session: Session, changes: set[str]) -> None:
+        """Send the browser only what has changed."""
+        if "colour" in changes or ("threshold" in changes and session.colour == CLUSTER):
+            colouring = session.colouring(session.colour)
+            self._legend.text = legend(colouring)
+            packed = np.round(255 * colouring.colours) @ 256 ** np.arange(3, -1, -1)  # 0xRRGGBBAA
+            self._points.data["colour"] = packed.astype(np.uint32)[self._row_of_point]
+        if "selected" in changes:
+            points = np.flatnonzero(np.isin(self._row_of_point, session.selected))
+            _select(self._points, points.tolist())
+            _select(self._nodes, list(session.nodes))
+        if "camera" in changes:
+            self._surface.show(session.camera)
 
     def _columns(self, places: Array, heights: Array) -> dict[str, Any]:
         """Return where to draw `places` (n, M). A map with one coordinate goes up by `heights`."""
-        if self._globe:
-            return self._globe.columns(places)
+        if isinstance(self._surface, Globe):
+            return self._surface.columns(places)
         across, up = self._axes
         return {"across": places[:, across], "up": places[:, up] if up != across else heights}
 
@@ -92,7 +84,7 @@ class MapView:
         self._points = ColumnDataSource(
             columns | {"colour": np.zeros(n_rows, np.uint32)}, name="points"
         )
-        self._points.selected.on_change("indices", self._points_picked)
+        self._link.on_change(self._points.selected, "indices", self._points_picked)
         across, up = (self._map.axis_names[axis] for axis in self._axes)
         self._plot.xaxis.axis_label = across
         self._plot.yaxis.axis_label = up if up != across else "position in the table"
@@ -115,8 +107,8 @@ class MapView:
             return None
         columns = self._columns(nodes, np.zeros(len(nodes)))
         counts = np.bincount(node_of_row, minlength=len(nodes))
-        self._nodes = ColumnDataSource(columns | {"rows": counts}, name="nodes")
-        self._nodes.selected.on_change("indices", self._nodes_picked)
+        self._nodes.data = columns | {"rows": counts}
+        self._link.on_change(self._nodes.selected, "indices", self._nodes_picked)
         self._plot.scatter(
             "across", "up", source=self._nodes, size=2, color="#30343b", alpha=0.3,
             nonselection_alpha=0.3, line_width=0,
@@ -142,26 +134,19 @@ class MapView:
         if nodes:
             tips = [("node", "$index"), ("rows", "@rows")]
             tools.append(HoverTool(renderers=[nodes], tooltips=tips, visible=False))
-        if self._globe:
-            drag = self._globe.turn_with_drag([self._points, self._nodes])
-            self._plot.add_tools(drag, *tools, SaveTool())
-        else:
-            drag, zoom = lasso, WheelZoomTool()
-            self._plot.add_tools(*tools, PanTool(), zoom, ResetTool(), SaveTool())
-            self._plot.toolbar.active_scroll = zoom
-        self._plot.toolbar.active_drag = drag
+        sources = [self._points, self._nodes] if nodes else [self._points]
+        movers = self._surface.move_with_hand(sources, self._link)
+        self._plot.add_tools(*tools, *movers, SaveTool())
+        self._plot.toolbar.active_drag = movers[0] if self._map.is_sphere else lasso
 
-    def _points_picked(self, attr: str, old: object, points: list[int]) -> None:
-        if self._is_echo:
-            return
-        if self._map.nodes is not None:
-            self._is_echo = True
-            self._nodes.selected.indices = []
-            self._is_echo = False
-        self._select(self._row_of_point[np.asarray(points, np.intp)])
+    def _points_picked(self, session: Session, points: list[int]) -> Session:
+        return session.with_selection(self._row_of_point[np.asarray(points, np.intp)])
 
-    def _nodes_picked(self, attr: str, old: object, nodes: list[int]) -> None:
-        if not self._is_echo:
-            rows = self._map.rows_of(nodes)
-            self.highlight(rows)
-            self._select(rows)
+    def _nodes_picked(self, session: Session, nodes: list[int]) -> Session:
+        return session.with_selection(self._map.rows_of(nodes), tuple(nodes))
+
+
+def _select(source: ColumnDataSource, indices: list[int]) -> None:
+    """Leave alone a selection that the browser made, since the hand may be adding to it."""
+    if set(source.selected.indices) != set(indices):
+        source.selected.indices = indices

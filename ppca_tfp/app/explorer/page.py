@@ -1,202 +1,148 @@
-"""One tab of the explorer: it lays out the views, and runs what the buttons ask for."""
+"""One tab of the explorer: it lays out the views, and keeps them true to the workspace."""
 
-import copy
-from collections.abc import Callable
 from functools import partial
+from importlib.resources import files
+from itertools import count
 from typing import Any
 
 from bokeh.document import Document
-from bokeh.layouts import column, row
-from bokeh.models import Button, Column, Paragraph, Select, Spacer, TextInput
+from bokeh.events import ConnectionLost, DocumentReady
+from bokeh.layouts import row
+from bokeh.models import Button, ColumnDataSource, CustomJS, Select
 
 from ppca_tfp.app.explorer import downloads
-from ppca_tfp.app.explorer.catalogue import Catalogue, TableFile
-from ppca_tfp.app.explorer.fitted_map import Map
-from ppca_tfp.app.explorer.form_view import WIDTH, FormView
-from ppca_tfp.app.explorer.jobs import Job
+from ppca_tfp.app.explorer.file_view import FileView
+from ppca_tfp.app.explorer.form_view import FormView
+from ppca_tfp.app.explorer.gaps_view import GapsView
+from ppca_tfp.app.explorer.layouts import HALF_WIDTH, refill, stack, wrapping_row
+from ppca_tfp.app.explorer.link import Link
 from ppca_tfp.app.explorer.results_view import ResultsView
 from ppca_tfp.app.explorer.rows_view import RowsView
 from ppca_tfp.app.explorer.session import Session
-from ppca_tfp.app.explorer.transfer import MOST_UPLOAD_BYTES, Download, Upload
+from ppca_tfp.app.explorer.status_view import StatusView
+from ppca_tfp.app.explorer.transfer import MOST_UPLOAD_BYTES, Outbox
+from ppca_tfp.app.explorer.workspace import Workspace
 
-# The policy keeps the page from loading anything from beyond its own server.
-_TEMPLATE = """
-{% block preamble %}
-<meta http-equiv="Content-Security-Policy"
-      content="default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:">
-<link rel="icon" href="data:,">
-{% endblock %}
+# The map is as large as leaves room for the form, the profiles, its controls and its legend.
+_MEASURE = """
+const measure = () => {
+  const room = Math.min(innerWidth - 640, innerHeight - 240)
+  window_size.data = {side: [Math.max(300, Math.min(520, 20 * Math.floor(room / 20)))]}
+}
+let wait
+addEventListener("resize", () => { clearTimeout(wait); wait = setTimeout(measure, 300) })
+measure()
 """
 
-_HOW_TO_START = "Tick the columns to model, choose a model and press Fit."
+# Until it has sent any message, BokehJS thinks that the server does not know the widgets that the
+# server has just added. It would then send a clicked widget, or a whole map, back with the event.
+_ACKNOWLEDGE = "cb_obj.name = `${cb_obj.tags}`"
 
 
 class Page:
-    """Everything here runs on the server's thread; slow work goes to a `Job`."""
+    """Holds no state of its own, so a reload or a second tab shows just what this one does."""
 
-    def __init__(self, document: Document, session: Session) -> None:
-        self._document, self._session = document, session
-        self._is_inline = "inline" in document.session_context.request.arguments
-        self._job: Job | None = None
+    def __init__(self, document: Document, workspace: Workspace) -> None:
+        self._document, self._workspace = document, workspace
+        self._link = link = Link(workspace, "inline" in document.session_context.request.arguments)
+        self._status, self._file, self._form = StatusView(workspace), FileView(link), FormView(link)
         self._results: ResultsView | None = None
-        self._download, self._form, self._rows = Download(), FormView(session), RowsView(session)
-        self._message = Paragraph(name="message", disable_math=True, sizing_mode="stretch_width")
-        self._results_slot = Column(sizing_mode="stretch_width")
-        document.title, document.template = "ppca_tfp explorer", _TEMPLATE
-        side = column(
-            *self._opening(), self._form.layout, self._fitting(), *self._saving(), width=WIDTH
+        self._rows: RowsView | None = None
+        self._results_slot, self._table_slot = stack(), stack()
+        self._outbox, self._window = Outbox(), ColumnDataSource({"side": []})
+        self._side, self._is_due, self._refreshes = 0, False, count()
+        side = stack(
+            self._file.layout, self._form.layout, self._fitting(), *self._saving(), name="side"
         )
-        body = column(
-            self._message,
-            self._results_slot,
-            self._rows.layout,
-            sizing_mode="stretch_width",
-            styles={"min-width": "0"},
-        )
-        self._show_session()
-        if session.map and session.clustering is None:
-            self._find_clusters(session.map.description)
-        elif session.map:
-            self._end_job(session.map.description)
-        elif not session.table.empty:
-            self._end_job(_HOW_TO_START)
-        elif session.file:
-            self._read()
-        else:
-            self._end_job("Open a table: CSV or other text, xlsx, Parquet or npy.")
-        document.add_root(row(side, body, spacing=10, sizing_mode="stretch_width"))
-        document.add_root(self._download.outbox)
-        document.on_session_destroyed(lambda context: self._drop_job())
+        body = stack(self._results_slot, self._table_slot, name="body")
+        for root in (self._status.layout, side, body, self._outbox.source, self._window):
+            document.add_root(root)
+        self._dress(document)
+        self._window.on_change("data", lambda attr, old, new: self._measured())
+        self._refresh()
 
-    def _opening(self) -> list[Any]:
-        self._options = TextInput(
-            name="options",
-            title="Reading options",
-            placeholder="such as --na -200 --sep ';'",
-            value=self._session.options,
-            sizing_mode="stretch_width",
-        )
-        self._options.on_change("value", lambda attr, old, new: self._read())
-        return [Upload(self._uploaded).widget, self._options]
+    def _dress(self, document: Document) -> None:
+        document.title = "ppca_tfp explorer"
+        document.template = files(__package__).joinpath("page.html").read_text("utf-8")
+        document.template_variables["most_upload_bytes"] = MOST_UPLOAD_BYTES
+        document.config.update(reconnect_session=False, notify_connection_status=False)
+        document.js_on_event(ConnectionLost, CustomJS(code="rejoin()"))
+        measure = CustomJS(args={"window_size": self._window}, code=_MEASURE)
+        document.js_on_event(DocumentReady, measure)
+        self._window.js_on_change("tags", CustomJS(code=_ACKNOWLEDGE))
+        document.on_session_destroyed(lambda context: self._workspace.forget(self._changed))
 
     def _fitting(self) -> Any:
-        self._fit = Button(name="fit", label="Fit", button_type="primary", width=160)
-        self._fit.on_click(lambda: self._start_job("Fitting", self._form.fitting(), self._fitted))
-        self._stop = Button(name="stop", label="Stop", width=80)
-        self._stop.on_click(lambda: self._end_job("Stopped."))
-        return row(self._fit, self._stop)
+        self._fit = Button(name="fit", label="Fit", button_type="primary", width=HALF_WIDTH)
+        self._fit.on_click(self._workspace.fit)
+        self._stop = Button(name="stop", label="Stop", width=HALF_WIDTH)
+        self._stop.on_click(self._workspace.stop)
+        # They stay in sight while the form scrolls.
+        pinned = {"position": "sticky", "bottom": "-4px", "background": "white", "z-index": "1"}
+        return row(self._fit, self._stop, sizing_mode="stretch_width", styles=pinned)
 
     def _saving(self) -> list[Any]:
-        self._format = Select(title="Download, with tables as", width=WIDTH - 10)
-        self._format.update(name="format", options=list(downloads.FORMATS), value="csv")
+        self._format = Select(title="Download, with tables as", sizing_mode="stretch_width")
+        self._format.update(name="format", options=list(downloads.FORMATS))
+        self._link.bind(self._format, "value", "extension")
         self._savers = {
-            kind: Button(name=kind, label=kind.capitalize(), width=WIDTH // 2 - 10)
+            kind: Button(name=kind, label=kind.capitalize(), width=HALF_WIDTH)
             for kind in downloads.KINDS
         }
         for kind, button in self._savers.items():
             button.on_click(partial(self._save, kind))
-        return [self._format, row(*self._savers.values(), styles={"flex-wrap": "wrap"})]
-
-    def _show_session(self) -> None:
-        """Draw afresh, after a new table or a new fit."""
-        colour = self._results.colour.value if self._results else ""
-        self._results = None
-        if self._session.map:
-            self._results = ResultsView(
-                self._session, colour, self._show_selection, self._is_inline
-            )
-        self._results_slot.children = [self._results.layout if self._results else Spacer()]
-        self._show_selection()
-
-    def _show_selection(self) -> None:
-        self._rows.refresh()
-        self._enable_buttons()
-
-    def _uploaded(self, name: str, content: bytes | None) -> None:
-        if content is None:
-            return self._end_job(
-                f"{name} is over {MOST_UPLOAD_BYTES // 10**6} MB, the most that the page takes. "
-                "Name it on the command line instead: ppca-tfp explore FILE",
-                is_fault=True,
-            )
-        self._session.file = TableFile(name, content)
-        self._read()
-
-    def _read(self) -> None:
-        self._session.options = options = self._options.value
-        if file := self._session.file:
-            self._start_job(f"Reading {file.name}", partial(file.read, options), self._opened)
-
-    def _opened(self, catalogue: Catalogue, notes: list[str]) -> None:
-        self._session.open(catalogue)
-        self._form.show_table()
-        self._rows.show_table()
-        self._show_session()
-        self._end_job(" ".join([f"Opened {catalogue.name}.", *catalogue.notes, _HOW_TO_START]))
-
-    def _fitted(self, fitted: Map, notes: list[str]) -> None:
-        self._session.adopt(fitted)
-        self._show_session()
-        self._find_clusters(" ".join([fitted.description, *notes]))
-
-    def _find_clusters(self, account: str) -> None:
-        def clustered(clustering: Any, notes: list[str]) -> None:
-            self._session.adopt_clustering(clustering)
-            if self._results:
-                self._results.show_clustering()
-            self._end_job(" ".join([account, *notes]))
-
-        work = self._session.require_map().fit_clustering
-        self._start_job(f"{account} Finding clusters", work, clustered)
+        return [self._format, wrapping_row(*self._savers.values())]
 
     def _save(self, kind: str) -> None:
-        def made(file: tuple[str, bytes], notes: list[str]) -> None:
-            self._download.send(*file)
-            self._end_job(" ".join([f"Sent {file[0]} to the browser's downloads.", *notes]))
+        self._workspace.watch(self._changed)  # The tab that hears first takes the file.
+        self._workspace.save(kind)
 
-        work = partial(downloads.make_file, copy.copy(self._session), kind, self._format.value)
-        self._start_job(f"Writing the {kind}", work, made)
+    def _measured(self) -> None:
+        self._workspace.watch(self._changed)
+        self._changed()
 
-    def _start_job(
-        self, doing: str, work: Callable[[], Any], finish: Callable[[Any, list[str]], None]
-    ) -> None:
-        """Run `work` in the background, in place of any other job."""
+    def _changed(self) -> None:
+        """Refresh soon, once for many changes. A closed tab lingers a while, and is left alone."""
+        if not self._is_due and self._document.session_context.session.connection_count:
+            self._is_due = True
+            self._document.add_next_tick_callback(self._refresh)
 
-        def on_page(action: Callable[..., None], *values: Any) -> None:
-            def unless_replaced() -> None:
-                if self._job is job:
-                    action(*values)
+    def _refresh(self) -> None:
+        self._is_due = False
+        with self._link.showing() as (session, changes):
+            if "status" in changes:
+                self._status.show(session.status)
+            self._file.show(session, changes)
+            self._form.show(session, changes)
+            self._show_buttons(session)
+            self._show_results(session, changes)
+            self._show_table(session, changes)
+        self._window.tags = [next(self._refreshes)]
+        if self._side and (download := self._workspace.collect()):
+            self._outbox.send(download)
 
-            self._document.add_next_tick_callback(unless_replaced)
-
-        self._end_job(f"{doing}…")
-        self._job = job = Job(
-            work,
-            report=lambda line: on_page(self._say, f"{doing}: {line}"),
-            finish=partial(on_page, finish),
-            fail=lambda fault: on_page(self._end_job, f"{doing} failed. {fault}", True),
-        )
-        self._enable_buttons()
-        job.start()
-
-    def _end_job(self, message: str, is_fault: bool = False) -> None:
-        self._drop_job()
-        self._say(message, is_fault)
-        self._enable_buttons()
-
-    def _drop_job(self) -> None:
-        if self._job:
-            self._job.stop()
-        self._job = None
-
-    def _say(self, message: str, is_fault: bool = False) -> None:
-        colour, background = ("#8f1d14", "#fdecea") if is_fault else ("#22262b", "#eef2f7")
-        style = {"color": colour, "background": background, "padding": "8px 12px"}
-        self._message.update(text=message, styles=style)
-
-    def _enable_buttons(self) -> None:
-        is_busy = self._job is not None
-        self._fit.disabled = is_busy or self._session.table.empty
-        self._stop.disabled = not is_busy
+    def _show_buttons(self, session: Session) -> None:
+        self._fit.disabled = session.is_busy or session.table.empty
+        self._stop.disabled = not session.is_busy
+        self._format.value = session.extension
         for kind, button in self._savers.items():
-            button.disabled = is_busy or not downloads.is_ready(self._session, kind)
+            button.disabled = session.is_busy or not downloads.is_ready(session, kind)
+
+    def _show_results(self, session: Session, changes: set[str]) -> None:
+        """Draw a map afresh if it is new, or the window is. Its size is unknown at first."""
+        side = int(max(self._window.data["side"], default=0))
+        if "map" in changes or side != self._side:
+            self._side, self._results = side, None
+            if session.map and side:
+                self._results = ResultsView(session, self._link, side)
+            refill(self._results_slot, [self._results.layout] if self._results else [])
+        elif self._results:
+            self._results.show(session, changes)
+
+    def _show_table(self, session: Session, changes: set[str]) -> None:
+        """Give each table new views, so that nothing of the last one's columns can remain."""
+        if "catalogue" in changes and not session.table.empty:
+            self._rows = RowsView(session)
+            self._table_slot.children = [self._rows.layout, GapsView(session.catalogue).layout]
+        elif self._rows and "selected" in changes:
+            self._rows.show(session)

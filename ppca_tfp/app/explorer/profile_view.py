@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-from bokeh.models import ColumnDataSource, FixedTicker, NoOverlap, PlainText
+from bokeh.models import ColumnDataSource
 from bokeh.plotting import figure
 
+from ppca_tfp.app.explorer.column_axis import name_columns
 from ppca_tfp.app.explorer.session import Session
-from ppca_tfp.plots.names import shortened
 
 _MOST_ROWS_TRACED = 25
 _MOST_COLUMNS_PROFILED = 200
@@ -18,8 +18,7 @@ _ALL, _SELECTED = "#8a919c", "#d9480f"
 class ProfileView:
     """The median and the 10% to 90% band of each column, for the selection and for all rows."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, height: int) -> None:
         modelled = session.require_map().data.columns
         self._shown = slice(None, None, math.ceil(len(modelled) / _MOST_COLUMNS_PROFILED))
         names = modelled[self._shown]
@@ -27,40 +26,34 @@ class ProfileView:
             title="Median and 10–90% band",
             y_axis_label="standard deviations",
             sizing_mode="stretch_width",
-            height=360,
+            height=height,
             toolbar_location=None,
             tools=[],
         )
-        labels = {place: PlainText(shortened(name, 16)) for place, name in enumerate(names)}
-        self.plot.xaxis.update(
-            ticker=FixedTicker(ticks=list(labels)),
-            major_label_overrides=labels,
-            major_label_orientation="vertical",
-            major_label_policy=NoOverlap(min_distance=0),
-        )
+        name_columns(self.plot, names)
         if len(names) < len(modelled):
             self.plot.xaxis.axis_label = f"one column in {self._shown.step}"
         self.plot.xgrid.visible = False
         self._traces = ColumnDataSource({"columns": [], "values": []})
         self._band = ColumnDataSource(name="profile")
-        self.refresh()
-        self._draw_band(ColumnDataSource(self._quantiles(slice(None))), _ALL, "all rows")
+        self.show(session)
+        self._draw_band(ColumnDataSource(self._quantiles(session, slice(None))), _ALL, "all rows")
         self.plot.multi_line("columns", "values", source=self._traces, color=_SELECTED, alpha=0.25)
         self._draw_band(self._band, _SELECTED, "selection")
         self.plot.legend.update(orientation="horizontal", border_line_color=None, padding=0)
         self.plot.add_layout(self.plot.legend[0], "below")
 
-    def refresh(self) -> None:
+    def show(self, session: Session) -> None:
         """Draw the current selection; a small one also row by row."""
-        rows = self._session.selected
-        self._band.data = self._quantiles(rows)
+        rows = session.selected
+        self._band.data = self._quantiles(session, rows)
         few = rows if len(rows) <= _MOST_ROWS_TRACED else rows[:0]
-        traced = self._session.require_map().standardised[few, self._shown]
+        traced = session.require_map().standardised[few, self._shown]
         columns = [np.arange(traced.shape[1])] * len(traced)
         self._traces.data = {"columns": columns, "values": list(traced)}
 
-    def _quantiles(self, rows: Any) -> dict[str, Any]:
-        low, median, high = self._session.profile(rows, self._shown)
+    def _quantiles(self, session: Session, rows: Any) -> dict[str, Any]:
+        low, median, high = session.profile(rows, self._shown)
         return {"column": np.arange(len(median)), "low": low, "median": median, "high": high}
 
     def _draw_band(self, source: ColumnDataSource, colour: str, label: str) -> None:

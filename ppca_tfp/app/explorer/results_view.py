@@ -1,86 +1,75 @@
 """All that the page shows of a fit: the map, its colours, the profiles and the threshold."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
+import numpy as np
+from bokeh.events import ButtonClick
 from bokeh.layouts import column, row
-from bokeh.models import Button, Column, Select, Spacer
+from bokeh.models import Button, Column, Select
 
+from ppca_tfp.app.explorer.layouts import stack, wrapping_row
+from ppca_tfp.app.explorer.link import Link
 from ppca_tfp.app.explorer.map_view import MapView
 from ppca_tfp.app.explorer.profile_view import ProfileView
-from ppca_tfp.app.explorer.session import CLUSTER, Session
+from ppca_tfp.app.explorer.session import Session
 from ppca_tfp.app.explorer.threshold_view import ThresholdView
 from ppca_tfp.plots.names import shortened
-from ppca_tfp.typing import Indices
 
 
 class ResultsView:
-    """Shows the session's map. It calls `selected` whenever the selection has changed.
+    """Shows one map, in a square of `side` pixels."""
 
-    `colour` is the key of the colouring to start with, if this map offers it.
-    """
-
-    def __init__(
-        self, session: Session, colour: str, selected: Callable[[], None], is_inline: bool
-    ) -> None:
-        self._session, self._selected, self._is_inline = session, selected, is_inline
+    def __init__(self, session: Session, link: Link, side: int) -> None:
+        self._link, self._side = link, side
         fitted = session.require_map()
-        names = fitted.axis_names
+        self._names = names = fitted.axis_names
         self._axes = [
-            Select(name=title, title=title, options=list(names), value=name, width=60)
-            for title, name in (("Across", names[0]), ("Up", names[:2][-1]))
+            Select(name=title, title=title, options=list(names), width=60)
+            for title in ("Across", "Up")
         ]
         for axis in self._axes:
             axis.visible = len(names) > 2 and not fitted.is_sphere
-            axis.on_change("value", lambda attr, old, new: self._draw_map())
-        colour = colour if colour in session.colourings() else session.first_colouring()
-        self.colour = Select(
-            name="colour", title="Colour by", value=colour, width=150 if is_inline else 230
-        )
-        self.colour.on_change("value", lambda attr, old, new: self._recolour())
+            link.on_change(axis, "value", self._axes_chosen)
+        self._colour = Select(name="colour", title="Colour by", width=min(side - 200, 230))
+        link.bind(self._colour, "value", "colour")
         clear = Button(label="Clear selection", align="end")
-        clear.on_click(lambda: self._view.clear())
-        self._profiles = ProfileView(session)
-        self._map_slot, self._cluster_slot = Column(), column(Spacer(), sizing_mode="stretch_width")
-        self._draw_map()
-        self.show_clustering()
-        self.layout = row(
-            column(row(self.colour, *self._axes, clear), self._map_slot),
+        link.on_event(clear, ButtonClick, lambda old, _: old.with_selection(np.empty(0, np.intp)))
+        self._profiles = ProfileView(session, height=side // 2 + 100)
+        self._threshold: ThresholdView | None = None
+        self._map_slot, self._cluster_slot = Column(), stack()
+        self.show(session, session.changes_since(None))
+        self.layout = wrapping_row(
+            column(row(self._colour, *self._axes, clear), self._map_slot),
             column(
                 self._profiles.plot,
                 self._cluster_slot,
                 spacing=10,
-                styles={"flex": "1 1 260px", "min-width": "0", "max-width": "640px"},
+                styles={"flex": "1 1 240px", "min-width": "0", "max-width": "640px"},
             ),
-            sizing_mode="stretch_width",
-            styles={"flex-wrap": "wrap"},
             spacing=10,
         )
 
-    def show_clustering(self) -> None:
-        """Offer the clusters, which are found after the map is drawn."""
-        labels = self._session.colourings()
-        self.colour.options = [(key, shortened(label)) for key, label in labels.items()]
-        if self._session.clustering is not None:
-            threshold = ThresholdView(self._session, self._show_clusters)
-            self._cluster_slot.children = [threshold.layout]
+    def show(self, session: Session, changes: set[str]) -> None:
+        """Bring each part up to date. The clusters come later than the map."""
+        if "clustering" in changes:
+            labels = session.colourings()
+            self._colour.options = [(key, shortened(label)) for key, label in labels.items()]
+            if session.clustering is not None:
+                self._threshold = ThresholdView(session, self._link, height=self._side // 3)
+                self._cluster_slot.children = [self._threshold.layout]
+        self._colour.value = session.colour
+        if self._threshold and "threshold" in changes:
+            self._threshold.show(session)
+        if "selected" in changes:
+            self._profiles.show(session)
+        if "axes" not in changes:
+            return self._map.show(session, changes)
+        for axis, place in zip(self._axes, session.axes, strict=True):
+            axis.value = self._names[place]
+        self._map: MapView = MapView(session, self._link, self._side)
+        self._map.show(session, session.changes_since(None))
+        self._map_slot.children = [self._map.layout]
 
-    def _draw_map(self) -> None:
-        fitted = self._session.require_map()
-        across, up = (fitted.axis_names.index(axis.value) for axis in self._axes)
-        self._view = MapView(fitted, (across, up), self._select, self._is_inline)
-        self._view.highlight(self._session.selected)
-        self._recolour()
-        self._map_slot.children = [self._view.layout]
-
-    def _recolour(self) -> None:
-        self._view.colour(self._session.colouring(self.colour.value))
-
-    def _show_clusters(self) -> None:
-        if self.colour.value == CLUSTER:
-            self._recolour()
-        self.colour.value = CLUSTER
-
-    def _select(self, rows: Indices) -> None:
-        self._session.select(rows)
-        self._profiles.refresh()
-        self._selected()
+    def _axes_chosen(self, session: Session, name: str) -> Session:
+        across, up = (self._names.index(axis.value) for axis in self._axes)
+        return replace(session, axes=(across, up), camera=())

@@ -1,7 +1,6 @@
 """The explorer's server, which answers only this machine, its own page and its secret address."""
 
 import asyncio
-import copy
 import secrets
 import threading
 from concurrent.futures import Future
@@ -10,8 +9,11 @@ from typing import Any, Self
 
 import pandas as pd
 from bokeh.document import Document
+from bokeh.resources import Resources
 from bokeh.server.server import BaseServer
 from bokeh.server.tornado import BokehTornado
+from bokeh.server.views.static_handler import StaticHandler
+from bokeh.server.views.ws import WSHandler
 from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
@@ -21,7 +23,8 @@ from tornado.web import Application, ErrorHandler
 
 from ppca_tfp.app.explorer.page import Page
 from ppca_tfp.app.explorer.session import Session
-from ppca_tfp.app.explorer.transfer import MOST_UPLOAD_BYTES
+from ppca_tfp.app.explorer.transfer import MOST_UPLOAD_BYTES, UploadHandler
+from ppca_tfp.app.explorer.workspace import Workspace
 from ppca_tfp.arguments import check_count
 
 _LOOPBACK = "127.0.0.1"
@@ -29,7 +32,7 @@ _OWN_NAMES = (_LOOPBACK, "localhost")
 
 
 class Explorer:
-    """A running explorer. What is picked in the newest tab can be read back from here.
+    """A running explorer. What is picked in the page can be read back from here.
 
     Attributes
     ----------
@@ -37,7 +40,6 @@ class Explorer:
     """
 
     def __init__(self, session: Session, port: int) -> None:
-        self._session = session
         try:
             sockets = bind_sockets(check_count("port", port, 0, 65535), _LOOPBACK)
         except OSError as error:
@@ -46,7 +48,7 @@ class Explorer:
         self.url = f"http://{_LOOPBACK}:{sockets[0].getsockname()[1]}/{secret}/"
         started: Future[Any] = Future()
         self._thread = threading.Thread(
-            target=asyncio.run, args=[self._serve(sockets, secret, started)], daemon=True
+            target=asyncio.run, args=[self._serve(session, sockets, secret, started)], daemon=True
         )
         self._thread.start()
         self._request_stop = started.result()
@@ -54,17 +56,17 @@ class Explorer:
     @property
     def selection(self) -> pd.DataFrame:
         """The selected rows of the table."""
-        return self._session.selection()
+        return self._workspace.session.selection()
 
     @property
     def coordinates(self) -> pd.DataFrame:
         """Each row's place on the map, with its node and cluster where it has them."""
-        return self._session.coordinates()
+        return self._workspace.session.coordinates()
 
     @property
     def model(self) -> Any:
         """The fitted model."""
-        return self._session.require_map().model
+        return self._workspace.session.require_map().model
 
     def wait(self) -> None:
         """Block until the explorer is closed."""
@@ -94,12 +96,10 @@ class Explorer:
             'style="width: 100%; height: 960px; border: 0"></iframe>'
         )
 
-    def _open_tab(self, document: Document) -> None:
-        # A new tab carries on from the last, so a reload loses nothing, and then goes its own way.
-        self._session = copy.copy(self._session)
-        Page(document, self._session)
-
-    async def _serve(self, sockets: list[socket], secret: str, started: Future[Any]) -> None:
+    async def _serve(
+        self, session: Session, sockets: list[socket], secret: str, started: Future[Any]
+    ) -> None:
+        self._workspace = Workspace(session, IOLoop.current().add_callback)
         try:
             server = self._start(sockets, secret)
         except Exception as error:
@@ -107,21 +107,47 @@ class Explorer:
         stopping = asyncio.Event()
         started.set_result(lambda: server.io_loop.add_callback(stopping.set))
         await stopping.wait()
+        self._workspace.stop()
         server.stop()
 
     def _start(self, sockets: list[socket], secret: str) -> BaseServer:
-        application = BokehTornado(
-            self._open_tab,
-            prefix=secret,
-            extra_websocket_origins=[f"{name}:*" for name in _OWN_NAMES],
-            websocket_max_message_size_bytes=2 * MOST_UPLOAD_BYTES,
-        )
+        application = _Application(self._workspace, secret)
         refusal = Application([(".*", ErrorHandler, {"status_code": 403})])
-        http = HTTPServer(RuleRouter([Rule(_OwnPage(), application), Rule(AnyMatches(), refusal)]))
+        router = RuleRouter([Rule(_OwnPage(), application), Rule(AnyMatches(), refusal)])
+        http = HTTPServer(router, max_buffer_size=MOST_UPLOAD_BYTES)
         http.add_sockets(sockets)
         server = BaseServer(IOLoop.current(), application, http)
         server.start()
         return server
+
+
+class _Application(BokehTornado):
+    """Bokeh's application, deaf to the environment variables that are meant for other servers."""
+
+    def __init__(self, workspace: Workspace, secret: str) -> None:
+        def open_tab(document: Document) -> None:
+            Page(document, workspace)
+
+        super().__init__(
+            open_tab,
+            prefix=secret,
+            extra_patterns=[("/upload", UploadHandler, {"workspace": workspace})],
+            websocket_max_message_size_bytes=MOST_UPLOAD_BYTES,
+        )
+        path = f"{self.prefix}/ws"
+        context = {"application_context": self.applications["/"], "bokeh_websocket_path": path}
+        self.add_handlers(".*", [(path, _Socket, context)])
+
+    def resources(self, absolute_url: Any = None) -> Resources:
+        """Serve the scripts from here, whatever BOKEH_RESOURCES says."""
+        versioner = StaticHandler.append_version
+        return Resources("server", root_url=f"{self.prefix}/", path_versioner=versioner)
+
+
+class _Socket(WSHandler):
+    def check_origin(self, origin: str) -> bool:
+        """Apply the page's own rule, which BOKEH_ALLOW_WS_ORIGIN neither widens nor narrows."""
+        return _OwnPage().match(self.request) is not None
 
 
 class _OwnPage(Matcher):

@@ -1,12 +1,16 @@
-"""What one tab of the explorer knows and can do, with no user interface in it."""
+"""All that the explorer knows and shows, as one value, with no user interface in it."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from ppca_tfp.app.commands.models import build_model
+from ppca_tfp.app.explorer.arguments import starting_arguments
 from ppca_tfp.app.explorer.catalogue import Catalogue, TableFile
-from ppca_tfp.app.explorer.fitted_map import Map
+from ppca_tfp.app.explorer.fitted_map import Map, fit_map
 from ppca_tfp.io import unique_names
 from ppca_tfp.plots.colours import GREY, PALETTE, Colouring, by_amount, by_class, colouring_of
 from ppca_tfp.typing import Array, Indices
@@ -15,36 +19,101 @@ CLUSTER, MODEL_CLUSTER = "cluster", "model_cluster"
 DENSITY, MISSING, PLAIN = "density", "missing", "plain"
 _COLUMN = "column:"
 
+Camera = tuple[float, ...]
 
+
+class Status(NamedTuple):
+    """The message line. `remedies` are reading options, any one of which answers the fault."""
+
+    text: str = ""
+    is_fault: bool = False
+    remedies: tuple[str, ...] = ()
+
+
+class Download(NamedTuple):
+    """A file for the browser to save."""
+
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True, eq=False)
 class Session:
-    """A table, its map, the map's clusters and the selected rows.
+    """A table, the form, the map, and how the map is being looked at.
 
-    `file` is the last one that was chosen, even if it could not be read, and `options` say how to
-    read it. Attributes are replaced and never changed in place, so a shallow copy is a snapshot.
+    Attributes
+    ----------
+    file, options : the last file chosen, even if it could not be read, and what is typed for it.
+    ticked, model, arguments, scale : the next fit. `arguments` holds those that were typed.
+    is_unfolded : whether the form shows its rarer arguments.
+    selected, nodes : the positions of the selected rows, and of any nodes that picked them.
+    colour : a key of `colourings`.
+    axes : the coordinates that are drawn across and up.
+    camera : a flat map's edges or the sphere's rotation; empty until it is moved.
+    extension : the format of downloaded tables.
+    download : a file that is made, until a tab takes it.
     """
 
-    def __init__(
-        self, catalogue: Catalogue | None = None, file: TableFile | None = None, options: str = ""
-    ) -> None:
-        self.file, self.options = file, options
-        self.open(catalogue or Catalogue(pd.DataFrame()))
+    catalogue: Catalogue = field(default_factory=lambda: Catalogue(pd.DataFrame()))
+    file: TableFile | None = None
+    options: str = ""
+    ticked: tuple[str, ...] = ()
+    model: str = "GTM"
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    scale: bool = True
+    is_unfolded: bool = False
+    map: Map | None = None
+    clustering: Any = None
+    threshold: float = 0.0
+    selected: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    nodes: tuple[int, ...] = ()
+    colour: str = ""
+    axes: tuple[int, int] = (0, 1)
+    camera: Camera = ()
+    extension: str = "csv"
+    download: Download | None = None
+    status: Status = Status()  # noqa: RUF009
+    is_busy: bool = False
 
     @property
     def table(self) -> pd.DataFrame:
         """Every column of the open table."""
         return self.catalogue.table
 
-    def open(self, catalogue: Catalogue) -> None:
-        """Start again with another table."""
-        self.catalogue = catalogue
-        self.selected: Indices = np.empty(0, np.intp)
-        self.adopt(None)
+    def changes_since(self, earlier: "Session | None") -> set[str]:
+        """Return the names of the attributes that have been replaced; all, if there is none."""
+        names = {attribute.name for attribute in fields(self)}
+        return {n for n in names if earlier is None or getattr(self, n) is not getattr(earlier, n)}
 
-    def adopt(self, fitted: Map | None) -> None:
-        """Take a new map of the open table. The selection stays, to be seen on the new map."""
-        self.map = fitted
-        self.clustering: Any = None
-        self.threshold = 0.0
+    def with_table(self, catalogue: Catalogue) -> "Session":
+        """Start again with another table. Only what is listed here outlives the last one."""
+        kept = "file", "options", "model", "is_unfolded", "extension", "download"
+        return Session(
+            catalogue,
+            ticked=tuple(catalogue.measurements),
+            **{name: getattr(self, name) for name in kept},
+        )
+
+    def with_map(self, fitted: Map) -> Self:
+        """Take a new map. The selection stays, and so does the colouring if this map has it."""
+        axes = 0, min(1, len(fitted.axis_names) - 1)
+        new = replace(self, map=fitted, clustering=None, nodes=(), axes=axes, camera=())
+        is_offered = new.colour in new.colourings()
+        return new if is_offered else replace(new, colour=new.first_colouring())
+
+    def with_clustering(self, clustering: Any) -> Self:
+        """Take a fitted `NegentropyClustering` of the map, cut at its own threshold."""
+        return replace(self, clustering=clustering, threshold=clustering.threshold_)
+
+    def with_selection(self, rows: Indices, nodes: tuple[int, ...] = ()) -> Self:
+        """Select the rows at these positions."""
+        return replace(self, selected=np.unique(rows).astype(np.intp), nodes=nodes)
+
+    def fit(self) -> Map:
+        """Make the map that the form describes."""
+        typed = starting_arguments(self.model) | dict(self.arguments)
+        table = self.table[list(self.ticked)]
+        return fit_map(table, self.model, typed, self.scale, self.catalogue.qualifiers)
 
     def require_map(self) -> Map:
         """Return the map, if there is one."""
@@ -52,17 +121,9 @@ class Session:
             raise ValueError("Nothing is fitted yet. Choose a model in the page, and press Fit.")
         return self.map
 
-    def adopt_clustering(self, clustering: Any) -> None:
-        """Take a fitted `NegentropyClustering` of the map, cut at its own threshold."""
-        self.clustering, self.threshold = clustering, clustering.threshold_
-
     def clusters(self) -> Indices:
         """Return each row's cluster at the current threshold, (N,)."""
         return self.clustering.cut(self.threshold)
-
-    def select(self, rows: Indices) -> None:
-        """Select the rows at these positions."""
-        self.selected = np.unique(rows).astype(np.intp)
 
     def colourings(self) -> dict[str, str]:
         """Return the keys that `colouring` takes, each with a label; columns of labels first."""
@@ -133,12 +194,11 @@ class Session:
         return pd.concat([labels, found], axis=1)
 
     def filled(self) -> pd.DataFrame:
-        """Return the table, with the model's estimate in each gap of the modelled columns."""
-        fitted = self.require_map()
-        gappy = fitted.data.columns[fitted.data.isna().any()]
-        fills = self.catalogue.qualifiers.restored(fitted.model.impute(fitted.X)[gappy])
-        seen = self.table[gappy].to_numpy(np.float64, na_value=np.nan)
-        parts = [self.table.drop(columns=gappy), fills.where(np.isnan(seen), seen)]
+        """Return the table, with the Imputer's estimate in each gap of the ticked columns."""
+        data, qualifiers = self.table[list(self.ticked)].astype(float), self.catalogue.qualifiers
+        gappy, X = data.columns[data.isna().any()], qualifiers.modelled(data)
+        fills = qualifiers.restored(build_model("Imputer", {}, seed=0).fit(X).impute(X)[gappy])
+        parts = [self.table.drop(columns=gappy), data[gappy].fillna(fills)]
         return pd.concat(parts, axis=1)[self.table.columns]
 
     def _label_columns(self) -> list[str]:

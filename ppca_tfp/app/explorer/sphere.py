@@ -1,24 +1,21 @@
 """A globe that turns in the browser, with no round trip to the server."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
-from bokeh.events import Pan, PanStart
+from bokeh.events import Pan, PanEnd, PanStart
 from bokeh.models import ColumnDataSource, CustomJS, PanTool, Range1d
 from bokeh.plotting import figure
 
+from ppca_tfp.app.explorer.link import Link
+from ppca_tfp.app.explorer.session import Camera
 from ppca_tfp.typing import Array
 
 # `rotation` holds the screen's axes (right, up, toward the viewer) as its rows. The far side gets
 # no place on the screen, so that it is neither drawn nor caught by the lasso.
-_TURN = """
-if (!hand.active) return
-const last = cb_obj.event_name == "panstart" ? cb_obj : hand.last_place ?? cb_obj
-hand.last_place = {sx: cb_obj.sx, sy: cb_obj.sy}
+_PROJECT = """
 const {x: rx, y: ry, z: rz} = rotation.data
-for (const [axis, pixels] of [[0, cb_obj.sx - last.sx], [1, last.sy - cb_obj.sy]]) {
-  const cos = Math.cos(pixels / radius), sin = Math.sin(pixels / radius)
-  for (const r of [rx, ry, rz])
-    [r[axis], r[2]] = [cos * r[axis] + sin * r[2], cos * r[2] - sin * r[axis]]
-}
 for (const source of sources) {
   const {x, y, z, across, up} = source.data
   for (let i = 0; i < x.length; i++) {
@@ -30,14 +27,32 @@ for (const source of sources) {
 }
 """
 
+# A change in place stays in the browser. The server hears of the turn when the hand lets go.
+_TURN = """
+if (!hand.active) return
+const last = cb_obj.event_name == "panstart" ? cb_obj : hand.last_place ?? cb_obj
+hand.last_place = {sx: cb_obj.sx, sy: cb_obj.sy}
+for (const [axis, pixels] of [[0, cb_obj.sx - last.sx], [1, last.sy - cb_obj.sy]]) {
+  const cos = Math.cos(pixels / radius), sin = Math.sin(pixels / radius)
+  for (const r of Object.values(rotation.data))
+    [r[axis], r[2]] = [cos * r[axis] + sin * r[2], cos * r[2] - sin * r[axis]]
+}
+project.execute(rotation)
+if (cb_obj.event_name == "panend") rotation.setv({data: {...rotation.data}}, {check_eq: false})
+"""
+
 _REACH = 1.04
 
 
 class Globe:
-    """Turns a figure into a view of the unit sphere, which first faces the bulk of `points`."""
+    """Turns a figure into a view of the unit sphere, which first faces the bulk of `points`.
 
-    def __init__(self, plot: figure, points: Array) -> None:
-        self._rotation = facing(points.mean(axis=0))
+    Its camera is the nine entries of its rotation.
+    """
+
+    def __init__(self, plot: figure, points: Array, camera: Camera) -> None:
+        self._rotation = np.reshape(camera, (3, 3)) if camera else facing(points.mean(axis=0))
+        self._turn = ColumnDataSource(_by_column(self._rotation))
         # The ranges cannot move, which leaves the pan tool free to mean "turn".
         plot.x_range = Range1d(-_REACH, _REACH, bounds="auto")
         plot.y_range = Range1d(-_REACH, _REACH, bounds="auto")
@@ -56,21 +71,33 @@ class Globe:
         columns = np.hstack([points, seen[:, :2]]).T.astype(np.float32, order="C")
         return dict(zip(("x", "y", "z", "across", "up"), columns, strict=True))
 
-    def turn_with_drag(self, sources: list[ColumnDataSource]) -> PanTool:
-        """Return a tool that turns the globe and these sources, which came from `columns`."""
+    def move_with_hand(self, sources: list[ColumnDataSource], link: Link) -> list[Any]:
+        """Return the tool that turns the globe and these sources, which came from `columns`."""
         hand = PanTool(description="Turn the sphere")
+        shared = {"rotation": self._turn}
+        project = CustomJS(code=_PROJECT, args=shared | {"sources": self._sources + sources})
+        radius = (self._plot.frame_width or 0) / (2 * _REACH)
         turn = CustomJS(
-            code=_TURN,
-            args={
-                "hand": hand,
-                "radius": (self._plot.frame_width or 0) / (2 * _REACH),
-                "rotation": ColumnDataSource(dict(zip("xyz", self._rotation.T, strict=True))),
-                "sources": self._sources + sources,
-            },
+            code=_TURN, args=shared | {"hand": hand, "radius": radius, "project": project}
         )
-        self._plot.js_on_event(PanStart, turn)
-        self._plot.js_on_event(Pan, turn)
-        return hand
+        for event in (PanStart, Pan, PanEnd):
+            self._plot.js_on_event(event, turn)
+        self._turn.js_on_change("data", project)
+        link.on_change(self._turn, "data", lambda session, _: replace(session, camera=self._camera))
+        return [hand]
+
+    def show(self, camera: Camera) -> None:
+        """Turn as another tab has."""
+        if camera and camera != self._camera:
+            self._turn.data = _by_column(np.reshape(camera, (3, 3)))
+
+    @property
+    def _camera(self) -> Camera:
+        return tuple(np.column_stack([self._turn.data[axis] for axis in "xyz"]).ravel())
+
+
+def _by_column(rotation: Array) -> dict[str, Any]:
+    return dict(zip("xyz", rotation.T.tolist(), strict=True))
 
 
 def facing(direction: Array) -> Array:
