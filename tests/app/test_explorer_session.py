@@ -230,7 +230,7 @@ def test_tables_that_cannot_be_explored_say_why():
 
 def test_an_upload_is_read_with_the_typed_options():
     source = TableFile("../folder\\a.csv", b"a;b\n1,5;-200\n2,5;7,5\n")
-    typed = catalogue.as_typed(ReadOptions(na=[-200, "not seen"], sep=";"))
+    typed = catalogue.as_typed(ReadOptions(na=[-200, "not seen"], sep=";", date_format="%d %m"))
     opened = source.read(typed)
     assert opened.name == "a.csv"
     np.testing.assert_array_equal(opened.table, [[1.5, np.nan], [2.5, 7.5]])

@@ -65,6 +65,29 @@ def test_a_reading_that_fails_or_changes_nothing_keeps_the_work(desk, options):
     assert desk.session.status.is_fault == ("200" not in options)
 
 
+@pytest.mark.parametrize(("answer", "n_gaps"), [(0, 5), (1, 0)])
+def test_a_suspected_code_is_settled_once_either_way(heights, answer, n_gaps):
+    heights.loc[:4, "b"] = -9999
+    desk = Desk()
+    desk.open(as_file(heights))
+    remedies = desk.settled().status.remedies
+    assert remedies == ("--na=-9999", "--valid=-9999")
+    desk.read(remedies[answer])
+    assert desk.settled().table["b"].isna().sum() == n_gaps
+    desk.fit()
+    assert desk.settled().status.text.startswith("Fitted")
+    assert "9999" not in desk.session.status.text
+
+
+def test_kept_numbers_stay_numbers_and_kept_labels_stay_labels(heights):
+    heights.loc[5, "c"] = np.nan
+    table = heights.assign(zip=[f"{n:05}" for n in range(40)], big=2**60 + np.arange(40))
+    catalogue = as_file(table, sep=";", decimal=",").read("--keep c,zip,big")
+    assert catalogue.measurements == ["a", "b"]
+    np.testing.assert_array_equal(catalogue.table["c"], heights["c"])
+    assert catalogue.table.iloc[1, 3:].tolist() == ["00001", str(2**60 + 1)]
+
+
 def test_a_fit_that_was_overtaken_by_a_file_is_never_shown(desk, heights):
     desk.fit()
     desk._job.join()

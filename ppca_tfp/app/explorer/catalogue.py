@@ -4,8 +4,9 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 
@@ -17,6 +18,7 @@ from ppca_tfp.app.options import reading_options
 from ppca_tfp.caching import cached_property
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import Measured
+from ppca_tfp.data.sentinels import SentinelWarning
 from ppca_tfp.io import (
     Grid,
     Qualifiers,
@@ -27,6 +29,9 @@ from ppca_tfp.io import (
     read_sheet,
     unique_names,
 )
+from ppca_tfp.io.columns import NOT_CHOSEN
+from ppca_tfp.io.conversion import read_numbers
+from ppca_tfp.io.notation import Notation
 from ppca_tfp.typing import TableLike
 
 #: Every row is drawn and can be selected, which a browser cannot do for many more.
@@ -66,6 +71,14 @@ class Catalogue:
     def gaps(self) -> pd.DataFrame:
         """Whether each cell is a gap."""
         return self.table.isna() | self.table.isin([""])
+
+    @contextmanager
+    def trusted(self) -> Iterator[None]:
+        """Keep a fit from asking again about codes that the user has called real."""
+        with warnings.catch_warnings():
+            if self.options and self.options.valid:
+                warnings.simplefilter("ignore", SentinelWarning)
+            yield
 
     def is_same(self, other: "Catalogue") -> bool:
         """Say whether two readings of a file gave the same table, meaning the same."""
@@ -116,7 +129,7 @@ def from_table(table: TableLike) -> Catalogue:
 def as_typed(options: ReadOptions) -> str:
     """Return reading options as one would type them on the command line."""
     return " ".join(
-        f"--{name} {shlex.quote(str(item))}"
+        f"--{name.replace('_', '-')} {shlex.quote(str(item))}"
         for name, value in asdict(options).items()
         for item in (value if isinstance(value, tuple) else [value])
         if item is not None
@@ -149,10 +162,28 @@ def _parsed(text: str) -> ReadOptions:
 def _from_file(path: Path, options: ReadOptions) -> Catalogue:
     sheet = read_sheet(path, options)
     _check_rows(sheet.cells.num_rows, path.name)
-    table = sheet.frame().set_axis(pd.RangeIndex(1, sheet.cells.num_rows + 1))
+    table = _with_kept_numbers(sheet).set_axis(pd.RangeIndex(1, sheet.cells.num_rows + 1))
     measurements = sheet.measurements.columns.tolist()
     known = sheet.notes, sheet.style, sheet.qualifiers, sheet.gap_codes, options
     return _checked(Catalogue(table, path.name, measurements, *known))
+
+
+def _with_kept_numbers(sheet: Sheet) -> pd.DataFrame:
+    """Return every column. The reader leaves those that --keep names as they were written."""
+    table = sheet.frame()
+    kept = [
+        n for n, why in sheet.passed.items() if why == NOT_CHOSEN and table[n].dtype.kind == "O"
+    ]
+    if not (kept and sheet.is_from_text):
+        return table
+    numbers = read_numbers(
+        sheet.cells.select(kept), Notation(sheet.style.decimal, na=sheet.gap_codes)
+    )
+    is_exact = np.fmax(-numbers.low, numbers.high) < 2**53
+    is_label = numbers.is_whole & (numbers.has_leading_zeros | ~is_exact)
+    places = np.flatnonzero(~(numbers.is_word.any(axis=1) | is_label))
+    found = pd.DataFrame(numbers.values[places].T, table.index, [kept[at] for at in places])
+    return pd.concat([table.drop(columns=found.columns), found], axis=1)[table.columns]
 
 
 def _measurements_among(numbers: pd.DataFrame) -> list[str]:

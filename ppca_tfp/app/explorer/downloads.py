@@ -34,6 +34,8 @@ def make_file(session: Session, kind: str) -> Download:
         if kind == "model":
             fitted, catalogue = session.require_map(), session.catalogue
             remember(fitted.model, catalogue.gap_codes, catalogue.qualifiers)
+            valid = catalogue.options.valid if catalogue.options else ()
+            fitted.model.reading_options_["valid"] = list(map(str, valid))
             fitted.model.save(path)
         else:
             table = _table(session, kind)

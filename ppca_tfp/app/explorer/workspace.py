@@ -139,7 +139,7 @@ class Workspace:
             self._post(lambda: action(*values) if self._job is job else None)
 
         job = Job(
-            work,
+            self._session.catalogue.trusted()(work),
             report=lambda line: at_home(self.say, Status(f"{doing}: {line}")),
             finish=partial(at_home, finish),
             fail=lambda fault: at_home(self._end, explain(f"{doing} failed. {fault}")),
