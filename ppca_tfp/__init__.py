@@ -18,6 +18,7 @@ _HOMES = SAVED_MODELS | {
     "compare_models": "analysis.comparison",
     "select_n_components": "analysis.dimension",
     "pool": "analysis.pooling",
+    "pool_test": "analysis.pooling",
     "check_synthetic": "analysis.synthetic_check",
     "read_table": "io",
     "explore": "app.explorer",

@@ -6,6 +6,7 @@ from .analysis.comparison import compare_models as compare_models
 from .analysis.cross_check import cross_check as cross_check
 from .analysis.dimension import select_n_components as select_n_components
 from .analysis.pooling import pool as pool
+from .analysis.pooling import pool_test as pool_test
 from .analysis.synthetic import hide_at_random as hide_at_random
 from .analysis.synthetic import hide_below_limit as hide_below_limit
 from .analysis.synthetic import hide_blocks as hide_blocks

@@ -100,8 +100,7 @@ def _analyse(design: Design, seed: int) -> pd.DataFrame:
         **{name: whole[name].mask(rng.random(N_ROWS) < chance) for name, chance in chances.items()}
     )
     draws = pt.Imputer(random_state=seed).fit(gaps).sample_imputations(gaps, N_DRAWS)
-    fits = [fit(draw) for draw in draws]
-    pooled = pt.pool([f.params for f in fits], [f.bse**2 for f in fits], complete_df=N_ROWS - 4)
+    pooled = pt.pool([fit(draw) for draw in draws])
     return pooled.assign(whole=fit(whole).params, deleted=fit(gaps.dropna()).params)
 
 

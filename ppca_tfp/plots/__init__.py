@@ -3,7 +3,12 @@
 from ppca_tfp.plots.dimension import hinton, selection
 from ppca_tfp.plots.factors import factor_loadings, signals
 from ppca_tfp.plots.fitting import trace
-from ppca_tfp.plots.imputation import imputed_against_true, imputer_report
+from ppca_tfp.plots.imputation import (
+    gap_pattern,
+    imputed_against_true,
+    imputed_beside_observed,
+    imputer_report,
+)
 from ppca_tfp.plots.linear import component_images, distortion, spectrum
 from ppca_tfp.plots.maps import (
     component_plane,
@@ -29,9 +34,11 @@ __all__ = [
     "dendrogram",
     "distortion",
     "factor_loadings",
+    "gap_pattern",
     "hinton",
     "hits",
     "imputed_against_true",
+    "imputed_beside_observed",
     "imputer_report",
     "latent_scatter",
     "magnification",

@@ -5,16 +5,107 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
 
 from ppca_tfp.arguments import check_count
 from ppca_tfp.base.boundary import any_frame
-from ppca_tfp.data import frames
+from ppca_tfp.data import frames, kinds
+from ppca_tfp.data.foreign import to_pandas
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.imputer import Imputer
 from ppca_tfp.imputer.fitting import REPORTED_LEVEL
 from ppca_tfp.plots.canvas import axes_or_new, require, shuffled
-from ppca_tfp.plots.names import literal, room_for
-from ppca_tfp.typing import TableLike
+from ppca_tfp.plots.names import (
+    MOST_NAMED_ROWS,
+    find_column,
+    literal,
+    name_rows,
+    room_for,
+    shortened,
+)
+from ppca_tfp.typing import Array, TableLike
+
+_MOST_STRIPES = 2000
+_MOST_BARS = 30
+
+
+@any_frame
+def gap_pattern(X: TableLike, *, sort: bool = True, ax: Axes | None = None) -> Axes:
+    """Show which cells of a table are gaps: a line for each column that has any.
+
+    Columns are ordered by their number of gaps, and incomplete rows by their pattern, so that gaps
+    which go together line up. `sort=False` keeps every row, in order, to show outages.
+    """
+    gaps = _as_frame(X).isna()
+    counts = gaps.sum().to_numpy()
+    places = np.argsort(-counts, kind="stable") if sort else np.arange(len(counts))
+    places = places[counts[places] > 0]
+    if not len(places):
+        raise ValueError("The table has no gaps, so there is nothing to plot.")
+    cells = gaps.to_numpy()[:, places]
+    packed, n_complete = np.packbits(~cells, axis=1), np.sum(~cells.any(axis=1))
+    if sort:
+        cells = cells[np.lexsort(packed.T[::-1])[: len(cells) - n_complete]]
+    edges = np.linspace(0, len(cells), min(len(cells), _MOST_STRIPES) + 1).astype(int)
+    stripes = np.add.reduceat(cells, edges[:-1], dtype=float) / np.diff(edges)[:, None]
+
+    names = [f"{shortened(str(gaps.columns[d]), 28)} ({counts[d]:,})" for d in places]
+    ax = axes_or_new(ax, (6 + room_for(names), 1.5 + 0.22 * min(len(names), MOST_NAMED_ROWS)))
+    extent = 0, len(cells), len(names) - 0.5, -0.5
+    ax.imshow(
+        stripes.T,
+        "Blues",
+        vmin=-0.1,
+        vmax=1.2,
+        aspect="auto",
+        extent=extent,
+        interpolation="nearest",
+    )
+    name_rows(ax, names)
+    if len(names) <= MOST_NAMED_ROWS:
+        ax.set_ylabel("column (gaps)")
+        ax.hlines(np.arange(1, len(names)) - 0.5, 0, len(cells), "white", linewidth=1.5)
+    n_patterns = len(pd.DataFrame(packed).drop_duplicates())
+    ax.set(
+        xlabel="rows with gaps, sorted by pattern" if sort else "row",
+        title=f"{n_patterns:,} patterns; {n_complete:,} of {len(gaps):,} rows complete",
+    )
+    return ax
+
+
+@any_frame
+def imputed_beside_observed(
+    X: TableLike, draws: Any, column: int | str, *, ax: Axes | None = None
+) -> Axes:
+    """Compare a column's observed cells with what was drawn for its gaps.
+
+    `draws` is from `sample_imputations(X)`, or is one completed table. Levels, and a few distinct
+    numbers, get bars, with a dot for each draw; other numbers get histograms. The two need not
+    agree, since rows with gaps may differ from the rest, but the draws should be plausible.
+    """
+    table = _as_frame(X)
+    place, label = find_column(column, frames.column_names(plain_table(X)), table.shape[1])
+    is_one = not isinstance(draws, list | tuple) and len(np.shape(draws)) == 2
+    completed = [_as_frame(to_pandas(draw)[0]) for draw in ([draws] if is_one else draws)]
+    if not completed or any(draw.shape != table.shape for draw in completed):
+        raise ValueError(f"draws must be completed tables of X's shape, {table.shape}.")
+    is_gap = table.iloc[:, place].isna().to_numpy()
+    observed, imputed = table.iloc[~is_gap, place], [draw.iloc[is_gap, place] for draw in completed]
+    pooled = pd.concat(imputed)
+    if observed.empty or pooled.isna().all():
+        raise ValueError(f"Column {column!r} needs observed cells, and gaps that the draws fill.")
+
+    ax = axes_or_new(ax)
+    labels = f"observed ({len(observed):,})", f"imputed ({is_gap.sum():,})"
+    is_number = kinds.kind_of("", observed) == kinds.NUMBER
+    if is_number and pd.concat([observed, pooled]).nunique() > kinds.FEW_LEVELS:
+        _histograms(ax, observed.to_numpy(float), pooled.dropna().to_numpy(float), labels)
+        ax.set(xlabel=label, ylabel="density")
+    else:
+        _level_bars(ax, observed, imputed, labels)
+        ax.set(xlabel="share", ylabel=label)
+    ax.legend(frameon=False)
+    return ax
 
 
 @any_frame
@@ -107,6 +198,41 @@ def imputer_report(model: Imputer, *, n_columns: int = 30, ax: Axes | None = Non
     coverage.set_ylabel(f"inside {REPORTED_LEVEL:.0%} intervals")
     coverage.tick_params(length=0)
     return ax
+
+
+def _as_frame(X: TableLike) -> pd.DataFrame:
+    table = plain_table(X)
+    if isinstance(table, pd.DataFrame) or getattr(table, "dtype", None) == np.dtype(object):
+        return pd.DataFrame(table)
+    return pd.DataFrame(frames.as_array(table))
+
+
+def _histograms(ax: Axes, observed: Array, imputed: Array, labels: tuple[str, str]) -> None:
+    both = np.concatenate([observed, imputed])
+    low, width = both.min(), np.ptp(both) / _MOST_BARS
+    if (both == both.round()).all():  # Each bin must hold equally many whole numbers.
+        low, width = low - 0.5, np.ceil(width)
+    bins = (low + width * np.arange((both.max() - low) // width + 2)).tolist()
+    ax.hist(observed, bins, density=True, color="C0", alpha=0.5, label=labels[0])
+    ax.hist(imputed, bins, density=True, color="C1", histtype="step", lw=1.8, label=labels[1])
+
+
+def _level_bars(
+    ax: Axes, observed: pd.Series, imputed: list[pd.Series], labels: tuple[str, str]
+) -> None:
+    counts = [cells.value_counts(normalize=True, sort=False) for cells in (observed, *imputed)]
+    shares = pd.concat(counts, axis=1, ignore_index=True).fillna(0)
+    if not isinstance(observed.dtype, pd.CategoricalDtype):
+        shares = shares.sort_index()
+    shares = shares[shares.sum(axis=1).rank(method="first", ascending=False) <= _MOST_BARS]
+    places, drawn = np.arange(len(shares)), shares.to_numpy(float)[:, 1:]
+    ax.barh(places - 0.2, shares[0], 0.4, color="C0", alpha=0.5, label=labels[0])
+    ax.barh(places + 0.2, drawn.mean(axis=1), 0.4, color="C1", label=labels[1])
+    ax.plot(drawn, places + 0.2, ".", color="0.2", markersize=3)
+    names = [f"{level:g}" if isinstance(level, float) else literal(level) for level in shares.index]
+    ax.set_yticks(places, names)
+    ax.set_ylim(len(places) - 0.4, -0.6)
+    ax.xaxis.set_major_formatter(PercentFormatter(1, 0))
 
 
 def _numbers(X: TableLike, *others: TableLike) -> list[np.ndarray]:
