@@ -70,7 +70,10 @@ class Catalogue:
     @cached_property
     def gaps(self) -> pd.DataFrame:
         """Whether each cell is a gap."""
-        return self.table.isna() | self.table.isin([""])
+        gaps = self.table.isna().to_numpy(bool, copy=True)
+        is_text = np.array([dtype.kind == "O" for dtype in self.table.dtypes], bool)
+        gaps[:, is_text] |= self.table.loc[:, is_text].isin([""]).to_numpy(bool)
+        return pd.DataFrame(gaps, columns=self.table.columns)
 
     @contextmanager
     def trusted(self) -> Iterator[None]:

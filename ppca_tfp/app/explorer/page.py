@@ -44,7 +44,8 @@ class Page:
 
     def __init__(self, document: Document, workspace: Workspace) -> None:
         self._document, self._workspace = document, workspace
-        self._link = link = Link(workspace, "inline" in document.session_context.request.arguments)
+        self._context: Any = document.session_context
+        self._link = link = Link(workspace, "inline" in self._context.request.arguments)
         self._status, self._file, self._form = StatusView(workspace), FileView(link), FormView(link)
         self._results: ResultsView | None = None
         self._rows: RowsView | None = None
@@ -103,7 +104,8 @@ class Page:
 
     def _changed(self) -> None:
         """Refresh soon, once for many changes. A closed tab lingers a while, and is left alone."""
-        if not self._is_due and self._document.session_context.session.connection_count:
+        is_open = not self._context.destroyed and self._context.session.connection_count
+        if is_open and not self._is_due:
             self._is_due = True
             self._document.add_next_tick_callback(self._refresh)
 

@@ -20,8 +20,9 @@ def _fault(message: str) -> Status:
     return Status(message, is_fault=True)
 
 
-def _with_remedies(message: str) -> Status:
-    return Status(message, is_fault=True, remedies=suggested_options(message))
+def _with_remedies(name: str, message: str) -> Status:
+    """The line names the file already, and so does the reader's part of it."""
+    return Status(message.replace(f" {name}: ", " ", 1), True, suggested_options(message))
 
 
 class Workspace:
@@ -75,8 +76,8 @@ class Workspace:
         options = f"{self._session.options} {more_options}".strip()
         self._change(options=options)
         if file := self._session.file:
-            work = partial(file.read, options)
-            self._start(f"Reading {file.short_name}", work, self._opened, _with_remedies)
+            work, explain = partial(file.read, options), partial(_with_remedies, file.short_name)
+            self._start(f"Reading {file.short_name}", work, self._opened, explain)
 
     def fit(self) -> None:
         """Fit what the form describes, and then find its clusters."""
