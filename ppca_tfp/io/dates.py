@@ -66,6 +66,8 @@ def _guessed(text: pd.Series) -> pd.Series:
         with suppress(ValueError):
             has_zone = bool(re.search(r":.*(Z|[-+][\d:]+)$", first))
             return pd.to_datetime(text, format="ISO8601", utc=has_zone)
+    if text.str.fullmatch(r"\d{5}(\.\d+)?").all():  # A spreadsheet's count of days.
+        return pd.to_datetime(text.astype(float), unit="D", origin="1899-12-30").dt.round("s")
     fields = text.str.replace(_COMPACT, r"\1 \2 \3 \4 \5 \6", regex=True)
     fields = fields.str.replace(r"\W+", " ", regex=True).str.strip()
     readings: list[pd.Series] = []

@@ -82,6 +82,11 @@ class Qualifiers:
                     table[name] = text.str.replace(".", decimal)
         return table
 
+    def free_gaps(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Mark the gaps of these columns (N, D) that have no limit."""
+        low, high = self.bounds(table)
+        return table.isna() & np.isinf(low) & np.isinf(high)
+
     def bounds(self, table: pd.DataFrame) -> tuple[Array, Array]:
         """Return the least and greatest value, (N, D), that each cell of these columns may take."""
         ends = (_of(self.above, table), -np.inf), (_of(self.below, table), np.inf)

@@ -132,6 +132,11 @@ def test_a_moment_in_one_column_or_several(saved, rng, layouts):
     assert frame.t0.tolist() == moments.tolist()
 
 
+def test_the_day_numbers_of_a_spreadsheet(saved):
+    days = pt.read_table(saved("day,a\n45292,1.5\n45293.25,2\n"), dates="day").day
+    assert days.tolist() == [pd.Timestamp("2024-01-01"), pd.Timestamp("2024-01-02 06:00")]
+
+
 def test_day_and_month_are_not_guessed(saved):
     path = saved("day,a\n01/02/2024,1.5\n,2\n03/02/2024,2.5\n")
     with pytest.raises(ValueError, match=r"'01/02/2024' could be.*--date-format"):
