@@ -28,7 +28,7 @@ def find_codes(values: Array, names: Sequence[Any]) -> dict[Any, Array]:
 def at_codes(
     filled: pd.DataFrame, is_new: pd.DataFrame, codes: Mapping[Any, Array]
 ) -> pd.DataFrame:
-    """Move the cells of `filled` that are marked `is_new` to the nearest of their column's codes."""
+    """Move the cells of `filled` marked `is_new` to the nearest of their column's codes."""
     moved = {}
     for name in filled.columns.intersection(list(codes)):
         values, own = filled[name].to_numpy(np.float64, na_value=np.nan), codes[name]
