@@ -40,7 +40,7 @@ def find_labels(X: TableLike, likelihoods: Sequence[str]) -> list[Labels | None]
     if not isinstance(table, pd.DataFrame):
         return found
     for place, (name, dtype) in enumerate(zip(likelihoods, table.dtypes.tolist(), strict=True)):
-        if name not in ("bernoulli", "ordinal", "categorical") or dtype.kind != "O":
+        if name not in ("bernoulli", "ordinal", "categorical") or dtype.kind not in "OU":
             continue
         column = table.iloc[:, place]
         is_category = isinstance(dtype, pd.CategoricalDtype)

@@ -29,7 +29,8 @@ class ColumnTypes(NamedTuple):
     def of(cls, frame: TableLike) -> "ColumnTypes":
         """Describe a pandas frame, or a Dask one without computing it."""
         dtypes = frame.dtypes.tolist()
-        names = {dtype: str(dtype) for dtype in set(dtypes)}
+        # pandas reads the name of Arrow's string type as that of its own.
+        names = {own: str(own).replace("string[pyarrow]", "utf8[pyarrow]") for own in set(dtypes)}
         found, thresholds = [names[dtype] for dtype in dtypes], np.full(len(dtypes), 0.5)
         for place, dtype in enumerate(dtypes if isinstance(frame, pd.DataFrame) else []):
             if dtype.kind == "b" or found[place] == "object":
@@ -53,15 +54,23 @@ class ColumnTypes(NamedTuple):
 
         `exact` marks cells (n,) of some columns. A column stays as it is if those would change.
         """
-        table = pd.DataFrame(rows, copy=False).set_axis(pd.Index(self.labels), axis=1)
-        for place, name in enumerate(self.dtypes):
-            if name != "float64":
-                column = table.iloc[:, place]
-                typed = _typed(column, name, self.thresholds[place])
-                is_free = place not in exact or typed.dtype.kind == "f"
-                if is_free or (typed == column)[exact[place]].all():
-                    table.isetitem(place, typed)
-        return table
+        table = pd.DataFrame(rows, copy=False).set_axis(range(len(self.labels)), axis=1)
+        if set(self.dtypes) != {"float64"}:
+            # One column at a time would take seconds on a wide table.
+            alike: dict[tuple[str, bool], list[int]] = {}
+            for place, dtype in enumerate(table.dtypes.tolist()):
+                alike.setdefault((self.dtypes[place], dtype.kind == "f"), []).append(place)
+            parts = [
+                _typed(table[at], name, self.thresholds[at]) for (name, _), at in alike.items()
+            ]
+            drawn, table = table, pd.concat(parts, axis=1).sort_index(axis=1)
+            for place, is_exact in exact.items():
+                if (
+                    table[place].dtype.kind != "f"
+                    and (table[place] != drawn[place])[is_exact].any()
+                ):
+                    table[place] = drawn[place]
+        return table.set_axis(pd.Index(self.labels), axis=1)
 
 
 def _threshold(share: float) -> float:
@@ -72,17 +81,17 @@ def _threshold(share: float) -> float:
     return share - np.sqrt(share * (1 - share)) * ndtri(share) if 0 < share < 1 else 0.5
 
 
-def _typed(column: pd.Series, name: str, threshold: float) -> pd.Series:
+def _typed(columns: pd.DataFrame, name: str, thresholds: Array) -> pd.DataFrame:
     try:
         dtype = pd.api.types.pandas_dtype(name)
     except (TypeError, NotImplementedError):
-        return column  # Such as Arrow's decimals, which pandas cannot build from their name.
-    if column.dtype.kind != "f":
-        return column if name == "category" else column.astype(dtype)
+        return columns  # Such as Arrow's decimals, which pandas cannot build from their name.
+    if columns.dtypes.iloc[0].kind != "f":
+        return columns if name == "category" else columns.astype(dtype)
     if dtype.kind == "b":
-        return (column > threshold).astype(dtype)
+        return (columns > thresholds).astype(dtype)
     if dtype.kind in "iu":
         span = np.iinfo(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
         highest = span.max if span.bits < 64 else np.nextafter(float(span.max), 0)
-        return column.round().clip(float(span.min), highest).astype(dtype)
-    return column.astype(dtype) if dtype.kind == "f" else column
+        return columns.round().clip(float(span.min), highest).astype(dtype)
+    return columns.astype(dtype) if dtype.kind == "f" else columns

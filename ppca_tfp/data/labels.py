@@ -58,7 +58,7 @@ class Labels(NamedTuple):
                 is_within = len(own) + len(lacking) == len(names)
                 every = [own.get(n, n) for n in names] if is_within else [*own.values(), *lacking]
                 dtype = pd.CategoricalDtype(every, dtype.ordered)
-        elif dtype.kind != "O" or not all(isinstance(name, str) for name in names):
+        elif dtype.kind not in "OU" or not all(isinstance(name, str) for name in names):
             dtype = object  # pandas reads a column of nothing but gaps as floats.
         cells[codes == -1] = like.to_numpy(object)[codes == -1]
         return pd.Series(cells, like.index, dtype)

@@ -50,8 +50,9 @@ def test_given_columns_condition_the_density():
     assert_allclose(np.cov(rows[:, free].T), covariance, atol=0.03 * covariance.max())
 
 
-def test_levels_keep_their_types_and_can_be_given(rng):
-    table = survey(rng)
+@pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow"])
+def test_levels_keep_their_types_and_can_be_given(rng, backend):
+    table = survey(rng).convert_dtypes(dtype_backend=backend)
     model = pt.PPCA(2, random_state=0).fit(table)
     free = model.sample(10_000)
     rows = model.sample(3000, given={"group": "c"})
