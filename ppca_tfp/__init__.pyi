@@ -16,6 +16,7 @@ from .app.explorer import explore as explore
 from .base.saving import load as load
 from .data.measured import measured as measured
 from .data.sources import observed as observed
+from .dynamic.estimator import DynamicPPCA as DynamicPPCA
 from .imputer import Imputer as Imputer
 from .io import read_table as read_table
 from .linear.bayesian_pca import BayesianPCA as BayesianPCA

@@ -49,7 +49,7 @@ class LazyForDask(ABCMeta):
 def _lazy(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def answer(self: Any, X: TableLike, *arguments: Any, **options: Any) -> Any:
-        if arguments or options or not is_dask(plain_table(X)):
+        if arguments or options or not (self._answers_row_by_row and is_dask(plain_table(X))):
             return _indexed_like(X, method(self, X, *arguments, **options))
         from ppca_tfp.data.distributed import map_rows
 

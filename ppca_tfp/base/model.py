@@ -58,6 +58,8 @@ class Model(BaseEstimator, metaclass=LazyForDask):
     _takes_measured: ClassVar[bool] = False
     # Whether a frame's text, category and date columns are carried along, and not refused.
     _carries_other_columns: ClassVar[bool] = False
+    # Whether a row's answer is the same whatever rows come with it.
+    _answers_row_by_row: ClassVar[bool] = True
     # A model file holds None for these.
     _arguments_that_are_code: ClassVar[tuple[str, ...]] = ()
 
@@ -159,8 +161,8 @@ class Model(BaseEstimator, metaclass=LazyForDask):
         if not self._takes_measured:
             raise TypeError(
                 f"{type(self).__name__} cannot use limits or errors. Use PPCA, BayesianPCA, "
-                "FactorAnalysis, GaussianMixture, MixturePPCA, GTM, PPS, SphericalPPS or the "
-                "Imputer, or pass the plain table, X.table."
+                "FactorAnalysis, GaussianMixture, MixturePPCA, GTM, PPS, SphericalPPS, "
+                "DynamicPPCA or the Imputer, or pass the plain table, X.table."
             )
         return X.rows()
 

@@ -12,6 +12,7 @@ MODELS = {
     "BayesianPCA": "linear.bayesian_pca",
     "FactorAnalysis": "linear.factor_analysis",
     "ICA": "linear.ica",
+    "DynamicPPCA": "dynamic.estimator",
     "KMeans": "mixture.kmeans",
     "GaussianMixture": "mixture.gaussian",
     "MixturePPCA": "mixture.ppca",

@@ -18,6 +18,7 @@ from ppca_tfp.typing import Array
 #: The least variance of any noise, where a column's is 1.
 FLOOR = 1e-8
 _LARGEST_RADIUS = 1 - 1e-6
+_PERSISTENCE_PRECISION = 4.0
 
 
 class Statistics(NamedTuple):
@@ -72,20 +73,30 @@ def expected_statistics(system: System, cells: Cells) -> Statistics:
     )
 
 
+def log_prior(system: System, counts: Array) -> float:
+    """Return the log density, but for a constant, of the priors on W, ρ, q and ψ."""
+    own, W = system.own, system.emission[:, system.shared]
+    variances = np.log(system.noise * system.innovation[own, own])
+    shrinkage = ((W @ _loading_precision(system)) * W).sum()
+    shrinkage += _PERSISTENCE_PRECISION * (system.transition[own, own] ** 2).sum()
+    shrinkage += (unseen_scatter(counts) / system.noise).sum()
+    return float(_spent(system, counts) @ variances - shrinkage) / 2
+
+
 def maximise(system: System, sums: Statistics) -> System:
     """Return the system that the statistics favour."""
     T, Q, H = system.transition.copy(), system.innovation.copy(), system.emission.copy()
     shared, own, offsets = system.shared, system.own, system.offsets
     # The states of the reduced model, in terms of the larger one's.
     restated = np.eye(len(T))
-    if sums.before[0, 0] > 2 * (system.n_components + 2):
+    if sums.before[0, 0] > system.n_components + 2:
         both = slice(shared.stop)
         T[shared, both], Q[shared, shared] = shared_dynamics(
             sums.before[both, both], sums.after[both, both], sums.across[both, both]
         )
         borrowed, T[own, 0], T[own, own], Q[own, own] = _own_dynamics(system, sums)
         restated[own, shared] = -borrowed
-    noise = _emission(system, sums, H)
+    noise = _emission(system, sums, H, H[:, shared] - restated[own, shared])
     scales = np.ones(len(T))
     scales[shared.stop :] = H[:, shared.stop :].sum(axis=0)
     H[:, shared] -= H[:, own] @ restated[own, shared]
@@ -96,9 +107,8 @@ def maximise(system: System, sums: Statistics) -> System:
     mean, covariance = first_state(system, restated @ sums.overall @ restated.T)
     if len(offsets):
         among = np.ix_(offsets, offsets)
-        covariance[among] = offset_covariance(
-            (restated @ sums.first @ restated.T)[among], sums.first[0, 0]
-        )
+        squares = (restated @ sums.first @ restated.T)[among]
+        covariance[among] = offset_covariance(squares, sums.first[0, 0])
     return System(system.n_components, T, Q, H, noise, mean, covariance)
 
 
@@ -106,12 +116,28 @@ def shared_dynamics(before: Array, after: Array, across: Array) -> tuple[Array, 
     """Regress z on 1 and the z before it, from sums over (1, z). Return (a, A) and Q."""
     across, n_steps = across[1:], max(before[0, 0], 1)
     slopes = _solve(before, across.T).T
-    if len(slopes):
-        slopes[:, 1:] = _stable(slopes[:, 1:])
-        slopes[:, 0] = (across[:, 0] - slopes[:, 1:] @ before[1:, 0]) / n_steps
-    explained = slopes @ across.T
-    left = after[1:, 1:] - explained - explained.T + slopes @ before @ slopes.T
-    return slopes, _floored(left / n_steps)
+
+    def innovation() -> Array:
+        explained = slopes @ across.T
+        left = after[1:, 1:] - explained - explained.T + slopes @ before @ slopes.T
+        return _floored(left / n_steps)
+
+    gram = before[1:, 1:] - np.outer(before[0, 1:], before[0, 1:]) / n_steps
+    slopes[:, 1:] = _stable(_shrunk(slopes[:, 1:], gram, innovation()))
+    slopes[:, 0] = (across[:, 0] - slopes[:, 1:] @ before[1:, 0]) / n_steps
+    return slopes, innovation()
+
+
+def _shrunk(A: Array, gram: Array, Q: Array) -> Array:
+    """Draw A towards separate autoregressions, as far as its departures from them look like noise.
+
+    The prior is A ~ MatrixNormal(diagonal, Q, τ² Q⁻¹), with τ² found by the method of moments.
+    """
+    separate = np.diag((A @ gram).diagonal() / np.maximum(gram.diagonal(), FLOOR))
+    departure, M = A - separate, len(A)
+    excess = np.trace(np.linalg.solve(Q, departure @ gram @ departure.T)) - M * (M - 1)
+    size = max(excess, 0) / (M * np.trace(np.linalg.solve(Q, gram)) + FLOOR)
+    return separate + np.linalg.solve(size * gram + Q, size * gram @ departure.T).T
 
 
 def first_state(system: System, overall: Array) -> tuple[Array, Array]:
@@ -142,30 +168,60 @@ def _own_dynamics(system: System, sums: Statistics) -> tuple[Array, Array, Array
     n_steps, start, end = sums.before[0, 0], before[:, 0], after[:, 0]
     total = end - rho[:, 0] * start
     changes -= total[:, :, None] * total[:, None] / n_steps
-    borrowed = _solve(changes[:, 1:-1, 1:-1], changes[:, 1:-1, -1:])[:, :, 0]
+    q = system.innovation[own, own]
+    ridge, W = q[:, None, None] * _loading_precision(system), system.emission[:, system.shared]
+    products = changes[:, 1:-1, -1:] - ridge @ W[:, :, None]
+    borrowed = _solve(changes[:, 1:-1, 1:-1] + ridge, products)[:, :, 0]
     rest = np.column_stack([np.zeros(len(own)), -borrowed, np.ones(len(own))])
     start, end = (rest * start).sum(1) / n_steps, (rest * end).sum(1) / n_steps
     before, after, across = (
         np.einsum("dj,djk,dk->d", rest, each, rest) / n_steps - product
         for each, product in ((before, start**2), (after, end**2), (across, start * end))
     )
-    rho = np.clip(across / np.maximum(before, FLOOR), 0, _LARGEST_RADIUS)
-    return borrowed, end - rho * start, rho, after - 2 * rho * across + rho**2 * before
+    rho = np.clip(across / (before + _PERSISTENCE_PRECISION * q / n_steps), 0, _LARGEST_RADIUS)
+    spent = np.minimum(_spent(system, sums.seen[:, 0, 0]) / n_steps, 0.5)
+    return (
+        borrowed,
+        end - rho * start,
+        rho,
+        (after - 2 * rho * across + rho**2 * before) / (1 - spent),
+    )
 
 
-def _emission(system: System, sums: Statistics, H: Array) -> Array:
+def _emission(system: System, sums: Statistics, H: Array, W: Array) -> Array:
     """Regress each column's white noise on its states. Add the slopes to `H`, and return ψ."""
-    columns = np.arange(len(H))[:, None]
-    common = np.tile(np.arange(system.shared.stop), (len(H), 1))
-    states = np.hstack([common, np.arange(system.shared.stop, H.shape[1]).reshape(-1, len(H)).T])
+    columns, z = np.arange(len(H))[:, None], system.shared
+    common = np.tile(np.arange(z.stop), (len(H), 1))
+    states = np.hstack([common, np.arange(z.stop, H.shape[1]).reshape(-1, len(H)).T])
     products = sums.noise_by_state[columns, states]
     gram = sums.seen[columns[:, :, None], states[:, :, None], states[:, None]]
-    slopes = _solve(gram, products[:, :, None])[:, :, 0]
+    # The ridge on the other slopes only shortens their steps, where a column has few values.
+    ridge, pull = system.noise[:, None, None] * np.eye(states.shape[1]), np.zeros(products.shape)
+    ridge[:, z, z] = system.noise[:, None, None] * _loading_precision(system)
+    pull[:, z] = (ridge[:, z, z] @ W[:, :, None])[:, :, 0]
+    slopes = _solve(gram + ridge, (products - pull)[:, :, None])[:, :, 0]
+    H[columns, states] += slopes
+    left = sums.noise_squares + (
+        slopes * ((gram @ slopes[:, :, None])[:, :, 0] - 2 * products)
+    ).sum(1)
     counts = sums.seen[:, 0, 0]
-    is_learnt = counts > states.shape[1]
-    H[columns, states] += slopes * is_learnt[:, None]
-    left = (sums.noise_squares - (slopes * products).sum(1)) / np.maximum(counts, 1)
-    return np.where(is_learnt, np.maximum(left, FLOOR), system.noise)
+    freedom = np.maximum(counts - _spent(system, counts), 1)
+    return np.maximum((left + unseen_scatter(counts)) / freedom, FLOOR)
+
+
+def unseen_scatter(counts: Array) -> Array:
+    """Return a sum of squares (D,) that keeps a few values from seeming exact, and soon fades."""
+    return 4 / (1 + counts) ** 2
+
+
+def _loading_precision(system: System) -> Array:
+    """The prior precision (M, M) of a column's loadings, under which W z has variance about 1."""
+    return system.n_components * system.first_covariance[system.shared, system.shared]
+
+
+def _spent(system: System, counts: Array) -> Array:
+    """The degrees of freedom (D,) that each of q and ψ gives up for its column's coefficients."""
+    return np.minimum(system.n_components + 2, 0.4 * counts)
 
 
 def _solve(gram: Array, products: Array) -> Array:

@@ -69,8 +69,10 @@ def fit_series(
                 system = like.systems[at]
             last = excerpt(line.steps, _LAST_RUN * n_rows).of(cells, limits)
             fits.append(search.run(system, *last, controls))
-    D = rows.values.shape[1]
-    tails = like.tails if like else fit_tails(np.concatenate(errors), np.concatenate(places), D)
+    counts = (~np.isnan(rows.values)).sum(axis=0)
+    tails = (
+        like.tails if like else fit_tails(np.concatenate(errors), np.concatenate(places), counts)
+    )
     model = SeriesModel(line.clock, units, blocks, [fit.parameters for fit in fits], tails)
     history = max((fit.history for fit in fits), key=len, default=np.zeros(1))
     return Fit(model, history, all(fit.converged for fit in fits))

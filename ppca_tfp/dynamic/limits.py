@@ -55,6 +55,18 @@ def propagate(system: System, cells: Cells, limits: Limits, rounds: int = _MOST_
     return cells
 
 
+def site_corrections(system: System, cells: Cells, limits: Limits) -> Array:
+    """Return what a row's log density lacks if its sites are scored as values, (N,)."""
+    marks = limits.marks
+    mean, variance = cavities(cells, marks, *cell_moments(system, cells))
+    log_mass = truncated(mean, variance, limits.low[marks], limits.high[marks])[0]
+    variance = variance + (0 if cells.errors is None else cells.errors[marks])
+    as_value = -(np.log(2 * np.pi * variance) + (cells.values[marks] - mean) ** 2 / variance) / 2
+    corrections = np.zeros(marks.shape)
+    corrections[marks] = log_mass - np.nan_to_num(as_value)
+    return corrections.sum(axis=1)
+
+
 def _sites(cells: Cells, marks: Mask) -> tuple[Array, Array]:
     """Return each site's precision, and its value times that."""
     values = cells.values[marks]

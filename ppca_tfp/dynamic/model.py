@@ -8,9 +8,9 @@ from scipy.special import ndtri
 
 from ppca_tfp.data.readings import INTERVAL, Readings
 from ppca_tfp.dynamic.em import FLOOR
-from ppca_tfp.dynamic.limits import Limits, cavities, propagate
+from ppca_tfp.dynamic.limits import Limits, cavities, propagate, site_corrections
 from ppca_tfp.dynamic.season import Season
-from ppca_tfp.dynamic.smoother import Cells, cell_moments, draw_departures
+from ppca_tfp.dynamic.smoother import Cells, cell_moments, draw_departures, smoothed
 from ppca_tfp.dynamic.system import System
 from ppca_tfp.dynamic.tails import Tails
 from ppca_tfp.dynamic.times import Clock, Timeline
@@ -115,6 +115,18 @@ class SeriesModel(NamedTuple):
             departures = draw_departures(system, cells, n_draws, rng).transpose(2, 0, 1)
             scores[:, line.order[:, None], columns] = departures / np.sqrt(variance + FLOOR**2)
         return self._at_scores(rows, mean, stated, scores)
+
+    def log_densities(self, X: Array | Readings, line: Timeline) -> Array:
+        """Return each row's log density given the earlier rows, (N,), leaving out any constant."""
+        rows, total = as_readings(X), np.zeros(len(line.order))
+        for columns, system, cells, limits in self.parts(rows, line):
+            for stretch in smoothed(system, cells, 1):
+                total[stretch.rows] += stretch.log_densities
+            if limits is not None:
+                total += site_corrections(system, cells, limits)
+            is_seen = ~np.isnan(rows.seen[np.ix_(line.order, columns)])
+            total -= is_seen @ np.log(self.units.scale[columns])
+        return line.restored(total)
 
     def parts(
         self, rows: Readings, line: Timeline

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+from scipy import fft, special
 
 from ppca_tfp.dynamic.em import FLOOR
 from ppca_tfp.dynamic.start import lag_one_slope
@@ -19,11 +19,13 @@ from ppca_tfp.typing import Array, Indices
 
 _FALSE_ALARMS = 0.01
 _FEWEST_CYCLES = 2.5
-_MOST_PERIODS, _MOST_HARMONICS, _MOST_FREQUENCIES = 5, 84, 48
+_MOST_PERIODS, _MOST_HARMONICS, _MOST_FREQUENCIES = 5, 84, 64
 _LONGEST_GRID, _MOST_PAIRS = 2**20, 20_000
 # A periodogram has about so many points to each one that is independent.
 _PADDING = 4
 _NEIGHBOURS = 12
+# A wave is dropped unless its power is so many times the noise's.
+_DOUBT = 2.0
 
 
 @record("season")
@@ -57,6 +59,20 @@ class _Pairs(NamedTuple):
         return (after - self.carried * before) * self.weights
 
 
+class _Regression(NamedTuple):
+    """A column's normal equations, (2F, 2F) and (2F,), and each wave's power over the noise's."""
+
+    gram: Array
+    products: Array
+    ratios: Array
+
+    def shrunk(self, kept: Array) -> Array:
+        """Return the amplitudes under a ridge that keeps about these shares (F,) of them."""
+        sizes = self.gram.diagonal().reshape(2, -1).mean(axis=0) + FLOOR
+        ridge = np.tile(sizes * (1e-3 + 1 / np.maximum(kept, FLOOR) - 1), 2)
+        return np.linalg.solve(self.gram + np.diag(ridge), self.products) * np.tile(kept > 0, 2)
+
+
 def fit_season(values: Array, line: Timeline, periods: Sequence[float] | None) -> Season:
     """Fit to standardised `values` (N, D) in the timeline's order. With no `periods`, find them."""
     D, positions = values.shape[1], line.positions
@@ -79,12 +95,14 @@ def fit_season(values: Array, line: Timeline, periods: Sequence[float] | None) -
         periods = _find_periods(strongest, span, D, line.clock.calendar_periods)
     frequencies = _harmonics(periods, span)
     heights = strongest[np.rint(frequencies * size).astype(int)]
-    frequencies = frequencies[np.argsort(-heights, kind="stable")[:_MOST_FREQUENCIES]]
+    most = min(_MOST_FREQUENCIES, int(np.median((~np.isnan(values)).sum(axis=0))) // 4)
+    frequencies = frequencies[np.argsort(-heights, kind="stable")[:most]]
     if not len(frequencies):
         return none
-    amplitudes = np.column_stack(
-        [_amplitudes(column, positions, series, frequencies, places, span) for column in values.T]
-    )
+    fits = [_regress(column, positions, series, frequencies, places, span) for column in values.T]
+    ratios = np.array([fit.ratios for fit in fits])
+    kept = 1 - _DOUBT / np.maximum(ratios, _DOUBT)
+    amplitudes = np.column_stack([fit.shrunk(each) for fit, each in zip(fits, kept, strict=True)])
     is_used = amplitudes.reshape(2, len(frequencies), D).any(axis=(0, 2))
     return Season(np.array(periods, float), frequencies[is_used], amplitudes[np.tile(is_used, 2)])
 
@@ -135,7 +153,7 @@ def _threshold(n_tests: float) -> float:
 
 def _find_periods(heights: Array, span: int, n_columns: int, calendar: list[float]) -> list[float]:
     """Test the calendar's periods, and then take the highest lines that are left."""
-    size, heights = 2 * (len(heights) - 1), heights.copy()
+    size, given, heights = 2 * (len(heights) - 1), heights, heights.copy()
     periods: list[float] = []
 
     def height(frequency: float) -> float:
@@ -149,9 +167,10 @@ def _find_periods(heights: Array, span: int, n_columns: int, calendar: list[floa
             heights[max(round(frequency * size - reach), 0) : round(frequency * size + reach)] = 0
 
     for period in calendar:
-        is_seen = 2 <= period <= span / (_FEWEST_CYCLES - 1)
-        if is_seen and max(height(k / period) for k in (1, 2, 3)) > _threshold(n_columns / 3):
-            take(period)
+        if 2 <= period <= span / 2:
+            has_line = max(height(k / period) for k in (1, 2, 3)) > _threshold(n_columns / 3)
+            if has_line or _is_comb(given, period, periods, span):
+                take(period)
     heights[: int(_FEWEST_CYCLES * size / span)] = 0
     while len(periods) < _MOST_PERIODS and heights.max() > _threshold(n_columns * span):
         peak = int(heights.argmax())
@@ -170,6 +189,17 @@ def _find_periods(heights: Array, span: int, n_columns: int, calendar: list[floa
     return periods
 
 
+def _is_comb(heights: Array, period: float, shorter: list[float], span: int) -> bool:
+    """Tell whether a period's own harmonics stand above the points between them, by a sign test.
+
+    Over a few cycles they lie so close that they raise the median, and none seems a line.
+    """
+    own = _harmonics([*shorter, period], span)[len(_harmonics(shorter, span)) :]
+    size = 2 * (len(heights) - 1)
+    on, off = (heights[np.rint(size * each).astype(int)] for each in (own, own - 0.5 / period))
+    return len(own) > 0 and special.bdtr((on <= off).sum(), len(own), 0.5) < _FALSE_ALARMS
+
+
 def _harmonics(periods: Sequence[float], span: int) -> Array:
     """Return the periods' harmonics that a series of this span can tell apart."""
     found: list[float] = []
@@ -180,14 +210,14 @@ def _harmonics(periods: Sequence[float], span: int) -> Array:
     return np.array(found)
 
 
-def _amplitudes(
+def _regress(
     column: Array, positions: Array, series: Indices, frequencies: Array, places: Array, span: int
-) -> Array:
-    """Regress a column on the waves, then shrink each by the share of its power that is noise."""
+) -> _Regression:
+    """Regress a column on the waves."""
     amplitudes, rest, F = np.zeros(2 * len(frequencies)), column, len(frequencies)
     pairs = _pairs(column, positions, series)
-    if len(pairs.later) < 4 * F:
-        return amplitudes
+    if len(pairs.later) < 3 * F:
+        return _Regression(np.eye(2 * F), amplitudes, np.zeros(F))
     # Of a long column, take runs of pairs from all through it.
     stride = -(-len(pairs.later) // _MOST_PAIRS)
     chosen = np.arange(len(pairs.later)) // 1000 % stride == 0
@@ -197,8 +227,7 @@ def _amplitudes(
         waves, white = pairs.whiten(before, after), pairs.whiten(*(column[r] for r in pairs[:2]))
         waves -= waves.mean(axis=1, keepdims=True)
         gram, products = waves @ waves.T, waves @ white
-        sizes = np.tile(gram.diagonal().reshape(2, F).mean(axis=0), 2) + FLOOR
-        amplitudes = np.linalg.solve(gram + np.diag(1e-3 * sizes), products)
+        amplitudes = _Regression(gram, products, np.empty(0)).shrunk(np.ones(F))
         rest = column.copy()
         rest[pairs.earlier] = column[pairs.earlier] - amplitudes @ before
         rest[pairs.later] = column[pairs.later] - amplitudes @ after
@@ -206,6 +235,4 @@ def _amplitudes(
     background = _periodogram(rest, pairs, places % (size // 2), size // 2, size)[1]
     noise = background[np.rint(frequencies * size).astype(int)] / (1 - 2 * F / len(white)) ** 2
     power = (gram.diagonal() * amplitudes**2).reshape(2, F).mean(axis=0)
-    kept = np.tile(1 - noise / np.maximum(power, noise), 2)
-    ridge = np.diag(sizes * (1e-4 + 1 / np.maximum(kept, FLOOR) - 1))
-    return np.linalg.solve(gram + ridge, products) * (kept > 0)
+    return _Regression(gram, products, power / noise)

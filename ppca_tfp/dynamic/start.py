@@ -102,14 +102,15 @@ def _interpolated(column: Array, runs: Indices) -> Array:
 
 def _variogram_fit(values: Array, runs: Indices) -> tuple[Array, Array, Array]:
     """Match E(x_t - x_(t-k))² / 2 to ψ + q (1 - ρ^k) / (1 - ρ²), over a grid of ρ."""
-    variance = np.nansum(values**2, 0) / np.maximum((~np.isnan(values)).sum(0), 1) + em.FLOOR
+    n_values = (~np.isnan(values)).sum(0)
+    variance = np.nansum(values**2, 0) / np.maximum(n_values, 1)
     halves = np.empty((len(_LAGS), values.shape[1]))
     for at, lag in enumerate(_LAGS):
         squares = (values[lag:] - values[:-lag])[runs[lag:] == runs[:-lag]] ** 2 / 2
         counts = (~np.isnan(squares)).sum(0)
         fallback = halves[at - 1] if at else variance
         halves[at] = np.where(counts > 2, np.nansum(squares, 0) / np.maximum(counts, 1), fallback)
-    halves += em.FLOOR
+    halves += em.unseen_scatter(n_values) / (1 + n_values) + em.FLOOR
     rho = _PERSISTENCES[:, None, None, None]
     white = np.linspace(_LEAST_SHARE, 1 - _LEAST_SHARE / 2, 12)[:, None, None]
     shapes = white + (1 - white) * (1 - rho ** _LAGS[:, None]) / (1 - rho)

@@ -32,8 +32,16 @@ class Tails(NamedTuple):
         return np.sign(scores) * np.interp(np.abs(scores), grid, quantiles) * self.widths
 
 
-def fit_tails(errors: Array, columns: Indices, n_columns: int) -> Tails:
-    """Fit to the errors (C,) on hidden cells, each in units of its stated deviation."""
+def fit_tails(errors: Array, columns: Indices, n_values: Indices) -> Tails:
+    """Fit to the errors (C,) on hidden cells, each in units of its stated deviation.
+
+    Those cells helped to standardise their columns, so Student's allowance is added for a mean and
+    a variance that come from `n_values` (D,).
+    """
+    n_columns, n_values = len(n_values), np.maximum(n_values, 2)
+    allowance = (
+        special.stdtrit(n_values - 1, 0.95) / special.ndtri(0.95) * np.sqrt(1 + 1 / n_values)
+    )
     squares, counts = errors**2, np.bincount(columns, minlength=n_columns)
     best, found = -np.inf, Tails(np.ones(n_columns), _FREEDOMS[-1])
     for freedom in _FREEDOMS if len(errors) > _PRIOR_CELLS else ():
@@ -47,4 +55,4 @@ def fit_tails(errors: Array, columns: Indices, n_columns: int) -> Tails:
         cost = (np.log(spread) + (freedom + 1) * np.log1p(squares / spread)).sum() / 2
         if (score := -cost - len(errors) * special.betaln(freedom / 2, 0.5)) > best:
             best, found = score, Tails(np.sqrt(variances), freedom)
-    return found
+    return found._replace(widths=found.widths * allowance)

@@ -1,5 +1,6 @@
 """Times and group labels, as an order of the rows and a whole number of steps between them."""
 
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,17 @@ class Clock(NamedTuple):
     def calendar_periods(self) -> list[float]:
         """The day, the week and the year, in steps."""
         return [period / self.unit for period in _CALENDAR[self.kind]]
+
+    def steps(self, length: Any) -> Any:
+        """Return a duration in steps, and anything else as it is."""
+        if not isinstance(length, str | timedelta | np.timedelta64):
+            return length
+        if self.kind == "numbers":
+            raise ValueError(f"The times are not dates, so give {length!r} as a number of steps.")
+        seconds = pd.Timedelta(length).total_seconds()
+        if self.kind == "months":
+            return round(12 * seconds / _CALENDAR["seconds"][-1]) / self.unit
+        return seconds / self.unit
 
     def positions(self, times: pd.Index) -> Array:
         """Return times from `read_times` in steps, with NaN for unknown."""
@@ -82,9 +94,7 @@ def timeline(
     """
     n_rows = next((len(each) for each in (times, groups) if each is not None), n_rows)
     codes = np.zeros(n_rows, np.intp) if groups is None else _codes(groups)
-    if times is None:
-        times = pd.Series(codes).groupby(codes).cumcount()
-    times = read_times(times)
+    times = plain_times(groups, n_rows) if times is None else read_times(times)
     counted = clock or _plain_clock(times)
     positions = counted.positions(times)
     order = np.lexsort((positions, codes))
@@ -102,6 +112,14 @@ def timeline(
     steps = np.rint(np.ldexp(np.rint(np.ldexp(fraction, _DIGITS)), exponent - _DIGITS))
     steps = np.where(begins, BEGINS, np.nan_to_num(steps, nan=RESUMES))
     return Timeline(order, steps.astype(np.intp), positions, counted)
+
+
+def plain_times(groups: Any, n_rows: int) -> pd.Index:
+    """Return the times of rows that have none: 0, 1, 2, ... within each group."""
+    if groups is None:
+        return pd.Index(np.arange(n_rows, dtype=float))
+    codes = _codes(groups)
+    return pd.Index(pd.Series(codes).groupby(codes).cumcount(), float)
 
 
 def read_times(times: Any) -> pd.Index:

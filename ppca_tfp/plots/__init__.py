@@ -23,6 +23,7 @@ from ppca_tfp.plots.maps import (
 from ppca_tfp.plots.merging import cluster_counts, dendrogram
 from ppca_tfp.plots.mixtures import bic_curve, cluster_scatter
 from ppca_tfp.plots.projections import latent_scatter, projection, scatter_matrix
+from ppca_tfp.plots.series import series
 from ppca_tfp.plots.synthetic import synthetic_report
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "responsibilities",
     "scatter_matrix",
     "selection",
+    "series",
     "signals",
     "spectrum",
     "sphere",

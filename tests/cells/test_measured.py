@@ -220,7 +220,7 @@ def test_a_table_read_by_blocks_gives_the_same_fit(name, form, tmp_path):
         np.testing.assert_allclose(np.asarray(answer), call(whole), atol=1e-9)
 
 
-@pytest.mark.parametrize("name", sorted(MODELS.keys() - SIZES.keys() - {"Imputer"}))
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - SIZES.keys() - {"Imputer", "DynamicPPCA"}))
 def test_a_model_that_cannot_use_them_says_so(name):
     labels = np.arange(500) % 2
     with pytest.raises(TypeError, match=f"{name} cannot use limits or errors"):

@@ -22,6 +22,8 @@ SMALL = {
     "NegentropyClustering": {},
     "Imputer": {},
 }
+# These answer about a row from the rows around it too.
+IN_TIME = ["DynamicPPCA"]
 ANSWERS = ("transform", "predict", "predict_proba", "score_samples", "impute", "impute_std")
 
 

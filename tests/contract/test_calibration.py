@@ -10,7 +10,7 @@ from sklearn.datasets import load_diabetes, load_wine
 
 import ppca_tfp as pt
 from ppca_tfp.gaussian import sampling
-from tests.contract.cases import fit, models
+from tests.contract.cases import IN_TIME, fit, models
 from tests.gaussian import dense
 
 
@@ -130,7 +130,7 @@ def test_columns_that_never_meet_are_not_trusted_to_predict_each_other(rng):
     assert np.nanmean(covered(pt.GaussianMixture(3, random_state=0).fit(X), X, truth)) > 0.85
 
 
-@models("sample_imputations", without=["Imputer"])
+@models("sample_imputations", without=["Imputer", *IN_TIME])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_every_answer_comes_from_one_corrected_distribution(name, rng):
     X = pt.hide_at_random(skewed_counts(rng, 50, 6), 0.3, random_state=0)

@@ -15,9 +15,10 @@ import ppca_tfp as pt
 from tests.contract.cases import answers, assert_same_answers, fitted, models
 
 FOLDER = Path(__file__).with_name("format_1")
+NEWER = ["DynamicPPCA"]
 
 
-@models()
+@models(without=NEWER)
 def test_an_old_file_gives_its_recorded_answers(name):
     model = pt.load(FOLDER / f"{name}.ppca")
     with np.load(FOLDER / f"{name}.npz") as file:
@@ -40,7 +41,7 @@ def test_rarer_parts_of_an_old_file_give_their_recorded_answers(name):
     assert_same_answers(got, recorded, 1e-6)
 
 
-@models()
+@models(without=NEWER)
 def test_an_old_file_gains_all_the_state_of_a_new_fit_and_saves_again(name, tmp_path):
     old = pt.load(FOLDER / f"{name}.ppca")
     assert [held for held in vars(fitted(name)) if not hasattr(old, held)] == []

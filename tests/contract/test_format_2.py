@@ -8,7 +8,6 @@ import ast
 import inspect
 from pathlib import Path
 
-import ppca_tfp.dynamic  # noqa: F401 (It has records of its own.)
 from ppca_tfp.base.model import Model
 from ppca_tfp.base.registry import SAVED_MODELS, saved_class
 from ppca_tfp.base.saving.encoding import declared_state

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import ppca_tfp as pt
 from tests.contract.cases import (
+    IN_TIME,
     answers,
     assert_finite,
     assert_same_answers,
@@ -30,7 +31,7 @@ def test_an_empty_row_is_accepted_in_fit(name):
     assert_finite(fit(name, data), data)
 
 
-@models("score_samples", "impute", "sample")
+@models("score_samples", "impute", "sample", without=IN_TIME)
 def test_an_empty_row_gets_the_prior(name):
     model, empty = fitted(name), np.full((1, 5), np.nan)
     assert model.score_samples(empty) == pytest.approx(0, abs=1e-12)

@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import ppca_tfp as pt
 from tests.contract.cases import (
+    IN_TIME,
     answers,
     assert_same_answers,
     complete_table,
@@ -29,8 +30,13 @@ def as_frame(data):
 @models()
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_scikit_learn_checks_pass(name):
-    quick = {"Autoencoder": {"max_iter": 30}}.get(name)
+    quick = {"Autoencoder": {"max_iter": 30}, "DynamicPPCA": {"n_components": 1, "tol": 0.1}}.get(
+        name
+    )
     shuffled = {"check_sample_weight_equivalence_on_dense_data": "It also shuffles the rows."}
+    if name in IN_TIME:
+        for check in "sample_order", "subset":
+            shuffled[f"check_methods_{check}_invariance"] = "An array's rows are in order of time."
     model = make(name, **quick) if quick else getattr(pt, name)()
     check_estimator(model, expected_failed_checks=shuffled)
 
@@ -73,7 +79,7 @@ def test_a_failed_fit_keeps_the_earlier_one(name):
     assert_same_answers(answers(model, data), answers(fitted(name), data))
 
 
-@models()
+@models(without=IN_TIME)
 def test_a_row_gets_the_same_answer_alone_or_in_a_batch(name):
     rows = pt.hide_at_random(complete_table(130)[-8:], 0.4, random_state=5)
     together = answers(fitted(name), rows)
@@ -115,7 +121,7 @@ def test_draws_have_the_stated_mean_and_spread(name):
     assert_allclose(draws.std(axis=0)[gaps], std[gaps], rtol=0.15)
 
 
-@models("sample")
+@models("sample", without=IN_TIME)
 def test_samples_are_seeded_and_not_grouped(name):
     model = fitted(name)
     samples = np.asarray(model.sample(1000, random_state=0))

@@ -11,6 +11,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.contract.cases import (
+    IN_TIME,
     answers,
     assert_finite,
     assert_same_answers,
@@ -47,7 +48,7 @@ def test_observed_cells_never_change(name, rows):
         assert_array_equal(result[observed].view(np.int64), rows[observed].view(np.int64))
 
 
-@models()
+@models(without=IN_TIME)
 @quick
 @given(order=st.permutations(range(10)))
 def test_reordering_rows_reorders_the_answers(name, order):

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ppca_tfp as pt
-from tests.contract.cases import complete_table, fit, models
+from tests.contract.cases import IN_TIME, complete_table, fit, models
 
 
 def survey(rng, n=600):
@@ -22,7 +22,7 @@ def survey(rng, n=600):
     )
 
 
-@models("sample", without=["Imputer"])
+@models("sample", without=["Imputer", *IN_TIME])
 def test_a_frame_is_sampled_as_a_frame_with_columns_held(name, tmp_path):
     frame = pd.DataFrame(10 * complete_table(), columns=[7, 3, "c", "d", "e"])
     frame = frame.astype({3: "int16", "c": "float32"}).assign(e=frame["e"] > frame["e"].median())

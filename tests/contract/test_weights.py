@@ -28,7 +28,15 @@ def counts():
 
 
 def test_the_linear_models_mixtures_and_maps_take_weights():
-    without = {"NegentropyClustering", "KernelPCA", "MDS", "Isomap", "LLE", "Imputer"}
+    without = {
+        "NegentropyClustering",
+        "KernelPCA",
+        "MDS",
+        "Isomap",
+        "LLE",
+        "Imputer",
+        "DynamicPPCA",
+    }
     assert set(WEIGHTED) == MODELS.keys() - without
 
 

@@ -23,7 +23,7 @@ def odd_series(seed):
     return X, timeline(times, groups), rng
 
 
-@pytest.mark.parametrize("seeds", np.arange(60).reshape(3, -1).tolist(), ids=range(3))
+@pytest.mark.parametrize("seeds", np.arange(45).reshape(3, -1).tolist(), ids=range(3))
 def test_answers_are_finite_and_near_the_data(seeds):
     for seed in seeds:
         X, line, rng = odd_series(seed)

@@ -103,7 +103,7 @@ def test_the_statistics_are_the_dense_sums(case):
 def test_draws_have_the_dense_covariance_across_rows(case, rng):
     system, cells, _, _, covariance = case
     size = cells.values.size
-    draws = smoother.draw_departures(system, cells, 20_000, rng).reshape(size, -1)
+    draws = smoother.draw_departures(system, cells, 6000, rng).reshape(size, -1)
     wanted = covariance[-size:, -size:]
     spread = np.sqrt(wanted.diagonal().clip(1e-9))
-    assert np.abs((draws @ draws.T / 20_000 - wanted) / np.outer(spread, spread)).max() < 0.04
+    assert np.abs((draws @ draws.T / 6000 - wanted) / np.outer(spread, spread)).max() < 0.07

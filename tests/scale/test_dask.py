@@ -11,6 +11,7 @@ import ppca_tfp as pt
 from ppca_tfp.base.progress import listening
 from tests.contract.cases import (
     ANSWERS,
+    IN_TIME,
     answers,
     assert_same_answers,
     complete_table,
@@ -77,7 +78,7 @@ def test_a_complete_frame_with_an_empty_partition(name):
     assert_same_answers(answers(model, frame), answers(fit(name, frame[30:]), frame), 1e-8)
 
 
-@models()
+@models(without=IN_TIME)
 def test_answers_are_lazy_and_equal_those_in_memory(name):
     model, data = fitted(name), table_with_gaps()
     frame = pd.DataFrame(data, index=range(1000, 1120))
@@ -110,7 +111,7 @@ def test_bad_cells_and_unsuited_models_are_named():
         fit("Isomap", da.from_array(data))
 
 
-@models("set_output")
+@models("set_output", without=IN_TIME)
 def test_a_transform_stays_lazy_under_set_output(name):
     frame = pd.DataFrame(table_with_gaps(), range(1000, 1120))
     model = copy.deepcopy(fitted(name)).set_output(transform="pandas")

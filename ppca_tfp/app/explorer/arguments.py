@@ -5,8 +5,9 @@ from inspect import signature
 
 from ppca_tfp.base.registry import MODELS, model_class
 
-#: The classifier needs labels, and negentropy clustering is the step that follows a fit.
-MODEL_NAMES = [name for name in MODELS if name not in ("DensityClassifier", "NegentropyClustering")]
+# One needs labels, one needs times, and negentropy clustering is the step that follows a fit.
+_LEFT_OUT = "DensityClassifier", "DynamicPPCA", "NegentropyClustering"
+MODEL_NAMES = [name for name in MODELS if name not in _LEFT_OUT]
 
 _MEANINGS = {
     "PCA": "principal components",
