@@ -9,6 +9,7 @@ from bokeh.document import Document
 from bokeh.events import ConnectionLost, DocumentReady
 from bokeh.layouts import row
 from bokeh.models import Button, ColumnDataSource, CustomJS, Select
+from bokeh.themes import Theme
 
 from ppca_tfp.app.explorer import downloads
 from ppca_tfp.app.explorer.file_view import FileView
@@ -39,6 +40,15 @@ measure()
 _ACKNOWLEDGE = "cb_obj.name = `${cb_obj.tags}`"
 
 
+# Bokeh's plots name Helvetica alone, for which Firefox may take a serif.
+_FONT = "Helvetica, Arial, sans-serif"
+_FONTS = {
+    "Axis": {"axis_label_text_font": _FONT, "major_label_text_font": _FONT},
+    "Legend": {"label_text_font": _FONT},
+    "Title": {"text_font": _FONT},
+}
+
+
 class Page:
     """Holds no state of its own, so a reload or a second tab shows just what this one does."""
 
@@ -64,6 +74,7 @@ class Page:
 
     def _dress(self, document: Document) -> None:
         document.title = "ppca_tfp explorer"
+        document.theme = Theme(json={"attrs": _FONTS})
         document.template = files(__package__).joinpath("page.html").read_text("utf-8")
         document.template_variables["most_upload_bytes"] = MOST_UPLOAD_BYTES
         document.config.update(reconnect_session=False, notify_connection_status=False)

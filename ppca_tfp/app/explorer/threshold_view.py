@@ -39,6 +39,7 @@ class ThresholdView:
         squared = CustomJSTickFormatter(code="return `${+(tick * tick).toPrecision(3)}`")
         plot.xaxis.update(formatter=squared, major_label_policy=NoOverlap(min_distance=8))
         plot.yaxis.formatter = CustomJSTickFormatter(code="return `${+tick.toPrecision(3)}`")
+        plot.yaxis.ticker = [lead * 10**power for power in range(5) for lead in (1, 3)]
         plot.axis.minor_tick_line_color = None
         counts = np.append(np.arange(len(heights) + 1, 0, -1), 1)
         plot.step([0, *np.sqrt(heights), end], counts, mode="after", color="#1f77b4", line_width=2)
