@@ -1,4 +1,4 @@
-"""The limit on size, past which work is refused before it starts."""
+"""The limits on size: past which work is refused, and below which a group of rows is private."""
 
 import math
 
@@ -7,6 +7,9 @@ MOST_NUMBERS = 2**30
 
 #: The cells that may be copied or kept without a second thought: 32 MiB.
 AFFORDABLE_CELLS = 2**22
+
+#: Nothing that the Imputer learns rests on fewer rows than this, lest it give them away.
+FEWEST_ROWS_BEHIND = 5
 
 
 def check_size(what: str, shape: tuple[int, ...], way_out: str) -> None:

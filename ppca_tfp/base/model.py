@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -23,7 +22,7 @@ from ppca_tfp.data.column_types import ColumnTypes
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.data.readings import PartlyKnown
 from ppca_tfp.data.rows import Rows
-from ppca_tfp.data.schema import Schema, numeric_columns, of_columns
+from ppca_tfp.data.schema import Schema
 from ppca_tfp.data.sentinels import SentinelWarning, find_sentinels
 from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.data.weighted import WeightedRows, with_weights
@@ -56,8 +55,6 @@ class Model(BaseEstimator, metaclass=LazyForDask):
     _uses_covariance: ClassVar[bool] = False
     # Whether it can use the limits and errors of a `measured` table.
     _takes_measured: ClassVar[bool] = False
-    # Whether a frame's text, category and date columns are carried along, and not refused.
-    _carries_other_columns: ClassVar[bool] = False
     # Whether a row's answer is the same whatever rows come with it.
     _answers_row_by_row: ClassVar[bool] = True
     # A model file holds None for these.
@@ -110,9 +107,16 @@ class Model(BaseEstimator, metaclass=LazyForDask):
 
     def _training_table(self, X: TableLike, sample_weight: ArrayLike | None = None) -> Table:
         """Validate the table given to `fit`, and remember its columns."""
-        is_mixed = self._carries_other_columns and isinstance(plain_table(X), pd.DataFrame)
-        is_numeric = numeric_columns(plain_table(X)) if is_mixed else None
-        source = self._read_for_fit(X if is_numeric is None else of_columns(X, is_numeric))
+        return self._table_of(X, self._read_for_fit(X), sample_weight)
+
+    def _table_of(
+        self,
+        X: TableLike,
+        source: Array | Rows,
+        sample_weight: ArrayLike | None,
+        is_numeric: Mask | None = None,
+    ) -> Table:
+        """Do so given the rows that were read from `X`, or from the columns that are numeric."""
         data = self._weighted_rows(source, sample_weight)
         self._remember_columns(X, data.shape[1], is_numeric)
         if isinstance(source, np.ndarray):

@@ -1,7 +1,6 @@
 """What each column of a fitted table is, and the way from a user's table to numbers and back."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ class Schema(NamedTuple):
     """The columns that a model was fitted to.
 
     names : their labels as text, or None if the table had none.
-    is_numeric : (D,) whether each is modelled. Text, categories and dates are carried along.
+    is_numeric : (D,) whether each is modelled. The rest, such as IDs, are carried along.
     underlying : the names of the values that are modelled in their place, if any is discrete.
     types : their labels and dtypes, if the table was a frame.
     """
@@ -83,32 +82,6 @@ def of_columns(X: TableLike, chosen: Mask) -> TableLike:
     return X.of_columns(chosen) if isinstance(X, Measured) else X.iloc[:, chosen]
 
 
-def numeric_columns(frame: pd.DataFrame) -> Mask:
-    """Mark the columns to be modelled.
-
-    A column of numbers with a stray word counts, so that the word is reported and does not
-    silently leave the column unfilled. pandas reads such a column from a file as all text.
-    """
-
-    def is_numeric(position: int, dtype: np.dtype) -> bool:
-        if isinstance(dtype, pd.CategoricalDtype) or dtype.kind not in "OU":
-            return dtype.kind in "fiubc"
-        cells = frame.iloc[:, position].dropna()
-        if pd.api.types.is_object_dtype(dtype) and (
-            cells.empty or any(isinstance(cell, Number | np.bool_) for cell in cells)
-        ):
-            return True
-        return _are_numbers_with_strays(cells)
-
-    marks = np.array([is_numeric(*each) for each in enumerate(frame.dtypes)], dtype=bool)
-    if len(marks) and not marks.any():
-        raise ValueError(
-            f"No column holds numbers: {frames.listing(frame.columns.tolist())} are text, "
-            "categories or dates. Convert the measurements with pandas.to_numeric."
-        )
-    return marks
-
-
 def holds_words(column: pd.Series) -> bool:
     """Tell text from numbers, even if those are written as text or have a stray word among them."""
     if column.dtype.kind not in "OU":
@@ -120,14 +93,14 @@ def holds_words(column: pd.Series) -> bool:
     is_limit = first.str.lstrip().str.startswith(frames.LIMIT_SIGNS)
     if _count_words(first[~is_limit]) > _MOST_STRAY_WORDS:
         return True
-    return _count_words(cells) > 0 and not _are_numbers_with_strays(cells)
+    return _count_words(cells) > 0 and not are_numbers_with_strays(cells)
 
 
 def _count_words(cells: pd.Series) -> int:
     return int(pd.to_numeric(cells, errors="coerce").isna().sum())
 
 
-def _are_numbers_with_strays(cells: pd.Series) -> bool:
+def are_numbers_with_strays(cells: pd.Series) -> bool:
     """Tell them from text, and from IDs, which are all digits or else have many different forms."""
     distinct = pd.Series(cells.astype(str).unique())
     is_word = pd.to_numeric(distinct, errors="coerce").isna()

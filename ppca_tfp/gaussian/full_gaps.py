@@ -12,9 +12,10 @@ Rows have NaN in their gaps, and all arrays are C-contiguous.
 """
 
 import numpy as np
+from scipy.special import ndtr
 
 from ppca_tfp.linalg.compiled import compiler
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
 #: log π + ½ log |Λ| (K,), μ (D, K) and Λ (D, D, K).
 Parameters = tuple[Array, Array, Array]
@@ -23,6 +24,9 @@ Parameters = tuple[Array, Array, Array]
 _LARGEST_PRODUCT = 1e100
 # A pivot below this share of its diagonal entry is rounding error.
 _SMALLEST_PIVOT = 1e-15
+# A distribution function is looked up in a table, and leaves out the faintest clusters.
+_FARTHEST_SCORE, _PER_SCORE, _FAINTEST_LOG_SHARE = 6, 32, 6.0
+_NORMAL = ndtr(np.linspace(-1, 1, 2 * _FARTHEST_SCORE * _PER_SCORE + 1) * _FARTHEST_SCORE)
 
 _compiled = compiler(fastmath={"contract", "reassoc"}, error_model="numpy")
 
@@ -121,6 +125,42 @@ def draw_rows(rows: Array, model: Parameters, cutoff: float, picks: Array, draws
                 draws[row, number, gaps[i]] = solved = target[i] * factor[i, i, k]
                 for j in range(i):
                     target[j] -= factor[i, j, k] * solved
+
+
+@_compiled
+def add_distributions(
+    rows: Array, model: Parameters, weight: float, chosen: Mask, points: Array, sums: Array
+) -> None:
+    """Add weight · P(x ≤ point) to `sums`, for `points` (C, G) of the `chosen` gaps (n, D)."""
+    pulls, factor, positions, scratch = workspace(rows, model)
+    inverse, shares = np.empty((len(factor), len(factor))), scratch[0]
+    no_errors, first = np.zeros(rows.shape[1]), 0
+    for row in range(len(rows)):
+        gaps = positions[: _find_gaps(rows[row], positions)]
+        weigh(rows[row], pulls[row], model, gaps, no_errors, factor, scratch)
+        normalise(shares, _FAINTEST_LOG_SHARE)
+        cell = first
+        for k in range(len(shares)):
+            if shares[k] == 0:
+                continue
+            invert(factor, k, len(gaps), inverse)
+            cell = first
+            for i in range(len(gaps)):
+                if not chosen[row, gaps[i]]:
+                    continue
+                mean = variance = 0.0
+                for p in range(i, len(gaps)):
+                    mean -= inverse[p, i] * factor[len(gaps), p, k]
+                    variance += inverse[p, i] * inverse[p, i]
+                scale, own = _PER_SCORE / np.sqrt(variance), weight * shares[k]
+                for g in range(points.shape[1]):
+                    place = (points[cell, g] - mean) * scale + _FARTHEST_SCORE * _PER_SCORE
+                    place = min(max(place, 0.0), len(_NORMAL) - 1.5)
+                    left = np.uint64(place)
+                    rise = _NORMAL[left + np.uint64(1)] - _NORMAL[left]
+                    sums[cell, g] += own * (_NORMAL[left] + (place - left) * rise)
+                cell += 1
+        first = cell
 
 
 @_compiled

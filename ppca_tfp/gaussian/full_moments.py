@@ -116,6 +116,19 @@ class Gaussians:
         """Return the mean and variance (2, C) of the `chosen` (N, D) gaps, by rows."""
         return average_gap_moments([self], data, chosen)
 
+    def add_distributions(
+        self, data: Array, chosen: Mask, weight: float, points: Array, sums: Array
+    ) -> None:
+        """Add weight · P(x ≤ point) to `sums`, at `points` (C, G) for the `chosen` (N, D) gaps."""
+        from ppca_tfp.gaussian.full_gaps import add_distributions
+
+        ends = np.append(0, chosen.sum(axis=1).cumsum())
+        for part in row_slices(0, len(data), self.means.size):
+            own, rows = slice(ends[part.start], ends[part.stop]), data[part].copy()
+            add_distributions(
+                rows, self._parameters, weight, chosen[part].copy(), points[own], sums[own]
+            )
+
     def filled(self, data: Array) -> Array:
         """Return rows with each gap at its conditional mean, under a single Gaussian."""
         return self.completed(data, np.zeros((len(data), 1)), np.zeros(data.shape)[:, None])[0]

@@ -1,139 +1,243 @@
-"""The Imputer's answers for rows that may hold gross errors, limits and error bars."""
+"""The Imputer's answers for a table of cells, in which a categorical column holds level codes."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ppca_tfp.caching import cached_property
 from ppca_tfp.data.readings import Readings
-from ppca_tfp.gaussian.full_moments import Gaussians
+from ppca_tfp.imputer.categories import Category, normalised
+from ppca_tfp.imputer.columns.classifier import Classifier
 from ppca_tfp.imputer.ensemble import Ensemble
-from ppca_tfp.imputer.members import PackedDensity
-from ppca_tfp.imputer.screen import Screen, without
-from ppca_tfp.imputer.underlying import Resolved, Underlying
-from ppca_tfp.mixture.full import full_density
-from ppca_tfp.typing import Array, Mask
+from ppca_tfp.imputer.factors import Expansion
+from ppca_tfp.imputer.numeric_answers import NumericAnswers
+from ppca_tfp.imputer.screen import Screen
+from ppca_tfp.imputer.underlying import Underlying
+from ppca_tfp.linalg.threads import map_items, row_slices
+from ppca_tfp.typing import Array, Indices, Mask
 
 
 class Parts(NamedTuple):
-    """What a fit learns. `underlying` is None if it met no partly known cell."""
+    """What a fit learns. The first three know the table as the numbers of `expansion`.
+
+    underlying : None if the fit met no partly known cell.
+    classifiers : by column, for the categorical ones and the numbers that take two values.
+    """
 
     screen: Screen | None
     underlying: Underlying | None
     ensemble: Ensemble
+    expansion: Expansion
+    classifiers: dict[int, Classifier]
+
+    @property
+    def runs(self) -> list[Category]:
+        """The runs of one-hot columns, by their places among the cells."""
+        sources = self.expansion.sources.tolist()
+        return [
+            run._replace(start=sources[run.start], stop=sources[run.stop - 1] + 1)
+            for run in self.ensemble.domain.categories
+        ]
+
+    def stored(self, column: int, levels: Indices) -> Array:
+        """Return the cells that stand for a classifier's levels: codes, or a number's values."""
+        if column in self.expansion.factors:
+            return levels.astype(np.float64)
+        return self.ensemble.domain.levels[int(self.expansion.firsts[column])][levels]
 
 
 class Answers:
-    """Each call answers as `Ensemble`'s does, for the C cells that show no value, by rows.
+    """Each call answers for the C cells of a table (N, D) that show no value, by rows.
 
-    The cells that the screen distrusts become gaps. `Underlying` then answers for the gaps beyond
-    limits, and the ensemble for the rest.
+    A categorical gap has its most probable code for a mean, and NaN for a spread or a quantile.
     """
 
     def __init__(self, parts: Parts, rows: Readings) -> None:
-        (self._screen, self._underlying, self._ensemble), self._rows = parts, rows
-        if self._underlying is None and rows.is_uncertain.any():
-            self._underlying = _of_trend(self._ensemble)
-        self._gaps = np.isnan(rows.seen)
-        self._is_screened = (
-            self._screen.distrusted(rows) if self._screen else np.zeros(self._gaps.shape, bool)
+        self._parts, self._cells = parts, rows.seen
+        self._gaps, self._expanded = np.isnan(self._cells), parts.expansion.readings(rows)
+        self._numeric = NumericAnswers(
+            parts.screen, parts.underlying, parts.ensemble, self._expanded
         )
 
     @cached_property
     def outliers(self) -> Mask:
         """The cells (N, D) that are taken for gross errors."""
-        return self._is_screened | self._ensemble.ignored(self._trusted.seen)
+        expansion = self._parts.expansion
+        return (self._numeric.outliers & expansion.is_plain)[:, expansion.firsts]
 
     def mean(self) -> Array:
         """Return the expected value of each gap, (C,)."""
-        return self._joined(lambda own: own.moments[0], lambda table, _: self._ensemble.mean(table))
+        mean = self._of_cells(self._numeric.mean).copy()
+        for column, cells in self._classified():
+            if column in self._parts.expansion.factors:
+                mean[cells] = np.concatenate(
+                    [part.argmax(axis=1) for part in self._chances(column)]
+                )
+            else:
+                mean[cells] = self.chances(column) @ self._parts.stored(column, np.arange(2))
+        if self._parts.classifiers and (runs := self._parts.runs):
+            return normalised(runs, self._cells, mean, np.nonzero(self._gaps)[1])
+        return mean
 
     def std(self) -> Array:
         """Return the standard deviation of each gap, (C,)."""
-        return self._joined(
-            lambda own: np.sqrt(own.moments[1]),
-            lambda table, doubt: np.hypot(self._ensemble.std(table), doubt()),
-        )
+        std = self._of_cells(self._numeric.std).copy()
+        for column, cells in self._classified():
+            if column in self._parts.expansion.factors:
+                std[cells] = np.nan
+            else:
+                span = np.ptp(self._parts.stored(column, np.arange(2)))
+                std[cells] = span * np.sqrt(self.chances(column).prod(axis=1))
+        return std
 
     def quantiles(self, levels: list[float]) -> Array:
         """Return quantiles of each gap, (L, C)."""
-        return self._joined(
-            lambda own: np.array([own.beyond.quantile(level) for level in levels]),
-            lambda table, doubt: self._ensemble.quantiles(table, levels, doubt()),
-        )
+        found = self._of_cells(self._numeric.quantiles(levels))
+        for column, cells in self._classified():
+            if column in self._parts.expansion.factors:
+                found[:, cells] = np.nan
+            else:
+                low, high = self._parts.stored(column, np.arange(2))
+                chance = self.chances(column)[:, 1]
+                found[:, cells] = low + (high - low) * two_valued_quantiles(chance, levels)
+        return found
+
+    def chances(self, column: int) -> Array:
+        """Return the probability (n, L) of each level, for the gaps of a classified column."""
+        return np.vstack(list(self._chances(column)))
 
     def draws(self, n_draws: int, rng: np.random.Generator) -> Array:
-        """Draw the partly known cells, and then the other gaps given those: (n_draws, C)."""
-        if self._underlying is None:
-            return self._asked(self._ensemble.draw_gaps(self._trusted.seen, n_draws, rng))
-        tables = np.empty((n_draws, *self._gaps.shape))
-        picks = rng.random((n_draws, self._gaps.shape[1]))
-        for part, resolved in self._underlying.blocks(self._trusted):
-            tables[:, part] = resolved.drawn(picks, rng)
-        for table in tables:
-            if (rest := np.isnan(table)).any():
-                table[rest] = self._ensemble.draw_gaps(table, 1, rng)[0]
-        return tables[:, self._gaps]
+        """Draw the numbers of each row jointly, then each category given all drawn so far."""
+        draws = self._of_cells(self._numeric.draws(n_draws, rng))
+        if not (classified := [column for column, _ in self._classified()]):
+            return draws
+        classifiers = self._parts.classifiers
+        # A column of many levels goes last, since the others see only its classes.
+        classified.sort(key=lambda column: classifiers[column].level_means is not None)
+        effects = {
+            column: rng.standard_normal(
+                (n_draws, len(own.model.inputs) + 1, own.factor.classes.max() + 1)
+            )
+            for column, own in classifiers.items()
+        }
+        evidence = {column: self._evidence(column) for column in classified}
+        width = max(
+            self._warped.shape[1], *(len(own.factor.shares) for own in classifiers.values())
+        )
+        blocks = row_slices(0, len(self._cells), n_draws * width // 8)
+        ends = np.append(0, self._gaps.sum(axis=1).cumsum())
+
+        def draw(job: tuple[slice, np.random.Generator]) -> None:
+            rows, rng = job
+            own = draws[:, ends[rows.start] : ends[rows.stop]]
+            own[:] = self._with_levels(rows, own, classified, evidence, effects, rng)
+
+        map_items(draw, list(zip(blocks, rng.spawn(len(blocks)), strict=True)))
+        return draws
+
+    def _with_levels(
+        self,
+        rows: slice,
+        draws: Array,
+        classified: list[int],
+        evidence: dict[int, tuple[Array, Array]],
+        effects: dict[int, Array],
+        rng: np.random.Generator,
+    ) -> Array:
+        """Replace the classified columns' draws (S, c), for the gaps of a block of rows."""
+        parts, gaps, predictors = self._parts, self._gaps[rows], self._parts.ensemble.predictors
+        assert predictors is not None
+        tables = np.repeat(self._cells[None, rows], len(draws), axis=0)
+        tables[:, gaps] = draws
+        tables[:, gaps & np.isin(np.arange(gaps.shape[1]), classified)] = np.nan
+        tables[:, self.outliers[rows]] = np.nan
+        cells = tables.reshape(-1, gaps.shape[1])
+        warped = predictors.warped(parts.expansion.numbers(cells))
+        for column in classified:
+            own, places = parts.classifiers[column], parts.expansion.places(column)
+            if len(chosen := np.flatnonzero(np.tile(gaps[:, column], len(draws)))) == 0:
+                continue
+            first = np.count_nonzero(self._gaps[: rows.start, column])
+            latent, before = (
+                np.tile(part[first:][: len(chosen) // len(draws)], (len(draws), 1))
+                for part in evidence[column]
+            )
+            # The latent models' say stands, and the regression adds what the other draws tell.
+            given = warped[chosen]
+            now = own.weights.sum() * own.evidence(predictors, given) + own.weights[0] * (
+                latent - before
+            )
+            noise = rng.standard_normal(now.shape)
+            shocks = own.shocks(predictors, given, chosen // len(gaps), effects[column], noise)
+            levels = own.drawn(
+                self._allowed(column, own.chances(now, given), cells[chosen]), shocks, rng
+            )
+            cells[chosen, column] = parts.stored(column, levels)
+            numbers = parts.expansion.numbers(cells[chosen])[:, places]
+            warped[np.ix_(chosen, places)] = predictors.bent.of_columns(places).unfenced(numbers)
+        return tables[:, gaps]
+
+    def _allowed(self, column: int, chances: Array, cells: Array) -> Array:
+        """Keep the chances (n, L) of a column's levels to what the rows' cells (n, D) allow."""
+        for run in self._parts.runs:
+            if run.start <= column < run.stop:
+                own = cells[:, run.start : run.stop]
+                is_last = run.is_exhaustive & (np.isnan(own).sum(axis=1) == 1)
+                chances[is_last] = 0, 1
+                chances[(own == 1).any(axis=1)] = 1, 0
+        return chances
+
+    def _chances(self, column: int) -> Iterator[Array]:
+        """Yield them by blocks of gaps, since the levels may be many."""
+        own, rows = self._parts.classifiers[column], np.flatnonzero(self._gaps[:, column])
+        evidence = np.stack(self._evidence(column), axis=2) @ own.weights
+        for part in row_slices(0, len(rows), len(own.factor.shares)) or [slice(0)]:
+            chances = own.chances(evidence[part], self._warped[rows[part]])
+            yield self._allowed(column, chances, self._cells[rows[part]])
+
+    def _evidence(self, column: int) -> tuple[Array, Array]:
+        """Return the latent models' and the regression's, each (n, K), for a column's gaps."""
+        parts, rows = self._parts, np.flatnonzero(self._gaps[:, column])
+        own, places = parts.classifiers[column], parts.expansion.places(column)
+        assert parts.ensemble.predictors is not None
+        gaps = self._numeric_places[np.ix_(rows, places)]
+        mean = self._numeric.mean[gaps]
+        std = self._numeric.std[gaps] if own.factor.is_ordered else 0 * mean
+        if column not in parts.expansion.factors:
+            low, high = parts.stored(column, np.arange(2))
+            mean = (mean - low) / (high - low)
+        return own.factor.evidence(mean, std**2), own.evidence(
+            parts.ensemble.predictors, self._warped[rows]
+        )
 
     @cached_property
-    def _trusted(self) -> Readings:
-        return without(self._rows, self._is_screened)
+    def _numeric_places(self) -> Indices:
+        """The place (N, E) of each gap among the numbers' gaps."""
+        gaps = np.isnan(self._expanded.seen)
+        return gaps.cumsum().reshape(gaps.shape) - 1
 
-    def _asked(self, answers: Array) -> Array:
-        """Drop those for the screened cells."""
-        if self._trusted is self._rows:
+    @cached_property
+    def _warped(self) -> Array:
+        assert self._parts.ensemble.predictors is not None
+        numbers = np.where(self._numeric.outliers, np.nan, self._expanded.seen)
+        return self._parts.ensemble.predictors.warped(numbers)
+
+    def _classified(self) -> Iterator[tuple[int, Indices]]:
+        """Yield each column with a classifier and gaps, and the places of those among all gaps."""
+        if self._parts.classifiers:
+            columns = np.nonzero(self._gaps)[1]
+            for column in self._parts.classifiers:
+                if len(cells := np.flatnonzero(columns == column)):
+                    yield column, cells
+
+    def _of_cells(self, answers: Array) -> Array:
+        """Keep one answer (..., C) for each gap, of those for the numbers that stand for it."""
+        if not self._parts.expansion.factors:
             return answers
-        return answers[..., self._gaps[self._gaps | self._is_screened]]
-
-    def _joined(
-        self,
-        of_beyond: Callable[[Resolved], Array],
-        of_ordinary: Callable[[Array, Callable[[], Array]], Array],
-    ) -> Array:
-        """`of_ordinary` takes a plain table, and a call that finds its gaps' further doubt."""
-
-        def ordinary(table: Array, part: slice, resolved: Resolved | None = None) -> Array:
-            def doubt() -> Array:
-                own = resolved.doubt()[np.isnan(table)] if resolved else 0
-                return np.hypot(self._doubt(table, part), own)
-
-            return of_ordinary(table, doubt)
-
-        if self._underlying is None:
-            return self._asked(ordinary(self._trusted.seen, slice(None)))
-        blocks = []
-        for part, resolved in self._underlying.blocks(self._trusted):
-            is_beyond = resolved.is_beyond[self._gaps[part] | self._is_screened[part]]
-            beyond = of_beyond(resolved)
-            blocks.append(answer := np.empty((*beyond.shape[:-1], len(is_beyond))))
-            answer[..., is_beyond] = beyond
-            if not is_beyond.all():
-                answer[..., ~is_beyond] = ordinary(resolved.expected, part, resolved)
-        return self._asked(np.concatenate(blocks, axis=-1))
-
-    def _doubt(self, table: Array, part: slice) -> Array:
-        """Return how far the outliers would move each gap (C,), were they real and at the fence.
-
-        By Laplace's rule, that counts for less the more errors the fit found.
-        """
-        outliers, gaps = self.outliers[part], np.isnan(table)
-        shifts = np.zeros(np.count_nonzero(gaps))
-        if (rows := outliers.any(axis=1) & self._gaps[part].any(axis=1)).any():
-            believed = np.where(outliers[rows], self._rows.values[part][rows], table[rows])
-            for warp in (group.warp for group in self._ensemble.groups):
-                believed = believed.clip(*warp.inverse(0.999 * np.array([warp.low, warp.high])))
-            moved = np.zeros(believed.shape)
-            moved[np.isnan(believed)] = self._ensemble.mean(believed)
-            moved[gaps[rows]] -= self._ensemble.mean(table[rows])
-            shifts[np.repeat(rows, gaps.sum(axis=1))] = moved[gaps[rows]]
-        return shifts / np.sqrt(1 + self._screen.n_errors if self._screen else 1)
+        return answers[..., self._numeric_places[:, self._parts.expansion.firsts][self._gaps]]
 
 
-def _of_trend(ensemble: Ensemble) -> Underlying:
-    """Let the ensemble's own linear model serve for limits and errors that the fit did not meet."""
-    (warp, linear, _), domain = ensemble.trend, ensemble.domain
-    if isinstance(linear, Gaussians):
-        linear = PackedDensity(full_density(linear.weights, linear.means, linear.covariances))
-    assert isinstance(linear, PackedDensity)
-    return Underlying.of(warp, linear.point_estimate, domain.low, domain.is_whole)
+def two_valued_quantiles(chance: Array, levels: list[float]) -> Array:
+    """Return quantiles (L, n) of cells that are 1 with this chance (n,), and else 0."""
+    return np.where(np.array(levels)[:, None] > 1 - chance, 1.0, 0.0)

@@ -1,12 +1,13 @@
 """Runs of 0/1 columns that encode one category, of which a row can have only one set."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
 from ppca_tfp.records import record
-from ppca_tfp.typing import Array, Mask
+from ppca_tfp.typing import Array, Indices, Mask
 
 # A rule is believed if this many rows might have broken it, and none does.
 _CONVINCING_ROWS = 8
@@ -45,6 +46,30 @@ class Category(NamedTuple):
         weights = np.where(is_set.any(axis=2, keepdims=True), is_set, chances * (1 - chances))
         level = np.argmax(weights / rng.standard_exponential(weights.shape), axis=2)
         return level[..., None] == np.arange(cells.shape[1])
+
+
+def runs_with_gaps(
+    categories: list[Category], data: Array, columns: Indices
+) -> Iterator[tuple[Category, Array, Mask, Mask]]:
+    """Yield each category, its cells and gaps (N, G), and its share of all the gaps (C,)."""
+    for category in categories:
+        cells = data[:, category.start : category.stop]
+        if (gaps := np.isnan(cells)).any():
+            yield category, cells, gaps, (category.start <= columns) & (columns < category.stop)
+
+
+def normalised(categories: list[Category], data: Array, mean: Array, columns: Indices) -> Array:
+    """Make the means (C,) of the gaps in `data` (N, D) add up within each run, in place."""
+    for category, cells, gaps, own in runs_with_gaps(categories, data, columns):
+        mean[own] = category.chances(cells, laid_out(mean[own], gaps))[gaps]
+    return mean
+
+
+def laid_out(values: Array, gaps: Mask) -> Array:
+    """Put values (..., C) in the gaps of a table (..., N, G) of zeros."""
+    table = np.zeros((*values.shape[:-1], *gaps.shape))
+    table[..., gaps] = values
+    return table
 
 
 def find_categories(data: Array, is_binary: Mask) -> list[Category]:

@@ -1,13 +1,17 @@
 """Which values each column can take, as far as its observed cells show."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
-from ppca_tfp.imputer import piles
-from ppca_tfp.imputer.categories import Category, find_categories
+from ppca_tfp.imputer.categories import (
+    Category,
+    find_categories,
+    laid_out,
+    normalised,
+    runs_with_gaps,
+)
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
 
@@ -19,6 +23,10 @@ FLOOR_SHARE = 1e-3
 # An extreme value is a limit of the scale if it recurs in this share of the cells, this often, and
 # this many times as often as the value beside it.
 _PILE_SHARE, _PILE_CELLS, _PILE_RATIO = 0.03, 4, 1.5
+# Without a ceiling, this many cells within this many standard deviations below it, and none above
+# it, would be a chance of about 1 in 500.
+_CEILING_CELLS, _CEILING_MARGIN = 8, 0.25
+_MOST_DECIMALS, _CELLS_PROBED = 6, 200
 
 
 @record("domain")
@@ -30,8 +38,9 @@ class Domain(NamedTuple):
     is_piled : (D,) whether a column of more than two values has a pile at either limit.
     is_whole : (D,) whether every value is an integer.
     levels : the sorted values of each column that has only a few, by column number.
-    knots : of the map in `piles` for each piled column, by column number.
+    knots : (2, Q) by column, of an increasing map of its draws. Only files of format 1 have any.
     categories : the runs of one-hot columns.
+    steps : (D,) what every value is a multiple of, such as 0.01 or 25; else 0.
     """
 
     low: Array
@@ -42,6 +51,7 @@ class Domain(NamedTuple):
     levels: dict[int, Array]
     knots: dict[int, Array]
     categories: list[Category]
+    steps: Array
 
     def clip(self, values: Array, columns: Indices) -> Array:
         """Bring values (..., C) of cells in these columns (C,) within the limits."""
@@ -49,46 +59,46 @@ class Domain(NamedTuple):
 
     def expected(self, data: Array, mean: Array, columns: Indices) -> Array:
         """Make the means (C,) of the gaps in `data` (N, D) possible ones."""
-        mean = self.clip(mean, columns)
-        for category, cells, gaps, own in self._categories(data, columns):
-            mean[own] = category.chances(cells, _laid_out(mean[own], gaps))[gaps]
-        return mean
+        return normalised(self.categories, data, self.clip(mean, columns), columns)
 
     def valid(
-        self, data: Array, mean: Array, std: Array, scores: Array, rng: np.random.Generator
+        self, data: Array, mean: Array, draws: Array, scores: Array, rng: np.random.Generator
     ) -> Array:
-        """Return valid values near mean + std * scores, for scores (S, C) of the gaps in `data`."""
+        """Return valid values near the draws (S, C) of the gaps in `data`, with these scores."""
         columns = np.nonzero(np.isnan(data))[1]
-        valid = self._each_valid(mean, std, scores, columns)
-        for category, cells, gaps, own in self._categories(data, columns):
-            chances, shocks = _laid_out(mean[own], gaps), _laid_out(scores[:, own], gaps)
+        valid = self.nearest(mean, draws, scores, columns)
+        for category, cells, gaps, own in runs_with_gaps(self.categories, data, columns):
+            chances, shocks = laid_out(mean[own], gaps), laid_out(scores[:, own], gaps)
             valid[:, own] = category.drawn(cells, chances, shocks, rng)[:, gaps]
         return valid
 
-    def _categories(
-        self, data: Array, columns: Indices
-    ) -> Iterator[tuple[Category, Array, Mask, Mask]]:
-        """Yield each category, its cells and gaps (N, G), and its share of all the gaps (C,)."""
-        for category in self.categories:
-            cells = data[:, category.start : category.stop]
-            if (gaps := np.isnan(cells)).any():
-                yield category, cells, gaps, (category.start <= columns) & (columns < category.stop)
+    def margins(self, column: int, values: Array) -> Array:
+        """Return how far below and above (2, n) a column's values a draw is rounded to them."""
+        if column not in self.levels:
+            return np.full((2, len(values)), self.steps[column] / 2)
+        levels = self.levels[column]
+        halves = np.pad(np.diff(levels) / 2, 1, "edge")
+        places = levels.searchsorted(values).clip(0, len(levels) - 1)
+        return np.array([halves[places], halves[places + 1]])
 
-    def _each_valid(self, mean: Array, std: Array, scores: Array, columns: Indices) -> Array:
+    def nearest(self, mean: Array, draws: Array, scores: Array, columns: Indices) -> Array:
         """Treat the columns one by one.
 
         Rounding would make the rarer of two values too rare. So it is drawn, in the tail that the
         score points to, with the chance that keeps the mean.
         """
-        draws, own_cells = mean + std * scores, by_column(columns, len(self.low))
+        own_cells = by_column(columns, len(self.low))
         for column, knots in self.knots.items():
-            draws[:, own_cells[column]] = piles.mapped(draws[:, own_cells[column]], knots)
+            own = draws[:, own_cells[column]]
+            draws[:, own_cells[column]] = (
+                np.interp(own, *knots) + own - own.clip(*knots[0, [0, -1]])
+            )
         # Draws below such a floor are folded back between it and the mean.
         rows, cells = np.nonzero(self.is_open[columns] & (draws < self.low[columns]))
         floor = self.low[columns[cells]]
         depth, room = floor - draws[rows, cells], (mean[cells] - floor).clip(0)
         draws[rows, cells] = floor + room * (depth / (depth + room))
-        valid = self.clip(np.where(self.is_whole[columns], np.round(draws), draws), columns)
+        valid = rounded(draws, self.steps[columns], self.low[columns], self.high[columns])
         for column, levels in self.levels.items():
             cells = own_cells[column]
             if len(levels) == 2:
@@ -109,15 +119,23 @@ def by_column(columns: Indices, n_columns: int) -> list[Indices]:
     return np.split(np.argsort(columns), np.cumsum(np.bincount(columns, minlength=n_columns))[:-1])
 
 
-def _laid_out(values: Array, gaps: Mask) -> Array:
-    """Put values (..., C) in the gaps of a table (..., N, G) of zeros."""
-    table = np.zeros((*values.shape[:-1], *gaps.shape))
-    table[..., gaps] = values
-    return table
+def rounded(values: Array, steps: Array, low: Array, high: Array) -> Array:
+    """Round values (..., C) to the nearest multiple of their steps (C,) within the limits."""
+    if not steps.any():
+        return values.clip(low, high)
+    units, tens = np.where(steps > 0, steps, 1), 10.0**_MOST_DECIMALS
+    lowest, highest = np.ceil(low / units - 1e-9), np.floor(high / units + 1e-9)
+    # Dividing whole numbers gives the same floats as reading the decimals would.
+    near = np.round(values / units).clip(lowest, highest) * np.round(units * tens) / tens
+    return np.where(steps > 0, near, values).clip(low, high) + 0.0
 
 
-def fit_domain(data: Array) -> Domain:
-    """Read the domain of each column from a table (N, D) with NaN in the gaps."""
+def fit_domain(data: Array, bounds: Array | None = None, is_plain: Mask | None = None) -> Domain:
+    """Read the domain of each column from a table (N, D) with NaN in the gaps.
+
+    `bounds` (2, D) replace its limits where they are not NaN. Runs of one-hot columns are sought
+    among those that are plain (D,).
+    """
     ordered = np.sort(data, axis=0)
     counts = np.isfinite(ordered).sum(axis=0)
     smallest, largest = ordered[0], np.fmax.reduce(ordered)
@@ -141,9 +159,14 @@ def fit_domain(data: Array) -> Domain:
     floor = np.where(is_whole, np.sign(smallest), FLOOR_SHARE * smallest)
     # A few cells can all be positive by luck, if the table shows that values can be negative.
     has_floor = (smallest >= 0) & ((counts >= _CELLS_PER_LEVEL) | (smallest >= 0).all())
+    low = np.where(is_open, np.where(has_floor, floor, -np.inf), smallest)
+    high = np.where(is_rating | is_pile_high, largest, _ceilings(ordered))
+    if bounds is not None:
+        is_open = np.where(np.isnan(bounds[0]), is_open, bounds[0] < smallest)
+        low, high = np.where(np.isnan(bounds), [low, high], bounds)
     return Domain(
-        low=np.where(is_open, np.where(has_floor, floor, -np.inf), smallest),
-        high=np.where(is_rating | is_pile_high, largest, np.inf),
+        low=low,
+        high=high,
         is_open=is_open,
         is_piled=(is_pile_low | is_pile_high) & (n_values > 2),
         is_whole=is_whole,
@@ -152,5 +175,36 @@ def fit_domain(data: Array) -> Domain:
             for column in np.flatnonzero(has_levels)
         },
         knots={},
-        categories=find_categories(data, is_binary),
+        categories=find_categories(data, is_binary if is_plain is None else is_binary & is_plain),
+        steps=np.maximum(_steps(ordered, counts, n_values), is_whole),
     )
+
+
+def _ceilings(ordered: Array) -> Array:
+    """Return 1 or 100 for shares and percentages that crowd toward it, and else infinity."""
+    largest = np.fmax.reduce(ordered)
+    ceiling = np.where(largest <= 1, 1.0, 100.0)
+    n_near = (ordered > ceiling - _CEILING_MARGIN * np.nanstd(ordered, axis=0)).sum(axis=0)
+    is_share = (ordered[0] >= 0) & (largest <= ceiling) & (n_near >= _CEILING_CELLS)
+    return np.where(is_share, ceiling, np.inf)
+
+
+def _steps(ordered: Array, counts: Indices, n_values: Indices) -> Array:
+    """Find the decimals of sorted columns, and any common factor of their last digits."""
+    ranks = np.linspace(0, counts - 1, min(_CELLS_PROBED, len(ordered))).astype(np.intp)
+    probed, steps = np.take_along_axis(ordered, ranks, axis=0), np.zeros(len(counts))
+    for decimals in range(_MOST_DECIMALS + 1):
+        scaled = probed * 10.0**decimals
+        digits = np.round(scaled)
+        # Single precision holds a decimal less closely.
+        slack = np.where((probed == probed.astype(np.float32)).all(axis=0), 1e-7, 1e-15)
+        is_round = (np.abs(scaled - digits) <= slack * np.abs(digits)) & (
+            slack * np.abs(digits) < 0.01
+        )
+        for column in np.flatnonzero(
+            is_round.all(axis=0) & (steps == 0) & (counts >= _CELLS_PER_LEVEL)
+        ):
+            digits = np.round(ordered[: counts[column], column] * 10.0**decimals).astype(np.int64)
+            factor = np.gcd.reduce(digits) if n_values[column] > _MOST_RATINGS else 1
+            steps[column] = factor / 10.0**decimals
+    return steps

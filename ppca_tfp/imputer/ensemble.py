@@ -4,11 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
+from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.imputer import scarcity
 from ppca_tfp.imputer.calibration import Calibration
+from ppca_tfp.imputer.columns.corrections import Correction, corrected
+from ppca_tfp.imputer.columns.predictors import Predictors
 from ppca_tfp.imputer.domains import Domain
 from ppca_tfp.imputer.members import Member, Moments, gap_moments, mixed
+from ppca_tfp.imputer.predictive import GRID, Predictive, as_probits, score_quantiles
 from ppca_tfp.imputer.trend import Trend
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.linalg.threads import map_items, row_slices, serial_blas
@@ -35,16 +40,32 @@ class Group(NamedTuple):
     members: list[Member]
     weights: Array
 
-    def moments(self, data: Array) -> Moments:
-        """Return the mean and variance (C,) of the gaps, by rows, in the data's own units."""
+    def moments(self, data: Array) -> Array:
+        """Return the gaps' mean and variance in the data's units, then in the warp's: (4, C)."""
         gaps = np.isnan(data)
         warped = gap_moments(self.members, self.warp.forward(data), gaps)
-        return self.warp.of_columns(np.nonzero(gaps)[1]).moments(*warped)
+        return np.array([*self.warp.of_columns(np.nonzero(gaps)[1]).moments(*warped), *warped])
+
+    def distributions(self, data: Array, moments: Array, points: Array) -> Array:
+        """Return P(x ≤ point) for points (C, G) of the gaps, given their `moments`."""
+        gaps, first = np.isnan(data), self.members[0]
+        points = self.warp.of_columns(np.nonzero(gaps)[1][:, None]).unfenced(points)
+        if not isinstance(first, Gaussians) or len(first.weights) == 1:
+            return ndtr((points - moments[2, :, None]) / np.sqrt(moments[3, :, None]))
+        sums, rows = np.zeros(points.shape), gaps.any(axis=1)
+        warped = self.warp.forward(data[rows])
+        for member in self.members:
+            assert isinstance(member, Gaussians)
+            member.add_distributions(warped, gaps[rows], 1 / len(self.members), points, sums)
+        return sums
 
 
 @record("ensemble")
 class Ensemble(NamedTuple):
-    """Weighted groups of members, lines beyond them, valid values, and corrected error bars."""
+    """Weighted groups of members, their corrections, valid values, and calibrated error bars.
+
+    A file of format 1 has no `predictive`. Its intervals ignore the shape of the members' draws.
+    """
 
     groups: list[Group]
     trend: Trend
@@ -52,6 +73,9 @@ class Ensemble(NamedTuple):
     calibration: Calibration
     marginals: Marginals
     separations: Sequence[Separation] = ()
+    predictors: Predictors | None = None
+    corrections: dict[int, Correction] | None = None
+    predictive: Predictive | None = None
 
     def mean(self, data: Array) -> Array:
         """Return the expected value of each gap, (C,), by rows."""
@@ -71,36 +95,71 @@ class Ensemble(NamedTuple):
         """Return quantiles of each gap, (L, C), with a further standard deviation (C,)."""
 
         def of_block(block: tuple[slice, slice]) -> Array:
-            mean, std, columns = self._predictive(data[block[0]])
-            offsets = np.array([self.calibration.offset(level, std, columns) for level in levels])
-            offsets *= np.hypot(1, doubt[block[1]] / self.calibration.spread(std, columns))
-            return self.domain.clip(mean + offsets, columns)
+            rows = data[block[0]]
+            moments = self._group_moments(rows)
+            mean, std, columns = self._predictive(rows, moments)
+            probits = np.outer(ndtri(levels), np.ones(len(mean)))
+            if self.predictive is None:
+                errors = self.errors(probits, std, columns, doubt[block[1]])
+                return self.domain.clip(mean + errors, columns)
+            own = as_probits(self._distributions(rows, moments))
+            scores = np.array([score_quantiles(own, level) for level in levels])
+            errors = self.errors(
+                self.predictive.probits(scores, columns), std, columns, doubt[block[1]]
+            )
+            values = self.predictive.values(
+                mean, self.calibration.spread(std, columns), errors, columns
+            )
+            return self.domain.clip(values, columns)
 
-        return np.concatenate(map_items(of_block, _blocks(data)), axis=-1)
+        return np.concatenate(map_items(of_block, _blocks(data, len(GRID) // 4)), axis=-1)
 
-    def draw_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
+    def errors(
+        self, probits: Array, std: Array, columns: Indices, doubt: Array | float = 0
+    ) -> Array:
+        """Return the errors (..., C) at these probits, with a further standard deviation (C,)."""
+        offsets = self.calibration.offsets(probits, std, columns)
+        return offsets * np.hypot(1, doubt / self.calibration.spread(std, columns))
+
+    def distributions(self, data: Array) -> Array:
+        """Return the distribution function (C, G) of each gap's score, on the grid."""
+        return _by_blocks(
+            lambda rows: self._distributions(rows, self._group_moments(rows)).T, data
+        ).T
+
+    def draw_gaps(
+        self, data: Array, n_draws: int, rng: np.random.Generator, doubt: Array | None = None
+    ) -> Array:
         """Draw valid values for the gaps, (n_draws, C)."""
-        mean, std, draws = self.draw_scores(data, n_draws, rng)
+        unlimited, std, draws = self.draw_scores(data, n_draws, rng)
         for rows, own in _blocks(data, n_draws):
-            draws[:, own] = self.domain.valid(data[rows], mean[own], std[own], draws[:, own], rng)
+            columns, scores, spread = np.nonzero(np.isnan(data[rows]))[1], draws[:, own], std[own]
+            mean = self.domain.expected(data[rows], unlimited[own], columns)
+            if self.predictive is None:
+                is_piled = self.domain.is_piled[columns]
+                mean = np.where(is_piled, unlimited[own], mean)
+                spread = np.where(is_piled, spread, self.calibration.spread(spread, columns))
+                values = mean + spread * scores
+            else:
+                scores = self.predictive.probits(scores, columns)
+                errors = self.errors(scores, spread, columns, 0 if doubt is None else doubt[own])
+                spread = self.calibration.spread(spread, columns)
+                values = self.predictive.values(mean, spread, errors, columns)
+            draws[:, own] = self.domain.valid(data[rows], mean, values, scores, rng)
         return draws
 
     def draw_scores(
         self, data: Array, n_draws: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array]:
-        """Return the gaps' mean and spread (C,), and standard scores (n_draws, C).
+        """Return the gaps' mean and spread (C,) before limits or calibration, and scores (S, C).
 
         Each table of scores comes from one member, with each row's gaps drawn jointly.
         """
 
         def of_block(rows: Array) -> Array:
             moments = self._group_moments(rows)
-            mean, std, columns = self._unlimited(rows, moments)
-            # A piled column keeps the members' draws, as in `draw_rows`, for its knots to correct.
-            is_piled = self.domain.is_piled[columns]
-            mean = np.where(is_piled, mean, self.domain.expected(rows, mean, columns))
-            std = np.where(is_piled, std, self.calibration.spread(std, columns))
-            return np.array([mean, std, *mixed(moments, self._shares())])
+            mean, std, _ = self._unlimited(rows, moments)
+            return np.array([mean, std, *mixed(moments[:, :2], self._shares())])
 
         mean, std, centre, variance = _by_blocks(of_block, data)
         scores, gaps = np.empty((n_draws, len(mean))), np.isnan(data)
@@ -120,14 +179,20 @@ class Ensemble(NamedTuple):
         """Draw synthetic rows (n_rows, D), each from one member."""
         n_columns = len(self.domain.low)
         empty, columns = np.full((1, n_columns), np.nan), np.arange(n_columns)
-        mean, variance = mixed(self._group_moments(empty), self._shares())
+        mean, variance = mixed(self._group_moments(empty)[:, :2], self._shares())
         std, rows = np.sqrt(variance), np.empty((n_rows, n_columns))
         for group, member, chosen in self._allotted(n_rows, n_columns, rng):
             drawn = group.warp.predicted(member.sample(len(chosen), rng))
             rows[chosen] = scarcity.bounded_scores(self.marginals, (drawn - mean) / std)
         mean = self.domain.expected(empty, mean, columns)
         for part in row_slices(0, n_rows, n_columns):
-            rows[part] = self.domain.valid(empty, mean, std, rows[part], rng)
+            errors = std * rows[part]
+            values = (
+                self.predictive.values(mean, std, errors, columns)
+                if self.predictive
+                else mean + errors
+            )
+            rows[part] = self.domain.valid(empty, mean, values, rows[part], rng)
         return rows
 
     def ignored(self, data: Array) -> Mask:
@@ -138,10 +203,22 @@ class Ensemble(NamedTuple):
             ignored[rows] &= np.isnan(group.warp.forward(data[rows]))
         return ignored
 
-    def _predictive(self, data: Array) -> tuple[Array, Array, Indices]:
+    def _predictive(
+        self, data: Array, moments: Array | None = None
+    ) -> tuple[Array, Array, Indices]:
         """Return each gap's mean, its standard deviation before calibration, and its column."""
-        mean, std, columns = self._unlimited(data, self._group_moments(data))
+        mean, std, columns = self._unlimited(
+            data, self._group_moments(data) if moments is None else moments
+        )
         return self.domain.expected(data, mean, columns), std, columns
+
+    def _distributions(self, data: Array, moments: Array) -> Array:
+        centre, variance = mixed(moments[:, :2], shares := self._shares())
+        points = centre[:, None] + np.outer(np.sqrt(variance), GRID)
+        parts = zip(self.groups, shares, moments, strict=True)
+        return np.sum(
+            [share * group.distributions(data, own, points) for group, share, own in parts], axis=0
+        )
 
     def _unlimited(self, data: Array, moments: Array) -> tuple[Array, Array, Indices]:
         """Do the same from the groups' moments, with no regard to the columns' limits."""
@@ -162,13 +239,16 @@ class Ensemble(NamedTuple):
         return mean, np.sqrt(variance), columns
 
     def _averaged(self, data: Array, moments: Array) -> Moments:
-        """Weigh the groups' moments by column, and extend them along the lines."""
+        """Weigh the groups' moments by column, correct them, and extend them along the lines."""
         columns = np.nonzero(np.isnan(data))[1]
         weights = np.array([group.weights[columns] for group in self.groups])
-        return self.trend.extended(data, *mixed(moments, weights), columns)
+        mean, variance = mixed(moments[:, :2], weights)
+        if self.predictors and self.corrections:
+            mean, variance = corrected(self.predictors, self.corrections, data, mean, variance)
+        return self.trend.extended(data, mean, variance, columns)
 
     def _group_moments(self, data: Array) -> Array:
-        """Return every group's means and variances, (J, 2, C)."""
+        """Return every group's `moments`, (J, 4, C)."""
         data = data[np.isnan(data).any(axis=1)]
         with serial_blas():
             return np.array([group.moments(data) for group in self.groups])

@@ -1,11 +1,12 @@
 """The Imputer's public face: tables in, and tables of the same form out."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_between
-from ppca_tfp.base.imputing_model import PredictiveModel
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.base.warning import warn
 from ppca_tfp.data import frames
@@ -14,50 +15,78 @@ from ppca_tfp.data.readings import PartlyKnown, Readings
 from ppca_tfp.gaussian.partial_table import PartialTable
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.imputer.answers import Answers, Parts
+from ppca_tfp.imputer.columns.classifier import Classifier
 from ppca_tfp.imputer.constants import Doubt
+from ppca_tfp.imputer.encoding import (
+    Bounds,
+    Columns,
+    as_frame,
+)
 from ppca_tfp.imputer.ensemble import Ensemble
+from ppca_tfp.imputer.factors import Expansion, Factor
 from ppca_tfp.imputer.fitting import fit_imputer
+from ppca_tfp.imputer.mixed_model import MixedModel
+from ppca_tfp.imputer.report import column_report
 from ppca_tfp.imputer.screen import Screen
 from ppca_tfp.imputer.underlying import Underlying
+from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 
-class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
+class Imputer(OneToOneFeatureMixin, TransformerMixin, MixedModel):
     """Fill the gaps of a table, with error bars and multiple imputations. It needs no settings.
 
-    It averages Bayesian factor analysis and mixtures of Gaussians, with weights and error bars
-    learned on cells that it hides from itself. A frame's text, category and date columns pass
-    through every call untouched. Every call also takes a table that is `measured`.
+    It averages Bayesian factor analysis and mixtures of Gaussians, and corrects each column by a
+    regression, with weights and error bars learned on cells that it hides from itself. A frame's
+    text, category and boolean columns are predictors, and are imputed. IDs, free text and dates
+    pass through. Every call also takes a table that is `measured`.
 
     Parameters
     ----------
+    categorical : columns of numbers that are codes for categories, by label or position.
+    exclude : columns to pass through, which are neither predictors nor imputed.
+    bounds : `{column: (low, high)}`, which every answer keeps to. None leaves an end as found.
     effort : multiplies the most work that `fit` may do. It stops sooner if more does not help.
 
     Attributes
     ----------
-    report_ : a DataFrame with a row for each numeric column. `missing` is its share of gaps.
+    report_ : a DataFrame with a row for each modelled column. `missing` is its share of gaps.
         On the `hidden` cells, `rmse` is the error in the column's units, `relative_rmse` that in
-        standard deviations, and `coverage` the share inside 90% intervals. `outliers` counts the
-        cells ignored as gross errors. `beyond` is the share of the gaps that lie beyond a `limit`.
-        If that is most of them, no hidden cell is like them, and no error is reported.
+        standard deviations, and `coverage` the share inside 90% intervals. Of a categorical
+        column's, `wrong` is the share misjudged, and `commonest_wrong` that for always guessing the
+        commonest level. `outliers` counts the cells ignored as gross errors. `beyond` is the share
+        of the gaps that lie beyond a `limit`. If that is most of them, no error is reported.
+    passed_through_ : a DataFrame with a row for each other column: its `kind`, and its `gaps`.
     members_ : a DataFrame of the kinds of model in the average: how many fits, and their weight.
     n_iter_ : the number of fits in the average.
     """
 
-    _carries_other_columns = _takes_measured = True
+    _takes_measured = True
 
     report_: pd.DataFrame
     members_: pd.DataFrame
     _is_modelled_: Mask
     _constants_: Array
     _doubt_: Doubt
+    _expansion_: Expansion
     _ensemble_: Ensemble
+    _classifiers_: dict[int, Classifier]
     _screen_: Screen | None = None
     _underlying_: Underlying | None = None
 
     def __init__(
-        self, *, effort: float = 1.0, random_state: Seed = None, progress: bool | None = None
+        self,
+        *,
+        categorical: Columns = None,
+        exclude: Columns = None,
+        bounds: Bounds = None,
+        effort: float = 1.0,
+        random_state: Seed = None,
+        progress: bool | None = None,
     ) -> None:
+        self.categorical = categorical
+        self.exclude = exclude
+        self.bounds = bounds
         self.effort = effort
         self.random_state = random_state
         self.progress = progress
@@ -66,29 +95,56 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
         effort = check_between("effort", self.effort, 0)
         # Constant columns tell nothing, and are left out unless there is nothing else.
         self._is_modelled_ = (table.variance > 0) | (table.variance == 0).all()
-        self._constants_, self._doubt_ = table.mean, Doubt.of(table)
+        is_coded = np.isin(np.arange(table.n_columns), list(self._encoding_.labels))
+        self._constants_, doubt = (
+            np.where(is_coded, table.mean.round(), table.mean),
+            Doubt.of(table),
+        )
+        self._doubt_ = doubt._replace(chance=doubt.chance * ~is_coded)
         rows = self._of_modelled(table.source if isinstance(table, PartialTable) else table.data)
-        with progress_bar(type(self).__name__, self.progress) as report:
-            parts, findings = fit_imputer(rows, effort, rng, report)
-        self._screen_, self._underlying_, self._ensemble_ = parts
-        self.n_iter_ = sum(len(group.members) for group in parts.ensemble.groups)
-        index = pd.RangeIndex(table.n_columns, name="column")
-        self.report_ = pd.DataFrame(findings, index[self._is_modelled_]).reindex(index)
-        counted = ["hidden", "outliers"]
-        self.report_[counted] = self.report_[counted].fillna(0).astype(int)
-        self.report_["beyond"] = self.report_["beyond"].fillna(0)
-        self.report_.index = pd.Index(self._schema_.labels, name="column")
-        if lone := np.flatnonzero((table.counts == 1) & (self.report_["beyond"] == 0)).tolist():
-            names = self.report_.index[lone].tolist()
-            warn(
-                f"Column {frames.listing(names)} is observed only once. Its gaps take that value, "
-                "and its error bars are a guess."
+        factors = {
+            self._own_place(place): Factor.of(
+                rows.seen[:, self._own_place(place)], len(labels.names), labels.kind == "ordered"
             )
-        self.report_.insert(0, "missing", 1 - table.seen_counts / table.n_rows)
+            for place, labels in self._encoding_.labels.items()
+            if table.variance[place] > 0
+        }
+        bounds = self._encoding_.bounds[:, self._is_modelled_]
+        with progress_bar(type(self).__name__, self.progress) as report:
+            parts, findings, _ = fit_imputer(rows, factors, bounds, effort, rng, report)
+        self._screen_, self._underlying_, self._ensemble_, self._expansion_, self._classifiers_ = (
+            parts
+        )
+        self.n_iter_ = sum(len(group.members) for group in parts.ensemble.groups)
+        self.report_ = column_report(table, findings, self._is_modelled_, self._schema_.labels)
         self.members_ = pd.DataFrame(
             [(g.name, len(g.members), g.weights.mean()) for g in parts.ensemble.groups],
             columns=["model", "fits", "weight"],
         ).set_index("model")
+
+    def impute_proba(self, X: TableLike) -> dict[Any, pd.DataFrame]:
+        """Return each categorical column's probabilities, with a row for each of `X`'s.
+
+        The frames have a column for each level. An observed cell has all of its level's, and a cell
+        of a level that `fit` did not meet has none.
+        """
+        data, frame = self._new_rows(X), as_frame(plain_table(X))
+        answers, found = self._answers(data), {}
+        for place, labels in self._encoding_.labels.items():
+            codes, column = (
+                data[:][:, place],
+                frame.iloc[:, np.flatnonzero(self._schema_.is_numeric)[place]],
+            )
+            check_size("These probabilities", (len(codes), len(labels.names)), "Pass fewer rows.")
+            chances = 1.0 * (
+                np.nan_to_num(codes, nan=self._constants_[place])[:, None]
+                == np.arange(len(labels.names))
+            )
+            if self._is_modelled_[place] and self._own_place(place) in self._classifiers_:
+                chances[np.isnan(codes)] = answers.chances(self._own_place(place))
+            chances[np.isnan(codes) & column.notna().to_numpy()] = 0
+            found[column.name] = pd.DataFrame(chances, frame.index, labels.names)
+        return found
 
     def transform(self, X: TableLike) -> TableLike:
         """Return `impute(X)`, so that the Imputer can be a step of a pipeline."""
@@ -107,7 +163,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
 
     @property
     def _parts(self) -> Parts:
-        return Parts(self._screen_, self._underlying_, self._ensemble_)
+        parts = self._screen_, self._underlying_, self._ensemble_
+        return Parts(*parts, self._expansion_, self._classifiers_)
+
+    def _own_place(self, place: int) -> int:
+        """Return a column's place among those that vary."""
+        return int(self._is_modelled_[:place].sum())
 
     def _fill(self, data: Array | PartlyKnown) -> Array:
         return self._filled(data, self._answers(data).mean())
@@ -123,7 +184,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
         cells = self._doubted(data)
         for table, level in zip(tables, levels, strict=True):
             table[cells] += self._doubt_.quantile(level, cells[1])
-        return _within_limits(tables, data)
+        return self._encoding_.within_bounds(_within_limits(tables, data))
 
     def _draw_gaps(
         self, data: Array | PartlyKnown, n_draws: int, rng: np.random.Generator
@@ -132,17 +193,17 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, PredictiveModel):
 
     def _draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         drawn = self._ensemble_.draw_rows(n_rows, rng)
+        if coded := list(self._expansion_.factors):
+            drawn = drawn[:, self._expansion_.firsts]
+            drawn[:, coded] = np.nan
+            drawn[:, coded] = (
+                Answers(self._parts, Readings(drawn)).draws(1, rng).reshape(n_rows, len(coded))
+            )
         if self._is_modelled_.all():
             return drawn
         rows = np.tile(self._constants_, (n_rows, 1))
         rows[:, self._is_modelled_] = drawn
         return rows
-
-    def _completed(self, X: TableLike, data: Array | None, cells: Array) -> TableLike:
-        is_changed = (
-            np.ones(cells.shape[1], bool) if data is None else np.isnan(data[:]).sum(axis=0) > 0
-        )
-        return self._schema_.merged(X, cells, is_changed)
 
     def _doubted(self, data: Array | PartlyKnown) -> tuple[Indices, ...]:
         """Return the rows and columns of the gaps in columns that may not be truly constant."""

@@ -15,7 +15,14 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.imputer.effort import Effort
-from ppca_tfp.imputer.members import FEW_COLUMNS, LocalGaussians, Member, PackedDensity
+from ppca_tfp.imputer.members import (
+    FEW_COLUMNS,
+    LocalGaussians,
+    Member,
+    PackedDensity,
+    are_large,
+    without_small_clusters,
+)
 from ppca_tfp.imputer.starts import Fold
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls
@@ -97,11 +104,19 @@ class Mixtures:
         weights = fold.table.n_rows * rng.dirichlet(np.ones(fold.table.n_rows))
 
         def fit(table: Table, start: Any, n_steps: int) -> Any:
-            own = partial(step, table.reweighted(weights) if self.is_bagged else table)
+            weighted = table.reweighted(weights) if self.is_bagged else table
+
+            def own(member: Member) -> tuple[float, Member]:
+                objective, member = step(weighted, member)
+                return objective, without_small_clusters(member, table.n_rows)
+
             return run_em(own, start, Controls(n_steps, -np.inf), is_monotone=False).parameters
 
         def finish(whole: Table) -> Member:
             finished = fit(whole, member, self.n_steps // 2)
+            if self.is_bagged and n_clusters > 1:  # A few rows may have drawn heavy weights.
+                sizes = finished.moments(whole).products[:, 0, 0]
+                finished = without_small_clusters(finished, whole.n_rows, sizes)
             if isinstance(finished, Gaussians):
                 _ = finished.precisions  # Spares the first call on the model from finding them.
             return finished
@@ -128,11 +143,13 @@ class LocalMixtures(Mixtures):
     def _start(self, fold: Fold, labels: Indices, size: int, rng: np.random.Generator) -> Start:
         members = membership(labels, size)
         centres = members @ fold.filled.data / members.sum(axis=1, keepdims=True).clip(1)
+        centres = centres[are_large(members.sum(axis=1))]
         # The pooled covariance is worth as many rows as it takes to estimate one.
         prior = self.prior._replace(shape_rows=fold.table.n_columns)
 
         def maximise(fold: Fold) -> LocalGaussians:
-            gaussians = prior.maximise(fold.products(nearest(fold.table.block(), centres), size))
+            labels = nearest(fold.table.block(), centres)
+            gaussians = prior.maximise(fold.products(labels, len(centres)))
             roots = gaussians.packed_roots.astype(np.float32)
             return LocalGaussians(replace(gaussians, packed_roots=roots), centres)
 

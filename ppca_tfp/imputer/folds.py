@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.imputer.domains import Domain
+from ppca_tfp.imputer.factors import Expansion
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.selection import holdout
 from ppca_tfp.typing import Array, Indices, Mask
@@ -36,12 +37,14 @@ class HiddenCells(NamedTuple):
 
 
 def hide_cells(
-    data: Array, warps: list[Warp], domain: Domain, rng: np.random.Generator
+    data: Array, warps: list[Warp], domain: Domain, expansion: Expansion, rng: np.random.Generator
 ) -> HiddenCells:
     """Hide a tenth of each column's cells, and further tenths if that makes too few to judge by."""
-    is_usable = np.isfinite(warps[-1].forward(data, keep_corroborated=False))
+    firsts = expansion.firsts
+    is_usable = np.isfinite(warps[-1].forward(data, keep_corroborated=False))[:, firsts]
     n_folds = holdout.count_folds(is_usable.sum(), _WANTED_CELLS)
-    masks = holdout.hide_cells(np.isnan(data), is_usable, n_folds, rng)
+    masks = holdout.hide_cells(np.isnan(data)[:, firsts], is_usable, n_folds, rng)
+    masks = [mask.take(expansion.sources, axis=1) for mask in masks]
     columns = np.concatenate([np.nonzero(mask)[1] for mask in masks])
     straight = warps[0]
     return HiddenCells(

@@ -14,6 +14,7 @@ from ppca_tfp.data.rows import centred_block
 from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.full_moments import Gaussians, average_gap_moments
+from ppca_tfp.limits import FEWEST_ROWS_BEHIND
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.mixture.nearest import nearest
@@ -116,6 +117,30 @@ class LocalGaussians:
 
 
 Member = PackedDensity | Gaussians | LocalGaussians
+
+
+def are_large(sizes: Array) -> Mask:
+    """Mark the clusters, of these many rows (K,), that give no row away; or else the largest."""
+    return sizes >= min(FEWEST_ROWS_BEHIND, sizes.max())
+
+
+def without_small_clusters(member: Member, n_rows: float, sizes: Array | None = None) -> Member:
+    """Drop the clusters that rest on a handful of the rows, by their weights or their `sizes`."""
+    if isinstance(member, PackedDensity):
+        density = member.point_estimate
+        kept = are_large(density.weights * n_rows)
+        parts = {name: getattr(density, name)[kept] for name in ("weights", "means", "loadings")}
+        parts["weights"] /= parts["weights"].sum()
+        noise = density.noise[kept] if len(density.noise) > 1 else density.noise
+        return member if kept.all() else PackedDensity(replace(density, noise=noise, **parts))
+    if isinstance(member, LocalGaussians):
+        return member  # It starts from large clusters, whose centres do not move.
+    # The weights include half a row for each cluster.
+    own = member.weights * (n_rows + len(member.weights) / 2) - 0.5
+    if (kept := are_large(own if sizes is None else sizes)).all():
+        return member
+    weights = member.weights[kept] / member.weights[kept].sum()
+    return Gaussians(weights, member.means[kept], member.packed_roots[:, kept], member.cutoff)
 
 
 def gap_moments(members: list[Member], data: Array, chosen: Mask) -> Array:

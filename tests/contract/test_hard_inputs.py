@@ -149,7 +149,9 @@ def test_every_numeric_type_gives_the_float64_result(name):
     whole = np.round(4 * complete_table(60))
     whole[:, 4] = whole[:, 4] > 8
     gappy = pt.hide_at_random(whole, 0.1, random_state=0)
-    nullable = pd.DataFrame(gappy).astype({0: "Int64", 1: "Float32", 2: object, 4: "boolean"})
+    # The Imputer takes booleans for categories, and fills them with True or False.
+    flag = "Int8" if name == "Imputer" else "boolean"
+    nullable = pd.DataFrame(gappy).astype({0: "Int64", 1: "Float32", 2: object, 4: flag})
     masked = np.ma.masked_equal(np.nan_to_num(gappy, nan=-999).astype(int), -999)
     wanted = answers(fit(name, gappy), gappy)
     for table in gappy.astype(np.float32), np.asfortranarray(gappy), nullable, masked:

@@ -53,7 +53,7 @@ def survey():
     frame.insert(1, "name", [None, "007", "NA"] * 200)
     frame.insert(4, "day", pd.date_range("2020", periods=600, tz="UTC"))
     frame["site"], frame["serial"] = pd.Categorical([1, 2, None] * 200), 2**60 + np.arange(600)
-    return frame, quick(frame, 1)
+    return frame, pt.Imputer(exclude=["name", "site"], random_state=0).fit(frame)
 
 
 def test_other_columns_pass_through_every_call_and_a_saved_file(survey, tmp_path):
@@ -70,8 +70,8 @@ def test_other_columns_pass_through_every_call_and_a_saved_file(survey, tmp_path
     assert model.get_feature_names_out().tolist() == frame.columns.tolist()
     with pytest.raises(ValueError, match="needs a DataFrame"):
         model.impute(np.zeros((2, 8)))
-    with pytest.raises(ValueError, match="No column holds numbers: 'name', 'day'"):
-        quick(frame[["name", "day"]])
+    with pytest.raises(ValueError, match=r"No column holds .*'serial' \(ID\), 'day' \(date\)"):
+        quick(frame[["serial", "day"]])
 
 
 def test_values_are_plausible(survey):
@@ -96,7 +96,7 @@ def test_the_plot_shows_the_report(survey):
     model = survey[1]
     ax = pt.plots.imputer_report(model, n_columns=7)
     ax.figure.canvas.draw()
-    wanted = model.report_["relative_rmse"].drop("serial").sort_values()
+    wanted = model.report_["relative_rmse"].sort_values()
     assert_allclose([bar.get_width() for bar in ax.patches], wanted)
     assert any(r"cost \$x\$" in label.get_text() for label in ax.get_yticklabels())
 
@@ -151,7 +151,7 @@ def test_common_errors_within_the_fences_are_marked_and_ignored(rng, tmp_path):
     assert marks.columns.equals(frame.columns)
     assert not marks.to_numpy()[~np.pad(is_error, [(0, 0), (0, 2)])].any()
     assert marks.to_numpy().sum() > 0.95 * is_error.sum()
-    assert_array_equal(model.report_["outliers"], marks[:400].drop(columns="site").sum())
+    assert_array_equal(model.report_["outliers"], marks[:400].sum())
     with pytest.warns(UserWarning, match="taken for errors"):
         tables = (
             model.impute(frame),
@@ -522,7 +522,7 @@ def test_calls_work_in_blocks_and_give_the_same_answers(survey, monkeypatch):
     scores = (draws - whole[0]["cost $x$"][gaps].to_numpy()) / whole[1]["cost $x$"][gaps].to_numpy()
     assert_allclose([scores.mean(), scores.std()], [0, 1], atol=0.15)
     tracemalloc.start()
-    size, peak = model.sample(30_000).nbytes, tracemalloc.get_traced_memory()[1]
+    size, peak = model.sample(30_000).memory_usage().sum(), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2.5 * size
 

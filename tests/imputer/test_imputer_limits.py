@@ -82,7 +82,8 @@ def assay():
         e=frame["e"] > 1, f=rng.random(500) < 0.4
     )
     table = pt.measured(frame.mask(gaps).assign(site="north"), below=below, above={"e": 1})
-    return table, truth, gaps.to_numpy(), quick(table)
+    model = pt.Imputer(exclude="site", effort=0.05, random_state=0).fit(table)
+    return table, truth, gaps.to_numpy(), model
 
 
 def test_answers_keep_to_the_limits_and_hold_the_truth(assay, tmp_path):

@@ -13,10 +13,11 @@ from ppca_tfp.gaussian import predict, sampling
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.imputer import families, piles, scarcity, stacking
+from ppca_tfp.imputer import families, scarcity, stacking
 from ppca_tfp.imputer.calibration import calibrate
 from ppca_tfp.imputer.categories import find_categories
 from ppca_tfp.imputer.cavities import cavities
+from ppca_tfp.imputer.columns.shape import Shape
 from ppca_tfp.imputer.effort import Effort
 from ppca_tfp.imputer.families import LOW_RANK
 from ppca_tfp.imputer.members import LocalGaussians
@@ -134,12 +135,12 @@ def test_factor_analysers_learn_each_clusters_own_direction(rng):
     assert_allclose(full.covariances(density)[density.means[:, 0].argsort()], wanted, atol=0.3)
 
 
-def test_a_cluster_with_no_rows_stays_finite_and_gets_one_rows_weight(rng):
+def test_a_cluster_with_no_rows_is_dropped(rng):
     data = rng.normal(size=(2, 4))[np.arange(30) % 2]
     fold = factor_fold(data, np.zeros(data.shape, bool))
     density = families.LOW_RANK.trial(fold, 3, rng).member.density
     assert np.isfinite(full.covariances(density)).all()
-    assert density.weights.min() == pytest.approx(1 / 33)
+    assert_allclose(density.weights, [0.5, 0.5])
 
 
 def test_only_skewed_columns_are_bent_and_moments_return_exactly(rng):
@@ -197,7 +198,11 @@ def test_calibration_learns_each_columns_scale_and_shape(rng):
     fitted = calibrate(errors, np.ones(40_000), np.repeat([0, 1], 20_000), np.ones(2))
     assert_allclose(fitted.scale, [3, 1], rtol=0.03)
     for level in 0.05, 0.3, 0.95:
-        assert_allclose(fitted.quantile(level), [shape.ppf(level) for shape in shapes], rtol=0.05)
+        assert_allclose(
+            fitted.scores(stats.norm.ppf(level), np.arange(2)),
+            [shape.ppf(level) for shape in shapes],
+            rtol=0.05,
+        )
 
 
 def test_a_few_very_wide_cells_do_not_narrow_the_rest(rng):
@@ -211,17 +216,27 @@ def test_knots_recover_a_known_map_and_leave_precise_draws_alone(rng):
         return (2 * x - 1).clip(0)
 
     truth, grid = censored(rng.normal(size=20_000)), np.linspace(-3, 2, 20)
-    knots = piles.fit_knots(rng.normal(size=(8, 20_000)), truth)
-    assert_allclose(piles.mapped(grid, knots).clip(0), censored(grid), atol=0.08)
-    knots = piles.fit_knots(np.tile(truth[:90], (8, 1)), truth[:90])
-    assert_allclose(piles.mapped(grid, knots), grid, atol=1e-12)
+    shape = Shape.of(
+        np.zeros(20_000),
+        np.ones(20_000),
+        rng.normal(size=(8, 20_000)),
+        truth,
+        np.zeros((2, 20_000)),
+    )
+    assert_allclose(
+        shape.values(np.zeros(20), np.ones(20), grid).clip(0), censored(grid), atol=0.08
+    )
+    precise = rng.normal(size=90)
+    shape = Shape.of(precise, np.ones(90), np.zeros((8, 90)), precise, np.zeros((2, 90)))
+    assert_allclose(shape.values(np.zeros(20), np.ones(20), grid), grid, atol=1e-12)
+    assert not np.isin(shape.knots, precise).any()
 
 
 def test_a_full_column_does_not_calibrate_one_that_holds_the_gaps(rng):
     errors, columns = rng.normal(size=302) / 4, np.repeat([0, 1], [300, 2])
     errors[-2:] = -1, 1
     fitted = calibrate(errors, np.ones(302), columns, np.array([0.1, 1.1]))
-    assert_allclose(fitted.quantile(0.95), [0.41, 1.64], atol=0.35)
+    assert_allclose(fitted.scores(np.array(1.645), np.arange(2)), [0.41, 1.64], atol=0.35)
 
 
 def test_two_cells_give_students_interval_whatever_the_members_say():

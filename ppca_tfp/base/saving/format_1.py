@@ -7,6 +7,7 @@ What it supplies leaves a model's answers as they were when it was saved.
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 
 from ppca_tfp.base.saving.encoding import Record
@@ -45,6 +46,15 @@ def migrate(name: str, arguments: dict[str, Any], state: dict[str, Any]) -> None
         state["_ensemble_"] = _ensemble(*state["_ensemble_"])
         chance, spread, floor = np.zeros((3, len(state["_constants_"])))
         state["_doubt_"] = _record("doubt", chance=chance, spread=spread, floor=floor)
+        sources = np.arange(state["_is_modelled_"].sum())
+        state["_expansion_"] = _record("expansion", factors={}, sources=sources)
+        state["_encoding_"] = _record(
+            "encoding", labels={}, bounds=np.full((2, len(floor)), np.nan)
+        )
+        state["_classifiers_"], schema = {}, state["_schema_"].fields
+        others = np.array(schema["names"] or [], object)[np.flatnonzero(~schema["is_numeric"])]
+        index = pd.Index(others.tolist(), name="column")
+        state["passed_through_"] = pd.DataFrame({"kind": "excluded", "gaps": np.nan}, index)
 
 
 def _record(tag: str, **fields: Any) -> Record:
@@ -73,7 +83,12 @@ def _ensemble(groups: Any, trend: Any, domain: Any, calibration: Any) -> Record:
         "ensemble",
         groups=[_group(*group) for group in groups],
         trend=_named("trend", (_named("warp", warp), _member(linear), _named("lines", lines))),
-        domain=_named("domain", domain, categories=[_named("category", c) for c in domain[-1]]),
+        domain=_named(
+            "domain",
+            domain,
+            categories=[_named("category", c) for c in domain[-1]],
+            steps=1.0 * domain[_FIELDS["domain"].split().index("is_whole")],
+        ),
         calibration=_named("score_calibration", calibration, reach=np.full(n_columns, np.inf)),
         marginals=_record("marginals", counts=vast, mean=np.zeros(n_columns), variance=vast),
         separations=[],

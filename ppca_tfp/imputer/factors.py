@@ -1,0 +1,133 @@
+"""Categorical columns as the numbers that the latent models see: indicators, or a rank."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ppca_tfp.data.kinds import FEW_LEVELS
+from ppca_tfp.data.readings import Readings
+from ppca_tfp.limits import FEWEST_ROWS_BEHIND
+from ppca_tfp.records import record
+from ppca_tfp.typing import Array, Indices
+
+# Levels past the first few get a class of their own only with this share of the cells.
+_MOST_CLASSES, _CLASS_SHARE = 20, 0.02
+# The latent models are never trusted to rule a class out by more than this factor.
+_LEAST_RATIO = 0.05
+# The variance of a rank that is known to the nearest whole number.
+_ROUNDING = 1 / 12
+
+
+@record("factor")
+class Factor(NamedTuple):
+    """The L levels of a column, in K classes. A common level is a class; rare ones share one.
+
+    shares : (L,) of the observed cells.
+    classes : (L,) the class of each level.
+    embedding : (L, R) what stands for each level: the indicators of all classes but the first,
+        or its rank if the levels are ordered.
+    """
+
+    shares: Array
+    classes: Indices
+    embedding: Array
+    is_ordered: bool = False
+
+    @classmethod
+    def of(cls, codes: Array, n_levels: int, is_ordered: bool) -> Self:
+        """Count the codes (N,) of two or more levels, with NaN in the gaps."""
+        counts = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=n_levels)
+        shares, levels = counts / counts.sum(), np.arange(n_levels)
+        if is_ordered:
+            bands = ((shares.cumsum() - shares / 2) * FEW_LEVELS).astype(np.intp)
+            bands = np.cumsum(counts > 0).clip(1) if n_levels <= FEW_LEVELS else bands
+            return cls(
+                shares,
+                np.unique(bands, return_inverse=True)[1],
+                levels[:, None].astype(np.float64),
+                True,
+            )
+        order = np.argsort(-counts, kind="stable")
+        is_common = (counts >= FEWEST_ROWS_BEHIND) & (
+            (shares >= _CLASS_SHARE) | (np.count_nonzero(counts) <= FEW_LEVELS)
+        )
+        if np.count_nonzero(counts) <= 2 or counts.sum() < FEW_LEVELS * FEWEST_ROWS_BEHIND:
+            is_common = counts > 0
+        n_common = int(np.clip(is_common.sum(), 1, _MOST_CLASSES))
+        classes = np.minimum(np.argsort(order), n_common) * (counts > 0)
+        return cls(shares, classes, np.eye(classes.max() + 1)[classes, 1:])
+
+    @classmethod
+    def of_two(cls, codes: Array) -> Self:
+        """Take codes (N,) of 0 and 1 that stand for themselves."""
+        share = np.nanmean(codes)
+        return cls(np.array([1 - share, share]), np.arange(2), np.array([[0.0], [1.0]]))
+
+    @property
+    def class_shares(self) -> Array:
+        """(K,)."""
+        return np.asarray(np.bincount(self.classes, self.shares), np.float64)
+
+    def embedded(self, codes: Array) -> Array:
+        """Return (..., R) for codes (...), with NaN for a gap."""
+        table = np.vstack([self.embedding, np.full(self.embedding.shape[1], np.nan)])
+        return table[np.nan_to_num(codes, nan=-1).astype(np.intp)]
+
+    def evidence(self, mean: Array, variance: Array) -> Array:
+        """Return log p(class | row) / p(class), (n, K), from the embedding's moments (n, R)."""
+        shares = self.class_shares.clip(1e-12)
+        if self.is_ordered:
+            ranks = np.bincount(self.classes, self.shares * self.embedding[:, 0]) / shares
+            offsets = ranks - shares @ ranks
+            squares = (ranks - mean) ** 2 / (variance + _ROUNDING)
+            squares -= offsets**2 / (shares @ offsets**2 + _ROUNDING)
+            chances = shares * np.exp((squares.min(axis=1, keepdims=True) - squares) / 2)
+        else:
+            chances = np.column_stack([1 - mean.sum(axis=1), mean]).clip(0)
+        return np.log(chances / chances.sum(axis=1, keepdims=True) / shares + _LEAST_RATIO)
+
+
+@record("expansion")
+class Expansion(NamedTuple):
+    """The way from D columns of cells to E of numbers. `sources` (E,) gives the column of each."""
+
+    factors: dict[int, Factor]
+    sources: Indices
+
+    @classmethod
+    def of(cls, factors: dict[int, Factor], n_columns: int) -> Self:
+        """Keep the columns in their order."""
+        widths = [factors[d].embedding.shape[1] if d in factors else 1 for d in range(n_columns)]
+        return cls(factors, np.repeat(np.arange(n_columns), widths))
+
+    @property
+    def firsts(self) -> Indices:
+        """Where each column (D,) starts among the numbers."""
+        return np.flatnonzero(np.diff(self.sources, prepend=-1))
+
+    @property
+    def is_plain(self) -> np.ndarray:
+        """Which of the numbers (E,) are cells as they were."""
+        return ~np.isin(self.sources, list(self.factors))
+
+    def places(self, column: int) -> Indices:
+        """Return the numbers that stand for a column."""
+        return np.flatnonzero(self.sources == column)
+
+    def numbers(self, cells: Array) -> Array:
+        """Turn cells (N, D) into numbers (N, E)."""
+        if not self.factors:
+            return cells
+        numbers = cells.take(self.sources, axis=1)
+        for column, factor in self.factors.items():
+            numbers[:, self.places(column)] = factor.embedded(cells[:, column])
+        return numbers
+
+    def readings(self, rows: Readings) -> Readings:
+        """Do the same for cells that may be partly known. A level has no limits and no error."""
+        if not self.factors:
+            return rows
+        is_coded = np.broadcast_to(~self.is_plain, (len(rows), len(self.sources)))
+        taken = rows[:, self.sources].without(is_coded)
+        return replace(taken, values=np.where(is_coded, self.numbers(rows.seen), taken.values))

@@ -1,0 +1,69 @@
+"""Fit the `Predictive` by drawing observed cells again, a fifth of them at a time."""
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtr
+
+from ppca_tfp.imputer.columns.shape import Shape
+from ppca_tfp.imputer.domains import by_column
+from ppca_tfp.imputer.ensemble import Ensemble
+from ppca_tfp.imputer.factors import Expansion
+from ppca_tfp.imputer.predictive import GRID, Predictive, as_probits
+from ppca_tfp.limits import FEWEST_ROWS_BEHIND
+from ppca_tfp.typing import Array, Mask
+
+_PARTS, _DRAWS = 5, 8
+# A shape departs from the models only by more than this many standard errors.
+_DOUBT = 2.5
+# The cells to take, and the fewest and most rows: for the shapes, and for the pooled scores.
+_SHAPE_SIZE, _POOL_SIZE = (40_000, 10, 2500), (15_000, 20, 500)
+
+
+def fit_predictive(
+    ensemble: Ensemble, data: Array, is_shaped: Mask, expansion: Expansion, rng: np.random.Generator
+) -> Predictive:
+    """Fit to a table (N, E), with shapes for the chosen columns (E,)."""
+    domain, n_columns = ensemble.domain, data.shape[1]
+    is_open = [domain.is_open & ~domain.is_whole, np.fmax.reduce(data) < domain.high]
+    limits = np.where(is_open, [domain.low, domain.high], [[-np.inf], [np.inf]])
+    table, _ = _hidden(data, expansion, _POOL_SIZE, 1 + _POOL_SIZE[2] // (2 * len(data)), rng)
+    columns = np.nonzero(np.isnan(table))[1]
+    members = sparse.csr_array(
+        (np.ones(len(columns)), (columns, np.arange(len(columns)))), (n_columns, len(columns))
+    )
+    # A column that no gap fell in is taken to be Gaussian.
+    sums = members @ ensemble.distributions(table) + 0.01 * ndtr(GRID)
+    predictive = Predictive(as_probits(sums.T / (members.sum(axis=1) + 0.01)), {}, limits)
+    if not is_shaped.any():
+        return predictive
+    table, truth = _hidden(data, expansion, _SHAPE_SIZE, _PARTS, rng)
+    columns, truth = np.nonzero(np.isnan(table))[1], truth[np.isnan(table)]
+    means, std, scores = ensemble.draw_scores(table, _DRAWS, rng)
+    for column, cells in enumerate(by_column(columns, n_columns)):
+        cells = cells[~np.isnan(truth[cells])]
+        if is_shaped[column] and len(cells) >= 2 * FEWEST_ROWS_BEHIND:
+            own, values, mean = columns[cells], truth[cells], means[cells]
+            errors = ensemble.errors(predictive.probits(scores[:, cells], own), std[cells], own)
+            mean, spread = domain.clip(mean, own), ensemble.calibration.spread(std[cells], own)
+            # The members have seen these cells, so their misses are put back to an honest size.
+            flattery = np.abs(errors).mean() / (np.abs(values - mean).mean() + 1e-300)
+            mean -= np.clip(flattery - 1, 0, 1) * (values - mean)
+            predictive.shapes[column] = Shape.of(
+                mean, spread, errors, values, domain.margins(column, values), _DOUBT
+            )
+    return predictive
+
+
+def _hidden(
+    data: Array,
+    expansion: Expansion,
+    size: tuple[int, int, int],
+    n_turns: int,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
+    """Return some rows several times, each time without another fifth; and the same rows whole."""
+    rows = rng.permutation(len(data))[: int(np.clip(size[0] // data.shape[1], *size[1:]))]
+    parts = rng.integers(_PARTS, size=(len(rows), len(expansion.firsts)))[:, expansion.sources]
+    truth = np.tile(data[rows], (min(n_turns, _PARTS), 1))
+    is_hidden = np.vstack([parts == turn for turn in range(min(n_turns, _PARTS))])
+    return np.where(is_hidden, np.nan, truth), truth
