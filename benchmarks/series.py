@@ -252,9 +252,9 @@ def speed():
     peer = DynamicFactorMQ(pd.DataFrame(table), factor_multiplicities=3)
     start = peer.start_params
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        few, more = (
-            cpu_seconds(lambda n=n: peer.fit(start, maxiter=n, tolerance=0, return_params=True))
-            for n in (2, 12)
+        options = {"tolerance": 0, "return_params": True, "llf_decrease_action": "ignore"}
+        _, few, more = (
+            cpu_seconds(lambda n=n: peer.fit(start, maxiter=n, **options)) for n in (1, 2, 12)
         )
         ours = cpu_seconds(
             lambda: [em.maximise(system, em.expected_statistics(system, cells)) for _ in range(10)]

@@ -46,27 +46,25 @@ def expected_statistics(system: System, cells: Cells) -> Statistics:
     (D, K), H = system.emission.shape, system.emission
     ends = cells.steps == 1
     marks = np.array([np.append(ends[1:], False), ends, np.ones_like(ends), cells.steps == BEGINS])
-    sums, across = np.zeros((len(marks) + D, K, K)), np.zeros((K, K))
+    sums, pulls = np.zeros((len(marks) + D, K, K)), np.zeros((K, K))
     by_state, squares, log_likelihood = np.zeros((D, K)), np.zeros(D), 0.0
-    states = np.empty((len(ends), K))
-    for rows, means, covariances, log_densities, pairs in smoothed(system, cells, 3):
-        states[rows] = mean = means[:, :, 0]
-        is_seen, flat = ~np.isnan(cells.values[rows].T), covariances.reshape(len(mean), -1)
-        weights = np.vstack([marks[:, rows], is_seen]).astype(float)
-        spreads = (weights @ flat).reshape(-1, K, K)
-        sums += spreads + [(mean.T * each) @ mean for each in weights]
-        share = noise_share(system, cells, rows).T
-        once = twice = spreads[len(marks) :]
+    for stretch in smoothed(system, cells, 3):
+        rows, mean = stretch.rows, stretch.means[:, :, 0]
+        is_seen, share = ~np.isnan(cells.values[rows].T), noise_share(system, cells, rows).T
+        found = stretch.sums(np.vstack([marks[:, rows], is_seen]).astype(float))
+        once = twice = found[len(marks) :]
         if cells.errors is not None:
-            once, twice = ((share**power @ flat).reshape(D, K, K) for power in (1, 2))
-        noise = share * np.nan_to_num(cells.values[rows].T - H @ mean.T)
-        by_state += noise @ mean - np.einsum("djk,dk->dj", once, H)
-        squares += (noise**2).sum(1) + np.einsum("dj,djk,dk->d", H, twice, H)
-        squares += system.noise * (is_seen - share).sum(1)
-        across += pairs
-        log_likelihood += log_densities.sum()
-    across += states[ends].T @ states[marks[0]]
+            once, twice = stretch.sums(share), stretch.sums(share**2)
+        # The white noise has the mean share × (x - h's).
+        values = share * np.where(is_seen, cells.values[rows].T, 0)
+        by_state += values @ mean - np.einsum("djk,dk->dj", once, H)
+        squares += (values**2).sum(1) - 2 * ((share * values) @ mean * H).sum(1)
+        squares += np.einsum("dj,djk,dk->d", H, twice, H) + system.noise * (is_seen - share).sum(1)
+        sums += found
+        pulls += stretch.pulls
+        log_likelihood += stretch.log_densities.sum()
     before, after, overall, first = sums[: len(marks)]
+    across = system.transition @ before + system.innovation @ pulls
     seen = sums[len(marks) :]
     return Statistics(
         log_likelihood, before, after, across, overall, first, seen, by_state, squares

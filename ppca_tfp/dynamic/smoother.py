@@ -11,6 +11,7 @@ import numpy as np
 
 from ppca_tfp.dynamic import kalman
 from ppca_tfp.dynamic.system import System
+from ppca_tfp.linalg.lanes import aligned_empty, aligned_zeros, padded
 from ppca_tfp.typing import Array, Indices
 
 _STRETCH_NUMBERS = 2**22
@@ -32,59 +33,69 @@ class Cells(NamedTuple):
 class Stretch(NamedTuple):
     """The smoothed states of some rows. The next stretch overwrites the arrays.
 
-    means, covariances : (n, K, S) and (n, K, K).
+    means : (n, K, S).
+    padded : (n, K, L) the covariances, or E[s s'] at order 3, with columns of zeros after them.
     log_densities : (n,) of each row, given those before it.
-    pairs : (K, K) the sum of Cov(s_t, s_(t-1)) over the rows that come one step after another.
+    pulls : (K, K) at order 3, the sum of Q⁻¹ E[(s_next - T s) s'] over single steps.
     """
 
     rows: slice
     means: Array
-    covariances: Array
+    padded: Array
     log_densities: Array
-    pairs: Array
+    pulls: Array
+
+    @property
+    def covariances(self) -> Array:
+        """(n, K, K), at order 2."""
+        return self.padded[:, :, : self.padded.shape[1]]
+
+    def sums(self, weights: Array) -> Array:
+        """Return the sums (J, K, K) of those matrices, under `weights` (J, n)."""
+        n, K, L = self.padded.shape
+        return (weights @ self.padded.reshape(n, -1)).reshape(-1, K, L)[:, :, :K]
 
 
 def smoothed(
     system: System, cells: Cells, order: int = 2, tables: Array | None = None
 ) -> Iterator[Stretch]:
-    """Yield the stretches, last first: with means at `order` 1, covariances at 2 and pairs at 3.
+    """Yield the stretches, last first: with means at `order` 1, covariances at 2, and more at 3.
 
     Any `tables` (N, D, S) take the place of the values, as departures from the system's mean.
     """
     values = cells.values[:, :, None] if tables is None else tables
     (n_rows, D, S), K = values.shape, len(system.transition)
-    stretches = _stretches(n_rows, (K + 2 * D) * (K + S))
-    if not stretches:
+    L = padded(K)
+    if not (stretches := _stretches(n_rows, (K + D + 2 * S) * L)):
         return
     kinds, transitions, innovations = system.moves(cells.steps)
-    n = stretches[0].stop
-    means, covariances = np.zeros((n + 1, K, S)), np.zeros((n + 1, K, K))
-    kept = np.empty((n, D, K)), np.empty((n, D, K)), np.empty((n, D, S)), np.empty(n, np.intp)
-    means[0, 0], log_densities = tables is None, np.empty(n)
+    H, T, reversed_T = map(kalman.Sparse.of, (system.emission, transitions, transitions.mT))
+    emission, innovations = _widened(system.emission, L), _widened(innovations.reshape(-1, K), L)
+    n, work = stretches[0].stop, aligned_zeros(4, L, L)
+    lanes = np.split(aligned_empty(n * (S + K + D), L), [n * S, n * (S + K)])
+    track = kalman.Track._make([*lanes, np.empty((n, D)), np.empty((n * D, S)), np.empty(n)])
+    state, later = aligned_zeros(2, S + L, L)
+    state[0, 0] = tables is None
 
-    def run_filter(rows: slice) -> int:
+    def run_filter(rows: slice) -> None:
         noise = system.noise if cells.errors is None else system.noise + cells.errors[rows]
         noise = np.ascontiguousarray(np.where(np.isnan(cells.values[rows]), np.inf, noise))
-        moves = kinds[rows], transitions, innovations
-        given = np.array(values[rows], order="C"), noise, np.array(system.emission, order="C")
-        kalman.filter_rows(*given, *moves, means, covariances, *kept, log_densities)
-        return len(noise)
+        given, moves = (np.array(values[rows], order="C"), noise, H), (kinds[rows], T, innovations)
+        kalman.filter_rows(*given, *moves, K, state[:S], state[S:], work, track)
 
-    starts = []
-    for rows in stretches:
-        starts.append((means[0].copy(), covariances[0].copy()))
-        if rows is not stretches[-1]:
-            run_filter(rows)
-            means[0], covariances[0] = means[n], covariances[n]
-    later = np.zeros((K, S)), np.zeros((K, K))
-    paired = int(kinds[cells.steps == 1][:1].sum()) if order > 2 and 1 in cells.steps else -1
+    starts = [state.copy()]
+    for rows in stretches[:-1]:
+        run_filter(rows)
+        starts.append(state.copy())
+    next_kinds, is_step = np.roll(kinds, -1), np.append(cells.steps[1:] == 1, False)
     for rows in reversed(stretches):
-        means[0], covariances[0] = starts.pop()
-        n, pairs = run_filter(rows), np.zeros((K, K))
-        kalman.smooth_rows(
-            kinds[rows], transitions, means, covariances, *kept, *later, order > 1, paired, pairs
-        )
-        yield Stretch(rows, means[1 : n + 1], covariances[1 : n + 1], log_densities[:n], pairs)
+        state[:], n, pulls = starts.pop(), rows.stop - rows.start, aligned_zeros(K, L)
+        run_filter(rows)
+        given = H, emission, next_kinds[rows], T, reversed_T, K
+        kalman.smooth_rows(*given, later[:S], later[S:], work, track, order, is_step[rows], pulls)
+        means = track.means[: n * S, :K].reshape(n, S, K).mT
+        squares = track.covariances[: n * K].reshape(n, K, L)
+        yield Stretch(rows, means, squares, track.log_densities[:n], pulls[:, :K])
 
 
 def cell_moments(system: System, cells: Cells, order: int = 2) -> tuple[Array, Array]:
@@ -107,8 +118,8 @@ def stretch_moments(
     mean = signal + share * np.nan_to_num(cells.values[stretch.rows] - signal)
     if order < 2:
         return mean, np.empty(0)
-    products = (H[:, :, None] * H[:, None]).reshape(len(H), -1)
-    spread = np.maximum(stretch.covariances.reshape(len(mean), -1) @ products.T, 0)
+    products = (H[:, :, None] * _widened(H, stretch.padded.shape[2])[:, None]).reshape(len(H), -1)
+    spread = np.maximum(stretch.padded.reshape(len(mean), -1) @ products.T, 0)
     return mean, (1 - share) ** 2 * spread + (1 - share) * system.noise
 
 
@@ -150,6 +161,12 @@ def draw_departures(system: System, cells: Cells, n_draws: int, rng: np.random.G
         share = noise_share(system, cells, rows)[:, :, None]
         draws[rows] -= signal + share * (tables[rows] - signal)
     return draws
+
+
+def _widened(matrix: Array, width: int) -> Array:
+    wide = aligned_zeros(len(matrix), width)
+    wide[:, : matrix.shape[1]] = matrix
+    return wide
 
 
 def _stretches(n_rows: int, numbers_a_row: int) -> list[slice]:
