@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppca_tfp.data import frames
+from ppca_tfp.data import frames, kinds
 from ppca_tfp.data.column_types import ColumnTypes
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.records import record
@@ -82,6 +82,23 @@ def of_columns(X: TableLike, chosen: Mask) -> TableLike:
     return X.of_columns(chosen) if isinstance(X, Measured) else X.iloc[:, chosen]
 
 
+def kinds_of_columns(frame: pd.DataFrame) -> list[str]:
+    """Name the kind of each column, as `kinds` does.
+
+    A column of numbers with a stray word counts as numbers, so that the word is reported and does
+    not silently turn them into levels. pandas reads such a column from a file as all text.
+    """
+    found = [kinds.NUMBER] * frame.shape[1]
+    for place, (name, dtype) in enumerate(frame.dtypes.items()):
+        if dtype.kind != "f" or kinds.kind_by_name(str(name)):
+            column = frame.iloc[:, place]
+            kind = kinds.kind_of(str(name), column)
+            is_text = dtype.kind in "OU" and not isinstance(dtype, pd.CategoricalDtype)
+            if kind != kinds.NUMBER and not (is_text and _are_numbers_with_strays(column.dropna())):
+                found[place] = kind
+    return found
+
+
 def holds_words(column: pd.Series) -> bool:
     """Tell text from numbers, even if those are written as text or have a stray word among them."""
     if column.dtype.kind not in "OU":
@@ -93,14 +110,14 @@ def holds_words(column: pd.Series) -> bool:
     is_limit = first.str.lstrip().str.startswith(frames.LIMIT_SIGNS)
     if _count_words(first[~is_limit]) > _MOST_STRAY_WORDS:
         return True
-    return _count_words(cells) > 0 and not are_numbers_with_strays(cells)
+    return _count_words(cells) > 0 and not _are_numbers_with_strays(cells)
 
 
 def _count_words(cells: pd.Series) -> int:
     return int(pd.to_numeric(cells, errors="coerce").isna().sum())
 
 
-def are_numbers_with_strays(cells: pd.Series) -> bool:
+def _are_numbers_with_strays(cells: pd.Series) -> bool:
     """Tell them from text, and from IDs, which are all digits or else have many different forms."""
     distinct = pd.Series(cells.astype(str).unique())
     is_word = pd.to_numeric(distinct, errors="coerce").isna()

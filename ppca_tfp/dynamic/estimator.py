@@ -10,9 +10,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_between, check_count, generator, is_auto
 from ppca_tfp.base.imputing_model import PredictiveModel
+from ppca_tfp.data.kinds import NUMBER
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.data.readings import PartlyKnown, Readings
-from ppca_tfp.data.schema import numeric_columns, of_columns
+from ppca_tfp.data.schema import kinds_of_columns, of_columns
 from ppca_tfp.dynamic import factors
 from ppca_tfp.dynamic.fitting import CONTROLS, fit_series
 from ppca_tfp.dynamic.forecast import Ends, moments_ahead, series_ends, times_ahead
@@ -199,7 +200,7 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
     def _modelled_columns(self, table: TableLike) -> Mask | None:
         if not isinstance(table, pd.DataFrame):
             return None
-        is_modelled = numeric_columns(table)
+        is_modelled = np.array(kinds_of_columns(table)) == NUMBER
         for place in self._time_, self._groups_:
             if place and not place.is_index:
                 is_modelled[place.position] = False

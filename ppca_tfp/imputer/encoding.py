@@ -11,7 +11,7 @@ import pandas as pd
 from ppca_tfp.data import frames, kinds
 from ppca_tfp.data.labels import Labels
 from ppca_tfp.data.measured import Measured, plain_table
-from ppca_tfp.data.schema import are_numbers_with_strays
+from ppca_tfp.data.schema import kinds_of_columns
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, TableLike
 
@@ -98,21 +98,9 @@ def column_kinds(table: TableLike, categorical: Columns, exclude: Columns) -> li
         raise ValueError(
             f"Column {frames.listing(frame.columns[both].tolist())} is categorical and excluded."
         )
-    found = [kinds.NUMBER] * frame.shape[1]
-    for place, (name, dtype) in enumerate(frame.dtypes.items()):
-        if place in excluded or place in declared:
-            found[place] = EXCLUDED if place in excluded else kinds.CATEGORY
-        elif dtype.kind != "f" or kinds.kind_by_name(str(name)):
-            column = frame.iloc[:, place]
-            found[place] = kinds.kind_of(str(name), column)
-            # Such a word is then reported, and does not silently turn numbers into levels.
-            is_text = dtype.kind in "OU" and not isinstance(dtype, pd.CategoricalDtype)
-            if (
-                is_text
-                and found[place] != kinds.NUMBER
-                and are_numbers_with_strays(column.dropna())
-            ):
-                found[place] = kinds.NUMBER
+    found = kinds_of_columns(frame)
+    for place in declared + excluded:
+        found[place] = EXCLUDED if place in excluded else kinds.CATEGORY
     if found and not set(MODELLED) & set(found):
         named = ", ".join(
             f"{name!r} ({kind})" for name, kind in list(zip(frame.columns, found, strict=True))[:8]
