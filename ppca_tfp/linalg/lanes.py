@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from ppca_tfp.typing import Array
 
 WIDTH = 8
+# Numba supplies the first argument of each, which a type checker would ask callers for.
+_intrinsic: Any = extending.intrinsic
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _PLACES = ir.VectorType(ir.IntType(32), WIDTH)
 
@@ -62,7 +64,7 @@ def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(place, _VECTOR.as_pointer())
 
 
-@intrinsic
+@_intrinsic
 def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """Return the lanes that start at `matrix[row, column]`."""
 
@@ -72,7 +74,7 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     return _LANES(matrix, types.intp, types.intp), build
 
 
-@intrinsic
+@_intrinsic
 def entry(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """Return the one number there, without the test for a negative index that brackets make."""
 
@@ -83,7 +85,7 @@ def entry(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     return types.float64(matrix, types.intp, types.intp), build
 
 
-@intrinsic
+@_intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
     """Write lanes there."""
 
@@ -93,13 +95,13 @@ def store(_: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
     return types.void(matrix, types.intp, types.intp, _LANES), build
 
 
-@intrinsic
+@_intrinsic
 def zeros(_: Any) -> Any:
     """Return lanes of 0."""
     return _LANES(), lambda *_: ir.Constant(_VECTOR, None)
 
 
-@intrinsic
+@_intrinsic
 def plus(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
     """Return total + factor × lanes, where `factor` is a number or lanes."""
 
@@ -114,7 +116,7 @@ def plus(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
     return _LANES(_LANES, _LANES if factor == _LANES else types.float64, _LANES), build
 
 
-@intrinsic
+@_intrinsic
 def summed(_: Any, lanes: Any) -> Any:
     """Return the sum of the lanes."""
 
