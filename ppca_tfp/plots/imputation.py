@@ -104,7 +104,7 @@ def imputed_beside_observed(
     else:
         _level_bars(ax, observed, imputed, labels)
         ax.set(xlabel="share", ylabel=label)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize="small")
     return ax
 
 
