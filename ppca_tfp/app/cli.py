@@ -94,7 +94,7 @@ def main(traceback: bool) -> None:
 def impute(**arguments: Any) -> None:
     """Fill the gaps in a table.
 
-    Observed values, text, IDs and dates are written as they were.
+    Numbers and categories are filled. Observed cells, IDs, free text and dates stay as they are.
     """
     from ppca_tfp.app.commands import modelling
 

@@ -32,7 +32,7 @@ def _many(name: str, metavar: str, text: str, **rest: Any) -> Decorator:
 _READING = {
     "columns": _many("--columns", "NAMES", "Model only these columns: a,b or 'gene*'."),
     "keep": _many("--keep", "NAMES", "Pass these columns through."),
-    "numeric": _many("--numeric", "NAMES", "Model these, although they look like IDs."),
+    "numeric": _many("--numeric", "NAMES", "These are amounts, not IDs, dates or codes."),
     "na": _many("--na", "CODE", "Another code for a gap, such as -200. Repeat for more."),
     "valid": _many("--valid", "CODE", "This is a real value, although it looks like a gap."),
     "below": _many("--below", "[NAMES=]LIMIT", "Gaps lie below this: 0.5, min or 25%."),
@@ -91,6 +91,8 @@ def request_options(default_model: str, output_help: str) -> Decorator:
             "--scale/--no-scale", default=None, help="Standardise the columns.  [default: scale]"
         ),
         click.option("--label", metavar="NAME", help="The column of classes, for a classifier."),
+        _many("--categorical", "NAMES", "These columns hold codes for categories."),
+        _many("--bounds", "NAMES=LOW:HIGH", "Keep fills within these: age=0:110 or 'mass=0:'."),
         SEED,
         click.option(
             "--stream/--no-stream",

@@ -190,7 +190,10 @@ class Model(BaseEstimator, metaclass=LazyForDask):
     ) -> None:
         names = frames.column_names(X)
         is_numeric = np.ones(n_numeric, bool) if is_numeric is None else is_numeric
-        types = None if names is None else ColumnTypes.of(plain_table(X))
+        # Rows on disk may have names, but hold only floats.
+        types = (
+            ColumnTypes.of(plain_table(X)) if names and hasattr(plain_table(X), "dtypes") else None
+        )
         self._schema_ = Schema(names, is_numeric, types=types)
         self.n_features_in_ = len(self._schema_.is_numeric)
         if names is not None and names == X.columns.tolist():

@@ -59,7 +59,7 @@ class Schema(NamedTuple):
         if self.names is None:
             return rows
         places = np.flatnonzero(self.is_numeric).tolist()
-        if self.types is None:  # The model comes from a file of format 1.
+        if self.types is None:  # It was fitted to rows on disk, or comes from a file of format 1.
             return pd.DataFrame(rows).set_axis([self.names[place] for place in places], axis=1)
         exact = {own: held[d].notna().to_numpy() for own, d in enumerate(places) if d in held}
         return self.types.of_columns(self.is_numeric).frame(rows, exact)

@@ -25,6 +25,7 @@ from ppca_tfp.io.columns import ERRORS, as_sheet, choose_columns
 from ppca_tfp.io.conversion import read_numbers
 from ppca_tfp.io.dates import read_times
 from ppca_tfp.io.formats import naming, read_grids
+from ppca_tfp.io.levels import without_gap_words
 from ppca_tfp.io.notation import Notation, find_notation
 from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet
 from ppca_tfp.typing import Array, TableLike
@@ -38,7 +39,7 @@ def read_table(
     Measurements come back as float64 with NaN in the gaps; text, IDs and dates as written. What
     is ambiguous raises a ValueError. The `options` are those of the command line: `na`, `sep`,
     `decimal`, `encoding`, `header`, `skip`, `sheet`, `columns`, `keep`, `numeric`, `below`,
-    `above`, `censored`, `errors`, `log` and `date_format`.
+    `above`, `censored`, `errors`, `log`, `valid` and `date_format`.
 
     Each entry of `dates` names a column to return as datetimes, or several that give one moment
     between them, as "Date,Time" does. The first of those takes it, and the rest are dropped.
@@ -50,6 +51,7 @@ def read_table(
     given = ReadOptions(**options)
     dates = [dates] if isinstance(dates, str) else dates
     sheet = _read(path, replace(given, keep=(*given.keep, *dates)))
+    sheet = without_gap_words(sheet, given.valid)
     with naming(path):
         for entry in dates:
             sheet = _with_times(sheet, entry, given.date_format)

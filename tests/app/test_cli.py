@@ -54,7 +54,9 @@ def test_impute_defaults_to_the_imputer_and_prints_its_report(table):
     assert "Passed through (ID): 'id'" in output
     assert f"{model.report_.coverage['c']:.4g}" in output
     np.testing.assert_allclose(read("report.csv").rmse, model.report_.rmse)
-    np.testing.assert_allclose(read("out.csv")[NAMES], model.impute(table[NAMES]), rtol=1e-6)
+    np.testing.assert_allclose(
+        read("out.csv")[NAMES], model.impute(table.iloc[:, 1:])[NAMES], rtol=1e-6
+    )
     pd.testing.assert_frame_equal(read("out.csv").where(table.notna()), table)
 
 
@@ -107,7 +109,7 @@ def test_an_imputer_that_saw_text_in_python_serves_the_commands(table):
     run("impute in.csv -o out.csv -m model.ppca --std --interval --draws 1")
     run("sample model.ppca -o rows.csv")
     pd.testing.assert_frame_equal(read("out.csv"), model.impute(table), rtol=1e-6)
-    assert read("rows.csv").columns.tolist() == NAMES
+    assert read("rows.csv").columns.tolist() == [*NAMES, "kind"]
 
 
 def test_sample_from_a_table_or_a_saved_model():

@@ -155,6 +155,14 @@ def test_a_code_is_emptied_in_passed_columns_unless_it_could_be_a_value(saved, t
     assert part.cells["flag"].to_pylist() == [None, "3", "5"]
 
 
+@pytest.mark.parametrize(
+    ("gap", "valid", "n_levels"), [("NA", (), 1), ("1", (), 1), ("", (), 2), ("NA", "NA", 2)]
+)
+def test_na_among_words_is_a_gap_unless_the_file_shows_otherwise(saved, gap, valid, n_levels):
+    path = saved(f"region,a\nEU,1.5\nNA,{gap}\nEU,2.5\n")
+    assert pt.read_table(path, valid=valid).region.nunique() == n_levels
+
+
 def test_rows_without_a_value_are_counted(saved):
     assert "2 row(s) have no" in sheet_of(saved("n,a,b\nx,,\ny,1.5,2\nz,,\nw,2,\n")).notes[-1]
 

@@ -1,7 +1,7 @@
 """The steps that `impute`, `fit`, `embed` and `sample` share: a model, a table and a fit."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,17 +9,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from click import echo
+from pyarrow.types import is_floating, is_integer
 
+from ppca_tfp.app.commands.mixed import bounds_of, joined, saved_codes, saved_levels, spelled_codes
 from ppca_tfp.app.commands.models import build_model, can, checked, fit_model, remember
 from ppca_tfp.app.commands.printing import print_fit, print_table
 from ppca_tfp.arguments import generator
 from ppca_tfp.base.registry import model_name
 from ppca_tfp.base.saving import load
+from ppca_tfp.data.codes import find_codes
 from ppca_tfp.data.frames import listing
+from ppca_tfp.data.kinds import CATEGORY, DATE
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.data.rows import some_rows
 from ppca_tfp.data.sentinels import SentinelWarning
 from ppca_tfp.io import ReadOptions, Sheet, read_sheet
+from ppca_tfp.io.choices import matching
+from ppca_tfp.io.columns import TICKS
+from ppca_tfp.io.levels import BLANK, Levels, valid_words
 from ppca_tfp.io.streaming import Stream, should_stream
 from ppca_tfp.typing import TableLike
 
@@ -40,6 +47,8 @@ class Request:
     settings: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
     label: str | None = None
+    categorical: Sequence[str] = ()
+    bounds: Sequence[str] = ()
     stream: bool | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
 
@@ -60,6 +69,9 @@ class Job:
     inputs : the files that no output may replace.
     head : the table or, if it is streamed, its first part.
     n_gaps : in the whole table's measurements.
+    levels, categories : how categories are read, and the columns of them that the model takes.
+    rows : what the model was fitted to, after `fit`.
+    codes : for each column of measurements that holds a few whole numbers, those numbers.
     """
 
     def __init__(self, request: Request, use: str | None = None) -> None:
@@ -72,67 +84,115 @@ class Job:
             self.model = load(request.model_file)
         if use and not can(self.model, use):
             raise ValueError(f"{type(self.model).__name__} cannot {use}; see `ppca-tfp models`.")
+        self._is_imputer = type(self.model).__name__ == "Imputer"
+        if (request.categorical or request.bounds) and (request.model_file or not self._is_imputer):
+            raise ValueError(
+                "--categorical and --bounds are for an Imputer that is not yet fitted."
+            )
+        self._saved = dict(getattr(self.model, "reading_options_", {}))
+        self.codes = saved_codes(self._saved.pop("codes", []))
+        self.levels = Levels(request.reading.valid, saved_levels(self.model))
+        self.categories, self._dates = list(self.levels.known), list[str]()
 
     @property
     def fitted_columns(self) -> list[str]:
-        """The columns that the model learned from, if it is fitted and knows their names."""
+        """The measurements that the model learned from, if it is fitted and knows their names."""
         names = list(getattr(self.model, "feature_names_in_", ()))
-        # An Imputer that was fitted in Python may also have been shown text and dates.
-        has_report = names and hasattr(self.model, "report_")
-        return self.model.report_.index.tolist() if has_report else names
+        # An Imputer that was fitted in Python may also have been shown IDs and dates.
+        names = self.model.report_.index.tolist() if names and self._is_imputer else names
+        return [name for name in names if name not in self.categories]
 
-    def read(self, n_copies: int = 1) -> None:
-        """Open the table; for a saved model, with the columns, codes and limits of its fit."""
-        path, options, names = self.request.source, self.request.reading, self.fitted_columns
+    def read(self, n_copies: int = 1, to_imitate: bool = False) -> None:
+        """Open the table; for a saved model, with the columns, codes and limits of its fit.
+
+        A table that an Imputer is `to_imitate` has its ticks and its dates modelled too.
+        """
+        path, options, names = self.request.source, self._options(), self.fitted_columns
         assert path is not None
-        kept = (*options.keep, *filter(None, [self.request.label]))
-        saved = getattr(self.model, "reading_options_", {})
-        joined: dict[str, Any] = {key: (*old, *getattr(options, key)) for key, old in saved.items()}
-        options = replace(
-            options,
-            **joined,
-            na=(*options.na, *getattr(self.model, "gap_codes_", ())),
-            columns=names or options.columns,
-            keep=[name for name in kept if name not in names],
-        )
         is_streamed = should_stream(path, self.request.stream)
         self._stream = stream = Stream(path, options, n_copies) if is_streamed else None
-        self.head = stream.head if stream else read_sheet(path, options)
-        self.n_gaps = stream.n_gaps if stream else self.head.n_gaps
-        if taken := [name for name in names if name not in self.head.measurements]:
+        head = stream.head if stream else read_sheet(path, options)
+        self.n_gaps = stream.n_gaps if stream else head.n_gaps
+        if taken := [name for name in names if name not in head.measurements]:
             raise ValueError(f"--errors names {listing(taken)}, which the model takes as measured.")
-        if saved and (new := sorted({*self.head.qualifiers.log} - {*saved.get("log", ())})):
+        if self._saved and (new := sorted({*head.qualifiers.log} - {*self._saved.get("log", ())})):
             raise ValueError(f"The model was fitted without --log in {listing(new)}. Refit it.")
-        print_table(path, self.head, stream)
+        self.levels = replace(self.levels, valid=valid_words(head, options.valid))
+        passed = self.levels.judged(head)
+        if self._is_imputer and not self.request.model_file:
+            ticks = {name: [BLANK] for name, why in passed.items() if to_imitate and why == TICKS}
+            declared = {*ticks, *matching(head.cells.column_names, self.request.categorical)}
+            self.categories = [n for n, why in passed.items() if why == CATEGORY or n in declared]
+            self.levels = replace(self.levels, known=ticks)
+            dates = (n for n, why in passed.items() if why == DATE and n not in declared)
+            self._dates = [
+                n
+                for n in dates
+                if to_imitate
+                and not is_integer(head.cells[n].type)
+                and not is_floating(head.cells[n].type)
+            ]
+        self.head = replace(head, passed=passed)
+        if not self.request.model_file:
+            values = stream.values if stream else head.measurements.to_numpy()
+            self.codes = find_codes(values, head.measurements.columns)
+        for name in matching(head.cells.column_names, self.request.reading.numeric):
+            self.codes.pop(name, None)
+        print_table(path, self.head, stream, self.categories)
 
     def fit(self) -> None:
         """Fit the model to the table, unless it is a saved one."""
-        label = self.request.label
+        label, head = self.request.label, self.head
         if self.request.model_file:
             return print_fit(self.model, "Loaded")
         warnings.simplefilter("ignore", SentinelWarning)  # The reader has asked about those.
-        if self._stream:
-            self.model.fit(self._streamed_rows(self._stream))
-        else:
-            classes = self.head.classes(label) if label else None
-            fit_model(self.model, self.head.qualifiers.modelled(self.head.measurements), classes)
-        remember(self.model, self.head.gap_codes, self.head.qualifiers)
-        self.model.reading_options_["valid"] = list(map(str, self.request.reading.valid))
+        if self.categories:
+            self.model.set_params(categorical=self.categories)
+        if self.request.bounds:
+            self.model.set_params(bounds=bounds_of(self.request.bounds, head))
+        self.rows = self._streamed_rows(self._stream) if self._stream else self.modelled(head)
+        fit_model(self.model, self.rows, head.classes(label) if label else None)
+        remember(self.model, head.gap_codes, head.qualifiers)
+        valid = list(map(str, self.levels.valid))
+        self.model.reading_options_ |= {"valid": valid, "codes": spelled_codes(self.codes)}
         print_fit(self.model)
 
-    def parts(self, activity: str) -> Iterable[Sheet]:
+    def parts(self, activity: str) -> Iterator[Sheet]:
         """Yield the table's parts, with the measurements in the order that the model knows."""
         names = self.fitted_columns
         for sheet in self._stream.parts(activity) if self._stream else [self.head]:
             is_ordered = not names or names == sheet.measurements.columns.tolist()
-            yield sheet if is_ordered else replace(sheet, measurements=sheet.measurements[names])
+            measurements = sheet.measurements if is_ordered else sheet.measurements[names]
+            yield replace(sheet, measurements=measurements, passed=self.head.passed)
 
     def modelled(self, sheet: Sheet) -> TableLike:
-        """Return a part as the fitted model takes it."""
-        names = getattr(self.model, "feature_names_in_", sheet.measurements.columns)
-        return checked(
-            self.model, sheet.qualifiers.modelled(sheet.measurements.reindex(columns=names))
+        """Return a part as the model takes it."""
+        table = checked(self.model, sheet.qualifiers.modelled(sheet.measurements))
+        return self._with_categories(table, self._categories_of(sheet))
+
+    def _options(self) -> ReadOptions:
+        """Add a saved model's options to the user's, and set aside what is no measurement."""
+        options, names = self.request.reading, self.fitted_columns
+        kept = (*options.keep, *self.request.categorical, *filter(None, [self.request.label]))
+        saved: dict[str, Any] = {k: (*old, *getattr(options, k)) for k, old in self._saved.items()}
+        return replace(
+            options,
+            **saved,
+            na=(*options.na, *getattr(self.model, "gap_codes_", ())),
+            columns=[*names, *self.categories] or options.columns,
+            numeric=names or options.numeric,
+            keep=[name for name in (*kept, *self.categories) if name not in names],
         )
+
+    def _categories_of(self, sheet: Sheet) -> pd.DataFrame:
+        names = [*self.categories, *self._dates]
+        return pd.DataFrame({name: self.levels.column(sheet, name) for name in names})
+
+    def _with_categories(self, table: TableLike, categories: pd.DataFrame) -> TableLike:
+        """Put both in the order of the model's columns, or before its fit in that of the file's."""
+        taken = {*table.columns, *categories}
+        own = [name for name in self.head.cells.column_names if name in taken]
+        return joined(table, categories, list(getattr(self.model, "feature_names_in_", own)))
 
     def _streamed_rows(self, stream: Stream) -> TableLike:
         """Return every row, on disk, if the model can read them by blocks; or else a sample."""
@@ -152,4 +212,16 @@ class Job:
             echo(f"Fitting to a random {len(rows):,} of the {len(values):,} rows.")
         sample = table[rows]
         frame = pd.DataFrame(plain_table(sample), columns=names, copy=False)
-        return replace(sample, table=frame) if isinstance(sample, Measured) else frame
+        sample = replace(sample, table=frame) if isinstance(sample, Measured) else frame
+        return self._with_categories(sample, self._categories_at(stream, rows))
+
+    def _categories_at(self, stream: Stream, rows: np.ndarray) -> pd.DataFrame:
+        """Gather the categories of some rows, given in order, with one more pass."""
+        if not (self.categories or self._dates):
+            return pd.DataFrame()
+        found, start = [], 0
+        for part in stream.parts("Reading categories"):
+            own = rows[(rows >= start) & (rows < start + len(part.cells))] - start
+            found.append(self._categories_of(part).iloc[own])
+            start += len(part.cells)
+        return pd.concat(found, ignore_index=True)

@@ -11,15 +11,23 @@ import numpy as np
 import pandas as pd
 from click import echo
 
-from ppca_tfp.app.commands.job import Job, Request
+from ppca_tfp.analysis.synthetic_check import check_synthetic
+from ppca_tfp.app.commands.job import MOST_SAMPLE_ROWS, Job, Request
 from ppca_tfp.app.commands.models import coordinates
 from ppca_tfp.app.commands.outputs import beside, check_outputs
 from ppca_tfp.app.commands.printing import print_written
+from ppca_tfp.app.commands.tally import Tally
+from ppca_tfp.data.codes import at_codes
 from ppca_tfp.data.frames import listing
-from ppca_tfp.io import Qualifiers, Sheet, unique_names, write_table
+from ppca_tfp.data.measured import plain_table
+from ppca_tfp.io import Qualifiers, Sheet, unique_names, write_sheet, write_table
+from ppca_tfp.io.columns import TICKS
 from ppca_tfp.io.formats import WORKBOOKS, file_kind
+from ppca_tfp.io.levels import BLANK
 from ppca_tfp.io.writing import appending, check_format
 from ppca_tfp.typing import Seed, TableLike
+
+_FEWEST_ROWS_CHECKED = 20
 
 
 def impute(
@@ -46,6 +54,7 @@ def impute(
     job.read(n_copies=1 + draws // 8)  # A part and all its draws are in memory together.
     check_format(request.output, job.head)
     job.fit()
+    tally = Tally(job)
     with ExitStack() as files:
         writers = [files.enter_context(appending(path)) for path in paths]
         for number, sheet in enumerate(job.parts("Filling")):
@@ -54,11 +63,12 @@ def impute(
             answers = _imputations(job, sheet, std, interval, draws, seed)
             for append, answer in zip(writers, answers, strict=True):
                 append(*answer)
+            tally.add(sheet)
     if report:
         write_table(report, model.report_.rename_axis("column").reset_index())
     if save:
         model.save(save)
-    echo(f"Filled {job.n_gaps:,} gaps.")
+    tally.print()
     print_written(*paths, report, save)
 
 
@@ -103,15 +113,44 @@ def sample(request: Request, n_rows: int) -> None:
     check_outputs([request.output], job.inputs)
     check_format(request.output)
     if request.source:
-        job.read()
+        job.read(to_imitate=True)
         job.fit()
-    rows = np.asarray(job.model.sample(n_rows, request.seed))
-    frame = pd.DataFrame(rows, columns=job.fitted_columns or unique_names([""] * rows.shape[1]))
-    frame = Qualifiers(log=getattr(job.model, "reading_options_", {}).get("log", ())).restored(
-        frame
-    )
-    write_table(request.output, frame, job.head.style if request.source else None)
+    drawn = rows = job.model.sample(n_rows, request.seed)
+    if not isinstance(rows, pd.DataFrame):
+        rows = pd.DataFrame(rows, columns=unique_names([""] * rows.shape[1]))
+    rows = rows.infer_objects()
+    log = getattr(job.model, "reading_options_", {}).get("log", ())
+    rows = rows.assign(**{name: np.exp(rows[name]) for name in log})
+    rows = at_codes(rows, rows.notna(), job.codes)
+    write_sheet(request.output, _spelled_like(rows, job.head) if request.source else Sheet.of(rows))
+    if request.source:
+        _print_likeness(job, rows.assign(**{name: drawn[name] for name in log}))
     print_written(request.output)
+
+
+def _spelled_like(rows: pd.DataFrame, table: Sheet) -> Sheet:
+    """Give synthetic rows the header, style and declarations of the table that they imitate."""
+    ticks = [name for name in rows if table.passed.get(name) == TICKS]
+    rows = rows.assign(
+        **{name: rows[name].mask(rows[name] == BLANK).infer_objects() for name in ticks}
+    )
+    written = dict(zip(table.cells.column_names, table.header or (), strict=False))
+    header = [written[name] for name in rows] if written else None
+    return replace(Sheet.of(rows), header=header, style=table.style, variables=table.variables)
+
+
+def _print_likeness(job: Job, rows: pd.DataFrame) -> None:
+    """Check the rows against the real ones, both on the scale that was modelled."""
+    if left_out := [name for name in job.head.cells.column_names if name not in rows]:
+        echo(f"Left out, since they are not modelled: {listing(left_out)}")
+    real = plain_table(job.rows)
+    if not isinstance(real, pd.DataFrame):  # It is on disk.
+        real = pd.DataFrame(real[:: max(len(real) // MOST_SAMPLE_ROWS, 1)], columns=rows.columns)
+    real = real[rows.columns].infer_objects()
+    if min(len(real), len(rows)) >= _FEWEST_ROWS_CHECKED:
+        echo(
+            f"Against the real rows:\n{check_synthetic(real, rows, random_state=job.request.seed)}"
+        )
 
 
 def _imputations(
@@ -119,19 +158,23 @@ def _imputations(
 ) -> Iterator[tuple[Sheet, TableLike]]:
     """Yield what goes in each output file: a sheet, and the numbers for its gaps."""
     model, names, data = job.model, sheet.measurements.columns, job.modelled(sheet)
+    is_free = sheet.qualifiers.free_gaps(sheet.measurements)
 
-    def restored(answer: pd.DataFrame) -> tuple[Sheet, pd.DataFrame]:
-        return sheet, sheet.qualifiers.restored(answer[names])
+    def numbers(answer: pd.DataFrame) -> pd.DataFrame:
+        return at_codes(sheet.qualifiers.restored(answer[names]), is_free, job.codes)
 
-    yield (filled := restored(model.impute(data)))
+    def completed(answer: pd.DataFrame) -> tuple[Sheet, pd.DataFrame]:
+        return job.levels.filled(sheet, answer, job.categories), numbers(answer)
+
+    yield (filled := completed(model.impute(data)))
     _warn_of_negative_amounts(*filled)
     if std:  # Observed cells have a deviation too.
         blank = replace(sheet, measurements=sheet.measurements * np.nan, qualifiers=Qualifiers())
         yield blank, model.impute_std(data)[names]
     if interval is not None:
-        yield from map(restored, model.impute_interval(data, interval))
+        yield from ((sheet, numbers(end)) for end in model.impute_interval(data, interval))
     if draws:
-        yield from map(restored, model.sample_imputations(data, draws, seed))
+        yield from map(completed, model.sample_imputations(data, draws, seed))
 
 
 def _warn_of_negative_amounts(sheet: Sheet, filled: pd.DataFrame) -> None:

@@ -1,6 +1,7 @@
 """Models by name, with arguments from the command line or a config."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.base.registry import MODELS, model_class
+from ppca_tfp.data.kinds import kind_by_name
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.io import Qualifiers
 from ppca_tfp.io.notation import looks_like_number
@@ -118,12 +120,24 @@ def remember(model: Any, gap_codes: Sequence[str | float], qualifiers: Qualifier
 def fit_model(model: Any, data: TableLike, classes: pd.Series | None = None) -> Any:
     """Fit to every row, or a classifier to the rows whose class is known."""
     checked(model, data)
+    if type(model).__name__ == "Imputer":
+        data = _as_amounts(data)
     if not model.__sklearn_tags__().target_tags.required:
         return model.fit(data)
     if classes is None:
         raise ValueError(f"{type(model).__name__} needs the column of classes: add --label NAME.")
     is_known = classes.notna().to_numpy()
     return model.fit(data[is_known], classes[is_known].to_numpy())
+
+
+def _as_amounts(data: TableLike) -> TableLike:
+    """Keep the Imputer from taking a chosen measurement for an ID or a code, by its name."""
+    table = plain_table(data)
+    named = [
+        name for name, dtype in table.dtypes.items() if dtype.kind == "f" and kind_by_name(name)
+    ]
+    table = table.astype(dict.fromkeys(named, object)) if named else table
+    return replace(data, table=table) if isinstance(data, Measured) else table
 
 
 def _argument(name: str, value: Any, default: Any) -> Any:

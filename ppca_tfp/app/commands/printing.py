@@ -1,6 +1,7 @@
 """What the commands print."""
 
 import inspect
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from ppca_tfp.data.frames import listing
 from ppca_tfp.io import Sheet
 from ppca_tfp.io.streaming import Stream
 
-_MOST_REPORT_ROWS = 40
+_MOST_REPORT_ROWS, _MOST_COUNTS = 40, 8
 
 
-def print_table(path: Path, sheet: Sheet, stream: Stream | None = None) -> None:
+def print_table(
+    path: Path, sheet: Sheet, stream: Stream | None = None, categories: Sequence[str] = ()
+) -> None:
     """Say which columns will be modelled and which passed through. Stop if none is modelled."""
     names, n_gaps = sheet.measurements.columns.tolist(), (stream or sheet).n_gaps
     n_rows = len(stream.values if stream else sheet.cells)
@@ -27,10 +30,12 @@ def print_table(path: Path, sheet: Sheet, stream: Stream | None = None) -> None:
     if names:
         gaps = f"{n_gaps:,} gaps, {n_gaps / n_rows / len(names):.1%}"
         echo(f"  Modelled ({len(names):,} columns, {gaps}): {listing(names)}")
-    for reason in dict.fromkeys(sheet.passed.values()):
-        passed = [name for name, why in sheet.passed.items() if why == reason]
-        echo(f"  Passed through ({reason}): {listing(passed)}")
-    if not names:
+    if categories:
+        echo(f"  Modelled as categories ({len(categories):,} columns): {listing(categories)}")
+    passed = {name: why for name, why in sheet.passed.items() if name not in categories}
+    for reason in dict.fromkeys(passed.values()):
+        echo(f"  Passed through ({reason}): {listing([n for n in passed if passed[n] == reason])}")
+    if not (names or categories):
         raise ValueError(
             f"{path} has no column of measurements. Check --sep, --header and --decimal, or "
             "name the columns with --numeric."
@@ -51,7 +56,7 @@ def print_fit(model: Any, verb: str = "Fitted") -> None:
     echo(f"{verb} {type(model).__name__}" + (f" ({', '.join(facts)})." if facts else "."))
     if isinstance(report := getattr(model, "report_", None), pd.DataFrame):
         echo("On observed cells that it hid from itself:")
-        echo(tabulated(report, _MOST_REPORT_ROWS))
+        echo(tabulated(report.dropna(axis=1, how="all"), _MOST_REPORT_ROWS))
         if n_untested := ((report["hidden"] == 0) & (report["beyond"] > 0)).sum():
             echo(
                 f"The fills of {n_untested:,} column(s) are untested: no observed cell can stand "
@@ -59,6 +64,15 @@ def print_fit(model: Any, verb: str = "Fitted") -> None:
             )
         if len(report) > _MOST_REPORT_ROWS:
             echo(f"`impute --report FILE` writes all {len(report):,} columns.")
+
+
+def print_counts(title: str, counts: Mapping[str, int], advice: str = "") -> None:
+    """Print the columns that have any of something, as in "Left: 3 gaps in 'a'"."""
+    shown = [f"{count:,} gap(s) in {name!r}" for name, count in counts.items() if count]
+    if shown:
+        rest = len(shown) - _MOST_COUNTS
+        more = f" and more in {rest:,} other column(s)" if rest > 0 else ""
+        echo(f"{title}: {', '.join(shown[:_MOST_COUNTS])}{more}. {advice}".rstrip())
 
 
 def print_written(*paths: Path | None) -> None:
