@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from ppca_tfp.arguments import check_count
@@ -134,7 +135,7 @@ def imputed_against_true(
     data, known, imputed, low, high = _numbers(
         table, truth, model.impute(X), *model.impute_interval(X, level)
     )
-    hidden = np.isnan(data) & ~np.isnan(known)
+    hidden = np.isnan(data) & ~np.isnan(known + low)  # A category has no interval.
     if not hidden.any():
         raise ValueError("No cell is a gap in X and known in truth, so there is nothing to plot.")
     centre, spread, unit = 0, 1, ""
@@ -168,7 +169,8 @@ def imputed_against_true(
 def imputer_report(model: Imputer, *, n_columns: int = 30, ax: Axes | None = None) -> Axes:
     """Plot each column's error on the Imputer's own hidden cells, with its intervals' coverage.
 
-    Of a wider table, the `n_columns` with the most gaps are drawn.
+    A number's error is relative to guessing the mean, and a category's to guessing its commonest
+    level. Of a wider table, the `n_columns` with the most gaps are drawn.
     """
     require(model, "report_", "an Imputer")
     report = model.report_[model.report_["hidden"] > 0]
@@ -178,23 +180,31 @@ def imputer_report(model: Imputer, *, n_columns: int = 30, ax: Axes | None = Non
             "lie beyond limits."
         )
     shown = report.nlargest(check_count("n_columns", n_columns, 1), "missing")
-    shown = shown.sort_values("relative_rmse")
+    # An older file's report has no categories.
+    wrong, guessed = shown.reindex(columns=["wrong", "commonest_wrong"]).to_numpy().T
+    error = shown["relative_rmse"].fillna(0) + np.nan_to_num(wrong / np.where(guessed, guessed, 1))
+    shown = shown.assign(error=error, is_category=~np.isnan(wrong)).sort_values("error")
     places = np.arange(len(shown))
 
     ax = axes_or_new(ax, (6 + room_for(shown.index), 1.5 + 0.24 * len(shown)))
-    ax.barh(places, shown["relative_rmse"], color="C0", height=0.7)
+    ax.barh(places, shown["error"], color=np.where(shown["is_category"], "C1", "C0"), height=0.7)
+    if shown["is_category"].any():
+        keys = [Patch(color="C0", label="RMSE"), Patch(color="C1", label="wrong levels")]
+        ax.legend(handles=keys, frameon=False, loc="lower right")
     ax.axvline(1, color="0.3", linestyle="--", linewidth=0.8)
     names = [f"{literal(name)} ({share:.0%})" for name, share in shown["missing"].items()]
     ax.set_yticks(places, names)
     ax.set(
-        xlabel="RMSE in standard deviations (1: no better than the mean)",
+        xlabel="relative error (1: no better than a constant guess)",
         ylabel="column (share missing)",
         ylim=(-0.6, len(shown) - 0.4),
         title="Error on hidden cells"
         + f": {len(shown)} of {len(report):,} columns" * (len(shown) < len(report)),
     )
     coverage = ax.secondary_yaxis("right")
-    coverage.set_yticks(places, [f"{share:.0%}" for share in shown["coverage"]])
+    coverage.set_yticks(
+        places, shown["coverage"].map("{:.0%}".format, na_action="ignore").fillna("")
+    )
     coverage.set_ylabel(f"inside {REPORTED_LEVEL:.0%} intervals")
     coverage.tick_params(length=0)
     return ax

@@ -46,3 +46,15 @@ def test_numbers_get_histograms_of_observed_and_imputed_cells():
     assert_allclose([bar.get_height() for bar in bars[:22]], 1 / 45)
     x, y = outline.get_xy().T
     assert x[y > 0].min() > 49 and y.max() == 0.25
+
+
+def test_an_imputers_categories_are_reported_and_left_out_of_its_intervals(rng):
+    x = rng.normal(size=120)
+    truth = pd.DataFrame({"x": x, "y": rng.normal(x), "code": 1.0 * (x > 0) + (x > 1)})
+    gaps = pt.hide_at_random(truth, 0.2, rng)
+    model = pt.Imputer(categorical=["code"], effort=0.1, random_state=0).fit(gaps)
+    ax, report = pt.plots.imputer_report(model), model.report_
+    errors = report.relative_rmse.fillna(report.wrong / report.commonest_wrong)
+    assert_allclose([bar.get_width() for bar in ax.patches], sorted(errors))
+    covered, missed, _ = pt.plots.imputed_against_true(model, gaps, truth).lines
+    assert len(covered.get_xdata()) + len(missed.get_xdata()) == gaps[["x", "y"]].isna().sum().sum()
