@@ -17,6 +17,8 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.imputer.answers import Answers, Parts
 from ppca_tfp.imputer.columns.classifier import Classifier
 from ppca_tfp.imputer.constants import Doubt
+from ppca_tfp.imputer.context.answers import ContextAnswers
+from ppca_tfp.imputer.context.model import ContextModel
 from ppca_tfp.imputer.encoding import (
     Bounds,
     Columns,
@@ -25,15 +27,14 @@ from ppca_tfp.imputer.encoding import (
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion, Factor
 from ppca_tfp.imputer.fitting import fit_imputer
-from ppca_tfp.imputer.mixed_model import MixedModel
 from ppca_tfp.imputer.report import column_report
 from ppca_tfp.imputer.screen import Screen
 from ppca_tfp.imputer.underlying import Underlying
 from ppca_tfp.limits import check_size
-from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
+from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
 
-class Imputer(OneToOneFeatureMixin, TransformerMixin, MixedModel):
+class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
     """Fill the gaps of a table, with error bars and multiple imputations. It needs no settings.
 
     It averages Bayesian factor analysis and mixtures of Gaussians, and corrects each column by a
@@ -46,6 +47,11 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, MixedModel):
     categorical : columns of numbers that are codes for categories, by label or position.
     exclude : columns to pass through, which are neither predictors nor imputed.
     bounds : `{column: (low, high)}`, which every answer keeps to. None leaves an end as found.
+    time : the column, or level of the index, that holds dates or numbers. "auto" takes a time
+        index or the one date column. A row's gaps then lean on earlier and later rows.
+    groups : the column, or level of the index, of subjects, sites or series. "auto" takes labels
+        of over 12 levels, or those that tell apart rows of the same time. With None for both, a
+        row's answers do not depend on the other rows that are passed with it.
     effort : multiplies the most work that `fit` may do. It stops sooner if more does not help.
 
     Attributes
@@ -57,15 +63,15 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, MixedModel):
         commonest level. `outliers` counts the cells ignored as gross errors. `beyond` is the share
         of the gaps that lie beyond a `limit`. If that is most of them, no error is reported.
     passed_through_ : a DataFrame with a row for each other column: its `kind`, and its `gaps`.
+    time_, groups_ : the names of those in use, or None. With either, `gain` in `report_` is the
+        share of a number's error that they removed on hidden cells.
     members_ : a DataFrame of the kinds of model in the average: how many fits, and their weight.
     n_iter_ : the number of fits in the average.
     """
 
     _takes_measured = True
 
-    report_: pd.DataFrame
     members_: pd.DataFrame
-    _is_modelled_: Mask
     _constants_: Array
     _doubt_: Doubt
     _expansion_: Expansion
@@ -80,6 +86,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, MixedModel):
         categorical: Columns = None,
         exclude: Columns = None,
         bounds: Bounds = None,
+        time: Any = "auto",
+        groups: Any = "auto",
         effort: float = 1.0,
         random_state: Seed = None,
         progress: bool | None = None,
@@ -87,6 +95,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, MixedModel):
         self.categorical = categorical
         self.exclude = exclude
         self.bounds = bounds
+        self.time = time
+        self.groups = groups
         self.effort = effort
         self.random_state = random_state
         self.progress = progress
@@ -216,9 +226,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, MixedModel):
         chosen = data if self._is_modelled_.all() else data.compress(self._is_modelled_, axis=1)
         return Readings(np.ascontiguousarray(chosen))
 
-    def _answers(self, data: Array | PartlyKnown) -> Answers:
+    def _exchangeable(self, rows: Readings) -> Answers:
+        return Answers(self._parts, rows)
+
+    def _answers(self, data: Array | PartlyKnown) -> Answers | ContextAnswers:
         """Return what answers for a table, warning of any cell that it will ignore."""
-        answers = Answers(self._parts, rows := self._of_modelled(data))
+        answers = self._in_context(data, rows := self._of_modelled(data))
         if (counts := answers.outliers[np.isnan(rows.seen).any(axis=1)].sum(axis=0)).any():
             names = self.report_.index[self._is_modelled_][counts > 0].tolist()
             warn(

@@ -34,7 +34,7 @@ from ppca_tfp.selection.calibration import Marginals
 from ppca_tfp.typing import Array, Indices, Mask
 
 REPORTED_LEVEL = 0.9
-_REPORTED_ENDS = (1 - REPORTED_LEVEL) / 2, (1 + REPORTED_LEVEL) / 2
+REPORTED_ENDS = (1 - REPORTED_LEVEL) / 2, (1 + REPORTED_LEVEL) / 2
 
 # A table with more cells and more rows than these is learned from a sample of its rows.
 _MOST_CELLS, _MOST_ROWS = 2_000_000, 5000
@@ -167,7 +167,7 @@ def _fit_ensemble(
             )
             if column not in codes:
                 mean[hidden.columns == first] = chances @ domain.levels[first]
-                low, high = two_valued_quantiles(chances[:, 1], list(_REPORTED_ENDS))
+                low, high = two_valued_quantiles(chances[:, 1], list(REPORTED_ENDS))
                 is_covered[hidden.columns == first] = (low <= trial.levels) & (trial.levels <= high)
             elif len(chances):
                 guesses = chances.argmax(axis=1), trial.classifier.factor.shares.argmax()
@@ -245,6 +245,6 @@ def _is_covered(
     is_covered, halves = np.empty(len(errors), bool), rng.permutation(len(errors)) % 2
     for tested in halves == 0, halves == 1:
         fitted = calibrate(errors[~tested], std[~tested], hidden.columns[~tested], demand)
-        low, high = fitted.scores(ndtri(_REPORTED_ENDS)[:, None], hidden.columns) * std
+        low, high = fitted.scores(ndtri(REPORTED_ENDS)[:, None], hidden.columns) * std
         is_covered[tested] = ((low <= errors) & (errors <= high))[tested]
     return is_covered

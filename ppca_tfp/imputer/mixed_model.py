@@ -55,7 +55,7 @@ class MixedModel(PredictiveModel):
         return draws if table is X else np.array(draws, np.float64)
 
     def _training_table(self, X: TableLike, sample_weight: ArrayLike | None = None) -> Table:
-        found = column_kinds(plain_table(X), self.categorical, self.exclude)
+        found = self._column_kinds(plain_table(X))
         encoding = fit_encoding(plain_table(X), found, self.bounds)
         self.passed_through_ = passed_through(plain_table(X), found)
         is_taken = None if found is None else np.isin(found, MODELLED)
@@ -63,6 +63,9 @@ class MixedModel(PredictiveModel):
         source = self._read_for_fit(encoding.coded(cells) if encoding else cells)
         self._encoding_ = encoding or Encoding({}, np.full((2, source.shape[1]), np.nan))
         return self._table_of(X, source, sample_weight, is_taken)
+
+    def _column_kinds(self, table: TableLike) -> list[str] | None:
+        return column_kinds(table, self.categorical, self.exclude)
 
     def _checked_rows(self, X: TableLike, read: Callable[[TableLike], Any]) -> Any:
         self._require_fit()

@@ -1,0 +1,192 @@
+"""The answers for a table whose rows have times or groups."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from ppca_tfp.caching import cached_property
+from ppca_tfp.data.readings import Readings
+from ppca_tfp.dynamic import Timeline
+from ppca_tfp.imputer.answers import Answers
+from ppca_tfp.imputer.context import constants
+from ppca_tfp.imputer.context.experts import group_starts
+from ppca_tfp.imputer.context.features import Ask
+from ppca_tfp.imputer.context.fitting import Context, Layer
+from ppca_tfp.imputer.context.panel import Evidence, in_order, trusted_values, with_constants
+from ppca_tfp.typing import Array, Indices, Mask
+
+# A linear model can rule a level out, so this much of each chance is the exchangeable one.
+_KEPT_CHANCE = 0.05
+
+
+class _Blended(NamedTuple):
+    """The layer's forecast for the C gaps that it answers for, which are `chosen` (N, F)."""
+
+    seen: Evidence
+    chosen: Mask
+    rows: Indices
+    features: Indices
+    mean: Array
+    std: Array
+    weights: Array
+    moments: list[Array]
+
+
+class ContextAnswers:
+    """Each call answers as `Answers`' does, for the C cells that show no value, by rows.
+
+    A group's constants come first, then the layer's columns, and the exchangeable model answers
+    for the rest. Inside, rows follow the timeline's order.
+    """
+
+    def __init__(self, context: Context, ask: Ask, rows: Readings, line: Timeline) -> None:
+        self._context, self._ask, self._order = context, ask, line
+        self._asked, self._line = np.isnan(rows.seen), in_order(line)
+        self._rows = with_constants(rows[line.order], context.constant, self._line)
+        self._gaps = np.isnan(self._rows.seen)
+
+    @property
+    def outliers(self) -> Mask:
+        """The cells (N, D) that are taken for gross errors."""
+        return self._order.restored(self._alone.outliers) & ~self._asked
+
+    def mean(self) -> Array:
+        """Return the expected value of each gap, or its likeliest level, (C,)."""
+        table = self._table(self._alone.mean())
+        if own := self._blended:
+            self._put_numbers(table, own.mean)
+        for column in self._context.categorical.tolist():
+            if (gaps := self._gaps[:, column]).any():
+                table[gaps, column] = self._chances(column)[gaps].argmax(axis=1)
+        return self._answer(table)
+
+    def std(self) -> Array:
+        """Return the standard deviation of each gap, (C,)."""
+        table = np.zeros(self._gaps.shape)
+        table[self._gaps] = self._alone.std()
+        if own := self._blended:
+            self._put_numbers(table, own.std * self._layer.margins.calibration.scale[own.features])
+        return self._answer(table)
+
+    def quantiles(self, levels: list[float]) -> Array:
+        """Return quantiles of each gap, (L, C)."""
+        tables = [self._table(values) for values in self._alone.quantiles(levels)]
+        if own := self._blended:
+            for table, score in zip(tables, ndtri(levels), strict=True):
+                values = self._layer.margins.quantile(own.mean, own.std, score, own.features)
+                self._put_numbers(table, values)
+        return np.array([self._answer(table) for table in tables])
+
+    def chances(self, column: int) -> Array:
+        """Return the probability (n, L) of each level, for the gaps of a categorical column."""
+        return self._order.restored(self._chances(column))[self._asked[:, column]]
+
+    def draws(self, n_draws: int, rng: np.random.Generator) -> Array:
+        """Draw the layer's gaps jointly over the rows, and the others given those: (n_draws, C)."""
+        if not (own := self._blended):
+            tables = map(self._table, self._alone.draws(n_draws, rng))
+            return np.array([self._answer(table) for table in tables])
+        panel, margins, draws = self._layer.panel, self._layer.margins, []
+        given = np.where(own.chosen, np.nan, np.nan_to_num(own.seen.values))
+        each = panel.scores(own.seen, own.chosen, own.moments, own.weights[1:], n_draws, rng)
+        for scores in each:
+            table = self._rows.values.copy()
+            values = margins.draw(given, own.mean, own.std, scores, rng)
+            self._put_numbers(table, values)
+            self._put_levels(table, values)
+            rows = replace(self._rows, values=self._one_for_each_group(table))
+            table, rest = rows.seen, np.isnan(rows.seen)
+            if (wanted := rest.any(axis=1)).any():
+                table[rest] = self._ask(rows[wanted]).draws(1, rng)[0]
+            draws.append(self._answer(table))
+        return np.array(draws)
+
+    @cached_property
+    def _alone(self) -> Answers:
+        return self._ask(self._rows)
+
+    @property
+    def _layer(self) -> Layer:
+        assert self._context.layer
+        return self._context.layer
+
+    @cached_property
+    def _blended(self) -> _Blended | None:
+        if not self._context.layer:
+            return None
+        panel, blend, margins, is_used = self._layer
+        # A gap beyond a limit has a value here, and so is left to the exchangeable model.
+        chosen = np.isnan(self._rows.values[:, panel.features.columns]) & is_used
+        if not chosen.any():
+            return None
+        values = trusted_values(self._ask, self._rows, panel.features)
+        is_pooled = chosen.any(axis=0) & np.isfinite(panel.pooling.prior_count) & ~panel.is_constant
+        residuals, _ = panel.features.residuals(
+            self._ask, self._rows, np.where(is_pooled, values, np.nan)
+        )
+        seen = Evidence(self._rows, self._line, values, residuals)
+        (rows, features), (forecasts, moments) = (
+            np.nonzero(chosen),
+            panel.forecasts(self._ask, seen, chosen),
+        )
+        mean, std, weights = blend(forecasts, features)
+        mean, std = mean * panel.unit[features], std * panel.unit[features]
+        mean = margins.domain.expected(
+            np.where(chosen, np.nan, np.nan_to_num(values)), mean, features
+        )
+        return _Blended(seen, chosen, rows, features, mean, std, weights, moments)
+
+    def _chances(self, column: int) -> Array:
+        """Return a categorical column's chances in every row, (N, L)."""
+        own = self._alone.chances(column)
+        chances = 1.0 * (self._rows.values[:, [column]] == np.arange(own.shape[1]))
+        chances[self._gaps[:, column]] = own
+        if blended := self._blended:
+            columns, levels, references = self._layer.panel.features.chosen(blended.features)
+            cells = columns == column
+            rows, moved = blended.rows[cells], chances.copy()
+            moved[rows] = 0
+            moved[rows, levels[cells]] = blended.mean[cells]
+            moved[rows, references[cells]] = (1 - moved[rows].sum(axis=1)).clip(0)
+            chances += (1 - _KEPT_CHANCE) * (moved - chances)
+        if column in self._context.constant:
+            unknown = self._unknown[:, self._context.constant == column][:, 0]
+            chances[unknown] = constants.group_means(chances, group_starts(self._line))[unknown]
+        return chances
+
+    @cached_property
+    def _unknown(self) -> Mask:
+        """Whether (N, J) each row's group never shows each of the constant columns."""
+        gaps = np.isnan(self._rows.values[:, self._context.constant])
+        return constants.group_means(1.0 * gaps, group_starts(self._line)) == 1
+
+    def _put_numbers(self, table: Array, values: Array) -> None:
+        own = self._blended
+        assert own
+        columns, levels, _ = self._layer.panel.features.chosen(own.features)
+        table[own.rows[levels < 0], columns[levels < 0]] = values[levels < 0]
+
+    def _put_levels(self, table: Array, indicators: Array) -> None:
+        own = self._blended
+        assert own
+        columns, levels, references = self._layer.panel.features.chosen(own.features)
+        table[own.rows[levels >= 0], columns[levels >= 0]] = references[levels >= 0]
+        is_set = (levels >= 0) & (indicators == 1)
+        table[own.rows[is_set], columns[is_set]] = levels[is_set]
+
+    def _table(self, values: Array) -> Array:
+        table = self._rows.values.copy()
+        table[self._gaps] = values
+        return table
+
+    def _one_for_each_group(self, table: Array) -> Array:
+        """Give a group that never shows a constant the value of its first row, in place."""
+        columns, starts = self._context.constant, group_starts(self._line)
+        firsts = constants.spread(table[starts][:, columns], starts, len(table))
+        table[:, columns] = np.where(self._unknown, firsts, table[:, columns])
+        return table
+
+    def _answer(self, table: Array) -> Array:
+        return self._order.restored(self._one_for_each_group(table))[self._asked]

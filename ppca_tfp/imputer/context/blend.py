@@ -1,0 +1,80 @@
+"""Weights for K experts' forecasts, which differ by column and follow each expert's variance.
+
+An expert's weight is proportional to exp(a) / v^p. So a series model counts for much beside a seen
+cell, and for less deep in an outage. Forecasts are (K, 2, C): the mean and variance of C cells, in
+their columns' standard deviations. An expert that has no say in a cell gives it infinite variance.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from ppca_tfp.records import record
+from ppca_tfp.selection.calibration import PRIOR_CELLS
+from ppca_tfp.typing import Array, Indices
+
+_TINY = 1e-12
+# The prior deviations of an expert's typical a, of its columns' a about that, and of p about 1.
+_TABLE_SPREAD, _COLUMN_SPREAD, _POWER_SPREAD = 2.0, 1.0, 0.5
+
+
+@record("blend")
+class Blend(NamedTuple):
+    """a (K, F) and p, and the factors (K, F) that bring each expert's variance to its errors."""
+
+    merits: Array
+    power: float
+    factors: Array
+
+    @classmethod
+    def of(cls, forecasts: Array, truth: Array, columns: Indices, n_columns: int) -> "Blend":
+        """Minimise the log of each column's squared error, with partial pooling of the columns."""
+        errors, variances = forecasts[:, 0] - truth, forecasts[:, 1]
+        counts, shape = np.bincount(columns, minlength=n_columns), (len(errors), n_columns)
+
+        def sums(values: Array) -> Array:
+            return np.array([np.bincount(columns, own, n_columns) for own in values])
+
+        has_say = np.isfinite(variances)
+        ratios = (sums(errors**2) + _TINY) / (sums(np.where(has_say, variances, 0)) + _TINY)
+        factors = np.where(sums(has_say) > 0, ratios ** (counts / (counts + PRIOR_CELLS)), 1)
+        logs = np.where(has_say, np.log(variances * factors[:, columns] + _TINY), 0)
+
+        def unpacked(flat: Array) -> Blend:
+            own, typical = flat[len(errors) + 1 :].reshape(shape), flat[1 : len(errors) + 1, None]
+            merits = _TABLE_SPREAD * typical + _COLUMN_SPREAD * own
+            return cls(merits, float(1 + _POWER_SPREAD * flat[0]), factors)
+
+        def loss(flat: Array) -> tuple[float, Array]:
+            weights = unpacked(flat).weights(variances, columns)
+            error = (weights * errors).sum(axis=0)
+            squares = np.bincount(columns, error**2, n_columns) + _TINY
+            slopes = (counts / squares)[columns] * error * weights * (errors - error)
+            own = sums(slopes)
+            gradient = np.r_[
+                -_POWER_SPREAD * np.vdot(slopes, logs),
+                _TABLE_SPREAD * own.sum(axis=1),
+                _COLUMN_SPREAD * own.ravel(),
+            ]
+            return (counts @ np.log(squares) + flat @ flat) / 2, gradient + flat
+
+        start = np.zeros(1 + len(errors) * (1 + n_columns))
+        return unpacked(
+            minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60}).x
+        )
+
+    def weights(self, variances: Array, columns: Indices) -> Array:
+        """Return the experts' weights (K, C), given their variances."""
+        has_say = np.isfinite(variances)
+        logs = np.log(np.where(has_say, variances, 1) * self.factors[:, columns] + _TINY)
+        return softmax(np.where(has_say, self.merits[:, columns] - self.power * logs, -np.inf), 0)
+
+    def __call__(self, forecasts: Array, columns: Indices) -> tuple[Array, Array, Array]:
+        """Return the mean and standard deviation (C,) of the mixture, and its weights (K, C)."""
+        means, variances = forecasts.swapaxes(0, 1)
+        weights = self.weights(variances, columns)
+        mean = (weights * means).sum(axis=0)
+        own = np.where(weights > 0, variances, 0) * self.factors[:, columns]
+        return mean, np.sqrt((weights * (own + (means - mean) ** 2)).sum(axis=0) + _TINY), weights

@@ -1,0 +1,184 @@
+"""From a table and its timeline to a `Context`, or to None if its rows tell nothing of others."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from ppca_tfp.data.readings import Readings
+from ppca_tfp.dynamic import Clock, Timeline, timeline
+from ppca_tfp.dynamic.excerpts import excerpt
+from ppca_tfp.imputer.context import constants
+from ppca_tfp.imputer.context.blend import Blend
+from ppca_tfp.imputer.context.experts import Expert, GroupsExpert, TimeExpert, group_starts
+from ppca_tfp.imputer.context.features import Ask, Features
+from ppca_tfp.imputer.context.hidden import Hidden, hidden_forecasts
+from ppca_tfp.imputer.context.margins import Margins, feature_domain
+from ppca_tfp.imputer.context.neighbours import Pooling, dependence
+from ppca_tfp.imputer.context.panel import Evidence, Panel, in_order, trusted_values, with_constants
+from ppca_tfp.imputer.domains import Domain
+from ppca_tfp.imputer.fitting import REPORTED_ENDS
+from ppca_tfp.imputer.warps import Warp, fit_warps
+from ppca_tfp.records import record
+from ppca_tfp.selection.calibration import PRIOR_CELLS
+from ppca_tfp.typing import Array, Indices, Mask
+
+# A longer table is learned from stretches that hold this many cells, or at least this many rows.
+_MOST_CELLS, _MOST_ROWS = 200_000, 2000
+# How often rows that are independent pass for alike: in a table, and in one of its columns.
+_TABLE_ALARMS, _COLUMN_ALARMS = 0.01, 0.05
+# The decay by which neighbours in time are first looked for.
+_NEAR = 0.5
+
+
+@record("context_layer")
+class Layer(NamedTuple):
+    """The experts and their weights, and whether (F,) the blend answers for each feature."""
+
+    panel: Panel
+    blend: Blend
+    margins: Margins
+    is_used: Mask
+
+
+@record("context")
+class Context(NamedTuple):
+    """What a fit learns of time and groups.
+
+    constant : the columns that are the same throughout a group.
+    categorical : the categorical columns whose chances may differ from the exchangeable ones.
+    layer : for the gaps that a group's constants do not fill; None if it gained nothing.
+    """
+
+    clock: Clock
+    constant: Indices
+    categorical: Indices
+    layer: Layer | None
+
+    @property
+    def has_times(self) -> bool:
+        """Whether any answer depends on the rows' times."""
+        experts = self.layer.panel.experts if self.layer else []
+        return any(isinstance(expert, TimeExpert) for _, expert in experts)
+
+
+def fit_context(
+    ask: Ask,
+    rows: Readings,
+    line: Timeline,
+    has_times: bool,
+    columns: Indices,
+    categorical: Collection[int],
+    bounds: Array,
+    rng: np.random.Generator,
+) -> tuple[Context, pd.DataFrame]:
+    """Fit to some `columns` of a table (N, D). Its values keep within `bounds` (2, D).
+
+    Also return how the layer did on hidden cells, with a row for each number that it answers for.
+    """
+    rows, line = rows[line.order], in_order(line)
+    starts, constant = group_starts(line), np.empty(0, np.intp)
+    if 1 < len(starts) < len(rows):
+        constant = columns[constants.constant_columns(rows.seen[:, columns], starts)]
+    rows, line = _sample(with_constants(rows, constant, line), line)
+    features = Features.of(rows.seen, columns, categorical)
+    touched = np.intersect1d(np.append(constant, features.columns), list(categorical))
+    context = Context(line.clock, constant, touched.astype(np.intp), None)
+    values = trusted_values(ask, rows, features)
+    is_kept, in_time, in_groups = _screened(features, values, line, has_times)
+    if not (in_time or in_groups):
+        return context, pd.DataFrame()
+    features, values = features.chosen(is_kept), values[:, is_kept]
+    is_constant = np.isin(features.columns, constant)
+    in_time &= not is_constant.all()
+    residuals, stated = features.residuals(ask, rows, np.where(is_constant, np.nan, values))
+    experts: list[tuple[Warp, Expert]] = []
+    for warp in fit_warps(values):
+        warped = warp.forward(values, keep_corroborated=False)
+        if in_groups or is_constant.any():
+            experts.append((warp, GroupsExpert.of(warped, line, rng)))
+        if in_time:
+            experts.append((warp, TimeExpert.of(warped, ~is_constant, line, rng)))
+    pooling = Pooling.of(residuals, line.steps, in_time)
+    panel = Panel(features, is_constant, np.nanstd(values, axis=0), pooling, experts)
+    seen, domain = Evidence(rows, line, values, residuals), feature_domain(values, features, bounds)
+    hidden = hidden_forecasts(ask, panel, seen, stated, rng)
+    likeness = np.max([_likeness(part, line, in_time) for part in (values, residuals)], axis=(0, 1))
+    layer, trial = _weighed(panel, domain, hidden, likeness > -ndtri(_COLUMN_ALARMS), rng)
+    return context._replace(layer=layer if layer.is_used.any() else None), trial
+
+
+def _sample(rows: Readings, line: Timeline) -> tuple[Readings, Timeline]:
+    most = max(_MOST_CELLS // rows.values.shape[1], _MOST_ROWS)
+    if len(rows) <= most:
+        return rows, line
+    kept = excerpt(line.steps, most).rows
+    kept = kept[kept >= 0]
+    part = timeline(line.positions[kept], line.series[kept], Clock("numbers", 0.0, 1.0))
+    return rows[kept[part.order]], in_order(part)._replace(clock=line.clock)
+
+
+def _likeness(values: Array, line: Timeline, has_times: bool) -> Array:
+    """Return `dependence` in time and in groups, (2, F)."""
+    scores = np.zeros((2, values.shape[1]))
+    if has_times:
+        scores[0] = np.abs(dependence(values, line.steps, _NEAR))
+    if len(group_starts(line)) > 1:
+        scores[1] = dependence(values, line.steps, 1.0)
+    return scores
+
+
+def _screened(
+    features: Features, values: Array, line: Timeline, has_times: bool
+) -> tuple[Mask, bool, bool]:
+    """Return the features (F,) to model, and whether time and the groups tell anything of them.
+
+    A categorical column is left out unless it is like its neighbours, since its levels cost much.
+    """
+    scores, varies = (
+        _likeness(values, line, has_times),
+        np.fmax.reduce(values) > np.fmin.reduce(values),
+    )
+    is_alike = scores > -ndtri(_TABLE_ALARMS / max(scores.size, 1))
+    is_kept = (features.levels < 0) | np.isin(features.columns, features.columns[is_alike.any(0)])
+    is_kept &= ~np.isin(features.columns, features.columns[~varies])
+    in_time, in_groups = (is_alike & is_kept).any(axis=1).tolist()
+    return is_kept, in_time, in_groups
+
+
+def _weighed(
+    panel: Panel, domain: Domain, hidden: Hidden, is_alike: Mask, rng: np.random.Generator
+) -> tuple[Layer, pd.DataFrame]:
+    """Weigh and calibrate the experts, for the features (F,) that are like their neighbours."""
+    forecasts, alone, truth, features = hidden
+    size, unit = len(panel.unit), panel.unit[features]
+    blend = Blend.of(forecasts, truth, features, size)
+    mean, std, _ = blend(forecasts, features)
+    mean = domain.clip(mean * unit, features)
+    counts = np.bincount(features, minlength=size)
+    after, before = (np.bincount(features, (m - truth) ** 2, size) for m in (mean / unit, alone))
+    # The indicators of one category stand or fall together.
+    sets = np.arange(size)
+    for category in domain.categories:
+        sets[category.start : category.stop] = category.start
+    is_alike = np.bincount(sets, is_alike)[sets] > 0
+    is_used = is_alike & (np.bincount(sets, before - after)[sets] > 0) & (counts >= PRIOR_CELLS)
+    is_used |= panel.is_constant
+    margins = Margins.of(domain, panel.unit, (mean, std * unit), truth * unit, features, rng)
+    shown = is_used & (panel.features.levels < 0) & (counts > 0)
+    low, high = (
+        margins.quantile(mean, std * unit, score, features) for score in ndtri(REPORTED_ENDS)
+    )
+    covered = np.bincount(features, (low <= truth * unit) & (truth * unit <= high), size)
+    relative = np.sqrt(after / counts.clip(1))
+    findings = {
+        "hidden": counts,
+        "rmse": relative * panel.unit,
+        "relative_rmse": relative,
+        "coverage": covered / counts.clip(1),
+        "gain": 1 - np.sqrt(after / np.where(before > 0, before, 1)),
+    }
+    trial = pd.DataFrame(findings, panel.features.columns)[shown]
+    return Layer(panel, blend, margins, is_used), trial

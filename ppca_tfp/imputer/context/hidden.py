@@ -1,0 +1,79 @@
+"""The experts' forecasts of cells that are hidden in the shape of the real gaps."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.dynamic import hide_like_outages
+from ppca_tfp.imputer.context import constants
+from ppca_tfp.imputer.context.experts import group_starts
+from ppca_tfp.imputer.context.features import Ask
+from ppca_tfp.imputer.context.panel import Evidence, Panel
+from ppca_tfp.typing import Array, Indices, Mask
+
+# Each fold hides this share of a table. There are enough folds to pass over so many cells.
+_HIDDEN_SHARE, _TESTED_CELLS, _FOLDS = 0.1, 100_000, (2, 4)
+# With so many rows for each feature, a fit predicts its own cells about as well as new ones.
+_AMPLE_ROWS = 100
+
+
+class Hidden(NamedTuple):
+    """C cells, in their features' standard deviations.
+
+    forecasts : (K, 2, C) each expert's mean and variance.
+    alone : (C,) the exchangeable means.
+    """
+
+    forecasts: Array
+    alone: Array
+    truth: Array
+    features: Indices
+
+
+def hidden_forecasts(
+    ask: Ask, panel: Panel, seen: Evidence, stated: Array, rng: np.random.Generator
+) -> Hidden:
+    """Hide cells and forecast them. `stated` (N, F) are the variances claimed for the residuals."""
+    parts, starts = [], group_starts(seen.line)
+    is_first = np.isin(np.arange(len(seen.values)), starts)[:, None]
+    own, honest = (np.nansum(part, axis=0) for part in (seen.residuals**2, stated))
+    n_cells = np.isfinite(stated).sum(axis=0).clip(1) * panel.unit**2
+    for hidden, is_like_gaps in _folds(panel, seen, rng):
+        left = seen.without(hidden, panel.features)
+        is_ample = len(seen.values) >= _AMPLE_ROWS * len(panel.unit)
+        tested = panel.refitted(left, rng) if is_like_gaps and not is_ample else panel
+        forecasts, features = tested.forecasts(ask, left, hidden)[0], np.nonzero(hidden)[1]
+        truth = (seen.values / panel.unit)[hidden]
+        shift = (panel.pooling.predict(left.residuals, seen.line.steps)[0] / panel.unit)[hidden]
+        # The exchangeable model was fitted to these cells, so its errors are too small. Its stated
+        # variances are not, and the errors are stretched to match.
+        optimism, least = ((honest - own).clip(0) / n_cells)[features], (own / n_cells)[features]
+        gain = np.sqrt(1 + optimism / np.maximum(forecasts[0, 1] - optimism, least + 1e-12))
+        alone = truth + gain * (forecasts[0, 0] - shift - truth)
+        forecasts[0, 0] = truth + gain * (forecasts[0, 0] - truth)
+        counted = (is_first | ~panel.is_constant)[hidden]
+        parts.append([part[..., counted] for part in (forecasts, alone, truth, features)])
+    return Hidden(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+
+
+def _folds(panel: Panel, seen: Evidence, rng: np.random.Generator) -> Iterator[tuple[Mask, bool]]:
+    """Yield features (N, F) to hide, shaped like the gaps. A constant is hidden from a whole group.
+
+    Columns with too few gaps to copy get short runs, in folds of their own, marked False.
+    """
+    _, firsts, owners = np.unique(panel.features.columns, return_index=True, return_inverse=True)
+    is_seen = np.isfinite(panel.experts[-1][0].forward(seen.values, keep_corroborated=False))
+    gaps, is_constant = np.isnan(seen.values[:, firsts]), panel.is_constant[firsts]
+    starts, n_hidden = group_starts(seen.line), np.zeros(len(firsts))
+    n_folds = int(np.clip(_TESTED_CELLS // gaps.size, *_FOLDS))
+    for _ in range(n_folds):
+        whole = rng.random((len(starts), len(firsts))) < _HIDDEN_SHARE
+        hidden = hide_like_outages(gaps & ~is_constant, seen.line, rng, _HIDDEN_SHARE) & ~gaps
+        n_hidden += hidden.sum(axis=0)
+        hidden = np.where(is_constant, constants.spread(whole, starts, len(gaps)), hidden)
+        yield hidden[:, owners] & is_seen, True
+    lacking = (n_hidden < _HIDDEN_SHARE / 4 * n_folds * (~gaps).sum(axis=0)) & ~is_constant
+    for _ in range(n_folds // 2 if lacking.any() else 0):
+        hidden = hide_like_outages(np.zeros_like(gaps), seen.line, rng, _HIDDEN_SHARE) & lacking
+        yield hidden[:, owners] & is_seen, False

@@ -1,0 +1,108 @@
+"""Which columns of a frame give the Imputer its times and groups."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ppca_tfp.arguments import is_auto
+from ppca_tfp.data import kinds
+from ppca_tfp.data.readings import PartlyKnown, Readings
+from ppca_tfp.dynamic import Clock, Timeline, timeline
+from ppca_tfp.dynamic.layout import Place, find_place, find_time
+from ppca_tfp.dynamic.times import read_times
+from ppca_tfp.imputer.context.neighbours import Pooling
+from ppca_tfp.records import record
+from ppca_tfp.typing import Array, TableLike
+
+# Of the rows of a panel, so many may repeat a series' time.
+_REPEATED_SHARE = 0.01
+
+
+@record("context_layout")
+class Layout(NamedTuple):
+    """Where the times and the groups are."""
+
+    time: Place | None
+    groups: Place | None
+
+    def line(self, table: TableLike, clock: Clock | None = None) -> Timeline:
+        """Arrange the rows of a table. Without times, a group's keep their order."""
+        times = self.time.read(table, "times") if self.time else None
+        groups = self.groups.read(table, "groups") if self.groups else None
+        return timeline(times, groups, clock if self.time else None)
+
+
+class Arranged(PartlyKnown):
+    """Rows that carry their timeline."""
+
+    def __init__(self, rows: Array | PartlyKnown, line: Timeline) -> None:
+        held = rows if isinstance(rows, PartlyKnown) else Readings(rows).table()
+        super().__init__(held.cells, held.read, held.shape[1])
+        self.line = line
+
+
+def find_layout(
+    table: TableLike, time: Any, groups: Any, excluded: list[int], numbers: Callable[[], Array]
+) -> Layout:
+    """Find what the arguments name. "auto" passes over the `excluded` columns, and never fails.
+
+    If several columns could be the groups, it takes that in which the `numbers` (N, D) are most
+    alike.
+    """
+    found = Layout(
+        None if is_auto(time) else find_place(table, "time", time),
+        None if is_auto(groups) else find_place(table, "groups", groups),
+    )
+    if not isinstance(table, pd.DataFrame):
+        return found
+    kept = [place for place in range(table.shape[1]) if place not in excluded]
+    if is_auto(time):
+        with suppress(ValueError):  # Several columns hold dates, or the dates cannot be read.
+            if place := find_time(table.iloc[:, kept], time):
+                place = place if place.is_index else place._replace(position=kept[place.position])
+                read_times(place.read(table, "times"))
+                found = found._replace(time=place)
+    if not is_auto(groups):
+        return found
+    places = [Place(False, place, str(table.columns[place])) for place in kept]
+    places += [Place(True, k, name and str(name)) for k, name in enumerate(table.index.names)]
+    times = found.time.read(table, "times") if found.time else None
+    places = [p for p in places if p != found.time and _may_be_groups(p, table, times)]
+    if len(places) > 1:
+        places = [max(places, key=lambda place: _likeness(place, table, numbers()))]
+    return found._replace(groups=places[0] if places else None)
+
+
+def _may_be_groups(place: Place, table: pd.DataFrame, times: Any) -> bool:
+    """Labels are groups if they are many and recur, or if they tell apart rows of the same time."""
+    labels = pd.Series(place.read(table, "groups")).reset_index(drop=True)
+    if place.is_index:
+        # Joining frames repeats their plain indexes.
+        is_label = labels.dtype.kind == "O" or place.name is not None
+    else:
+        is_label = kinds.kind_of(place.name or "", labels) in (kinds.CATEGORY, kinds.ID)
+    if not is_label or labels.dtype.kind in "mM":
+        return False
+    codes = pd.factorize(labels)[0]
+    sizes = np.bincount(codes[codes >= 0])
+    if len(sizes) > kinds.FEW_LEVELS:
+        return bool(2 * (sizes == 1).sum() <= sizes.sum())
+    if times is None or len(sizes) < 2:
+        return False
+    pairs = pd.DataFrame({"time": pd.factorize(times)[0], "group": codes})
+    return bool(
+        pairs.duplicated().mean() <= _REPEATED_SHARE < pairs["time"].duplicated().mean() / 10
+    )
+
+
+def _likeness(place: Place, table: pd.DataFrame, numbers: Array) -> float:
+    """Add up the shares of the columns' variances that the rest of a row's group explains."""
+    line = Layout(None, place).line(table)
+    values = numbers[line.order]
+    values = values - np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0).clip(1)
+    predicted = Pooling.of(values, line.steps, False).predict(values, line.steps)[0]
+    left, total = (np.nansum(part**2, axis=0) for part in (values - predicted, values))
+    return float(np.sum(1 - left[total > 0] / total[total > 0]))

@@ -1,0 +1,121 @@
+"""The experts together, and their forecasts for a table whose rows follow the timeline's order."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.data.readings import Readings
+from ppca_tfp.dynamic import Timeline
+from ppca_tfp.imputer.context import constants
+from ppca_tfp.imputer.context.experts import Expert, group_starts
+from ppca_tfp.imputer.context.features import Ask, Features
+from ppca_tfp.imputer.context.neighbours import Pooling
+from ppca_tfp.imputer.warps import Warp
+from ppca_tfp.records import record
+from ppca_tfp.typing import Array, Indices, Mask
+
+
+class Evidence(NamedTuple):
+    """What a table shows. The last two are (N, F), with NaN for gaps and gross errors."""
+
+    rows: Readings
+    line: Timeline
+    values: Array
+    residuals: Array
+
+    def without(self, hidden: Mask, features: Features) -> "Evidence":
+        """Hide some features (N, F)."""
+        rows = self.rows.without(features.cells(hidden, self.rows.values.shape[1]))
+        return Evidence(rows, self.line, *(np.where(hidden, np.nan, part) for part in self[2:]))
+
+
+@record("context_panel")
+class Panel(NamedTuple):
+    """The experts of F features.
+
+    is_constant : (F,) whether each is the same throughout a group.
+    unit : (F,) their standard deviations, the units of every forecast.
+    pooling : of the exchangeable residuals, which makes the first expert.
+    experts : the others, each with the units in which it sees the features.
+    """
+
+    features: Features
+    is_constant: Mask
+    unit: Array
+    pooling: Pooling
+    experts: list[tuple[Warp, Expert]]
+
+    def refitted(self, seen: Evidence, rng: np.random.Generator) -> "Panel":
+        """Fit `experts` of the same sizes to other cells."""
+        experts = [
+            (warp, own.refitted(warp.forward(seen.values, keep_corroborated=False), seen.line, rng))
+            for warp, own in self.experts
+        ]
+        return self._replace(experts=experts)
+
+    def forecasts(self, ask: Ask, seen: Evidence, chosen: Mask) -> tuple[Array, list[Array]]:
+        """Return the experts' moments (K, 2, C) of the `chosen` gaps (N, F).
+
+        Also return those (2, C) of each of `experts` in its own units.
+        """
+        features = np.nonzero(chosen)[1]
+        alone = self.features.exchangeable(ask, seen.rows, np.asarray(chosen.any(axis=1)))
+        # It counts a group's rows as separate evidence, and so is far too sure of a constant.
+        alone[1][:, self.is_constant] = np.inf
+        shift, share = self.pooling.predict(seen.residuals, seen.line.steps)
+        forecasts = [((alone[0] + shift)[chosen], (alone[1] * share)[chosen])]
+        own = []
+        for warp, expert in self.experts:
+            own.append(moments := expert.moments(warp.forward(seen.values), seen.line)[:, chosen])
+            mean, variance = warp.of_columns(features).moments(*moments)
+            forecasts.append((mean, np.where(np.isinf(moments[1]), np.inf, variance)))
+        unit = self.unit[features]
+        return np.array(forecasts) / [unit, unit**2], own
+
+    def scores(
+        self,
+        seen: Evidence,
+        chosen: Mask,
+        moments: list[Array],
+        weights: Array,
+        n_draws: int,
+        rng: np.random.Generator,
+    ) -> Iterator[Array]:
+        """Yield standard normal scores (C,) for the chosen gaps, which depend as the experts' do.
+
+        `moments` and `weights` (K - 1, C) are those of `experts`.
+        """
+        weights = weights + np.finfo(float).eps * np.isfinite([own[1] for own in moments])
+        weights /= np.linalg.norm(weights, axis=0)
+        each = (
+            expert.draws(warp.forward(seen.values), seen.line, n_draws, rng)
+            for warp, expert in self.experts
+        )
+        for tables in zip(*each, strict=True):
+            scores = [
+                (table[chosen] - mean) / np.sqrt(variance + np.finfo(float).tiny)
+                for table, (mean, variance) in zip(tables, moments, strict=True)
+            ]
+            yield (weights * scores).sum(axis=0)
+
+
+def with_constants(rows: Readings, columns: Indices, line: Timeline) -> Readings:
+    """Fill the plain gaps of these columns from their groups."""
+    if not len(columns):
+        return rows
+    filled = constants.shared(rows.seen[:, columns], group_starts(line))
+    values = rows.values.copy()
+    values[:, columns] = np.where(np.isnan(values[:, columns]), filled, values[:, columns])
+    return replace(rows, values=values)
+
+
+def trusted_values(ask: Ask, rows: Readings, features: Features) -> Array:
+    """Return the features (N, F), less those of gross errors."""
+    return features.values(np.where(ask(rows).outliers, np.nan, rows.seen))
+
+
+def in_order(line: Timeline) -> Timeline:
+    """Return the timeline of rows that have been put in its order."""
+    return line._replace(order=np.arange(len(line.order)))

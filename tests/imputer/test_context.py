@@ -1,0 +1,150 @@
+"""The Imputer on rows that have times or groups."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+
+import ppca_tfp as pt
+
+pytestmark = pytest.mark.filterwarnings("error")
+NUMBERS = ["a", "b", "c"]
+
+
+def fitted(X, **arguments):
+    return pt.Imputer(effort=0.1, random_state=0, **arguments).fit(X)
+
+
+@pytest.fixture(scope="module")
+def log():
+    """Return an hourly log, the same with outages of nine hours, and an Imputer of that."""
+    rng = np.random.default_rng(0)
+    walks = lfilter([1], [1, -0.97], rng.normal(size=(800, 3)), axis=0)
+    full = pd.DataFrame(walks, pd.date_range("2024", periods=800, freq="h"), NUMBERS)
+    full["c"] = np.exp(full["c"] / 4).round()
+    X = full.mask(np.tile(np.arange(800)[:, None] % 40 // 9 == 2, 3))
+    return full, X, fitted(X)
+
+
+@pytest.fixture(scope="module")
+def trial():
+    """Return 40 sites of 10 rows, shuffled, the same with gaps, and an Imputer of that."""
+    rng = np.random.default_rng(0)
+    site = rng.permutation(400) // 10
+    offset, x = rng.normal(size=(40, 2))[site], rng.normal(size=400)
+    full = pd.DataFrame(
+        {
+            "y": offset[:, 0] + x / 2 + 0.7 * rng.normal(size=400),
+            "x": x,
+            "diet": pd.cut(3 * offset[:, 1] + rng.normal(size=400), [-99, -1, 1, 99], labels=False),
+            "beds": rng.integers(20, 200, 40)[site].astype(float),
+            "region": rng.choice(["north", "south", "west"], 40)[site],
+            "site": [f"site {k}" for k in site],
+        }
+    )
+    full["diet"] = np.array(["fish", "meat", "plants"])[full["diet"]]
+    gaps = rng.random(full.shape) < 0.3
+    gaps[site == 0], gaps[:, [1, 5]] = True, False
+    return full, full.mask(gaps), fitted(full.mask(gaps))
+
+
+def test_time_fills_outages_as_well_as_lines_do_with_honest_intervals_that_widen(log):
+    full, X, model = log
+    gaps, (low, high) = X.isna().to_numpy(), model.impute_interval(X)
+    assert (model.time_, model.groups_) == ("index", None)
+    errors = [((filled - full) ** 2).mean() for filled in (model.impute(X), X.interpolate())]
+    assert (errors[0] < 1.3 * errors[1]).all()
+    assert (model.report_["gain"] > 0.2).all()
+    assert 0.84 < ((low <= full) & (full <= high)).to_numpy()[gaps].mean() < 0.97
+    widths = (high - low)["a"].to_numpy().reshape(-1, 40).mean(axis=0)
+    assert widths[22] > 1.3 * max(widths[18], widths[26])
+
+
+def test_draws_are_joint_over_time_and_valid_and_agree_with_the_intervals(log):
+    _, X, model = log
+    draws, gaps = np.array(model.sample_imputations(X, 20)), X.isna().to_numpy()
+    low, high = (end.to_numpy() for end in model.impute_interval(X))
+    assert ((low <= draws) & (draws <= high))[:, gaps[:, 0], :2].mean() == pytest.approx(
+        0.9, abs=0.03
+    )
+    departures = draws[..., 0] - model.impute(X)["a"].to_numpy()
+    assert np.corrcoef(departures[:, 21::40].ravel(), departures[:, 22::40].ravel())[0, 1] > 0.6
+    assert (draws[..., 2] == draws[..., 2].round().clip(0)).all()
+
+
+def test_answers_follow_the_order_of_the_rows_and_survive_saving(log, tmp_path):
+    _, X, model = log
+    model.save(tmp_path / "model.ppca")
+    shuffled = X.sample(frac=1, random_state=0)
+    filled = pt.load(tmp_path / "model.ppca").impute(shuffled)
+    pd.testing.assert_frame_equal(filled, model.impute(X).loc[shuffled.index])
+
+
+def test_rows_that_come_without_their_times_are_imputed_one_by_one(log):
+    _, X, model = log
+    with pytest.warns(UserWarning, match="imputed by itself"):
+        filled = model.impute(X.reset_index(drop=True))
+    np.testing.assert_array_equal(filled, fitted(X, time=None).impute(X))
+
+
+def test_times_that_tell_nothing_change_nothing(log):
+    X = log[1].sample(frac=1, random_state=0).set_axis(log[1].index)
+    model = fitted(X)
+    assert model.time_ is None
+    np.testing.assert_array_equal(model.impute(X), fitted(X.to_numpy()).impute(X.to_numpy()))
+
+
+def test_draws_keep_the_likeness_of_a_sites_rows(trial):
+    full, X, model = trial
+    assert (model.time_, model.groups_) == (None, "site")
+
+    def likeness(table):
+        parts = table["y"] - table["x"] / 2, 1.0 * (table["diet"] == "fish")
+        return [1 - part.groupby(table["site"]).var().mean() / part.var() for part in parts]
+
+    draws = model.sample_imputations(X, 10)
+    found = np.mean([likeness(draw) for draw in draws], axis=0)
+    np.testing.assert_allclose(found, likeness(full), atol=0.08)
+    chances = model.impute_proba(X)["diet"]
+    np.testing.assert_allclose(chances.sum(axis=1), 1)
+    assert (chances.idxmax(axis=1) == model.impute(X)["diet"]).all()
+
+
+def test_a_sites_constants_come_from_the_site_or_are_drawn_once_for_it(trial):
+    full, X, model = trial
+    names, known = ["beds", "region"], X["site"] != "site 0"
+    draws = model.sample_imputations(X, 10)
+    for table in model.impute(X), *draws:
+        pd.testing.assert_frame_equal(table.loc[known, names], full.loc[known, names])
+        assert (table.loc[~known, names].nunique() == 1).all()
+    assert (pd.concat(draws).loc[X.index[~known], names].nunique() > 1).all()
+    std = model.impute_std(X)["beds"]
+    assert (std[known] == 0).all()
+    assert (std[~known] > 30).all()
+
+
+def test_a_new_site_learns_its_offset_from_its_own_rows_and_its_draws_share_the_doubt(trial):
+    model = trial[2]
+    new = trial[0][:12].assign(x=0.0, y=[2.0] * 6 + [np.nan] * 6, site="new")
+    new = new.assign(diet="fish", beds=50.0, region="west")
+    assert model.impute(new)["y"].iloc[-1] > 1.4
+    draws = np.array(
+        [own["y"] for own in model.sample_imputations(new.assign(y=np.nan, site="site 0"), 40)]
+    )
+    assert draws.mean(axis=1).var() > 0.35 * draws.var()
+
+
+def test_a_panels_series_are_found_by_their_repeated_times(log):
+    X = log[1][["a", "b"]].reset_index(drop=True)
+    dates = pd.date_range("2024", periods=200).repeat(4).to_numpy().reshape(200, 4).T.ravel()
+    model = fitted(X.assign(day=dates, station=np.repeat(list("wxyz"), 200)))
+    assert (model.time_, model.groups_) == ("day", "station")
+
+
+def test_named_columns_may_hold_numbers_and_must_exist(trial):
+    X = trial[1][["y", "x"]].assign(clinic=pd.factorize(trial[1]["site"])[0])
+    model = fitted(X, groups="clinic")
+    assert model.report_.index.tolist() == ["y", "x"]
+    assert model.report_.loc["y", "gain"] > 0.1
+    with pytest.raises(ValueError, match="time='visit' is neither"):
+        fitted(X, time="visit")
