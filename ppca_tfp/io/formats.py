@@ -47,7 +47,7 @@ def read_grids(path: Path, options: ReadOptions, part_cells: int | None = None) 
     elif kind in PARQUET:
         from ppca_tfp.io.parquet import read_parquet
 
-        yield from read_parquet(path, part_cells)
+        yield from read_parquet(path, options, part_cells)
     elif kind == ".npy":
         yield _read_array(path)
     else:

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from ppca_tfp.io.sheet import Grid
+from ppca_tfp.io.choices import matching
+from ppca_tfp.io.sheet import Grid, ReadOptions
 
 
-def read_parquet(path: Path, part_cells: int | None) -> Iterator[Grid]:
+def read_parquet(path: Path, options: ReadOptions, part_cells: int | None) -> Iterator[Grid]:
     """Yield the table whole, or in parts of about `part_cells`."""
     with path.open("rb") as file:
         # Without a buffer, Arrow loads a whole row group, however large.
@@ -22,7 +23,7 @@ def read_parquet(path: Path, part_cells: int | None) -> Iterator[Grid]:
         width, n_rows, start = len(stored.schema_arrow), stored.metadata.num_rows, 0
         size = max(part_cells // width, 2) if part_cells and width and n_rows else None
         for part in stored.iter_batches(size) if size else [stored.read()]:
-            cells = _as_in_pandas(pa.table(part), start, n_rows)
+            cells = _as_in_pandas(pa.table(part), start, n_rows, options)
             start += len(cells)
             yield Grid(cells, cells.column_names)
 
@@ -36,20 +37,10 @@ def with_metadata(cells: pa.Table, source: pa.Schema) -> pa.Table:
     return _described(cells, meta)
 
 
-def _as_in_pandas(cells: pa.Table, start: int, n_rows: int) -> pa.Table:
+def _as_in_pandas(cells: pa.Table, start: int, n_rows: int, options: ReadOptions) -> pa.Table:
     """Restore categories of numbers, and make a column of an index of consecutive IDs."""
     if not (meta := cells.schema.pandas_metadata):
         return cells
-    for entry in meta["columns"]:
-        at = cells.schema.get_field_index(entry["field_name"] or "")
-        is_plain = at >= 0 and not pa.types.is_dictionary(cells[at].type)
-        if entry["pandas_type"] == "categorical" and is_plain:
-            column, is_ordered = cells[at].combine_chunks(), entry["metadata"]["ordered"]
-            levels = column.unique().drop_null().sort()
-            coded = pa.DictionaryArray.from_arrays(
-                pc.index_in(column, levels), levels, None, is_ordered
-            )
-            cells = cells.set_column(at, entry["field_name"], coded)
     for index in (index for index in meta["index_columns"] if isinstance(index, dict)):
         ids, name = range(index["start"], index["stop"], index["step"]), index["name"]
         is_count = name is None and ids == range(n_rows)
@@ -59,6 +50,21 @@ def _as_in_pandas(cells: pa.Table, start: int, n_rows: int) -> pa.Table:
             types = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
             meta["columns"].append({"name": name, "field_name": field, **types})
             meta["index_columns"] = [field]
+    as_numbers = matching(cells.column_names, options.numeric)
+    for entry in meta["columns"]:
+        at = cells.schema.get_field_index(entry["field_name"] or "")
+        is_plain = at >= 0 and not pa.types.is_dictionary(cells[at].type)
+        if (
+            entry["pandas_type"] == "categorical"
+            and is_plain
+            and entry["field_name"] not in as_numbers
+        ):
+            column, is_ordered = cells[at].combine_chunks(), entry["metadata"]["ordered"]
+            levels = column.unique().drop_null().sort()
+            coded = pa.DictionaryArray.from_arrays(
+                pc.index_in(column, levels), levels, None, is_ordered
+            )
+            cells = cells.set_column(at, entry["field_name"], coded)
     return _described(cells, meta)
 
 

@@ -93,6 +93,17 @@ def test_labelled_codes_are_filled_and_written_back(truth):
     assert meta.variable_value_labels == labels
 
 
+def test_a_linear_model_takes_declared_categories(truth):
+    table = pd.read_csv("in.csv").astype({"race": "Int64"}).astype({"race": "category"})
+    table.to_parquet("in.parquet")
+    run("fit in.parquet -o model.ppca -k 2 --categorical smokes")
+    run("impute in.csv -o out.csv -m model.ppca")
+    run("impute in.parquet -o out.parquet -m model.ppca")
+    assert read("out.csv")[["smokes", "race"]].equals(truth[["smokes", "race"]])
+    assert pd.read_parquet("out.parquet").race.tolist() == truth.race.astype(int).tolist()
+    assert pt.read_table("in.parquet", numeric="race").race.dtype == float
+
+
 def test_limits_beside_categories():
     table = read("in.csv")
     table.loc[12, "size"] = "<-1"

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from click import echo
-from pyarrow.types import is_floating, is_integer
+from pyarrow import DataType
+from pyarrow.types import is_dictionary, is_floating, is_integer
 
 from ppca_tfp.app.commands.mixed import bounds_of, joined, saved_codes, saved_levels, spelled_codes
 from ppca_tfp.app.commands.models import build_model, can, checked, fit_model, remember
@@ -85,9 +86,13 @@ class Job:
         if use and not can(self.model, use):
             raise ValueError(f"{type(self.model).__name__} cannot {use}; see `ppca-tfp models`.")
         self._is_imputer = type(self.model).__name__ == "Imputer"
-        if (request.categorical or request.bounds) and (request.model_file or not self._is_imputer):
+        self._takes_levels = hasattr(self.model, "impute_proba")
+        if request.bounds and (request.model_file or not self._is_imputer):
+            raise ValueError("--bounds is for an Imputer that is not yet fitted.")
+        if request.categorical and (request.model_file or not self._takes_levels):
             raise ValueError(
-                "--categorical and --bounds are for an Imputer that is not yet fitted."
+                "--categorical is for an Imputer, PPCA, BayesianPCA or FactorAnalysis that is not "
+                "yet fitted."
             )
         self._saved = dict(getattr(self.model, "reading_options_", {}))
         self.codes = saved_codes(self._saved.pop("codes", []))
@@ -118,22 +123,9 @@ class Job:
         if self._saved and (new := sorted({*head.qualifiers.log} - {*self._saved.get("log", ())})):
             raise ValueError(f"The model was fitted without --log in {listing(new)}. Refit it.")
         self.levels = replace(self.levels, valid=valid_words(head, options.valid))
-        passed = self.levels.judged(head)
-        if self._is_imputer and not self.request.model_file:
-            ticks = {name: [BLANK] for name, why in passed.items() if to_imitate and why == TICKS}
-            declared = {*ticks, *matching(head.cells.column_names, self.request.categorical)}
-            self.categories = [n for n, why in passed.items() if why == CATEGORY or n in declared]
-            self.levels = replace(self.levels, known=ticks)
-            dates = (n for n, why in passed.items() if why == DATE and n not in declared)
-            self._dates = [
-                n
-                for n in dates
-                if to_imitate
-                and not is_integer(head.cells[n].type)
-                and not is_floating(head.cells[n].type)
-            ]
-        self.head = replace(head, passed=passed)
+        self.head = replace(head, passed=self.levels.judged(head))
         if not self.request.model_file:
+            self._choose_categories(to_imitate)
             values = stream.values if stream else head.measurements.to_numpy()
             self.codes = find_codes(values, head.measurements.columns)
         for name in matching(head.cells.column_names, self.request.reading.numeric):
@@ -146,7 +138,7 @@ class Job:
         if self.request.model_file:
             return print_fit(self.model, "Loaded")
         warnings.simplefilter("ignore", SentinelWarning)  # The reader has asked about those.
-        if self.categories:
+        if self.categories and self._is_imputer:
             self.model.set_params(categorical=self.categories)
         if self.request.bounds:
             self.model.set_params(bounds=bounds_of(self.request.bounds, head))
@@ -170,6 +162,23 @@ class Job:
         table = checked(self.model, sheet.qualifiers.modelled(sheet.measurements))
         return self._with_categories(table, self._categories_of(sheet))
 
+    def _choose_categories(self, to_imitate: bool) -> None:
+        """The Imputer takes every category; the linear models only those whose levels are codes."""
+        cells, passed = self.head.cells, self.head.passed
+        chosen = matching(cells.column_names, self.request.categorical)
+        for name, why in passed.items():
+            kind = cells[name].type
+            if self._is_imputer:
+                is_chosen = why == CATEGORY or (why == TICKS and to_imitate)
+            else:
+                is_chosen = why == CATEGORY and is_dictionary(kind) and _is_number(kind.value_type)
+            if name in chosen or (is_chosen and self._takes_levels):
+                self.categories.append(name)
+            elif why == DATE and to_imitate and self._is_imputer and not _is_number(kind):
+                self._dates.append(name)
+        ticks = {name: [BLANK] for name in self.categories if passed[name] == TICKS}
+        self.levels = replace(self.levels, known=ticks)
+
     def _options(self) -> ReadOptions:
         """Add a saved model's options to the user's, and set aside what is no measurement."""
         options, names = self.request.reading, self.fitted_columns
@@ -190,6 +199,7 @@ class Job:
 
     def _with_categories(self, table: TableLike, categories: pd.DataFrame) -> TableLike:
         """Put both in the order of the model's columns, or before its fit in that of the file's."""
+        categories = categories if self._is_imputer else categories.astype("category")
         taken = {*table.columns, *categories}
         own = [name for name in self.head.cells.column_names if name in taken]
         return joined(table, categories, list(getattr(self.model, "feature_names_in_", own)))
@@ -200,7 +210,8 @@ class Job:
         if model.__sklearn_tags__().target_tags.required:
             raise ValueError("A classifier is fitted to a table in memory: add --no-stream.")
         table = checked(model, stream.modelled())
-        if model._fits_by_blocks and getattr(model, "method", None) not in ("vi", "hmc"):
+        is_by_blocks = model._fits_by_blocks and getattr(model, "method", None) not in ("vi", "hmc")
+        if is_by_blocks and not self.categories:
             return table
         size = np.clip(SAMPLE_CELLS // len(names), FEWEST_SAMPLE_ROWS, MOST_SAMPLE_ROWS)
         rows = some_rows(len(values), size, generator(self.request.seed, "rows"))
@@ -225,3 +236,7 @@ class Job:
             found.append(self._categories_of(part).iloc[own])
             start += len(part.cells)
         return pd.concat(found, ignore_index=True)
+
+
+def _is_number(kind: DataType) -> bool:
+    return is_integer(kind) or is_floating(kind)

@@ -26,10 +26,13 @@ def joined(table: TableLike, categories: pd.DataFrame, names: list[str]) -> Tabl
 
 
 def saved_levels(model: Any) -> dict[str, list[Any]]:
-    """Return the levels of each column that a fitted Imputer takes as categorical."""
-    if not (hasattr(model, "_encoding_") and hasattr(model, "feature_names_in_")):
+    """Return the levels of each column that a fitted model takes as categorical."""
+    if not hasattr(model, "feature_names_in_"):
         return {}
-    return {model.report_.index[at]: own.names for at, own in model._encoding_.labels.items()}
+    if hasattr(model, "_encoding_"):
+        return {model.report_.index[at]: own.names for at, own in model._encoding_.labels.items()}
+    labels = coding.labels if (coding := getattr(model, "_coding_", None)) else ()
+    return {n: own.names for n, own in zip(model.feature_names_in_, labels, strict=False) if own}
 
 
 def spelled_codes(codes: Mapping[str, Array]) -> list[str]:
