@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import ppca_tfp as pt
+from ppca_tfp.app.explorer.catalogue import from_table
 from tests.contract.cases import answers, assert_same_answers, fit, models, table_with_gaps
 
 FRAME = pd.DataFrame(table_with_gaps(), columns=list("abcde"))
@@ -63,6 +64,10 @@ def test_columns_without_fills_keep_their_types_and_digits(convert):
 def test_a_long_id_beside_a_gap_is_not_rounded():
     table = pt.measured(pl.DataFrame({"id": [2**62 + 1, None], "a": [0.5, 1.5]})).table
     assert table.id[0] == 2**62 + 1 and table.id.dtype == "Int64"
+
+
+def test_the_explorer_takes_one():
+    assert from_table(pl.from_pandas(FRAME)).measurements == list("abcde")
 
 
 def test_a_lazy_frame_must_be_collected():

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.app.options import reading_options
+from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.caching import cached_property
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import Measured
@@ -115,6 +116,7 @@ class TableFile:
                 raise ValueError(str(error).replace(folder + os.sep, "")) from None
 
 
+@any_frame
 def from_table(table: TableLike) -> Catalogue:
     """Take a copy of a DataFrame or an array (N, D), which may be measured."""
     if isinstance(table, Measured):
