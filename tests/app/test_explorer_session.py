@@ -24,6 +24,7 @@ from ppca_tfp.app.explorer.session import Session
 from ppca_tfp.app.explorer.sphere import facing
 from ppca_tfp.io import ReadOptions
 from ppca_tfp.plots.colours import SCALE, by_amount, colouring_of
+from tests.app.test_cli import run as command
 
 BANDS = list("ugriz")
 TEXTS = ["=1+1", "@SUM(A1)", "-2+3", "+A1", " =1", "-200", "-", "<b>x</b>", 'a,"b"\nc', "007"]
@@ -168,15 +169,26 @@ def test_the_sphere_is_turned_without_a_reflection(direction):
     assert np.linalg.det(rotation) == pytest.approx(1)
 
 
-def test_the_filled_table_is_the_imputers_whichever_map_is_shown(table):
-    table = table[::3].reset_index(drop=True)
-    session = fitted(table, "SOM")
-    filled = pd.read_csv(download(session, "filled table"))
+@pytest.mark.parametrize("is_file", [True, False])
+def test_the_filled_table_is_the_commands_whichever_map_is_shown(
+    table, tmp_path, monkeypatch, is_file
+):
+    monkeypatch.chdir(tmp_path)
+    table = table[::3].reset_index(drop=True).round(3).assign(grade=[1, 2, 5, 5] * 20)
+    truth = table.pop("kind")
+    table.insert(2, "kind", truth.mask(table.index % 9 == 1))
+    table["grade"] = table["grade"].mask(table.index % 7 == 0)
+    table.to_csv("in.csv", index=False, na_rep="NA")
+    opened = TableFile("in.csv").read() if is_file else from_table(table)
+    session = replace(Session().with_table(opened), model="SOM")
+    filled = pd.read_csv(download(session.with_map(session.fit()), "filled table"))
     pd.testing.assert_frame_equal(filled.mask(table.isna()), table)
-    np.testing.assert_allclose(
-        filled[BANDS], pt.Imputer(random_state=0).fit_transform(table[BANDS])
-    )
+    assert filled["kind"].tolist() == truth.tolist()
+    assert set(filled["grade"]) == {1, 2, 5}
     assert session.table.isna().any(axis=None)
+    if is_file:
+        command("impute in.csv -o out.csv")
+        pd.testing.assert_frame_equal(filled, pd.read_csv("out.csv"), check_dtype=False)
 
 
 def test_downloads_keep_the_index_and_columns_whose_names_clash(table):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from ppca_tfp.app.commands.models import remember
+from ppca_tfp.app.explorer.filling import filled
 from ppca_tfp.app.explorer.session import Download, Session
 from ppca_tfp.io import unique_names, write_table
 
@@ -47,7 +48,8 @@ def make_file(session: Session, kind: str) -> Download:
 def _table(session: Session, kind: str) -> pd.DataFrame:
     """Return the table with its row labels as columns, and whatever is not a number as text."""
     make = {"selection": session.selection, "coordinates": session.coordinates}
-    table, index = make.get(kind, session.filled)().copy(), session.table.index
+    table = make[kind]() if kind in make else filled(session.catalogue, session.ticked)
+    index = session.table.index
     rows = session.selected if kind == "selection" else slice(None)
     table = session.catalogue.qualifiers.spelled_out(table, rows, session.catalogue.style.decimal)
     is_only_a_count = isinstance(index, pd.RangeIndex) and index.name is None and index.step == 1

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from ppca_tfp.app.commands.models import build_model
 from ppca_tfp.app.explorer.arguments import starting_arguments
 from ppca_tfp.app.explorer.catalogue import Catalogue, TableFile
 from ppca_tfp.app.explorer.fitted_map import Map, fit_map
-from ppca_tfp.data.codes import at_codes, find_codes
 from ppca_tfp.io import unique_names
 from ppca_tfp.plots.colours import GREY, PALETTE, Colouring, by_amount, by_class, colouring_of
 from ppca_tfp.typing import Array, Indices
@@ -193,17 +191,6 @@ class Session:
         names = unique_names([*labels.columns, *results])[labels.shape[1] :]
         found = pd.DataFrame(results, labels.index).set_axis(names, axis=1)
         return pd.concat([labels, found], axis=1)
-
-    def filled(self) -> pd.DataFrame:
-        """Return the table, with the Imputer's estimate in each gap of the ticked columns."""
-        data, qualifiers = self.table[list(self.ticked)].astype(float), self.catalogue.qualifiers
-        gappy, X = data.columns[data.isna().any()], qualifiers.modelled(data)
-        fills = qualifiers.restored(build_model("Imputer", {}, seed=0).fit(X).impute(X)[gappy])
-        fills = at_codes(
-            fills, qualifiers.free_gaps(data), find_codes(data.to_numpy(), data.columns)
-        )
-        parts = [self.table.drop(columns=gappy), data[gappy].fillna(fills)]
-        return pd.concat(parts, axis=1)[self.table.columns]
 
     def _label_columns(self) -> list[str]:
         return self.table.columns.difference(self.require_map().data.columns, sort=False).tolist()
