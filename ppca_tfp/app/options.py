@@ -93,6 +93,12 @@ def request_options(default_model: str, output_help: str) -> Decorator:
         click.option("--label", metavar="NAME", help="The column of classes, for a classifier."),
         _many("--categorical", "NAMES", "These columns hold codes for categories."),
         _many("--bounds", "NAMES=LOW:HIGH", "Keep fills within these: age=0:110 or 'mass=0:'."),
+        click.option(
+            "--time", metavar="NAMES", help="The rows' times, or 'none'.  [default: the date]"
+        ),
+        click.option(
+            "--groups", metavar="NAME", help="The subjects or sites, or 'none'.  [default: found]"
+        ),
         SEED,
         click.option(
             "--stream/--no-stream",

@@ -12,6 +12,7 @@ from click import echo
 from pyarrow import DataType
 from pyarrow.types import is_dictionary, is_floating, is_integer
 
+from ppca_tfp.app.commands.keys import NONE, Keys, with_key_columns
 from ppca_tfp.app.commands.mixed import bounds_of, joined, saved_codes, saved_levels, spelled_codes
 from ppca_tfp.app.commands.models import build_model, can, checked, fit_model, remember
 from ppca_tfp.app.commands.printing import print_fit, print_table
@@ -50,6 +51,8 @@ class Request:
     label: str | None = None
     categorical: Sequence[str] = ()
     bounds: Sequence[str] = ()
+    time: str | None = None
+    groups: str | None = None
     stream: bool | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
 
@@ -95,6 +98,13 @@ class Job:
                 "yet fitted."
             )
         self._saved = dict(getattr(self.model, "reading_options_", {}))
+        self._keys = Keys.saved(self._saved)
+        self._takes_keys = "groups" in self.model.get_params(deep=False) and use != "sample"
+        if (request.time or request.groups) and (self._keys or not self._takes_keys):
+            raise ValueError(
+                "--time and --groups are for an Imputer or a DynamicPPCA that is not yet fitted, "
+                "and do not apply to `sample`."
+            )
         self.codes = saved_codes(self._saved.pop("codes", []))
         self.levels = Levels(request.reading.valid, saved_levels(self.model))
         self.categories, self._dates = list(self.levels.known), list[str]()
@@ -131,6 +141,7 @@ class Job:
         for name in matching(head.cells.column_names, self.request.reading.numeric):
             self.codes.pop(name, None)
         print_table(path, self.head, stream, self.categories)
+        self._keys = self._keys or self._found_keys()
 
     def fit(self) -> None:
         """Fit the model to the table, unless it is a saved one."""
@@ -143,10 +154,17 @@ class Job:
         if self.request.bounds:
             self.model.set_params(bounds=bounds_of(self.request.bounds, head))
         self.rows = self._streamed_rows(self._stream) if self._stream else self.modelled(head)
+        keys, request = self._keys or Keys(), self.request
+        self.model.set_params(
+            **keys.arguments(plain_table(self.rows), request.time, request.groups)
+            if self._takes_keys
+            else {}
+        )
         fit_model(self.model, self.rows, head.classes(label) if label else None)
         remember(self.model, head.gap_codes, head.qualifiers)
         valid = list(map(str, self.levels.valid))
         self.model.reading_options_ |= {"valid": valid, "codes": spelled_codes(self.codes)}
+        self.model.reading_options_ |= keys.options
         print_fit(self.model)
 
     def parts(self, activity: str) -> Iterator[Sheet]:
@@ -160,7 +178,22 @@ class Job:
     def modelled(self, sheet: Sheet) -> TableLike:
         """Return a part as the model takes it."""
         table = checked(self.model, sheet.qualifiers.modelled(sheet.measurements))
-        return self._with_categories(table, self._categories_of(sheet))
+        table = self._with_categories(table, self._categories_of(sheet))
+        table = with_key_columns(table, self.model, sheet, self.levels)
+        return self._keys.indexed(table, sheet, self.levels) if self._keys else table
+
+    def _found_keys(self) -> Keys:
+        """A streamed table is fitted to a random sample, whose rows have no neighbours."""
+        time, groups = self.request.time, self.request.groups
+        if not self._takes_keys:
+            return Keys()
+        if not self._stream or self.request.model_file:
+            return Keys.of(self.head, time, groups, self.request.reading.date_format)
+        if {time, groups} - {None, NONE}:
+            raise ValueError("--time and --groups need the table in memory: add --no-stream.")
+        if DATE in self.head.passed.values() and time is None:
+            echo("  The dates of a streamed table are not used. Add --no-stream to use them.")
+        return Keys()
 
     def _choose_categories(self, to_imitate: bool) -> None:
         """The Imputer takes every category; the linear models only those whose levels are codes."""
@@ -183,6 +216,8 @@ class Job:
         """Add a saved model's options to the user's, and set aside what is no measurement."""
         options, names = self.request.reading, self.fitted_columns
         kept = (*options.keep, *self.request.categorical, *filter(None, [self.request.label]))
+        if self.request.groups and self.request.groups != NONE:
+            kept += (self.request.groups,)
         saved: dict[str, Any] = {k: (*old, *getattr(options, k)) for k, old in self._saved.items()}
         return replace(
             options,

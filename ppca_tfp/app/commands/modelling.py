@@ -96,6 +96,7 @@ def embed(request: Request, scores: bool) -> None:
     with appending(request.output) as append:
         for sheet in job.parts("Embedding"):
             results = coordinates(job.model, job.modelled(sheet), scores)
+            results.index = sheet.measurements.index
             if results.empty:
                 raise ValueError("The model kept no components, so the rows have no coordinates.")
             append(sheet.with_results(results), None)
@@ -160,8 +161,11 @@ def _imputations(
     model, names, data = job.model, sheet.measurements.columns, job.modelled(sheet)
     is_free = sheet.qualifiers.free_gaps(sheet.measurements)
 
+    def own(answer: pd.DataFrame) -> pd.DataFrame:
+        return answer[names].set_axis(sheet.measurements.index)
+
     def numbers(answer: pd.DataFrame) -> pd.DataFrame:
-        return at_codes(sheet.qualifiers.restored(answer[names]), is_free, job.codes)
+        return at_codes(sheet.qualifiers.restored(own(answer)), is_free, job.codes)
 
     def completed(answer: pd.DataFrame) -> tuple[Sheet, pd.DataFrame]:
         return job.levels.filled(sheet, answer, job.categories), numbers(answer)
@@ -170,7 +174,7 @@ def _imputations(
     _warn_of_negative_amounts(*filled)
     if std:  # Observed cells have a deviation too.
         blank = replace(sheet, measurements=sheet.measurements * np.nan, qualifiers=Qualifiers())
-        yield blank, model.impute_std(data)[names]
+        yield blank, own(model.impute_std(data))
     if interval is not None:
         yield from ((sheet, numbers(end)) for end in model.impute_interval(data, interval))
     if draws:

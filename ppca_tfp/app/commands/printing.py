@@ -51,6 +51,11 @@ def print_fit(model: Any, verb: str = "Fitted") -> None:
     ]
     if method := getattr(model, "method_", None):
         facts.append(f"method {method}")
+    facts += [
+        f"{role} from {name!r}"
+        for role in ("time", "groups")
+        if (name := getattr(model, f"{role}_", None))
+    ]
     if getattr(model, "scale", False):
         facts.append("standardised columns")
     echo(f"{verb} {type(model).__name__}" + (f" ({', '.join(facts)})." if facts else "."))

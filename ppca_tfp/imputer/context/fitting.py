@@ -141,7 +141,7 @@ def _screened(
         _likeness(values, line, has_times),
         np.fmax.reduce(values) > np.fmin.reduce(values),
     )
-    is_alike = scores > -ndtri(_TABLE_ALARMS / max(scores.size, 1))
+    is_alike = scores > -ndtri(_TABLE_ALARMS / (np.count_nonzero(scores) or 1))
     is_kept = (features.levels < 0) | np.isin(features.columns, features.columns[is_alike.any(0)])
     is_kept &= ~np.isin(features.columns, features.columns[~varies])
     in_time, in_groups = (is_alike & is_kept).any(axis=1).tolist()
