@@ -72,6 +72,14 @@ class ColumnTypes(NamedTuple):
                     table[place] = drawn[place]
         return table.set_axis(pd.Index(self.labels), axis=1)
 
+    def cast(self, place: int, column: pd.Series) -> pd.Series:
+        """Give values that are not numbers their column's dtype."""
+        return _typed(column.to_frame(), self.dtypes[place], self.thresholds[[place]]).iloc[:, 0]
+
+    def empty(self, place: int, n_rows: int) -> pd.Series:
+        """Return nothing but gaps, in a column's dtype, or in its nullable form."""
+        return self.cast(place, pd.Series([None] * n_rows, dtype=object))
+
 
 def _threshold(share: float) -> float:
     """Return where a Gaussian with the moments of a 0/1 column leaves that column's share above.
@@ -86,10 +94,12 @@ def _typed(columns: pd.DataFrame, name: str, thresholds: Array) -> pd.DataFrame:
         dtype = pd.api.types.pandas_dtype(name)
     except (TypeError, NotImplementedError):
         return columns  # Such as Arrow's decimals, which pandas cannot build from their name.
+    if isinstance(dtype, np.dtype) and dtype.kind in "iub" and columns.isna().any(axis=None):
+        dtype = pd.array(np.empty(0, dtype)).dtype  # The nullable one.
     if columns.dtypes.iloc[0].kind != "f":
         return columns if name == "category" else columns.astype(dtype)
     if dtype.kind == "b":
-        return (columns > thresholds).astype(dtype)
+        return (columns > thresholds).astype(dtype).mask(columns.isna())
     if dtype.kind in "iu":
         span = np.iinfo(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
         highest = span.max if span.bits < 64 else np.nextafter(float(span.max), 0)

@@ -1,21 +1,27 @@
 """The Imputer's answers for a table of cells, in which a categorical column holds level codes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ppca_tfp.caching import cached_property
 from ppca_tfp.data.readings import Readings
+from ppca_tfp.imputer import rules as obeying
 from ppca_tfp.imputer.categories import Category, normalised
 from ppca_tfp.imputer.columns.classifier import Classifier
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion
 from ppca_tfp.imputer.numeric_answers import NumericAnswers
+from ppca_tfp.imputer.ruled_gaps import RuledGaps
+from ppca_tfp.imputer.rules import Rule
 from ppca_tfp.imputer.screen import Screen
 from ppca_tfp.imputer.underlying import Underlying
 from ppca_tfp.linalg.threads import map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
+
+# The fewest and the most spare draws of a row.
+_SPARES = 10, 40
 
 
 class Parts(NamedTuple):
@@ -23,6 +29,7 @@ class Parts(NamedTuple):
 
     underlying : None if the fit met no partly known cell.
     classifiers : by column, for the categorical ones and the numbers that take two values.
+    rules : that every row obeyed.
     """
 
     screen: Screen | None
@@ -30,6 +37,7 @@ class Parts(NamedTuple):
     ensemble: Ensemble
     expansion: Expansion
     classifiers: dict[int, Classifier]
+    rules: Sequence[Rule] = ()
 
     @property
     def runs(self) -> list[Category]:
@@ -54,7 +62,7 @@ class Answers:
     """
 
     def __init__(self, parts: Parts, rows: Readings) -> None:
-        self._parts, self._cells = parts, rows.seen
+        self._parts, self._rows, self._cells = parts, rows, rows.seen
         self._gaps, self._expanded = np.isnan(self._cells), parts.expansion.readings(rows)
         self._numeric = NumericAnswers(
             parts.screen, parts.underlying, parts.ensemble, self._expanded
@@ -68,7 +76,7 @@ class Answers:
 
     def mean(self) -> Array:
         """Return the expected value of each gap, (C,)."""
-        mean = self._of_cells(self._numeric.mean).copy()
+        mean = self._kept(self._of_cells(self._numeric.mean).copy())
         for column, cells in self._classified():
             if column in self._parts.expansion.factors:
                 mean[cells] = np.concatenate(
@@ -93,7 +101,7 @@ class Answers:
 
     def quantiles(self, levels: list[float]) -> Array:
         """Return quantiles of each gap, (L, C)."""
-        found = self._of_cells(self._numeric.quantiles(levels))
+        found = self._kept(self._of_cells(self._numeric.quantiles(levels)))
         for column, cells in self._classified():
             if column in self._parts.expansion.factors:
                 found[:, cells] = np.nan
@@ -108,8 +116,43 @@ class Answers:
         return np.vstack(list(self._chances(column)))
 
     def draws(self, n_draws: int, rng: np.random.Generator) -> Array:
+        """Draw the gaps, (n_draws, C). A row that breaks a rule takes a spare that does not."""
+        draws = self._free_draws(n_draws, rng)
+        if not self._parts.rules:
+            return draws
+        is_broken = np.array([self._ruled.are_broken(draw) for draw in draws])
+        if len(rows := np.flatnonzero(is_broken.any(axis=0))) == 0:
+            return draws
+        again = Answers(self._parts, self._rows[rows])
+        spares = again._free_draws(int(np.clip(2 * n_draws, *_SPARES)), rng)
+        is_sound = ~np.array([again._ruled.are_broken(spare) for spare in spares])
+        owners, cells = np.nonzero(again._gaps)[0], np.isin(np.nonzero(self._gaps)[0], rows)
+        for draw, is_redrawn in zip(draws, is_broken[:, rows], strict=True):
+            picks = (is_sound + rng.random(is_sound.shape)).argmax(axis=0)[owners]
+            own = np.where(is_redrawn[owners], spares[picks, np.arange(len(owners))], draw[cells])
+            draw[cells] = again._ruled.settled(own, is_final=True)
+        return draws
+
+    def _kept(self, values: Array) -> Array:
+        return self._ruled.kept(values) if self._parts.rules else values
+
+    @cached_property
+    def _ruled(self) -> RuledGaps:
+        parts, domain = self._parts, self._parts.ensemble.domain
+        limits = np.where(
+            parts.expansion.is_plain, [domain.low, domain.high], [[-np.inf], [np.inf]]
+        )
+        known = np.where(self.outliers, np.nan, self._cells)
+        limits = limits[:, parts.expansion.firsts]
+        return RuledGaps(parts.rules, known, self._gaps, limits, parts.classifiers)
+
+    def _free_draws(self, n_draws: int, rng: np.random.Generator) -> Array:
         """Draw the numbers of each row jointly, then each category given all drawn so far."""
         draws = self._of_cells(self._numeric.draws(n_draws, rng))
+        if self._parts.rules:
+            is_level = np.isin(np.nonzero(self._gaps)[1], list(self._parts.classifiers))
+            for draw in draws:
+                draw[:] = self._ruled.settled(np.where(is_level, np.nan, draw), is_final=False)
         if not (classified := [column for column, _ in self._classified()]):
             return draws
         classifiers = self._parts.classifiers
@@ -128,12 +171,12 @@ class Answers:
         blocks = row_slices(0, len(self._cells), n_draws * width // 8)
         ends = np.append(0, self._gaps.sum(axis=1).cumsum())
 
-        def draw(job: tuple[slice, np.random.Generator]) -> None:
+        def classify(job: tuple[slice, np.random.Generator]) -> None:
             rows, rng = job
             own = draws[:, ends[rows.start] : ends[rows.stop]]
             own[:] = self._with_levels(rows, own, classified, evidence, effects, rng)
 
-        map_items(draw, list(zip(blocks, rng.spawn(len(blocks)), strict=True)))
+        map_items(classify, list(zip(blocks, rng.spawn(len(blocks)), strict=True)))
         return draws
 
     def _with_levels(
@@ -180,12 +223,11 @@ class Answers:
 
     def _allowed(self, column: int, chances: Array, cells: Array) -> Array:
         """Keep the chances (n, L) of a column's levels to what the rows' cells (n, D) allow."""
-        for run in self._parts.runs:
-            if run.start <= column < run.stop:
-                own = cells[:, run.start : run.stop]
-                is_last = run.is_exhaustive & (np.isnan(own).sum(axis=1) == 1)
-                chances[is_last] = 0, 1
-                chances[(own == 1).any(axis=1)] = 1, 0
+        if rules := obeying.rules_of(self._parts.rules, column):
+            levels = self._parts.stored(column, np.arange(chances.shape[1]))
+            kept = (chances + 1e-300) * obeying.allowed(rules, column, cells, levels)
+            totals = kept.sum(axis=1, keepdims=True)
+            return np.divide(kept, totals, out=chances, where=totals > 0)
         return chances
 
     def _chances(self, column: int) -> Iterator[Array]:

@@ -201,6 +201,7 @@ def _steps(ordered: Array, counts: Indices, n_values: Indices) -> Array:
         is_round = (np.abs(scaled - digits) <= slack * np.abs(digits)) & (
             slack * np.abs(digits) < 0.01
         )
+        is_round |= (probed == digits) & (np.abs(digits) < 1e15)
         for column in np.flatnonzero(
             is_round.all(axis=0) & (steps == 0) & (counts >= _CELLS_PER_LEVEL)
         ):

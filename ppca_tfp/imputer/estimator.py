@@ -72,7 +72,6 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
     _takes_measured = True
 
     members_: pd.DataFrame
-    _constants_: Array
     _doubt_: Doubt
     _expansion_: Expansion
     _ensemble_: Ensemble
@@ -101,7 +100,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         self.random_state = random_state
         self.progress = progress
 
-    def _fit(self, table: Table, rng: np.random.Generator) -> None:
+    def _fit_cells(self, table: Table, times: Array, rng: np.random.Generator) -> None:
         effort = check_between("effort", self.effort, 0)
         # Constant columns tell nothing, and are left out unless there is nothing else.
         self._is_modelled_ = (table.variance > 0) | (table.variance == 0).all()
@@ -121,10 +120,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         }
         bounds = self._encoding_.bounds[:, self._is_modelled_]
         with progress_bar(type(self).__name__, self.progress) as report:
-            parts, findings, _ = fit_imputer(rows, factors, bounds, effort, rng, report)
-        self._screen_, self._underlying_, self._ensemble_, self._expansion_, self._classifiers_ = (
-            parts
-        )
+            parts, findings, understood = fit_imputer(rows, factors, bounds, effort, rng, report)
+        self._screen_, self._underlying_, self._ensemble_ = parts[:3]
+        self._expansion_, self._classifiers_, self._rules_ = parts.expansion, parts.classifiers, []
+        self._fit_sampler(rows, understood, times, rng)
         self.n_iter_ = sum(len(group.members) for group in parts.ensemble.groups)
         self.report_ = column_report(table, findings, self._is_modelled_, self._schema_.labels)
         self.members_ = pd.DataFrame(
@@ -174,7 +173,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
     @property
     def _parts(self) -> Parts:
         parts = self._screen_, self._underlying_, self._ensemble_
-        return Parts(*parts, self._expansion_, self._classifiers_)
+        return Parts(*parts, self._expansion_, self._classifiers_, self._rules_)
 
     def _own_place(self, place: int) -> int:
         """Return a column's place among those that vary."""
@@ -200,20 +199,6 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         self, data: Array | PartlyKnown, n_draws: int, rng: np.random.Generator
     ) -> Array:
         return self._filled(data, self._answers(data).draws(n_draws, rng))
-
-    def _draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
-        drawn = self._ensemble_.draw_rows(n_rows, rng)
-        if coded := list(self._expansion_.factors):
-            drawn = drawn[:, self._expansion_.firsts]
-            drawn[:, coded] = np.nan
-            drawn[:, coded] = (
-                Answers(self._parts, Readings(drawn)).draws(1, rng).reshape(n_rows, len(coded))
-            )
-        if self._is_modelled_.all():
-            return drawn
-        rows = np.tile(self._constants_, (n_rows, 1))
-        rows[:, self._is_modelled_] = drawn
-        return rows
 
     def _doubted(self, data: Array | PartlyKnown) -> tuple[Indices, ...]:
         """Return the rows and columns of the gaps in columns that may not be truly constant."""

@@ -59,10 +59,16 @@ class Factor(NamedTuple):
         return cls(shares, classes, np.eye(classes.max() + 1)[classes, 1:])
 
     @classmethod
-    def of_two(cls, codes: Array) -> Self:
-        """Take codes (N,) of 0 and 1 that stand for themselves."""
-        share = np.nanmean(codes)
-        return cls(np.array([1 - share, share]), np.arange(2), np.array([[0.0], [1.0]]))
+    def of_values(cls, values: Array, levels: Array) -> Self:
+        """Take the values (N,) of a number that has only these sorted levels (L,)."""
+        codes = levels.searchsorted(values[~np.isnan(values)]).clip(0, len(levels) - 1)
+        places, counts = np.arange(len(levels)), np.bincount(codes, minlength=len(levels))
+        return cls(counts / len(codes), places, places[:, None].astype(np.float64))
+
+    @property
+    def has_shared_classes(self) -> bool:
+        """Whether any class has several levels."""
+        return bool(np.count_nonzero(self.shares) > self.classes.max() + 1)
 
     @property
     def class_shares(self) -> Array:
@@ -114,6 +120,10 @@ class Expansion(NamedTuple):
     def places(self, column: int) -> Indices:
         """Return the numbers that stand for a column."""
         return np.flatnonzero(self.sources == column)
+
+    def of_column(self, column: int, cells: Array) -> Array:
+        """Turn one column's cells (N,) into its numbers (N, R)."""
+        return self.factors[column].embedded(cells) if column in self.factors else cells[:, None]
 
     def numbers(self, cells: Array) -> Array:
         """Turn cells (N, D) into numbers (N, E)."""

@@ -66,7 +66,7 @@ def fit_imputer(
     data, n_beyond = trusted.values, np.zeros(len(limits.lost))
     if rows.is_uncertain.any() or limits.is_found.any():
         # An empty row may be one that lies wholly beyond the limits.
-        sample = _sampled_rows(np.where(limits.is_found, 0, trusted.values), rng)
+        sample = sampled_rows(np.where(limits.is_found, 0, trusted.values), rng)
         underlying = fit_underlying(trusted[sample], limits, rng)
         data, n_beyond = underlying.drawn(trusted, rng)
     codes = {column: cells.seen[:, column] for column in factors}
@@ -91,7 +91,7 @@ def examine(rows: Readings) -> tuple[Screen, Mask, Limits]:
     """Return a table's screen, its gross errors (N, D) and the limits that it shows."""
     # Not the model's own seed: these are findings about the table, and should not vary with it.
     rng = np.random.default_rng(0)
-    sample = _sampled_rows(rows.values, rng)
+    sample = sampled_rows(rows.values, rng)
     check_size(
         "This fit",
         (_PEAK_COPIES, len(sample), rows.values.shape[1]),
@@ -112,7 +112,7 @@ def _fit_ensemble(
     report: Callable[[float], None],
 ) -> tuple[Ensemble, dict[int, Classifier], dict[str, Array]]:
     """Fit to a table (N, E). Also return what the hidden cells showed of each column."""
-    rows = _sampled_rows(data, rng)
+    rows = sampled_rows(data, rng)
     sample = np.ascontiguousarray(data) if len(rows) == len(data) else data[rows]
     warps = fit_warps(sample)
     hidden = hide_cells(sample, warps, domain, expansion, rng)
@@ -225,11 +225,11 @@ def _tempered(forecast: Forecast, marginals: Marginals, hidden: HiddenCells) -> 
     return Forecast(mean, scarcity.gaussian_scores(rest, errors / std) * std, std)
 
 
-def _sampled_rows(data: Array, rng: np.random.Generator) -> Indices:
+def sampled_rows(data: Array, rng: np.random.Generator, size: int | None = None) -> Indices:
     """Return the rows to learn from: none that is empty, and enough to show every column."""
     is_observed = ~np.isnan(data)
     rows: Indices = np.flatnonzero(is_observed.any(axis=1))
-    size = max(_MOST_CELLS // data.shape[1], _MOST_ROWS)
+    size = size or max(_MOST_CELLS // data.shape[1], _MOST_ROWS)
     if len(rows) <= size:
         return rows
     rows, rest = np.split(rng.permutation(rows), [size])

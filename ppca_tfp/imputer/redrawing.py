@@ -13,8 +13,6 @@ from ppca_tfp.limits import FEWEST_ROWS_BEHIND
 from ppca_tfp.typing import Array, Mask
 
 _PARTS, _DRAWS = 5, 8
-# A shape departs from the models only by more than this many standard errors.
-_DOUBT = 2.5
 # The cells to take, and the fewest and most rows: for the shapes, and for the pooled scores.
 _SHAPE_SIZE, _POOL_SIZE = (40_000, 10, 2500), (15_000, 20, 500)
 
@@ -49,7 +47,7 @@ def fit_predictive(
             flattery = np.abs(errors).mean() / (np.abs(values - mean).mean() + 1e-300)
             mean -= np.clip(flattery - 1, 0, 1) * (values - mean)
             predictive.shapes[column] = Shape.of(
-                mean, spread, errors, values, domain.margins(column, values), _DOUBT
+                mean, spread, errors, values, domain.margins(column, values)
             )
     return predictive
 

@@ -103,7 +103,10 @@ def test_answers_keep_to_the_limits_and_hold_the_truth(assay, tmp_path):
     assert coverage([end.iloc[:, :6] for end in ends], truth, gaps) == pytest.approx(0.9, abs=0.04)
     assert errors[gaps[:, 3], 3].std() < 0.85 * truth[gaps[:, 3], 3].std()
     # Both the draws and synthetic rows have the underlying values' spread and correlations.
-    for rows in np.vstack([draw.iloc[:, :6] for draw in draws]), np.array(model.sample(4000)):
+    for rows in (
+        np.vstack([draw.iloc[:, :6] for draw in draws]),
+        np.array(model.sample(4000).iloc[:, :6]),
+    ):
         logs, true = (np.hstack([np.log(t[:, :4]), t[:, 4:]]) for t in (rows, truth))
         assert_allclose(np.quantile(logs, 0.1, 0), np.quantile(true, 0.1, 0), atol=0.3)
         assert_allclose(np.corrcoef(logs.T), np.corrcoef(true.T), atol=0.15)

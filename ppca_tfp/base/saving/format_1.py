@@ -52,6 +52,7 @@ def migrate(name: str, arguments: dict[str, Any], state: dict[str, Any]) -> None
             "encoding", labels={}, bounds=np.full((2, len(floor)), np.nan)
         )
         state["_classifiers_"], schema = {}, state["_schema_"].fields
+        state |= {"_rules_": [], "_dates_": {}, "_fixed_times_": np.empty(0), "_sampler_": None}
         others = np.array(schema["names"] or [], object)[np.flatnonzero(~schema["is_numeric"])]
         index = pd.Index(others.tolist(), name="column")
         state["passed_through_"] = pd.DataFrame({"kind": "excluded", "gaps": np.nan}, index)

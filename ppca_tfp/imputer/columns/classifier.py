@@ -90,14 +90,16 @@ def fit_classifier(
     predictors: Predictors,
     inputs: Indices,
     rng: np.random.Generator,
-    **options: object,
+    most_penalty: float = np.inf,
 ) -> tuple[Classifier, Fitted]:
     """Fit to the codes (n,) of rows (n, E) in random order. It trusts its own regression alone."""
     levels, n_classes = codes.astype(np.intp), len(factor.class_shares)
     given = predictors.rows(warped, inputs)
-    fitted = fit_regression(given, inputs, factor.classes[levels], n_classes, rng, **options)  # type: ignore[arg-type]
+    fitted = fit_regression(
+        given, inputs, factor.classes[levels].astype(np.float64), n_classes, rng, most_penalty
+    )
     means = None
-    if np.count_nonzero(factor.shares) > n_classes:
+    if factor.has_shared_classes:
         means = LevelMeans.of(warped[:, inputs], levels, len(factor.shares))
     return Classifier(factor, fitted.model, means, np.array([0.0, 1.0]), len(codes)), fitted
 

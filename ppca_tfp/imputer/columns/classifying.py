@@ -75,7 +75,7 @@ def fit_classifiers(
                 (np.round((data[:, places[0]] - low) / (high - low))),
                 (centre - low) / (high - low),
             )
-            factor = Factor.of_two(own)
+            factor = Factor.of_values(own, np.arange(2.0))
         latent = factor.evidence(centre, spread**2)
         return _tried(factor, own, places, warped, predictors, hidden.masks, latent, rng)
 

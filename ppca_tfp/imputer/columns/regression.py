@@ -10,9 +10,10 @@ from ppca_tfp.imputer.columns.trees import Bins, Growth, Trees, fit_trees
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
 
-_MOST_MULTIPLIED, _ROWS_A_PRODUCT = 6, 10
+_MOST_MULTIPLIED, _ROWS_A_PRODUCT, _ROWS_A_SLOPE = 6, 10, 4
 # Products go on from here as straight lines would.
 _PRODUCT_REACH = 3.5
+_GROWTH = Growth()
 _SCALE_GROWTH = Growth(rate=0.25, most_rounds=40, most_depth=3, patience=4)
 
 
@@ -67,14 +68,14 @@ def fit_regression(
     n_classes: int,
     rng: np.random.Generator,
     most_penalty: float = np.inf,
-    growth: Growth | None = None,
 ) -> Fitted:
     """Fit to rows in random order. `n_classes` is 0 for a number, in standard deviations.
 
-    `most_penalty` caps the shrinkage of the inputs' slopes.
+    `most_penalty` caps the shrinkage of the inputs' slopes, if there are rows enough.
     """
     multiplied = _strongest(rows.values, target, n_classes)
     design, n_inputs = _design(rows, multiplied), len(inputs)
+    most_penalty = most_penalty if len(target) >= _ROWS_A_SLOPE * n_inputs else np.inf
     sizes = [1, n_inputs + rows.straight.shape[1], len(multiplied) * (len(multiplied) + 1) // 2]
     groups, most = np.repeat([0, 1, 2], sizes), np.repeat([1e-6, most_penalty, 1e9], sizes)
     most = np.minimum(most, 1e9)
@@ -83,7 +84,7 @@ def fit_regression(
     else:
         coefficients, line = ridge.fit_line(design, target, groups, most)
     kind, bins = growing.SOFTMAX if n_classes else growing.SQUARED, Bins.of(rows.values)
-    trees, held_out = fit_trees(kind, bins, target, line, growth or Growth(), rng)
+    trees, held_out = fit_trees(kind, bins, target, line, _GROWTH, rng)
     model = Regression(inputs, multiplied, coefficients, trees)
     return Fitted(model, bins, held_out, design @ coefficients - line)
 

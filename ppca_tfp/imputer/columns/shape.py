@@ -8,15 +8,20 @@ A knot is a value that several cells share, or a mean of several, so the map hol
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import expit
 
 from ppca_tfp.limits import FEWEST_ROWS_BEHIND
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array
 
-_MOST_KNOTS = 120
+_MOST_KNOTS, _MOST_REPEATED = 120, 600
 # The slope beyond the knots is that over this share of the cells, within these limits.
 _TAIL_SHARE, _TAIL_SLOPES = 0.04, (0.02, 1.5)
 _MOST_STRETCH, _ROUNDS = 2.0, 3
+# A knot moves only if it is off by more than this many standard errors.
+_DOUBT = 2.5
+# Chance alone gives a χ² of 1 for each bin, and this much about one time in 5,000.
+_TESTED_BINS, _MISFIT_A_BIN = 16, 2.8
 # A cell with less than this share of the typical spread is moved less, in proportion.
 _PRECISE_SHARE = 0.7
 # A pile holds this share of the cells, and takes in those within this many of their spreads.
@@ -45,12 +50,12 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(
-        cls, mean: Array, std: Array, errors: Array, truth: Array, margins: Array, doubt: float = 0
+        cls, mean: Array, std: Array | None, errors: Array, truth: Array, margins: Array
     ) -> Self:
         """Fit to cells `truth` (n,), their predicted means and spreads (n,), and errors (S, n).
 
-        A repeated value x stands for the range from x - margins[0] to x + margins[1], (2, n). A
-        knot moves only if it is off by more than `doubt` times the spread between the S draws.
+        A repeated value x stands for the range from x - margins[0] to x + margins[1], (2, n).
+        Without spreads it is the plain map of quantiles, which treats all cells alike.
         """
         order = np.argsort(truth)
         spans, values = _spans(truth[order], margins[:, order])
@@ -58,6 +63,10 @@ class Shape(NamedTuple):
         # Rounded outward, since the farthest mean may be all but a cell.
         unit = np.ptp(mean) / 16 or 1.0
         reach = np.round((np.array([mean.min(), mean.max()]) - centre) / unit + [-0.51, 0.51])
+        if std is None:
+            pooled = _means(np.sort(mean + errors, axis=None), spans * len(errors))
+            knots = np.array([np.maximum.accumulate(pooled), values])
+            return cls(knots, _slopes(knots, levels), centre, 1.0, 0.0, np.empty(0), np.zeros(2))
         spread = _PRECISE_SHARE * float(np.sqrt(np.mean(std**2)))
         distinct, firsts, counts = np.unique(truth, return_index=True, return_counts=True)
         is_apart = (margins[0, firsts] == 0) | np.isin(distinct, distinct[[0, -1]])
@@ -66,10 +75,9 @@ class Shape(NamedTuple):
             np.array([values] * 2), np.ones(2), centre, 1.0, spread, piles, centre + unit * reach
         )
         draws, centred, noise = mean + errors, mean - centre, 0.0
-        if doubt and not len(piles):  # With a pile, there is no doubt that the shape is its own.
-            noise = doubt**2 * np.var(
-                [_means(own, spans) for own in np.sort(draws)], axis=0, ddof=1
-            )
+        if not len(piles):  # With a pile, there is no doubt that the shape is its own.
+            doubt = _DOUBT**2 * (1 - _chance_of_own_shape(draws, truth))
+            noise = doubt * np.var([_means(own, spans) for own in np.sort(draws)], 0, ddof=1)
         for left in reversed(range(_ROUNDS)):
             shifts = _means(np.sort(draws, axis=None), spans * len(errors)) - values
             shifts *= (1 - noise / (shifts**2 + 1e-300)).clip(0)
@@ -87,9 +95,10 @@ class Shape(NamedTuple):
             draws = shape._draws(mean, std, errors)
         return shape
 
-    def values(self, mean: Array, std: Array, errors: Array) -> Array:
+    def values(self, mean: Array, std: Array | None, errors: Array) -> Array:
         """Return the values (..., n) of cells with this mean and spread (n,), and errors."""
-        return _continued(self._draws(mean, std, errors), self.knots, self.slopes)
+        draws = mean + errors if std is None else self._draws(mean, std, errors)
+        return _continued(draws, self.knots, self.slopes)
 
     def _draws(self, mean: Array, std: Array, errors: Array) -> Array:
         """Return what to map. For a cell that is not to be moved, that is the map's inverse."""
@@ -107,6 +116,20 @@ class Shape(NamedTuple):
         return draws
 
 
+def _chance_of_own_shape(draws: Array, truth: Array) -> float:
+    """Weigh a column's own histogram against that of its draws (S, n), by Pearson's χ².
+
+    Peaks and valleys show in a histogram long before any one quantile is clearly off.
+    """
+    edges = np.unique(np.quantile(draws, np.linspace(0, 1, _TESTED_BINS + 1)[1:-1]))
+    seen, expected = (
+        np.bincount(places.ravel(), minlength=len(edges) + 1) * len(truth) / places.size
+        for places in (edges.searchsorted(truth), edges.searchsorted(draws))
+    )
+    misfit = (np.square(seen - expected) / expected.clip(1)).sum()
+    return float(expit((misfit - _MISFIT_A_BIN * len(edges)) / 2))
+
+
 def _continued(points: Array, knots: Array, slopes: Array) -> Array:
     """Interpolate between knots (2, Q), and go on in straight lines beyond them."""
     below, above = np.minimum(points - knots[0, 0], 0), np.maximum(points - knots[0, -1], 0)
@@ -119,7 +142,8 @@ def _spans(ordered: Array, margins: Array) -> tuple[Array, Array]:
     step = max(FEWEST_ROWS_BEHIND, size // _MOST_KNOTS)
     starts = np.flatnonzero(np.diff(ordered, prepend=np.nan) != 0)
     counts = np.diff(starts, append=size)
-    starts, counts = starts[counts >= step], counts[counts >= step]
+    is_repeated = counts >= max(FEWEST_ROWS_BEHIND, size // _MOST_REPEATED)
+    starts, counts = starts[is_repeated], counts[is_repeated]
     # A repeated value takes the middle half of its draws exactly, and the rest after rounding.
     ranks = (starts + counts * np.array([[0.0], [0.25], [0.75], [1.0]])).T.clip(0.5, size - 0.5)
     low, high = margins[:, starts]

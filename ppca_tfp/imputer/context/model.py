@@ -13,23 +13,22 @@ from ppca_tfp.data.readings import PartlyKnown, Readings
 from ppca_tfp.dynamic import Timeline
 from ppca_tfp.dynamic.layout import find_place
 from ppca_tfp.gaussian.partial_table import PartialTable
+from ppca_tfp.gaussian.table import Table
 from ppca_tfp.imputer.answers import Answers
 from ppca_tfp.imputer.context.answers import ContextAnswers
 from ppca_tfp.imputer.context.fitting import Context, fit_context
 from ppca_tfp.imputer.context.layout import Arranged, Layout, find_layout
 from ppca_tfp.imputer.encoding import places_of
-from ppca_tfp.imputer.mixed_model import MixedModel
-from ppca_tfp.typing import Array, Mask, TableLike
+from ppca_tfp.imputer.synthesis.model import SynthesisingModel
+from ppca_tfp.typing import Array, TableLike
 
 
-class ContextModel(MixedModel):
+class ContextModel(SynthesisingModel):
     """A model that answers for rows one by one, with the layer for time and groups over it."""
 
     time: Any
     groups: Any
 
-    report_: pd.DataFrame
-    _is_modelled_: Mask
     _layout_: Layout = Layout(None, None)
     _context_: Context | None = None
 
@@ -57,10 +56,15 @@ class ContextModel(MixedModel):
                 frame, self.time, self.groups, excluded, lambda: rows[:][:, is_number]
             )
             line = layout.line(frame) if any(layout) else None
-            self._fit(table, generator(self.random_state, "fit"))
+            times = self._read_times(frame, table.n_rows)
+            self._fit_cells(table, times, generator(self.random_state, "fit"))
             if line:
                 self._fit_context(self._of_modelled(rows), layout, line)
         return self
+
+    def _fit_cells(self, table: Table, times: Array, rng: np.random.Generator) -> None:
+        """Fit to the rows one by one. `times` (N, T) are for synthetic rows alone."""
+        raise NotImplementedError
 
     def _of_modelled(self, data: Array | PartlyKnown) -> Readings:
         raise NotImplementedError
@@ -114,7 +118,3 @@ class ContextModel(MixedModel):
                 raise
             warn(f"Each row is imputed by itself. {error}")
             return data
-
-    def _draw_given(self, table: pd.DataFrame, rng: np.random.Generator) -> Array:
-        """Synthetic rows are independent."""
-        return self._draw_gaps(super()._new_rows(table), 1, rng)[0]

@@ -1,0 +1,63 @@
+"""Keeping the answers for a table's gaps to the rules that its rows obey."""
+
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ppca_tfp.imputer import rules as obeying
+from ppca_tfp.imputer.rules import Order, Rule
+from ppca_tfp.typing import Array, Mask
+
+
+class RuledGaps(NamedTuple):
+    """A table (N, D) with NaN in its `gaps` (N, D) and in any cell that is not to be trusted.
+
+    limits : (2, D) of each column's values.
+    classified : the columns whose levels are kept to the rules as they are drawn.
+    """
+
+    rules: Sequence[Rule]
+    known: Array
+    gaps: Mask
+    limits: Array
+    classified: Container[int]
+
+    def kept(self, values: Array) -> Array:
+        """Bring the gaps' values (..., C) within what the known cells allow, in place."""
+        rows, columns = np.nonzero(self.gaps)
+        for column in self._numbers(self.rules):
+            cells = np.flatnonzero(columns == column)
+            own = obeying.kept(self.rules, column, self.known[rows[cells]], values[..., cells])
+            values[..., cells] = own.clip(*self.limits[:, column])
+        return values
+
+    def are_broken(self, draw: Array) -> Mask:
+        """Mark the rows (N,) whose draws (C,) break a rule, or were taken past a limit by one."""
+        table = self._table(draw)
+        is_beyond = self.gaps & ((table < self.limits[0]) | (table > self.limits[1]))
+        return obeying.broken(self.rules, table, self.gaps) | is_beyond.any(axis=1)
+
+    def settled(self, draw: Array, is_final: bool) -> Array:
+        """Set the drawn numbers (C,) that a total or an implication decides.
+
+        If it `is_final`, meet the orders and the limits too, which piles draws up on them.
+        """
+        rules = [rule for rule in self.rules if is_final or not isinstance(rule, Order)]
+        table = self._table(draw)
+        for column in self._numbers(rules):
+            rows = np.flatnonzero(self.gaps[:, column])
+            rows = rows[obeying.broken(obeying.rules_of(rules, column), table[rows])]
+            own = obeying.kept(rules, column, table[rows], table[rows, column])
+            table[rows, column] = own.clip(*self.limits[:, column]) if is_final else own
+        return (table.clip(*self.limits) if is_final else table)[self.gaps]
+
+    def _table(self, draw: Array) -> Array:
+        table = self.known.copy()
+        table[self.gaps] = draw
+        return table
+
+    def _numbers(self, rules: Sequence[Rule]) -> list[int]:
+        """List the numbers that rules apply to. A total comes before its parts."""
+        columns = dict.fromkeys(column for rule in rules for column in rule.columns.tolist())
+        return [column for column in columns if column not in self.classified]

@@ -1,0 +1,1 @@
+"""Synthetic rows, drawn a column at a time, each given those before it."""

@@ -1,0 +1,70 @@
+"""Columns of dates and durations as seconds, and back."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ppca_tfp.records import record
+from ppca_tfp.typing import Array
+
+_SECOND = pd.Timedelta(seconds=1)
+# Text is written back in the first of these that every cell has. The order of day and month in
+# any other could be either.
+_FORMATS = (
+    "%Y-%m-%d",
+    "%Y-%m-%d %H:%M:%S",
+    "%Y-%m-%dT%H:%M:%S",
+    "%Y-%m-%dT%H:%M:%SZ",
+    "%Y-%m-%d %H:%M",
+    "%Y/%m/%d",
+    "%d.%m.%Y",
+)
+
+
+@record("date_form")
+class DateForm(NamedTuple):
+    """How a column holds its times, which count from 1970 on the local clock.
+
+    kind : "datetime", "duration", "date" for Python's dates, or the format of text.
+    zone : the name of its time zone, if it has one.
+    """
+
+    kind: str
+    zone: str | None = None
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "DateForm | None":
+        """Return None for a form that cannot be written back."""
+        if column.dtype.kind == "m":
+            return cls("duration")
+        held = pd.api.types.infer_dtype(cells := column.dropna())
+        if column.dtype.kind == "M" or held in ("datetime", "date"):
+            zone = pd.to_datetime(cells[:1]).dt.tz if held != "date" else None
+            return cls("date" if held == "date" else "datetime", zone and str(zone))
+        for form in _FORMATS if held == "string" else ():
+            if pd.to_datetime(cells, format=form, errors="coerce").notna().all():
+                return cls(form)
+        return None
+
+    def seconds(self, column: pd.Series) -> Array:
+        """Return a column's times (N,), with NaN in its gaps."""
+        if self.kind == "duration":
+            spans = pd.to_timedelta(column)
+        else:
+            times = pd.to_datetime(column, format=self.kind if "%" in self.kind else None)
+            spans = times.dt.tz_localize(None) - pd.Timestamp(0).as_unit("s")
+        return (spans / _SECOND).to_numpy(np.float64, na_value=np.nan)
+
+    def column(self, seconds: Array) -> pd.Series:
+        """Return times (n,) in this form."""
+        spans = pd.Series(np.round(seconds * 1e6).astype("timedelta64[us]"))
+        if self.kind == "duration":
+            return spans
+        times = spans + pd.Timestamp(0).as_unit("s")
+        if self.kind == "date":
+            return times.dt.date
+        if self.zone:
+            is_summer = np.ones(len(times), bool)
+            return times.dt.tz_localize(self.zone, is_summer, nonexistent="shift_forward")
+        return times.dt.strftime(self.kind) if "%" in self.kind else times

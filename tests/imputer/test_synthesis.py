@@ -1,0 +1,129 @@
+"""Synthetic rows: their likeness, their rules, and what they and the file give away."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from scipy.stats import ks_2samp
+from sklearn.datasets import load_diabetes
+
+import ppca_tfp as pt
+from ppca_tfp.gaussian.full_moments import Gaussians
+
+
+def quick(table, **arguments):
+    return pt.Imputer(effort=0.05, random_state=0, **arguments).fit(table)
+
+
+def staff(n_rows, rng):
+    town, age = rng.integers(30, size=n_rows), rng.integers(18, 65, n_rows)
+    is_insured = rng.random(n_rows) < age / 80
+    start = pd.Timestamp("2020-01-01", tz="Europe/Paris").tz_localize(None) + pd.to_timedelta(
+        rng.integers(900, size=n_rows), "D"
+    )
+    pay, bonus = np.exp(rng.normal(7 + age / 50, 0.3)).round(2), 50.0 * rng.poisson(4, n_rows)
+    return pd.DataFrame(
+        {
+            "age": age,
+            "town": pd.Categorical([f"town {each}" for each in town]),
+            "region": np.array(["north", "south", "east"])[town % 3],
+            "is_insured": is_insured,
+            "claims": np.where(is_insured, np.exp(rng.normal(5, 1, n_rows)).round(2), 0),
+            "pay": pay,
+            "bonus": bonus,
+            "total": (pay + bonus).round(2),
+            "start": start.tz_localize("Europe/Paris"),
+            "end": (start + pd.to_timedelta(rng.geometric(0.2, n_rows), "D")).strftime("%Y-%m-%d"),
+        }
+    )
+
+
+def assert_rules_hold(table):
+    assert_allclose(table["pay"] + table["bonus"], table["total"], rtol=1e-12)
+    assert (table["claims"][~table["is_insured"].astype(bool)] == 0).all()
+    assert (table.groupby("town", observed=True)["region"].nunique() == 1).all()
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    real, path = staff(800, np.random.default_rng(0)), tmp_path_factory.mktemp("staff") / "model"
+    quick(real, groups=None).save(path)
+    return real, pt.load(path), path
+
+
+def test_rows_keep_the_tables_form_shapes_and_rules(fitted):
+    real, model, _ = fitted
+    rows = model.sample(6000)
+    pd.testing.assert_series_equal(rows.dtypes, real.dtypes)
+    pd.testing.assert_series_equal(model.sample(0).dtypes, real.dtypes)
+    assert_rules_hold(rows)
+    assert (rows["start"].dt.tz_localize(None) < pd.to_datetime(rows["end"])).all()
+    assert (rows["start"] == rows["start"].dt.normalize()).all()
+    assert_array_equal(rows[["pay", "claims"]], rows[["pay", "claims"]].round(2))
+    assert (rows["bonus"] % 50 == 0).all()
+    for name in "age", "claims", "pay", "bonus", "total", "start":
+        assert real[name].min() <= rows[name].min() <= rows[name].max() <= real[name].max()
+        assert ks_2samp(*(t[name].astype("int64") for t in (real, rows))).statistic < 0.04
+    (slope, _), covariance = np.polyfit(real["age"], real["pay"], 1, cov=True)
+    found = np.polyfit(rows["age"], rows["pay"], 1)[0]
+    assert found == pytest.approx(slope, abs=np.sqrt(covariance[0, 0]))
+
+
+def test_given_columns_condition_the_rest_wherever_they_are_in_the_chain(fitted):
+    _, model, _ = fitted
+    population = staff(100_000, np.random.default_rng(1))
+    rows = model.sample(1500, given={"pay": 3200.0, "region": "east"})
+    assert (rows["pay"] == 3200).all() and (rows["region"] == "east").all()
+    assert_rules_hold(rows)
+    like = population[population["pay"].between(3100, 3300)]
+    assert rows["age"].mean() == pytest.approx(like["age"].mean(), abs=2)
+    each = model.sample(600, given={"pay": population["pay"][:600]})
+    assert_array_equal(each["pay"], population["pay"][:600])
+    assert each["age"].corr(each["pay"]) == pytest.approx(
+        population["age"].corr(population["pay"]), abs=0.1
+    )
+    with pytest.raises(ValueError, match="'west', which is not one of that column's levels"):
+        model.sample(3, given={"region": "west"})
+
+
+def test_gaps_are_drawn_within_the_rules_too(fitted, rng):
+    real = fitted[0].drop(columns=["start", "end"]).astype({"is_insured": "boolean"})
+    table = real.mask(rng.random(real.shape) < 0.15)
+    for draw in quick(table, groups=None).sample_imputations(table, 3):
+        assert_rules_hold(draw)
+        assert (draw[["pay", "bonus"]] >= 0).all(axis=None)
+
+
+def test_the_pattern_of_gaps_can_be_kept(rng):
+    table = pd.DataFrame(rng.normal(size=(600, 3)), columns=["income", "a", "b"])
+    table["works"] = np.where(rng.random(600) < 0.7, "yes", "no")
+    table.loc[table["works"] == "no", "income"] = np.nan
+    table.loc[rng.random(600) < 0.2, ["a", "b"]] = np.nan
+    model = quick(table)
+    assert model.sample(50).notna().all(axis=None)
+    rows = model.sample(4000, gaps=True)
+    assert (rows["income"].isna() == (rows["works"] == "no")).mean() > 0.99
+    assert (rows["a"].isna() == rows["b"].isna()).mean() > 0.99
+    assert_allclose(rows.isna().mean(), table.isna().mean(), atol=0.03)
+
+
+def test_neither_the_file_nor_the_rows_hold_a_columns_values(fitted):
+    real, model, path = fitted
+    with np.load(path) as file:
+        stored = np.concatenate([file[name].ravel() for name in file if name.isdigit()])
+    for name in "claims", "pay":
+        values = real[name][real[name] > 0]
+        assert np.isin(values, stored).sum() <= 4
+        assert model.sample(800)[name].isin(values).mean() < 0.05
+
+
+def test_no_cluster_is_a_row_and_members_cannot_be_told_from_others():
+    table = np.random.default_rng(0).permutation(load_diabetes(scaled=False).data)
+    inside, outside, unit = table[:221], table[221:], table.std(axis=0)
+    model = pt.Imputer(random_state=0).fit(inside)
+    for group in model._ensemble_.groups:
+        for member in (each for each in group.members if isinstance(each, Gaussians)):
+            assert cdist(group.warp.inverse(member.means) / unit, inside / unit).min() > 0.2
+    near, far = (cdist(model.sample(2000) / unit, t / unit).min(axis=1) for t in (inside, outside))
+    assert np.mean(near < far) < 0.6
