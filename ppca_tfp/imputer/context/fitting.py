@@ -102,7 +102,8 @@ def fit_context(
         if in_time:
             experts.append((warp, TimeExpert.of(warped, ~is_constant, line, rng)))
     pooling = Pooling.of(residuals, line.steps, in_time)
-    panel = Panel(features, is_constant, np.nanstd(values, axis=0), pooling, experts)
+    typical = np.nansum(stated, axis=0) / np.isfinite(stated).sum(axis=0).clip(1)
+    panel = Panel(features, is_constant, np.nanstd(values, axis=0), pooling, typical, experts)
     seen, domain = Evidence(rows, line, values, residuals), feature_domain(values, features, bounds)
     hidden = hidden_forecasts(ask, panel, seen, stated, rng)
     likeness = np.max([_likeness(part, line, in_time) for part in (values, residuals)], axis=(0, 1))

@@ -38,6 +38,7 @@ class Panel(NamedTuple):
     is_constant : (F,) whether each is the same throughout a group.
     unit : (F,) their standard deviations, the units of every forecast.
     pooling : of the exchangeable residuals, which makes the first expert.
+    residual_variance : (F,) their mean stated variance.
     experts : the others, each with the units in which it sees the features.
     """
 
@@ -45,6 +46,7 @@ class Panel(NamedTuple):
     is_constant: Mask
     unit: Array
     pooling: Pooling
+    residual_variance: Array
     experts: list[tuple[Warp, Expert]]
 
     def refitted(self, seen: Evidence, rng: np.random.Generator) -> "Panel":
@@ -65,7 +67,9 @@ class Panel(NamedTuple):
         # It counts a group's rows as separate evidence, and so is far too sure of a constant.
         alone[1][:, self.is_constant] = np.inf
         shift, share = self.pooling.predict(seen.residuals, seen.line.steps)
-        forecasts = [((alone[0] + shift)[chosen], (alone[1] * share)[chosen])]
+        # Neighbours tell only of the residual that they have, not of what this row alone lacks.
+        variance = alone[1] - (1 - share) * np.minimum(alone[1], self.residual_variance)
+        forecasts = [((alone[0] + shift)[chosen], variance[chosen])]
         own = []
         for warp, expert in self.experts:
             own.append(moments := expert.moments(warp.forward(seen.values), seen.line)[:, chosen])
