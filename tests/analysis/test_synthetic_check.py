@@ -93,6 +93,14 @@ def test_gaps_dates_and_ids(rng):
     assert len(pairs.collections[0].get_offsets()) == 10 and len(nearness.lines) == 2
 
 
+def test_rare_levels_and_empty_columns_are_named(rng):
+    real, synthetic = people(60, rng), people(60, rng).assign(y=np.nan)
+    real.loc[:2, "group"], synthetic.loc[0, "group"] = ["d", "d", "e"], "d"
+    report = pt.check_synthetic(real, synthetic)
+    assert (report.rare_levels, report.left_empty) == ({"group": ["d"]}, ["y"])
+    assert "Rare levels   in 'group'" in str(report) and "y" not in report.columns.index
+
+
 def test_arrays_of_one_column(rng):
     report = pt.check_synthetic(rng.normal(size=(10, 1)), rng.normal(9, size=(30, 1)))
     assert report.columns.distance[0] == pytest.approx(1) and report.auc > 0.9

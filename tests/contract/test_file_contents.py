@@ -83,13 +83,19 @@ def saved(model, folder):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", [name for name in SAVED_MODELS if name != "Imputer"])
+@pytest.mark.parametrize("name", SAVED_MODELS)
 def test_the_manual_says_which_rows_a_file_holds(name, tmp_path):
     if name == "JointModel":
         model = pt.JointModel(lambda n, d: pt.joints.ppca.ppca(n, d, 2), max_iter=2).fit(TABLE)
     else:
         model = fit(name, TABLE, **ROOMY.get(name, {}))
     arrays, (rows, besides) = saved(model, tmp_path), STATED[name]
+    if name == "Imputer":  # Its clusters are saved in warped units.
+        arrays += [
+            group.warp.inverse(centres)
+            for group in model._ensemble_.groups
+            for centres in along(arrays, TABLE.shape[1])
+        ]
     held = rows_held(arrays)
     found = "all" if share_recovered(arrays) > 0.9999 else "lone ones" if held else "none"
     assert found == rows, held

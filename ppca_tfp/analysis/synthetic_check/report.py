@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.analysis.synthetic_check import disclosure, likeness
-from ppca_tfp.analysis.synthetic_check.tables import Tables, as_frames, comparable
+from ppca_tfp.analysis.synthetic_check.tables import COMPARED, Tables, as_frames, comparable
 from ppca_tfp.arguments import generator
 from ppca_tfp.base.boundary import any_frame
-from ppca_tfp.data import kinds
+from ppca_tfp.data import frames, kinds
+from ppca_tfp.limits import FEWEST_ROWS_BEHIND
 from ppca_tfp.typing import Array, Seed, TableLike
 
 
@@ -27,6 +28,9 @@ class SyntheticReport:
     auc : of a classifier that tells synthetic rows from real ones. 0.5 is a guess.
     copies, unseen_copies : the shares of synthetic and of unseen rows that equal a real row.
     copied_text : for each column of IDs or free text, the share of its synthetic cells found in it.
+    rare_levels : by column, the synthetic levels that under 5 real rows have. The synthetic rows
+        with such a level may resemble those few.
+    left_empty : the columns of numbers, dates or categories that have no synthetic value.
     nearer_to_training : the share of synthetic rows nearer to a real row than to any unseen one,
         as if both tables were of one size. 0.5 is no leak, and 1 is copying.
     nearest : distances to the nearest real row, from "synthetic" rows, and from "unseen" rows or
@@ -41,6 +45,8 @@ class SyntheticReport:
     copies: float
     unseen_copies: float
     copied_text: dict[Any, float]
+    rare_levels: dict[Any, list[Any]]
+    left_empty: list[Any]
     nearer_to_training: float
     nearest: dict[str, Array]
 
@@ -70,6 +76,11 @@ class SyntheticReport:
             if has_unseen
             else "not tested: it needs real rows that the model has not seen"
         )
+        if self.rare_levels:
+            names = frames.listing(list(self.rare_levels))
+            lines["Rare levels"] = f"in {names}; their rows may resemble the few real ones"
+        if self.left_empty:
+            lines["Left empty"] = frames.listing(self.left_empty)
         return "\n".join(f"{title:<14}{line}" for title, line in lines.items())
 
 
@@ -100,6 +111,12 @@ def check_synthetic(
         for name, column in given["real"].items()
         if column.notna().any()
     }
+    left_empty = [
+        name
+        for name, column in given["synthetic"].items()
+        if kind_of.get(name) in COMPARED and column.isna().all()
+    ]
+    kind_of = {name: kind for name, kind in kind_of.items() if name not in left_empty}
     tables = comparable(given, kind_of)
     rng = generator(random_state, "check")
     nearer, nearest = disclosure.nearness(tables, rng)
@@ -114,9 +131,23 @@ def check_synthetic(
             for name, column in given["synthetic"].items()
             if kind_of.get(name) in (kinds.ID, kinds.TEXT)
         },
+        rare_levels={
+            name: rare
+            for name, kind in kind_of.items()
+            if kind == kinds.CATEGORY
+            and (rare := _rare(given["real"][name], given["synthetic"][name]))
+        },
+        left_empty=left_empty,
         nearer_to_training=nearer,
         nearest=nearest,
     )
+
+
+def _rare(real: pd.Series, synthetic: pd.Series) -> list[Any]:
+    drawn, counts = set(synthetic.dropna().unique()), real.value_counts()
+    return [
+        n for n in counts.index[counts.between(1, FEWEST_ROWS_BEHIND - 1)].tolist() if n in drawn
+    ]
 
 
 def _columns(tables: Tables, kind_of: dict[Any, str]) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from ppca_tfp.data import frames, kinds
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.typing import Array, Mask, TableLike
 
+COMPARED = kinds.NUMBER, kinds.DATE, kinds.CATEGORY
 #: With fewer rows, a fold of the classifier has next to nothing to learn from or to judge.
 FEWEST_ROWS = 10
 # Rarer levels than the commonest of these count as one, wherever columns are taken together.
@@ -61,9 +62,9 @@ def as_frames(**tables: TableLike) -> dict[str, pd.DataFrame]:
 
 def comparable(tables: dict[str, pd.DataFrame], kind_of: dict[Any, str]) -> Tables:
     """Encode the numbers, dates and categories of the real table, and the same in the others."""
-    names = [n for n, kind in kind_of.items() if kind in (kinds.NUMBER, kinds.DATE, kinds.CATEGORY)]
+    names = [n for n, kind in kind_of.items() if kind in COMPARED]
     if not names:
-        raise ValueError("real has no numbers, dates or categories to compare.")
+        raise ValueError("The tables share no numbers, dates or categories to compare.")
     for role, table in tables.items():
         if absent := [name for name in names if name not in table or table[name].isna().all()]:
             raise ValueError(
