@@ -114,28 +114,11 @@ def shared_dynamics(before: Array, after: Array, across: Array) -> tuple[Array, 
     """Regress z on 1 and the z before it, from sums over (1, z). Return (a, A) and Q."""
     across, n_steps = across[1:], max(before[0, 0], 1)
     slopes = _solve(before, across.T).T
-
-    def innovation() -> Array:
-        explained = slopes @ across.T
-        left = after[1:, 1:] - explained - explained.T + slopes @ before @ slopes.T
-        return _floored(left / n_steps)
-
-    gram = before[1:, 1:] - np.outer(before[0, 1:], before[0, 1:]) / n_steps
-    slopes[:, 1:] = _stable(_shrunk(slopes[:, 1:], gram, innovation()))
+    slopes[:, 1:] = _stable(slopes[:, 1:])
     slopes[:, 0] = (across[:, 0] - slopes[:, 1:] @ before[1:, 0]) / n_steps
-    return slopes, innovation()
-
-
-def _shrunk(A: Array, gram: Array, Q: Array) -> Array:
-    """Draw A towards separate autoregressions, as far as its departures from them look like noise.
-
-    The prior is A ~ MatrixNormal(diagonal, Q, τ² Q⁻¹), with τ² found by the method of moments.
-    """
-    separate = np.diag((A @ gram).diagonal() / np.maximum(gram.diagonal(), FLOOR))
-    departure, M = A - separate, len(A)
-    excess = np.trace(np.linalg.solve(Q, departure @ gram @ departure.T)) - M * (M - 1)
-    size = max(excess, 0) / (M * np.trace(np.linalg.solve(Q, gram)) + FLOOR)
-    return separate + np.linalg.solve(size * gram + Q, size * gram @ departure.T).T
+    explained = slopes @ across.T
+    left = after[1:, 1:] - explained - explained.T + slopes @ before @ slopes.T
+    return slopes, _floored(left / n_steps)
 
 
 def first_state(system: System, overall: Array) -> tuple[Array, Array]:
@@ -209,12 +192,12 @@ def _emission(system: System, sums: Statistics, H: Array, W: Array) -> Array:
 
 def unseen_scatter(counts: Array) -> Array:
     """Return a sum of squares (D,) that keeps a few values from seeming exact, and soon fades."""
-    return 4 / (1 + counts) ** 2
+    return (2 / (1 + counts)) ** 3
 
 
 def _loading_precision(system: System) -> Array:
-    """The prior precision (M, M) of a column's loadings, under which W z has variance about 1."""
-    return system.n_components * system.first_covariance[system.shared, system.shared]
+    """The prior precision (M, M) of a column's loadings, under which W z has a variance below 1."""
+    return (system.n_components + 2) * system.first_covariance[system.shared, system.shared]
 
 
 def _spent(system: System, counts: Array) -> Array:

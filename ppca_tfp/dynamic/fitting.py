@@ -93,10 +93,10 @@ class _Test:
         return self._truth - mean[self._hidden], variance[self._hidden] + self._known_variance
 
     def cost(self, system: System) -> float:
-        """Return the mean over the hidden cells of the log of their column's squared error."""
+        """Return the mean over the hidden cells of the log of their column's absolute error."""
         columns = np.nonzero(self._hidden)[1]
-        counts, squares = np.bincount(columns), np.bincount(columns, self.errors(system)[0] ** 2)
-        return float(counts @ np.log(squares / np.maximum(counts, 1) + FLOOR))
+        counts, sizes = np.bincount(columns), np.bincount(columns, np.abs(self.errors(system)[0]))
+        return float(counts @ np.log(sizes / np.maximum(counts, 1) + FLOOR))
 
 
 def _units(

@@ -161,7 +161,7 @@ def smooth_rows(
                 _weigh(gains, cell, N, 0, K, Y, 0)
                 _add_rows(Y, 0, 1, -weight * (1 + _inner(gains, cell, Y, 0)) / 2, emission, d)
                 for at in range(H.starts[d], H.starts[d + 1]):
-                    row = np.intp(H.columns[at])
+                    row: Any = np.intp(H.columns[at])
                     _add_rows(N, row, 1, -weight * H.entries[at], Y, 0)
                     j = row - row % WIDTH
                     if at == H.starts[d] or H.columns[np.intp(at) - 1] < j:

@@ -13,11 +13,11 @@ from ppca_tfp.dynamic.system import System
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
 
-_MOST_AXES, _SEARCH_STEPS = 24, 12
+_MOST_AXES, _SEARCH_STEPS = 24, 20
 # A column needs so many values for each of its loadings.
 _VALUES_A_FACTOR = 3
 # The first state's distribution follows the fit, so the likelihood may dip and recover.
-_PATIENCE = 2
+_PATIENCE = 4
 
 
 def run(system: System, cells: Cells, limits: Limits | None, controls: Controls) -> Fit[System]:
@@ -59,7 +59,7 @@ def search(
 
     if n_components is not None:
         attempt(min(n_components, D), max(n_components - D, 0))
-        return tried[best()][1]
+        return run(tried[best()][1], cells, limits, controls).parameters
     affordable = int(np.median((~np.isnan(cells.values)).sum(axis=0))) // _VALUES_A_FACTOR
     most = max(min(D, _MOST_AXES, affordable), 1)
     sizes = [*(2**power for power in range(most.bit_length()) if 3 * 2**power <= 2 * most), most]
@@ -69,4 +69,4 @@ def search(
         attempt(n_axes, 0)
     if 2 * best()[0] <= affordable:
         attempt(best()[0], best()[0])
-    return tried[best()][1]
+    return run(tried[best()][1], cells, limits, controls).parameters

@@ -56,8 +56,9 @@ def first_system(rough: Sketch, n_axes: int, n_lagged: int) -> System:
     changes = changes if len(ends) > D else filled
     spread = np.sqrt(np.mean(changes**2, axis=0) + em.FLOOR)
     variances, axes = np.linalg.eigh((changes / spread).T @ (changes / spread) / len(changes))
+    unique = 1 / (axes**2 @ (1 / (variances.clip(0) + D / len(changes) / 10)))
     variances, axes = variances[::-1][:n_axes], axes[:, ::-1][:, :n_axes]
-    left = np.clip(1 - axes**2 @ variances, 2 * _LEAST_SHARE, 1)
+    left = np.clip(1 - axes**2 @ variances, unique / 2, 1)
     states = np.ones((len(filled), 1 + M))
     states[:, 1 : 1 + n_axes] = filled / spread @ axes
     earlier = np.arange(len(filled)) - (rough.steps == 1)
@@ -73,7 +74,7 @@ def first_system(rough: Sketch, n_axes: int, n_lagged: int) -> System:
     T[shared, : shared.stop], Q[shared, shared] = em.shared_dynamics(
         before.T @ before, after.T @ after, after.T @ before
     )
-    Q[shared, shared] += _LEAST_SHARE**2 * np.eye(M)
+    Q[shared, shared] += _LEAST_SHARE * unique.min() * np.eye(M)
     T[own, own], Q[own, own] = rough.persistence, np.maximum(rough.innovation * left, em.FLOOR)
     covariance = system.first_covariance
     covariance[shared, shared] = states[:, 1:].T @ states[:, 1:] / len(states) + Q[shared, shared]
