@@ -11,8 +11,7 @@ Rows may come in any order, with uneven, repeated or missing times, and answers 
 `timeline(None, n_rows=N)` takes the rows as evenly spaced. For other rows, use
 `timeline(times, groups, model.clock)`, so that a step means what it did in the fit. A `SeriesModel`
 is a record that can be saved. It holds no rows and no group's offset: each call infers the states
-and offsets from the rows that it is given. `fit_series(..., like=model)` skips the searches and
-the calibration, and takes a few steps from that model. In place of X, each call takes `Readings`.
+and offsets from the rows that it is given. In place of X, each call takes `Readings`.
 """
 
 from ppca_tfp.dynamic.fitting import fit_series

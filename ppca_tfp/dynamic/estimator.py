@@ -200,7 +200,8 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
     def _modelled_columns(self, table: TableLike) -> Mask | None:
         if not isinstance(table, pd.DataFrame):
             return None
-        is_modelled = np.array(kinds_of_columns(table)) == NUMBER
+        is_flag = [dtype.kind == "b" for dtype in table.dtypes]
+        is_modelled = (np.array(kinds_of_columns(table), str) == NUMBER) | np.array(is_flag, bool)
         for place in self._time_, self._groups_:
             if place and not place.is_index:
                 is_modelled[place.position] = False

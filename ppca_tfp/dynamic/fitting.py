@@ -9,23 +9,23 @@ from ppca_tfp.data.readings import Readings
 from ppca_tfp.dynamic import search
 from ppca_tfp.dynamic.em import FLOOR
 from ppca_tfp.dynamic.excerpts import excerpt
-from ppca_tfp.dynamic.limits import Limits, propagate
 from ppca_tfp.dynamic.model import SeriesModel, Units, as_readings
-from ppca_tfp.dynamic.outages import hide_like_outages
 from ppca_tfp.dynamic.season import Season, fit_season
-from ppca_tfp.dynamic.smoother import Cells, cell_moments
-from ppca_tfp.dynamic.system import System
-from ppca_tfp.dynamic.tails import fit_tails
+from ppca_tfp.dynamic.start import first_system, sketch
+from ppca_tfp.dynamic.tails import Tails, fit_tails
 from ppca_tfp.dynamic.times import BEGINS, Timeline
+from ppca_tfp.dynamic.trials import Trial, hide
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linalg.threads import serial_blas
-from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.typing import Array, Indices
 
 CONTROLS = Controls(max_iter=100, tol=1e-3)
 # A row costs the cube of the state's size, so a wider table is cut into blocks of columns.
 _MOST_OWN_STATES = 48
 # The search reads as many rows as this buys, at that cost. The last run reads several times more.
 _SEARCH_WORK, _SEARCH_ROWS, _LAST_RUN = 1e8, (1500, 8000), 4
+# A short table has few outages to test on, so its cells are hidden afresh a few times.
+_MOST_FOLDS, _ENOUGH_HIDDEN = 3, 2000
 
 
 def fit_series(
@@ -35,68 +35,51 @@ def fit_series(
     n_components: int | None = None,
     periods: Sequence[float] | None = None,
     controls: Controls = CONTROLS,
-    like: SeriesModel | None = None,
+    calibrate: bool = True,
 ) -> Fit[SeriesModel]:
     """Fit to rows (N, D). The size of z and the `periods`, in steps, are found if they are None.
 
-    The size is chosen, and the intervals are calibrated, on cells hidden like the table's gaps.
+    The size is chosen on cells hidden like the table's gaps. Those `calibrate` the intervals too;
+    otherwise each gap is Gaussian, as the system states it.
     """
-    rows = as_readings(X)
+    rows, has_offsets = as_readings(X), 1 < (line.steps == BEGINS).sum() < len(line.steps)
+    fits, errors, places = [], [np.empty(0)], [np.empty(0, np.intp)]
     with serial_blas():
-        has_offsets = 1 < (line.steps == BEGINS).sum() < len(line.steps)
-        if like is None:
-            units, varying = _units(rows, line, periods)
-            blocks = _blocks(rows, line, units, varying, _MOST_OWN_STATES // (1 + has_offsets))
-            hidden = hide_like_outages(np.isnan(rows.values), line, rng) & ~np.isnan(rows.seen)
-        else:
-            units, blocks = like.units, like.blocks
-        fits, errors, places = [], [np.empty(0)], [np.empty(0, np.intp)]
-        for at, columns in enumerate(blocks):
-            cells, limits = units.cells(rows, line, columns)
+        units, varying = _units(rows, line, periods)
+        blocks = _blocks(rows, line, units, varying, _MOST_OWN_STATES // (1 + has_offsets))
+        folds = [hide(rows, line, units, rng)] if calibrate or n_components is None else []
+        while (
+            calibrate
+            and len(folds) < _MOST_FOLDS
+            and 0 < sum(f.marks.sum() for f in folds) < _ENOUGH_HIDDEN
+        ):
+            folds.append(hide(rows, line, units, rng))
+        for columns in blocks:
             n_states = len(columns) * (2 + has_offsets)
             n_rows = int(np.clip(_SEARCH_WORK / n_states**3, *_SEARCH_ROWS))
-            if like is None:
-                part = excerpt(line.steps, n_rows)
-                marks = part.take(hidden[np.ix_(line.order, columns)], False)
-                test = _Test(*part.of(cells, limits), marks)
-                system = search.search(
-                    test.cells, test.limits, has_offsets, n_components, test.cost, controls
-                )
-                misses, variances = test.errors(system)
-                errors.append(misses / np.sqrt(variances))
-                places.append(columns[np.nonzero(marks)[1]])
-            else:
-                system = like.systems[at]
-            last = excerpt(line.steps, _LAST_RUN * n_rows).of(cells, limits)
-            fits.append(search.run(system, *last, controls))
+            part, system = excerpt(line.steps, n_rows), None
+            size = None if n_components is None else search.size_of(n_components, len(columns))
+            for fold in folds:
+                trial = Trial(rows, line, fold, columns, part)
+                size, system = search.search(trial, has_offsets, size, controls)
+                if calibrate:
+                    system = search.run(system, trial.cells, trial.limits, controls).parameters
+                    errors.append(trial.standard_errors(system))
+                    places.append(columns[trial.columns])
+            cells, limits = excerpt(line.steps, _LAST_RUN * n_rows).of(
+                *units.cells(rows, line, columns)
+            )
+            if system is None:
+                assert size is not None
+                system = first_system(sketch(cells, has_offsets), *size)
+            fits.append(search.run(system, cells, limits, controls))
     counts = (~np.isnan(rows.values)).sum(axis=0)
-    tails = (
-        like.tails if like else fit_tails(np.concatenate(errors), np.concatenate(places), counts)
-    )
+    tails = Tails.gaussian(len(counts))
+    if calibrate:
+        tails = fit_tails(np.concatenate(errors), np.concatenate(places), counts)
     model = SeriesModel(line.clock, units, blocks, [fit.parameters for fit in fits], tails)
     history = max((fit.history for fit in fits), key=len, default=np.zeros(1))
     return Fit(model, history, all(fit.converged for fit in fits))
-
-
-class _Test:
-    """Cells with some values held out, and the errors that a system makes on those."""
-
-    def __init__(self, cells: Cells, limits: Limits | None, hidden: Mask) -> None:
-        self.cells = cells._replace(values=np.where(hidden, np.nan, cells.values))
-        self.limits, self._hidden, self._truth = limits, hidden, cells.values[hidden]
-        self._known_variance = 0.0 if cells.errors is None else cells.errors[hidden]
-
-    def errors(self, system: System) -> tuple[Array, Array]:
-        """Return the errors (C,), and the variances that the system states for them."""
-        cells = self.cells if self.limits is None else propagate(system, self.cells, self.limits, 3)
-        mean, variance = cell_moments(system, cells)
-        return self._truth - mean[self._hidden], variance[self._hidden] + self._known_variance
-
-    def cost(self, system: System) -> float:
-        """Return the mean over the hidden cells of the log of their column's absolute error."""
-        columns = np.nonzero(self._hidden)[1]
-        counts, sizes = np.bincount(columns), np.bincount(columns, np.abs(self.errors(system)[0]))
-        return float(counts @ np.log(sizes / np.maximum(counts, 1) + FLOOR))
 
 
 def _units(

@@ -1,6 +1,5 @@
 """EM runs for one block of columns, and the search for the size of z."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +9,12 @@ from ppca_tfp.dynamic.limits import Limits, propagate
 from ppca_tfp.dynamic.smoother import Cells
 from ppca_tfp.dynamic.start import first_system, sketch
 from ppca_tfp.dynamic.system import System
+from ppca_tfp.dynamic.trials import Trial
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
+
+#: How many of z's entries start as axes of the row, and how many as those of earlier rows.
+Size = tuple[int, int]
 
 _MOST_AXES, _SEARCH_STEPS = 24, 20
 # A column needs so many values for each of its loadings.
@@ -37,36 +40,37 @@ def run(system: System, cells: Cells, limits: Limits | None, controls: Controls)
     return run_em(step, system, controls, patience=_PATIENCE)
 
 
+def size_of(n_components: int, n_columns: int) -> Size:
+    """Return how a z of this length starts."""
+    return min(n_components, n_columns), max(n_components - n_columns, 0)
+
+
 def search(
-    cells: Cells,
-    limits: Limits | None,
-    has_offsets: bool,
-    n_components: int | None,
-    cost: Callable[[System], float],
-    controls: Controls,
-) -> System:
-    """Return the system of least `cost`: of the size given, or else of sizes that double."""
-    rough, D = sketch(cells, has_offsets), cells.values.shape[1]
+    trial: Trial, has_offsets: bool, size: Size | None, controls: Controls
+) -> tuple[Size, System]:
+    """Briefly fit the `size` given, or else sizes that double, and return the least costly."""
+    cells, rough = trial.cells, sketch(trial.cells, has_offsets)
     brief = replace(controls, max_iter=min(controls.max_iter, _SEARCH_STEPS))
-    tried: dict[tuple[int, int], tuple[float, System]] = {}
 
-    def attempt(n_axes: int, n_lagged: int) -> None:
-        system = run(first_system(rough, n_axes, n_lagged), cells, limits, brief).parameters
-        tried[n_axes, n_lagged] = cost(system), system
+    def fitted(size: Size) -> System:
+        return run(first_system(rough, *size), cells, trial.limits, brief).parameters
 
-    def best() -> tuple[int, int]:
-        return min(tried, key=lambda size: tried[size][0])
+    if size is not None:
+        return size, fitted(size)
+    tried: list[tuple[float, Size, System]] = []
 
-    if n_components is not None:
-        attempt(min(n_components, D), max(n_components - D, 0))
-        return run(tried[best()][1], cells, limits, controls).parameters
+    def attempt(size: Size) -> Size:
+        system = fitted(size)
+        tried.append((trial.cost(system), size, system))
+        return min(tried)[1]
+
     affordable = int(np.median((~np.isnan(cells.values)).sum(axis=0))) // _VALUES_A_FACTOR
-    most = max(min(D, _MOST_AXES, affordable), 1)
-    sizes = [*(2**power for power in range(most.bit_length()) if 3 * 2**power <= 2 * most), most]
-    for at, n_axes in enumerate(sizes):
-        if at > 1 and best()[0] < sizes[at - 2]:
+    most = max(min(cells.values.shape[1], _MOST_AXES, affordable), 1)
+    ladder = [*(2**power for power in range(most.bit_length()) if 3 * 2**power <= 2 * most), most]
+    for rung, n_axes in enumerate(ladder):
+        best = attempt((n_axes, 0))[0]
+        if rung - ladder.index(best) > 1:
             break
-        attempt(n_axes, 0)
-    if 2 * best()[0] <= affordable:
-        attempt(best()[0], best()[0])
-    return run(tried[best()][1], cells, limits, controls).parameters
+    if 2 * best <= affordable:
+        attempt((best, best))
+    return min(tried)[1:]

@@ -20,6 +20,11 @@ class Tails(NamedTuple):
     widths: Array
     freedom: float
 
+    @classmethod
+    def gaussian(cls, n_columns: int) -> "Tails":
+        """Return the tails that change nothing."""
+        return cls(np.ones(n_columns), 1e6)
+
     @property
     def inflation(self) -> Array:
         """(D,) what a stated variance is multiplied by."""
@@ -35,15 +40,13 @@ class Tails(NamedTuple):
 def fit_tails(errors: Array, columns: Indices, n_values: Indices) -> Tails:
     """Fit to the errors (C,) on hidden cells, each in units of its stated deviation.
 
-    Those cells helped to standardise their columns, so Student's allowance is added for a mean and
-    a variance that come from `n_values` (D,).
+    Those cells helped to standardise their columns, so the widths also allow for a mean and a
+    variance that come from `n_values` (D,).
     """
     n_columns, n_values = len(n_values), np.maximum(n_values, 2)
-    allowance = (
-        special.stdtrit(n_values - 1, 0.95) / special.ndtri(0.95) * np.sqrt(1 + 1 / n_values)
-    )
+    allowance = np.sqrt((n_values + 1) / (n_values - 1))
     squares, counts = errors**2, np.bincount(columns, minlength=n_columns)
-    best, found = -np.inf, Tails(np.ones(n_columns), _FREEDOMS[-1])
+    best, found = -np.inf, Tails.gaussian(n_columns)
     for freedom in _FREEDOMS if len(errors) > _PRIOR_CELLS else ():
         variances, common = np.ones(n_columns), 1.0
         for _ in range(20):

@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ppca_tfp.dynamic import SeriesModel, Timeline, fit_series
-from ppca_tfp.dynamic.tails import Tails
 from ppca_tfp.dynamic.times import BEGINS
 from ppca_tfp.imputer.context.multilevel import Multilevel
 from ppca_tfp.inference.fit import Controls
@@ -70,16 +69,17 @@ class TimeExpert(NamedTuple):
     @classmethod
     def of(cls, rows: Array, is_modelled: Mask, line: Timeline, rng: np.random.Generator) -> Self:
         """Fit to standardised rows (N, F)."""
-        model = fit_series(rows[:, is_modelled], line, rng).parameters
         # The blend has a shape of its own, for which it needs Gaussian scores.
-        return cls(is_modelled, model._replace(tails=Tails(np.ones(is_modelled.sum()), 1e6)))
+        fit = fit_series(rows[:, is_modelled], line, rng, calibrate=False)
+        return cls(is_modelled, fit.parameters)
 
     def refitted(self, rows: Array, line: Timeline, rng: np.random.Generator) -> Self:
         """Fit a model of the same size afresh. A warm start would recall the hidden cells."""
         size = max((system.n_components for system in self.model.systems), default=0)
         periods = self.model.units.season.periods.tolist()
-        model = fit_series(rows[:, self.is_modelled], line, rng, size, periods, _ROUGH).parameters
-        return self._replace(model=model._replace(tails=self.model.tails))
+        chosen = rows[:, self.is_modelled]
+        fit = fit_series(chosen, line, rng, size, periods, _ROUGH, calibrate=False)
+        return self._replace(model=fit.parameters)
 
     def moments(self, rows: Array, line: Timeline) -> Array:
         """Return each cell's mean and variance (2, N, F), infinite if it is not modelled."""
