@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_between, check_count, generator, is_auto
 from ppca_tfp.base.imputing_model import PredictiveModel
+from ppca_tfp.base.warning import warn
 from ppca_tfp.data.kinds import NUMBER
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.data.readings import PartlyKnown, Readings
@@ -108,6 +109,11 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
             self._remember_columns(X, source.shape[1], is_modelled)
             data = self._dated(table, source, None)
             self._check_columns((~np.isnan(data.rows.values)).sum(axis=0))
+            if 2 * (data.line.steps == 0).sum() > len(data.rows):
+                warn(
+                    "Most rows repeat a time, and such rows can differ only by white noise. "
+                    "If they belong to different series, name the column of those with groups=."
+                )
             size, periods = self._size(data.shape[1]), self._periods(data.line.clock)
             rng = generator(self.random_state, "fit")
             with self._controls(CONTROLS.max_iter, CONTROLS.tol) as controls:

@@ -94,7 +94,7 @@ def _units(
             centre[d] = seen.mean() if varies[d] else seen[0]
             # One value says nothing of a spread, and many alike say that there is none.
             scale[d] = seen.std() if varies[d] else (abs(seen[0]) or 1) * FLOOR ** (len(seen) > 1)
-    units = Units(centre, scale, Season(np.empty(0), np.empty(0), np.empty((0, D))))
+    units = Units(centre, scale, Season.none(D))
     season = fit_season(units.working(rows.values, line, np.arange(D)), line, periods)
     return units._replace(season=season), np.flatnonzero(varies)
 

@@ -36,6 +36,11 @@ class Season(NamedTuple):
     frequencies: Array
     amplitudes: Array
 
+    @classmethod
+    def none(cls, n_columns: int) -> "Season":
+        """Return the season that adds nothing."""
+        return cls(np.empty(0), np.empty(0), np.empty((0, n_columns)))
+
     def of_columns(self, columns: Indices) -> "Season":
         """Return the season of some columns."""
         return self._replace(amplitudes=self.amplitudes[:, columns])
@@ -73,37 +78,70 @@ class _Regression(NamedTuple):
         return np.linalg.solve(self.gram + np.diag(ridge), self.products) * np.tile(kept > 0, 2)
 
 
+class _Grid(NamedTuple):
+    """Each row's position, its series, and its place among `span` steps, or beyond them."""
+
+    positions: Array
+    series: Indices
+    places: Array
+    span: int
+
+
 def fit_season(values: Array, line: Timeline, periods: Sequence[float] | None) -> Season:
     """Fit to standardised `values` (N, D) in the timeline's order. With no `periods`, find them."""
-    D, positions = values.shape[1], line.positions
-    none = Season(np.empty(0), np.empty(0), np.empty((0, D)))
-    known = positions[~np.isnan(positions)]
+    D, known = values.shape[1], line.positions[~np.isnan(line.positions)]
     if len(known) < 2 * _NEIGHBOURS or (periods is not None and not len(periods)):
-        return none
-    span = int(min(np.ptp(known) + 1, _LONGEST_GRID))
+        return Season.none(D)
+    # A stray date must not stretch the grid.
+    low, high = np.quantile(known, [0.02, 0.98])
+    known = known[np.abs(2 * known - low - high) <= 2 * (high - low)]
+    span, places = int(min(np.ptp(known) + 1, _LONGEST_GRID)), np.rint(line.positions - known.min())
     if span < 2 * _FEWEST_CYCLES:
-        return none
-    size = 2 * fft.next_fast_len(max(min(_PADDING * span, _LONGEST_GRID) // 2, span), real=True)
-    places, series = np.rint(positions - known.min()), line.series
-    strongest = np.zeros(size // 2 + 1)
+        return Season.none(D)
+    grid = _Grid(line.positions, line.series, np.where(places < 0, span, places), span)
+    heights = _heights(values, grid)
+    if periods is not None:
+        return _fit_harmonics(values, grid, heights, periods)
+    found = _calendar_periods(heights, span, D, line.clock.calendar_periods)
+    while True:
+        season = _fit_harmonics(values, grid, heights, found)
+        period = _next_period(heights, span, D, found) if len(found) < _MOST_PERIODS else None
+        if period and found:  # Through regular gaps, a cycle casts lines that go when it does.
+            rest = values.copy()
+            season.add_to(rest, line.positions, -1)
+            period = _next_period(_heights(rest, grid), span, D, found)
+        if not period:
+            return season
+        found.append(period)
+
+
+def _heights(values: Array, grid: _Grid) -> Array:
+    """Return the most, among the columns, of the power over its background at each frequency."""
+    half = max(min(_PADDING * grid.span, _LONGEST_GRID) // 2, grid.span)
+    size = 2 * fft.next_fast_len(half, real=True)
+    heights = np.zeros(size // 2 + 1)
     for column in values.T:
-        power, background = _periodogram(
-            column, _pairs(column, positions, series), places, span, size
-        )
-        strongest = np.maximum(strongest, power / background)
-    if periods is None:
-        periods = _find_periods(strongest, span, D, line.clock.calendar_periods)
-    frequencies = _harmonics(periods, span)
-    heights = strongest[np.rint(frequencies * size).astype(int)]
+        pairs = _pairs(column, grid.positions, grid.series)
+        power, background = _periodogram(column, pairs, grid.places, grid.span, size)
+        heights = np.maximum(heights, power / background)
+    return heights
+
+
+def _at(heights: Array, frequencies: Array) -> Array:
+    """Look up frequencies in a periodogram. It is 0 beyond the highest that the steps can show."""
+    places = np.rint(2 * (len(heights) - 1) * frequencies).astype(int)
+    return np.where(places < len(heights), heights.take(places, mode="clip"), 0)
+
+
+def _fit_harmonics(values: Array, grid: _Grid, heights: Array, periods: Sequence[float]) -> Season:
+    frequencies = _harmonics(periods, grid.span)
     most = min(_MOST_FREQUENCIES, int(np.median((~np.isnan(values)).sum(axis=0))) // 4)
-    frequencies = frequencies[np.argsort(-heights, kind="stable")[:most]]
+    frequencies = frequencies[np.argsort(-_at(heights, frequencies), kind="stable")[:most]]
     if not len(frequencies):
-        return none
-    fits = [_regress(column, positions, series, frequencies, places, span) for column in values.T]
-    ratios = np.array([fit.ratios for fit in fits])
-    kept = 1 - _DOUBT / np.maximum(ratios, _DOUBT)
-    amplitudes = np.column_stack([fit.shrunk(each) for fit, each in zip(fits, kept, strict=True)])
-    is_used = amplitudes.reshape(2, len(frequencies), D).any(axis=(0, 2))
+        return Season.none(values.shape[1])
+    fits = (_regress(column, frequencies, *grid) for column in values.T)
+    amplitudes = np.column_stack([fit.shrunk(1 - _DOUBT / fit.ratios.clip(_DOUBT)) for fit in fits])
+    is_used = amplitudes.reshape(2, len(frequencies), -1).any(axis=(0, 2))
     return Season(np.array(periods, float), frequencies[is_used], amplitudes[np.tile(is_used, 2)])
 
 
@@ -151,42 +189,41 @@ def _threshold(n_tests: float) -> float:
     return _NEIGHBOURS * ((n_tests / _FALSE_ALARMS) ** (1 / _NEIGHBOURS) - 1)
 
 
-def _find_periods(heights: Array, span: int, n_columns: int, calendar: list[float]) -> list[float]:
-    """Test the calendar's periods, and then take the highest lines that are left."""
-    size, given, heights = 2 * (len(heights) - 1), heights, heights.copy()
+def _calendar_periods(
+    heights: Array, span: int, n_columns: int, calendar: list[float]
+) -> list[float]:
+    """Return those of the calendar's periods that show. Being few, they need less evidence."""
     periods: list[float] = []
-
-    def height(frequency: float) -> float:
-        return float(heights[round(frequency * size)]) if frequency <= 0.5 + FLOOR else 0.0
-
-    def take(period: float) -> None:
-        periods.append(period)
-        # A strong line has side lobes, and a cycle whose size varies has side bands.
-        for frequency in _harmonics([period], span):
-            reach = (2 + np.sqrt(height(frequency)) / 2) * size / span
-            heights[max(round(frequency * size - reach), 0) : round(frequency * size + reach)] = 0
-
     for period in calendar:
         if 2 <= period <= span / 2:
-            has_line = max(height(k / period) for k in (1, 2, 3)) > _threshold(n_columns / 3)
-            if has_line or _is_comb(given, period, periods, span):
-                take(period)
-    heights[: int(_FEWEST_CYCLES * size / span)] = 0
-    while len(periods) < _MOST_PERIODS and heights.max() > _threshold(n_columns * span):
-        peak = int(heights.argmax())
-        left, top, right = np.log(np.append(heights, heights[-2])[peak - 1 : peak + 2] + FLOOR)
-        frequency = min(
-            (peak + (right - left) / (2 * (2 * top - left - right) + FLOOR)) / size, 0.5
-        )
-        # The highest line may be a harmonic.
-        order = max(
-            k for k in range(1, 7) if k == 1 or height(frequency / k) > _threshold(n_columns)
-        )
-        period = order / frequency
-        is_whole = abs(order / round(period) - frequency) * span < 0.25
-        take(float(round(period)) if is_whole else period)
-        heights[peak] = 0
+            lines = _at(_without(heights, span, periods), np.arange(1, 4) / period)
+            if lines.max() > _threshold(n_columns / 3) or _is_comb(heights, period, periods, span):
+                periods.append(period)
     return periods
+
+
+def _next_period(heights: Array, span: int, n_columns: int, known: list[float]) -> float | None:
+    """Return the period of the highest line that the `known` ones leave, if there is one."""
+    size, heights = 2 * (len(heights) - 1), _without(heights, span, known)
+    heights[: int(_FEWEST_CYCLES * size / span)] = 0
+    if heights[peak := int(heights.argmax())] <= _threshold(n_columns * span):
+        return None
+    left, top, right = np.log(np.append(heights, heights[-2])[peak - 1 : peak + 2] + FLOOR)
+    frequency = min((peak + (right - left) / (2 * (2 * top - left - right) + FLOOR)) / size, 0.5)
+    # The highest line may be a harmonic.
+    orders = np.arange(1, 7)
+    order = orders[_at(heights, frequency / orders) > _threshold(n_columns)].max(initial=1)
+    whole = round(order / frequency)
+    return float(whole if abs(order / whole - frequency) * span < 0.25 else order / frequency)
+
+
+def _without(heights: Array, span: int, periods: list[float]) -> Array:
+    """Clear the periods' harmonics, with their side lobes and the side bands of a varying size."""
+    size, frequencies, left = 2 * (len(heights) - 1), _harmonics(periods, span), heights.copy()
+    reaches = (2 + np.sqrt(_at(heights, frequencies)) / 2) * size / span
+    for middle, reach in zip(frequencies * size, reaches, strict=True):
+        left[max(round(middle - reach), 0) : round(middle + reach)] = 0
+    return left
 
 
 def _is_comb(heights: Array, period: float, shorter: list[float], span: int) -> bool:
@@ -195,8 +232,7 @@ def _is_comb(heights: Array, period: float, shorter: list[float], span: int) -> 
     Over a few cycles they lie so close that they raise the median, and none seems a line.
     """
     own = _harmonics([*shorter, period], span)[len(_harmonics(shorter, span)) :]
-    size = 2 * (len(heights) - 1)
-    on, off = (heights[np.rint(size * each).astype(int)] for each in (own, own - 0.5 / period))
+    on, off = _at(heights, own), _at(heights, own - 0.5 / period)
     return len(own) > 0 and special.bdtr((on <= off).sum(), len(own), 0.5) < _FALSE_ALARMS
 
 
@@ -211,7 +247,7 @@ def _harmonics(periods: Sequence[float], span: int) -> Array:
 
 
 def _regress(
-    column: Array, positions: Array, series: Indices, frequencies: Array, places: Array, span: int
+    column: Array, frequencies: Array, positions: Array, series: Indices, places: Array, span: int
 ) -> _Regression:
     """Regress a column on the waves."""
     amplitudes, rest, F = np.zeros(2 * len(frequencies)), column, len(frequencies)
@@ -233,6 +269,6 @@ def _regress(
         rest[pairs.later] = column[pairs.later] - amplitudes @ after
     size = 2 * fft.next_fast_len(min(span, _MOST_PAIRS), real=True)
     background = _periodogram(rest, pairs, places % (size // 2), size // 2, size)[1]
-    noise = background[np.rint(frequencies * size).astype(int)] / (1 - 2 * F / len(white)) ** 2
+    noise = _at(background, frequencies) / (1 - 2 * F / len(white)) ** 2
     power = (gram.diagonal() * amplitudes**2).reshape(2, F).mean(axis=0)
     return _Regression(gram, products, power / noise)

@@ -122,6 +122,24 @@ def test_periods_are_found_in_a_trend_with_gaps(period):
     assert_allclose(model.periods_, [period] if period else [], rtol=0.003)
 
 
+def test_neither_a_stray_date_nor_a_duty_cycle_misleads_the_season():
+    bursts = sensors(6000)[np.arange(6000) % 200 < 10]
+    stray = sensors(500).rename({TRUTH.index[0]: pd.Timestamp("1970")})
+    for table in bursts, stray:
+        assert pt.DynamicPPCA(1, random_state=0).fit(table).periods_.tolist() == [24]
+
+
+def test_a_week_is_found_in_three_of_them():
+    table = sensors(504, daily=0)
+    table[(table.index.hour // 9 == 1) & (table.index.day_of_week < 5)] += 2
+    assert pt.DynamicPPCA(1, random_state=0).fit(table).periods_.tolist() == [24, 168]
+
+
+def test_series_that_are_not_told_apart_are_warned_of():
+    with pytest.warns(UserWarning, match="groups="):
+        pt.DynamicPPCA(1, time="week").fit(subjects(5))
+
+
 def test_forecasts_cover_and_follow_the_cycle(tmp_path):
     model, later = fitted(), sensors(4000, seed=5)
     starts = np.arange(48, 3990, 60)
