@@ -38,7 +38,8 @@ def packaged(package, name):
 
 def panel(package, name, group, year):
     frame = packaged(package, name).rename(columns={group: GROUP})
-    frame.index = pd.DatetimeIndex(pd.to_datetime(frame.pop(year), format="%Y"))
+    years = frame.pop(year)
+    frame.index = pd.DatetimeIndex(pd.to_datetime(years + 1900 * (years < 100), format="%Y"))
     return frame.select_dtypes("number").assign(**{GROUP: frame[GROUP].astype(str)})
 
 
