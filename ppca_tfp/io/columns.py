@@ -167,7 +167,8 @@ def _are_ids(grid: Grid, numbers: Numbers, at: int) -> bool:
         return True
     # Floats would spoil IDs of 16 digits. A measurement as large is written 3.8e26.
     if numbers.high[at] >= SHORTEST_LONG_ID and np.nanmedian(values) >= SHORTEST_LONG_ID:
-        return str(column[int(np.nanargmax(values))]).strip().isdigit()
+        has_lost_text = grid.style is not None and not is_text(column.type)
+        return has_lost_text or str(column[int(np.nanargmax(values))]).strip().isdigit()
     # pandas and R write their row labels first, without a name.
     if at == 0 and grid.header and not grid.header[0].strip() and not np.isnan(values).any():
         return True

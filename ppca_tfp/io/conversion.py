@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppca_tfp.io.notation import Notation
-from ppca_tfp.io.strings import distinct_cells, end_to_end, holds_any, is_text, raw_bytes
+from ppca_tfp.io.strings import distinct_cells, end_to_end, holds_any, is_text, raw_bytes, to_numpy
 from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.typing import Array, Mask
 
@@ -104,7 +104,9 @@ def _read_typed(column: pa.ChunkedArray, values: Array, is_word: Mask) -> None:
         return
     if pa.types.is_decimal(column.type):  # Arrow's direct cast misses the nearest float.
         column = column.cast(pa.string())
-    values[:] = column.cast(pa.float64(), safe=False).to_numpy()
+    start = 0
+    for chunk in column.cast(pa.float64(), safe=False).chunks:
+        values[start : (start := start + len(chunk))] = to_numpy(chunk)
 
 
 def _are_codes(values: Array, columns: list[pa.ChunkedArray], codes: list[float]) -> Mask:

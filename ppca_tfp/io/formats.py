@@ -1,6 +1,6 @@
 """Files in, grids of cells out. The extension names the format."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ppca_tfp.io.labelled import READSTAT, read_arff, read_statistical
 from ppca_tfp.io.sheet import Grid, ReadOptions
-from ppca_tfp.io.text import read_text
+from ppca_tfp.io.text import Plain, read_text
 
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 #: The formats that are only ever read whole.
@@ -29,7 +29,9 @@ def file_kind(path: Path) -> tuple[str, str | None]:
     return (Path(path.stem) if compression else path).suffix.lower(), compression
 
 
-def read_grids(path: Path, options: ReadOptions, part_cells: int | None = None) -> Iterator[Grid]:
+def read_grids(
+    path: Path, options: ReadOptions, part_cells: int | None = None, plain: Plain | None = None
+) -> Generator[Grid, None, None]:
     """Yield a file's table: whole, or for text and Parquet in parts of about `part_cells`."""
     kind, compression = file_kind(path)
     if kind in _UNREAD_FORMATS:
@@ -51,8 +53,9 @@ def read_grids(path: Path, options: ReadOptions, part_cells: int | None = None) 
     elif kind == ".npy":
         yield _read_array(path)
     else:
-        with path.open("rb") as file, pa.input_stream(file, compression) as stream:
-            yield from read_text(stream, options, part_cells and part_cells * _BYTES_A_CELL)
+        with path.open("rb") as file:
+            stream = pa.input_stream(file, compression) if compression else file
+            yield from read_text(stream, options, part_cells and part_cells * _BYTES_A_CELL, plain)
 
 
 def has_more_cells(path: Path, n_cells: int) -> bool:

@@ -19,8 +19,8 @@ from ppca_tfp.io.strings import is_text
 
 #: The level of a box that was not ticked.
 BLANK = ""
-# In the usual cases, but not as "Na", which is sodium.
-_GAPS = {form for word in GAP_WORDS for form in (word, word.lower(), word.upper())}
+#: In the usual cases, but not as "Na", which is sodium.
+GAP_FORMS = {form for word in GAP_WORDS for form in (word, word.lower(), word.upper())}
 
 
 def valid_words(sheet: Sheet, given: Sequence[str | float]) -> tuple[str | float, ...]:
@@ -33,8 +33,8 @@ def without_gap_words(sheet: Sheet, valid: Sequence[str | float]) -> Sheet:
     """Empty the cells such as NA in the columns of words, or a model would take them for levels."""
     cells, names = sheet.cells, [n for n, why in sheet.passed.items() if why in (WORDS, TICKS)]
     for name in (name for name in names if is_text(sheet.cells[name].type)):
-        if pc.any(pc.is_in(column := cells[name], pa.array(_GAPS))).as_py():
-            is_gap = pc.is_in(column, pa.array(_GAPS - set(valid_words(sheet, valid))))
+        is_gap = pc.is_in(column := cells[name], pa.array(GAP_FORMS - set(valid)))
+        if pc.any(is_gap).as_py():
             at = cells.schema.get_field_index(name)
             cells = cells.set_column(at, name, pc.if_else(is_gap, None, column))
     return replace(sheet, cells=cells)
@@ -95,7 +95,7 @@ class Levels:
 
     def _levels(self, name: str, cells: list[Any], notation: Notation) -> list[Any]:
         """Return the level that each distinct cell stands for, or NaN for a gap."""
-        gaps, declared = _GAPS - set(self.valid), {str(code).lower() for code in notation.na}
+        gaps, declared = GAP_FORMS - set(self.valid), {str(code).lower() for code in notation.na}
         known = {_key(level): level for level in self.known.get(name, ())}
         levels = []
         for cell in cells:

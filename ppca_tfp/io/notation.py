@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppca_tfp.io.sheet import GAP_WORDS, Grid, ReadOptions
-from ppca_tfp.io.strings import end_to_end, holds_any, to_numpy
+from ppca_tfp.io.strings import end_to_end, holds_any, is_text, to_numpy
 from ppca_tfp.typing import Array, Mask
 
 _CELLS_SAMPLED, _COLUMNS_SAMPLED, _PLACES_SAMPLED = 5_000, 100, 5
@@ -144,6 +144,8 @@ def _find_marks(grid: Grid, options: ReadOptions) -> tuple[str, bool]:
     """Take the decimal mark that most cells prove: 1,5 and 0,125 prove a comma, 1,125 nothing."""
     if options.decimal or grid.style is None:
         return options.decimal or ".", options.decimal is not None
+    if not all(map(is_text, grid.cells.schema.types)):  # The mark has converted some columns.
+        return grid.style.decimal, False
     sample, has_semicolons = _sample(grid.cells), grid.style.separator == ";"
     if not has_semicolons and not holds_any(sample, ","):
         return ".", False

@@ -10,6 +10,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,15 @@ from ppca_tfp.io.choices import in_order
 from ppca_tfp.io.columns import ERRORS, as_sheet, choose_columns
 from ppca_tfp.io.conversion import read_numbers
 from ppca_tfp.io.dates import read_times
-from ppca_tfp.io.formats import naming, read_grids
-from ppca_tfp.io.levels import without_gap_words
+from ppca_tfp.io.formats import PARQUET, WHOLE, file_kind, has_more_cells, naming, read_grids
+from ppca_tfp.io.levels import valid_words, without_gap_words
 from ppca_tfp.io.notation import Notation, find_notation
 from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet
+from ppca_tfp.io.strings import end_to_end
+from ppca_tfp.io.text import Plain
 from ppca_tfp.typing import Array, TableLike
+
+_CELLS_PROBED, _FEWEST_TALL_CELLS = 2**12, 2**18
 
 
 def read_table(
@@ -50,8 +55,11 @@ def read_table(
     """
     given = ReadOptions(**options)
     dates = [dates] if isinstance(dates, str) else dates
-    sheet = _read(path, replace(given, keep=(*given.keep, *dates)))
-    sheet = without_gap_words(sheet, given.valid)
+    given = replace(given, keep=(*given.keep, *dates))
+    sheet = _read_tall(Path(path).expanduser(), given)
+    if sheet is None:
+        sheet = _read(path, given)
+        sheet = without_gap_words(sheet, valid_words(sheet, given.valid))
     with naming(path):
         for entry in dates:
             sheet = _with_times(sheet, entry, given.date_format)
@@ -82,7 +90,7 @@ def checked_cells(sheet: Sheet, values: Array, options: ReadOptions) -> list[str
             f"they are real, add {' '.join(f'--valid={each.code}' for each in found)}."
         )
     n_blank = np.isnan(np.fmax.reduce(values, axis=1)).sum() if values.shape[1] else 0
-    note = f"{n_blank:,} row(s) have no measured value, so their results are little but averages."
+    note = f"{n_blank:,} row(s) have no measured value, so little is known of them."
     return [note] if n_blank else []
 
 
@@ -106,6 +114,39 @@ def _read(path: str | os.PathLike[str], options: ReadOptions) -> Sheet:
     with naming(path):
         (grid,) = read_grids(Path(path).expanduser(), options)
         return interpret(grid, options)
+
+
+def _read_tall(path: Path, options: ReadOptions) -> Sheet | None:
+    """Read a long text file without the text of the measurements, which only writing would need.
+
+    The first rows show which columns hold them. Return None wherever the text may have mattered,
+    as for any fault, whose message quotes it.
+    """
+    if options.qualifies or file_kind(path)[0] in (*WHOLE, *PARQUET) or not path.is_file():
+        return None
+    with suppress(ValueError, OSError, pa.ArrowException):
+        if not has_more_cells(path, _FEWEST_TALL_CELLS):
+            return None
+        with closing(read_grids(path, options, _CELLS_PROBED)) as parts:
+            head = interpret(first := next(parts), options)
+        table, names = head.measurements, first.cells.column_names
+        if len(table) < 2 or head.qualifiers.notes or names != head.cells.column_names:
+            return None
+        gaps = end_to_end(head.cells[name].filter(table[name].isna().to_numpy()) for name in table)
+        words, places = (
+            gaps.unique().drop_null().to_pylist(),
+            np.isin(names, table.columns).nonzero()[0],
+        )
+        whole = places[~(table % 1 > 0).any().to_numpy()]
+        plain = Plain(places.tolist(), whole.tolist(), ["", *words], head.style.decimal)
+        (grid,) = read_grids(path, options, plain=plain)
+        if margins.empty_rows(grid).any():
+            return None
+        sheet = interpret(grid, options)
+        if sheet.style == head.style and sheet.passed.keys().isdisjoint(table.columns):
+            valid = options.valid if words else valid_words(sheet, options.valid)
+            return without_gap_words(sheet, valid)
+    return None
 
 
 def _with_times(sheet: Sheet, entry: str, date_format: str | None) -> Sheet:

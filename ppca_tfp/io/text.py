@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain, islice
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,27 +18,47 @@ from ppca_tfp.io.header import Layout, find_layout
 from ppca_tfp.io.lines import Line, opening, table_rows
 from ppca_tfp.io.notation import looks_like_number
 from ppca_tfp.io.sheet import GAP_WORDS, Grid, ReadOptions, Style, unique_names
-from ppca_tfp.io.strings import end_to_end, holds_any
+from ppca_tfp.io.strings import end_to_end, holds_any, is_text
 
 _SEPARATORS = "\t;|,"
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " "}
-_BYTES_EXAMINED = 2**20
+_BYTES_EXAMINED, _BYTES_SEARCHED = 2**20, 2**16
 _MOST_LINES_IN_A_CELL = 1000
 
 # Split at the wrong separator, a wide table's whole line is one field.
 csv.field_size_limit(2**31 - 1)
 
 
-def read_text(stream: IO[bytes], options: ReadOptions, part_size: int | None) -> Iterator[Grid]:
-    """Read every cell as a string: in parts of about `part_size` characters, or else in one."""
+class Plain(NamedTuple):
+    """Columns, by position, that are expected to hold only plain numbers and these `gaps`.
+
+    Arrow converts them as it splits the rows. If it cannot, every column is read as text.
+    Those that are `whole` are read as text if any cell has a leading zero, as an ID may.
+    """
+
+    columns: list[int]
+    whole: list[int]
+    gaps: list[str]
+    decimal: str
+
+
+def read_text(
+    stream: IO[bytes], options: ReadOptions, part_size: int | None, plain: Plain | None = None
+) -> Iterator[Grid]:
+    """Read the cells as strings, but for `plain` ones: in parts of about `part_size`, or in one."""
     parts = _utf8_parts(stream, options, part_size)
     data, _ = first = next(parts, (b"", 0))
     separator, head = _split_opening(data, options)
     layout = find_layout(head, options)
     is_windows = data.endswith(b"\r", 0, max(data.find(b"\n"), 0))
-    style = Style(separator, ".", "\r\n" if is_windows else "\n", options.encoding or "utf-8")
+    style = Style(
+        separator,
+        plain.decimal if plain else ".",
+        "\r\n" if is_windows else "\n",
+        options.encoding or "utf-8",
+    )
     for data, lines_before in chain([first], parts):
-        yield _grid(data, lines_before, layout, style)
+        yield _grid(data, lines_before, layout, style, plain)
 
 
 def _utf8_parts(
@@ -70,8 +90,13 @@ def _utf8_parts(
         ) from None
 
 
-def _as_utf8(text: IO[str], size: int | None) -> bytes:
+def _as_utf8(text: io.TextIOWrapper, size: int | None) -> bytes:
     """Read to the end of a line after `size` characters, or else all, without a second copy."""
+    if not size and text.encoding == "utf-8-sig":
+        whole = bytes(text.buffer.read()).removeprefix(codecs.BOM_UTF8)
+        if not whole.isascii():
+            whole.decode()  # Only to check it.
+        return whole
     data = io.BytesIO()
     blocks = [text.read(size), text.readline()] if size else iter(lambda: text.read(2**16), "")
     data.writelines(map(str.encode, blocks))
@@ -145,7 +170,9 @@ def _is_one_column(head: list[Line], options: ReadOptions) -> bool:
     return not is_named and options.decimal == ","
 
 
-def _grid(data: bytes, lines_before: int, layout: Layout, style: Style) -> Grid:
+def _grid(
+    data: bytes, lines_before: int, layout: Layout, style: Style, plain: Plain | None
+) -> Grid:
     """Split the rows with Arrow if they are tidy, and otherwise line by line, which is slow."""
     separator, names = style.separator, unique_names(layout.header or [""] * layout.width)
 
@@ -155,7 +182,10 @@ def _grid(data: bytes, lines_before: int, layout: Layout, style: Style) -> Grid:
     def line_of(row: int) -> int:
         return next(islice(rows(), row, None)).number
 
-    cells = _split_tidy(data, separator, names, max(layout.first_line - 1 - lines_before, 0))
+    n_above = max(layout.first_line - 1 - lines_before, 0)
+    cells = _split_tidy(data, separator, names, n_above, plain) if plain else None
+    if cells is None:
+        cells = _split_tidy(data, separator, names, n_above, Plain([], [], [""], "."))
     if cells is None:
         flat = pa.array((cell or None for row in rows() for cell in row.fields), pa.string())
         starts = np.arange(0, len(flat), len(names))
@@ -168,7 +198,9 @@ def _grid(data: bytes, lines_before: int, layout: Layout, style: Style) -> Grid:
     return Grid(cells, layout.header, line_of, style, layout.notes)
 
 
-def _split_tidy(data: bytes, separator: str, names: list[str], n_above: int) -> pa.Table | None:
+def _split_tidy(
+    data: bytes, separator: str, names: list[str], n_above: int, plain: Plain
+) -> pa.Table | None:
     above = islice(io.TextIOWrapper(io.BytesIO(data), "latin-1", newline=""), n_above)
     start = sum(map(len, above))
     if separator == " " and data.find(b'"', start) == data.find(b"#", start) == -1:
@@ -176,10 +208,13 @@ def _split_tidy(data: bytes, separator: str, names: list[str], n_above: int) -> 
         start = 0
     elif _is_padded(data, separator):
         return None
+    is_padded = plain.whole and _has_leading_zero(data, start, separator)
+    numeric = {*plain.columns} - {*(plain.whole if is_padded else ())}
+    types = {name: pa.float64() if at in numeric else pa.string() for at, name in enumerate(names)}
     # Arrow pays for each column of each block, so wide tables get long blocks.
     block_size = min(max(2**20, 2**12 * len(names)), 2**30)
     try:
-        return arrow_csv.read_csv(
+        cells = arrow_csv.read_csv(
             pa.py_buffer(data)[start:],
             arrow_csv.ReadOptions(
                 column_names=names, block_size=block_size, use_threads=len(data) > block_size
@@ -187,13 +222,33 @@ def _split_tidy(data: bytes, separator: str, names: list[str], n_above: int) -> 
             arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
             arrow_csv.ConvertOptions(
                 check_utf8=False,
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
+                column_types=types,
+                null_values=plain.gaps,
+                strings_can_be_null=plain.gaps == [""],
+                decimal_point=plain.decimal,
             ),
         )
     except pa.ArrowInvalid:
         return None
+    if plain.gaps == [""]:
+        return cells
+    # Arrow has one list of gaps for all columns, and NA may be a level in those of text.
+    for at in (at for at in range(len(names)) if at not in numeric):
+        if pc.any(is_empty := pc.equal(pc.binary_length(cells[at]), 0)).as_py():
+            cells = cells.set_column(at, names[at], pc.if_else(is_empty, None, cells[at]))
+    return cells
+
+
+def _has_leading_zero(data: bytes, start: int, separator: str) -> bool:
+    """Say whether a cell from `start` on begins as 007 does. The blocks stay in the cache."""
+    for at in range(start, len(data), _BYTES_SEARCHED):
+        block = np.frombuffer(b"\n" + data[max(at - 2, start) : at + _BYTES_SEARCHED], np.uint8)
+        before = block[:-2]
+        is_first = (before == ord(separator)) | (before <= ord('"'))
+        is_first[0] = at == start
+        if (is_first & (block[1:-1] == ord("0")) & (block[2:] - ord("0") < 10)).any():
+            return True
+    return False
 
 
 def _split_lines(data: bytes, separator: str, lines_before: int = 0) -> Iterator[Line]:
@@ -242,7 +297,7 @@ def _row_with_open_quote(cells: pa.Table, separator: str) -> int | None:
     """Find a quoted cell that has swallowed rows, as against one with line breaks in its text."""
     per_row, rows = cells.num_columns - 1, []
     for column in cells.itercolumns():
-        if not any(holds_any(chunk, "\r\n") for chunk in column.chunks):
+        if not is_text(column.type) or not any(holds_any(chunk, "\r\n") for chunk in column.chunks):
             continue
         text = end_to_end([column])
         for row in pc.indices_nonzero(pc.match_substring_regex(text, r"[\r\n]")).to_pylist():
