@@ -1,6 +1,7 @@
 """Dates and times as people write them, in one column or spread over several."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -9,6 +10,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.tseries.api import guess_datetime_format
 
 from ppca_tfp.data.frames import listing
 from ppca_tfp.io.sheet import GAP_WORDS, Sheet
@@ -18,6 +20,8 @@ from ppca_tfp.typing import Array
 _DAYS = "Y m d,d m Y,m d Y,d m y,m d y,y m d,d b Y,d b y,b d Y,d B Y,B d Y,Y m,Y b,Y B,b Y,B Y,Y"
 _HOURS = ",H,H M,H M S,I M p,I M S p"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)?(?: ?(\d\d)(\d\d)?(\d\d)?)?\b"
+_CLOCKS = "%H:%M", "%H:%M:%S", "%H.%M.00", "%I:%M %p", "%I:%M:%S %p"
+_DOTTED = r"\d\d?\.\d\d?\.\d{4}"
 _FIRST_YEAR, _LAST_YEAR = 1700, 2100
 # One number of six digits in eight could be YYYYMM, so a few of them prove nothing.
 _FEWEST_MONTHS = 6
@@ -34,7 +38,9 @@ def read_times(sheet: Sheet, names: Sequence[str], date_format: str | None = Non
         return columns[0].to_pandas().rename(names[0])
     parts = [pd.Series(column.to_pylist(), dtype="string").str.strip() for column in columns]
     parts = [part.mask(part.isin(GAP_WORDS)).str.removesuffix(".0") for part in parts]
-    text = parts[0].str.cat(parts[1:], sep=" ") if parts[1:] else parts[0]
+    text = parts[0]
+    if parts[1:]:  # Typed files may hold a day as its midnight.
+        text = text.str.removesuffix(" 00:00:00").str.cat(parts[1:], sep=" ")
     try:
         times = pd.to_datetime(text, format=date_format) if date_format else _guessed(text)
     except ValueError as error:
@@ -43,6 +49,22 @@ def read_times(sheet: Sheet, names: Sequence[str], date_format: str | None = Non
             "Give the layout of the dates, as in --date-format '%d/%m/%Y %H:%M'."
         ) from None
     return times.rename(names[0])
+
+
+def layout_of(text: pd.Series, date_format: str | None = None) -> str | None:
+    """Return the `strftime` layout of dates or of times of day, if one alone reads every cell."""
+    if not len(text := text.dropna()):
+        return None
+    for layout in [*filter(None, [date_format, *(date_format or "").split(" ", 1)]), *_CLOCKS]:
+        if pd.to_datetime(text, format=layout, errors="coerce", utc=True).notna().all():
+            return layout
+    with warnings.catch_warnings(action="ignore"):
+        guesses = [guess_datetime_format(text.iloc[0], dayfirst) for dayfirst in (False, True)]
+    for layout in filter(None, guesses):
+        with suppress(ValueError):
+            if (pd.to_datetime(text, format=layout) == _guessed(text)).all():
+                return layout
+    return None
 
 
 def are_compact_dates(values: Array, low: float, high: float) -> bool:
@@ -73,7 +95,9 @@ def _guessed(text: pd.Series) -> pd.Series:
     readings: list[pd.Series] = []
     for day, hour in product(_DAYS.split(","), _HOURS.split(",")):
         layout = " ".join(f"%{field}" for field in f"{day} {hour}".split())
-        if "d" in day or not hour:
+        # Those who write 03.11.2021 put the day first.
+        is_unlikely = readings and day == "m d Y" and re.match(_DOTTED, first)
+        if ("d" in day or not hour) and not is_unlikely:
             with suppress(ValueError):
                 datetime.strptime(fields[text.first_valid_index()], layout)
                 readings.append(pd.to_datetime(fields, format=layout))

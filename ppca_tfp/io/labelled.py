@@ -1,8 +1,7 @@
 """The files of SPSS, Stata, SAS and Weka, whose columns declare their levels and their gaps."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet, Variable, arrow_table
 
 #: pyreadstat's name for each extension.
 READSTAT = {".sav": "sav", ".zsav": "sav", ".dta": "dta", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
+_NUMBER_FORMATS = {"sav": r"(F|N|E|COMMA|DOT|DOLLAR|PCT)[\d.]+", "dta": r"%[\d.]+[efg]c?"}
 
 
 def optional(library: str) -> Any:
@@ -35,8 +35,9 @@ def read_statistical(path: Path, options: ReadOptions) -> Grid:
     else:
         catalog_labels = {}
     try:
-        frame, meta = read(path, **given)
-        declared = read(path, True, user_missing=True, **given)[1] if kind == "sav" else meta
+        coded, meta = read(path, **given, **({} if kind == "xport" else {"user_missing": True}))
+        declared = {*meta.missing_ranges, *meta.missing_user_values}
+        frame = read(path, **given)[0] if declared else coded
     except (library.ReadstatError, library.PyreadstatError) as error:
         raise ValueError(f"This is not a whole {path.suffix} file ({error}).") from None
     variables, as_codes = {}, matching(meta.column_names, options.numeric)
@@ -46,8 +47,11 @@ def read_statistical(path: Path, options: ReadOptions) -> Grid:
         variable = variables[name] = Variable(
             meta.column_names_to_labels.get(name),
             labels,
-            declared.missing_ranges.get(name, []),
+            meta.missing_ranges.get(name, []),
             meta.variable_measure.get(name, "unknown"),
+            meta.original_variable_types.get(name),
+            coded[name][frame[name].isna()].dropna().to_dict() if name in declared else {},
+            meta.readstat_variable_types[name] == "string",
         )
         seen = set(frame[name].dropna().unique()) - {""}
         if seen and seen <= labels.keys() and name not in as_codes:
@@ -60,7 +64,7 @@ def read_statistical(path: Path, options: ReadOptions) -> Grid:
 def write_statistical(path: Path, cells: pa.Table, first: Sheet) -> None:
     """Write levels as codes with labels: their own, if they were read with any."""
     library, kind = optional("pyreadstat"), READSTAT[path.suffix.lower()]
-    columns, variables = {}, {name: Variable() for name in cells.column_names}
+    columns, given = {}, defaultdict[str, dict[str, Any]](dict)
     for name, column in _frame(cells).items():
         variable = first.variables.get(name, Variable())
         if isinstance(column.dtype, pd.CategoricalDtype):
@@ -72,19 +76,15 @@ def write_statistical(path: Path, cells: pa.Table, first: Sheet) -> None:
                 variable = Variable(variable.title, labels, [], measure)
             column = column.astype(object)
             column = column if kind == "xport" else column.map(codes)  # It has no labels.
-        columns[name], variables[name] = column, variable
-
-    def each(part: str) -> Mapping[str, Any]:
-        return {name: found for name, v in variables.items() if (found := getattr(v, part))}
-
-    given = {"column_labels": each("title")}
-    if kind != "xport":
-        given["variable_value_labels"] = {
-            name: {_whole(code): label for code, label in labels.items()}
-            for name, labels in each("labels").items()
-        }
-    if kind == "sav":
-        given |= {"missing_ranges": each("missing"), "variable_measure": each("measure")}
+        declarations = _declarations(variable, kind)
+        # A gap that is left still says why it is one, if this format can declare the code.
+        if declarations.get("missing_ranges") or declarations.get("missing_user_values"):
+            reasons = pd.Series(variable.gaps, dtype=object).reindex(column.index)
+            if (is_left := column.isna() & reasons.notna()).any():
+                column = column.astype(object).mask(is_left, reasons).infer_objects()
+        columns[name] = column
+        for argument in filter(declarations.get, declarations):
+            given[argument][name] = declarations[argument]
     try:
         getattr(library, f"write_{kind}")(pd.DataFrame(columns), path, **given)
     except (library.ReadstatError, library.PyreadstatError) as error:
@@ -131,15 +131,38 @@ def _frame(cells: pa.Table) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(long, "string"))
 
 
+def _declarations(variable: Variable, kind: str) -> dict[str, Any]:
+    """Return what this kind of file can say of a column, by the name of pyreadstat's argument."""
+    found: dict[str, Any] = {"column_labels": variable.title}
+    if kind == "xport":
+        return found
+    labels = {_whole(code): label for code, label in variable.labels.items()}
+    letters = {code for code in (*labels, *variable.gaps.values()) if _is_letter(code, variable)}
+    if kind == "sav":
+        found |= {"missing_ranges": variable.missing, "variable_measure": variable.measure}
+    if kind == "dta" and all(map(str.islower, letters)):
+        found["missing_user_values"] = sorted(letters)
+    else:
+        labels = {code: label for code, label in labels.items() if code not in letters}
+    if re.fullmatch(_NUMBER_FORMATS[kind], variable.display or ""):
+        found["variable_format"] = variable.display
+    return found | {"variable_value_labels": labels}
+
+
+def _is_letter(code: Any, variable: Variable) -> bool:
+    """Stata and SAS mark the gaps among numbers with letters, as in .a."""
+    return isinstance(code, str) and not variable.is_text
+
+
 def _levels(variable: Variable) -> dict[Any, str]:
     """Return the label of each code that is not a gap, told apart if two are the same."""
     labels = {
         code: label
         for code, label in variable.labels.items()
-        if not any(gap["lo"] <= code <= gap["hi"] for gap in variable.missing)
+        if not _is_letter(code, variable)
+        and not any(gap["lo"] <= code <= gap["hi"] for gap in variable.missing)
     }
-    repeats = Counter(labels.values())
-    ordered = sorted(labels.items(), key=lambda pair: (isinstance(pair[0], str), pair[0]))
+    repeats, ordered = Counter(labels.values()), sorted(labels.items())
     return {c: label if repeats[label] == 1 else f"{label} ({_whole(c)})" for c, label in ordered}
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ppca_tfp.io.sheet import Grid, unique_names
 from ppca_tfp.io.strings import is_text
-from ppca_tfp.typing import Array, Mask
+from ppca_tfp.typing import Array, Indices, Mask
 
 _TOTAL = re.compile(r"(?i)\s*((grand )?totals?|sum|mean|average|avg)\W*")
 _SUMMARY = re.compile(
@@ -91,10 +91,11 @@ def without_rows(grid: Grid, is_dropped: Mask) -> Grid:
 
 def refuse_notes(grid: Grid, values: Array) -> None:
     """Stop at rows of a footnote or comment, whose gaps would be filled. `values` is (C, N)."""
-    rows = np.flatnonzero(np.isnan(values).all(axis=0))
-    if grid.line_of and 0 < len(rows) < len(grid.cells) and is_text(grid.cells[0].type):
+    if not (grid.line_of and is_text(grid.cells[0].type)):
+        return
+    if 0 < len(rows := np.flatnonzero(np.isnan(values).all(axis=0))) < len(grid.cells):
         is_note = pc.match_substring_regex(grid.cells[0].take(rows), _NOTE).fill_null(False)
-        if notes := rows[is_note.to_numpy()].tolist():
+        if notes := sorted({*rows[is_note.to_numpy()].tolist(), *_footnotes(grid, rows)}):
             raise ValueError(
                 f"Line {grid.line_of(notes[0])} is a note, not an observation. Add "
                 f"{skipping(grid, notes)}."
@@ -114,6 +115,21 @@ def skipping(grid: Grid, rows: Sequence[int]) -> str:
     """Return the options that leave out these rows, or the first few of them."""
     assert grid.line_of is not None
     return " ".join(f"--skip {grid.line_of(row)}" for row in rows[:_MOST_SKIPS])
+
+
+def _footnotes(grid: Grid, rows: Indices) -> list[int]:
+    """Among rows without a number, find last ones that hold only a phrase, unlike any label."""
+    assert grid.line_of is not None
+    rows = rows[rows - np.arange(len(rows)) == len(grid.cells) - len(rows)]
+    if not len(rows):
+        return []
+    foot, start = grid.cells.take(rows), int(rows[0])
+    is_alone = sum(map(_is_filled, foot.columns[1:]), np.zeros(len(rows))) == 0
+    n_words = pc.count_substring_regex(grid.cells[0], r"\S+").fill_null(0).to_numpy()
+    # A blank line sets a note apart. Without one, it must be twice as long as any label.
+    is_set_apart = grid.line_of(start) > grid.line_of(start - 1) + 1
+    most = max(n_words[:start].max(), 1) * (1 if is_set_apart else 2)
+    return rows[is_alone & (n_words[rows] > most)].tolist()
 
 
 def _start_of_totals(grid: Grid, values: Array) -> int | None:

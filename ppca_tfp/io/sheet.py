@@ -22,7 +22,7 @@ GAP_WORDS = ("", "NA", "N/A", "NaN", "-nan", "null", "?", "#N/A", "<NA>", ".", "
 
 # Spreadsheets keep 15 digits of a number.
 _MOST_DIGITS = 15
-_PLAIN_NUMBER = re.compile(r"-?[\d.]+")
+_PLAIN_NUMBER = re.compile(r"-?[\d.,]+")
 _LISTS = ("na", "valid", "skip", "columns", "keep", "numeric", "censored", "log")
 _BY_COLUMN = ("below", "above", "errors")
 
@@ -120,12 +120,16 @@ class Variable:
     """What SPSS, Stata or SAS declares of a column, to be written back with it.
 
     labels : by code. missing : ranges of codes, each with "lo" and "hi". measure : "ordinal", ...
+    display : the format, such as F6.1. gaps : by row, the code of each declared missing value.
     """
 
     title: str | None = None
     labels: Mapping[Any, str] = field(default_factory=dict)
     missing: Sequence[Mapping[str, Any]] = ()
     measure: str = "unknown"
+    display: str | None = None
+    gaps: Mapping[int, Any] = field(default_factory=dict)
+    is_text: bool = False
 
 
 @dataclass(frozen=True)
@@ -189,7 +193,7 @@ class Sheet:
     def label(self, name: str) -> pa.ChunkedArray:
         """Return a column that is passed through, as numbers if that changes nothing."""
         may_change = self.is_from_text and not self.is_part
-        return _as_typed(self.cells[name]) if may_change else self.cells[name]
+        return _as_typed(self.cells[name], self.style.decimal) if may_change else self.cells[name]
 
     def labels(self) -> pd.DataFrame:
         """Return the columns that are passed through."""
@@ -227,16 +231,23 @@ def arrow_table(frame: pd.DataFrame) -> pa.Table:
     return pa.table(arrays, unique_names(list(map(str, frame.columns))))
 
 
-def _as_typed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Return a text column as numbers if they would be written the same again: 7, but not 007."""
-    if is_text(column.type) and _PLAIN_NUMBER.fullmatch(column[0].as_py() or "0"):
-        for kind in (pa.int64(), pa.float64()):
-            with suppress(pa.ArrowInvalid):
-                numbers = column.cast(kind)
-                is_short = (pc.max(pc.binary_length(column)).as_py() or np.inf) <= _MOST_DIGITS
-                if is_short and numbers.cast(column.type).equals(column):
-                    return numbers
-    return column
+def _as_typed(column: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
+    """Return a text column as numbers if that loses nothing: not 007, nor 1.1 beside 1.10."""
+    if not (is_text(column.type) and _PLAIN_NUMBER.fullmatch(column[0].as_py() or "0")):
+        return column
+    if (pc.max(pc.binary_length(column)).as_py() or np.inf) > _MOST_DIGITS:
+        return column
+    with suppress(pa.ArrowInvalid):
+        if (numbers := column.cast(pa.int64())).cast(column.type).equals(column):
+            return numbers
+    cells = column.unique().drop_null()
+    if pc.match_substring_regex(cells, rf"^-?(0|[1-9]\d*)([{decimal}]\d+)?$").false_count:
+        return column
+    places = pc.binary_length(cells).to_numpy() - pc.find_substring(cells, decimal).to_numpy()
+    is_padded = pc.match_substring_regex(cells, rf"[{decimal}]\d+0$").true_count
+    if is_padded and np.ptp(places):
+        return column
+    return pc.replace_substring(column, ",", ".").cast(pa.float64())
 
 
 def unique_names(header: Sequence[str]) -> list[str]:

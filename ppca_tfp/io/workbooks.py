@@ -2,12 +2,13 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
+from xml.etree import ElementTree
 from zipfile import ZipFile
 
 import pandas as pd
@@ -29,7 +30,10 @@ _LAYOUTS = {
     **dict.fromkeys([datetime, pd.Timestamp], "yyyy-mm-dd hh:mm:ss"),
 }
 
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+
 Rows = list[list[Any]]
+Span = tuple[tuple[int, int], tuple[int, int]]
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Grid:
@@ -91,7 +95,7 @@ def _worksheet(file: IO[bytes], kind: str, wanted: str | None) -> tuple[str, Row
         sheet = book.get_sheet_by_name(title, load_merged_cells=kind != ".ods")
         cells = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
         rows = [list(map(_shown, row)) for row in cells]
-        _fill_merged(rows, sheet.merged_cell_ranges if kind != ".ods" else [])
+        _fill_merged(rows, sheet.merged_cell_ranges if kind != ".ods" else _spans(file, title))
         # A cover sheet holds words and a few numbers, and no table of them.
         n_numbers = (sum(looks_like_number(str(v)) for v in row) for row in rows[:_ROWS_EXAMINED])
         if wanted is not None or len(shown) == 1:
@@ -107,7 +111,28 @@ def _shown(value: Any) -> Any:
     return value.value if isinstance(value, CellError) else value
 
 
-def _fill_merged(rows: Rows, ranges: list[tuple[tuple[int, int], tuple[int, int]]]) -> None:
+def _spans(file: IO[bytes], title: str) -> Iterator[Span]:
+    """Yield the merged cells of a sheet of an .ods file, which calamine does not report."""
+    content = ZipFile(file).read("content.xml")
+    if b"-spanned" not in content:
+        return
+
+    def count(element: ElementTree.Element, what: str) -> int:
+        return int(element.get(f"{_ODS}number-{what}", 1))
+
+    tables = ElementTree.fromstring(content).iter(f"{_ODS}table")
+    top = 0
+    for row in next(t for t in tables if t.get(f"{_ODS}name") == title).iter(f"{_ODS}table-row"):
+        left = 0
+        for cell in row:
+            height, width = count(cell, "rows-spanned"), count(cell, "columns-spanned")
+            if height * width > 1:
+                yield (top, left), (top + height - 1, left + width - 1)
+            left += count(cell, "columns-repeated")
+        top += count(row, "rows-repeated")
+
+
+def _fill_merged(rows: Rows, ranges: Iterable[Span]) -> None:
     """Give a merged cell's value to every row that it spans, and a number to every column too."""
     for (top, left), (bottom, right) in ranges:
         for value in rows[top][left : left + 1] if top < len(rows) else ():
@@ -142,9 +167,10 @@ def _column(values: Sequence[Any], decimal: str) -> pa.Array:
     """Keep a column's type if its cells share one, and otherwise make it text."""
     kinds = {type(value).__name__ for value in values} - {"NoneType"}
     if kinds <= {"date", "datetime"} and "datetime" in kinds:
-        moments = [value and datetime.fromisoformat(value.isoformat()) for value in values]
-        has_fraction = any(moment and moment.microsecond for moment in moments)
-        return pa.array(moments, pa.timestamp("ms" if has_fraction else "s"))
+        values = [value and datetime.fromisoformat(value.isoformat()) for value in values]
+    if kinds in ({"time"}, {"datetime"}, {"date", "datetime"}):
+        unit = "ms" if any(value and value.microsecond for value in values) else "s"
+        return pa.array(values, pa.time32(unit) if "time" in kinds else pa.timestamp(unit))
     is_exact = all(abs(value) < 2**53 for value in values if type(value) is int)
     if is_exact and (kinds <= {"int", "float"} or kinds in ({"date"}, {"bool"})):
         return pa.array(values)

@@ -52,7 +52,7 @@ def test_labels_are_levels_and_declared_codes_are_gaps(survey):
 def test_codes_and_labels_are_written_back(survey, tmp_path, kind):
     write_sheet(output := tmp_path / f"out.{kind}", read_sheet(survey), np.full((4, 2), 44.0))
     frame, meta = getattr(pyreadstat, f"read_{kind}")(output, user_missing=True)
-    np.testing.assert_array_equal(frame.mood.astype(float), [3, 1, np.nan, 2])
+    np.testing.assert_array_equal(frame.mood, [3, 1, 9 if kind == "sav" else np.nan, 2])
     assert (frame.age[1], meta.column_labels[0]) == (44, "Age in years")
     assert meta.variable_value_labels == LABELS
     assert kind != "sav" or meta.missing_ranges["age"] == [{"lo": 999, "hi": 999}]
@@ -89,3 +89,20 @@ def test_the_extra_is_named_if_it_is_absent(survey, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(ValueError, match=r"ppca_tfp\[formats\]"):
         pt.read_table(survey)
+
+
+@pytest.mark.parametrize(("kind", "code"), [("dta", "a"), ("sav", None)])
+def test_statas_lettered_gaps_are_no_levels(tmp_path, kind, code):
+    pyreadstat.write_dta(
+        pd.DataFrame({"x": [1.5, 2, 4], "mood": [1, "a", 2]}),
+        tmp_path / "in.dta",
+        variable_value_labels={"mood": {1: "low", 2: "high", "a": "refused"}},
+        missing_user_values={"mood": ["a"]},
+        variable_format={"x": "%6.1f"},
+    )
+    sheet = read_sheet(tmp_path / "in.dta")
+    assert sheet.frame().mood.cat.categories.tolist() == ["low", "high"]
+    write_sheet(output := tmp_path / f"out.{kind}", sheet)
+    frame, meta = getattr(pyreadstat, f"read_{kind}")(output, user_missing=True)
+    assert frame.mood.dropna().tolist() == list(filter(None, [1, code, 2]))
+    assert (meta.original_variable_types["x"] == "%6.1f") == (kind == "dta")

@@ -3,6 +3,8 @@
 import gzip
 import uuid
 import warnings
+import zipfile
+from datetime import datetime, time
 from decimal import Decimal
 
 import numpy as np
@@ -238,3 +240,76 @@ def test_parquet_keeps_consecutive_ids_and_categories_of_numbers(tmp_path, monke
     monkeypatch.setattr(streaming, "PART_CELLS", 4)
     parts = Stream(source, ReadOptions()).parts("Reading")
     assert [part.cells["patient"].to_pylist() for part in parts] == [[1001, 1002], [1003, 1004]]
+
+
+def test_merged_cells_of_an_ods_file_fill_their_rows(tmp_path):
+    def cell(value, more=""):
+        kind = f'"float" office:value="{value}"' if isinstance(value, float) else '"string"'
+        start = f"<table:table-cell {more} office:value-type={kind}>"
+        return f"{start}<text:p>{value}</text:p></table:table-cell>"
+
+    covered = "<table:covered-table-cell/>"
+    rows = [
+        cell("a") + cell("b") + cell("depth"),
+        cell(1.5, 'table:number-columns-repeated="2"') + cell(7.5, 'table:number-rows-spanned="2"'),
+        cell(2.5) + cell(3.5) + covered,
+        cell(4.5) + cell(0.5) + "<table:table-cell/>",
+    ]
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    with zipfile.ZipFile(path := tmp_path / "merged.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr(
+            "content.xml",
+            f"<office:document-content {spaces}><office:body><office:spreadsheet>"
+            '<table:table table:name="One">'
+            '<table:table-row table:number-rows-repeated="2"><table:table-cell/></table:table-row>'
+            + "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+            + "</table:table></office:spreadsheet></office:body></office:document-content>",
+        )
+    np.testing.assert_array_equal(pt.read_table(path).depth, [7.5, 7.5, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("foot", "line"),
+    [(",,\nField notes,,\n", 6), ("Measured by K. Gorman,,\n", 5), ("King penguin,,\n", None)],
+)
+def test_a_phrase_under_the_table_is_no_observation(saved, foot, line):
+    path = saved("kind,a,b\nAdelie,1.5,2\nGentoo,2.5,7\nAdelie,3.1,4\n" + foot)
+    if line:
+        with pytest.raises(ValueError, match=f"note.*--skip {line}"):
+            pt.read_table(path)
+    assert len(pt.read_table(path, skip=[line] if line else [])) == (3 if line else 4)
+
+
+def test_a_workbooks_times_stay_times_and_join_their_days(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("day", "at", "x"), *((datetime(2021, 11, 3), time(9, n), n / 7) for n in (1, 2))]:
+        book.active.append(row)
+    book.save(path := tmp_path / "in.xlsx")
+    written = openpyxl.load_workbook(filled(path, tmp_path / "out.xlsx")).active
+    assert written["B2"].value == time(9, 1)
+    pt.read_table(path).astype({"day": "M8[s]"}).to_parquet(path := tmp_path / "in.parquet")
+    assert pt.read_table(path, dates="day,at").day[1] == datetime(2021, 11, 3, 9, 2)
+
+
+def test_a_date_with_dots_starts_with_its_day(saved):
+    path = saved("day;x\n03.11.2021;1,5\n04.11.2021;2,5\n")
+    assert pt.read_table(path, dates="day").day.dt.month.tolist() == [11, 11]
+
+
+@pytest.mark.parametrize(
+    ("cells", "wanted"),
+    [
+        (["1,5", "2,0"], [1.5, 2]),
+        (["1,50", "2,25"], [1.5, 2.25]),
+        (["1,1", "1,10"], None),
+        (["1.500", "2.250"], None),
+    ],
+)
+def test_a_kept_column_is_numbers_unless_its_spelling_matters(saved, cells, wanted):
+    path = saved("x;k\n" + "".join(f"0,{n + 1};{cell}\n" for n, cell in enumerate(cells)))
+    assert pt.read_table(path, keep="k", decimal=",").k.tolist() == (wanted or cells)
