@@ -125,3 +125,24 @@ def test_a_sample_has_the_tables_columns_and_spellings(truth):
         assert set(rows[name]) == set(table[name])
     assert rows["size"].str.contains(",").any()
     assert "AUC" in said and "not modelled: 'id'" in said
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_sample_has_new_dates_and_times_in_the_tables_form(truth, kind):
+    moments = pd.Series(pd.date_range("2021-11-03", periods=150, freq="2410min"))
+    table = truth[["size"]].astype("float32").assign(day=moments.dt.date, at=moments.dt.time)
+    layouts = {"day": "%d.%m.%Y", "at": "%H:%M", "stamp": "%Y%m%d"}
+    table.to_parquet("in.parquet")
+    table.assign(**{n: moments.dt.strftime(f) for n, f in layouts.items()}).to_csv(
+        "in.csv", index=False
+    )
+    run(f"sample in.{kind} -o rows.{kind} -n 15 {QUICK}")
+    if kind == "parquet":
+        rows = pd.read_parquet("rows.parquet")
+        assert list(map(type, rows.iloc[0])) == list(map(type, table.iloc[0]))
+        return
+    rows = read("rows.csv")
+    for name, layout in layouts.items():
+        assert pd.to_datetime(rows[name], format=layout).dt.strftime(layout).equals(rows[name])
+    assert pd.to_datetime(rows.day, dayfirst=True).between(moments.min(), moments.max()).all()
+    assert not rows.day.isin(read("in.csv").day).all()

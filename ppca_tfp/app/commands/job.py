@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from click import echo
 from pyarrow import DataType
-from pyarrow.types import is_dictionary, is_floating, is_integer
+from pyarrow.types import is_date, is_dictionary, is_duration, is_floating, is_integer, is_timestamp
 
 from ppca_tfp.app.commands.keys import NONE, Keys, with_key_columns
 from ppca_tfp.app.commands.mixed import bounds_of, joined, saved_codes, saved_levels, spelled_codes
@@ -19,7 +19,7 @@ from ppca_tfp.app.commands.printing import print_fit, print_table
 from ppca_tfp.arguments import generator
 from ppca_tfp.base.registry import model_name
 from ppca_tfp.base.saving import load
-from ppca_tfp.data.codes import find_codes
+from ppca_tfp.data.codes import at_codes, find_codes
 from ppca_tfp.data.frames import listing
 from ppca_tfp.data.kinds import CATEGORY, DATE
 from ppca_tfp.data.measured import Measured, plain_table
@@ -28,6 +28,7 @@ from ppca_tfp.data.sentinels import SentinelWarning
 from ppca_tfp.io import ReadOptions, Sheet, read_sheet
 from ppca_tfp.io.choices import matching
 from ppca_tfp.io.columns import TICKS
+from ppca_tfp.io.dates import layout_of
 from ppca_tfp.io.levels import BLANK, Levels, valid_words
 from ppca_tfp.io.streaming import Stream, should_stream
 from ppca_tfp.typing import TableLike
@@ -74,6 +75,7 @@ class Job:
     head : the table or, if it is streamed, its first part.
     n_gaps : in the whole table's measurements.
     levels, categories : how categories are read, and the columns of them that the model takes.
+    dates : the columns of dates to imitate, each with its layout if it is read as text.
     rows : what the model was fitted to, after `fit`.
     codes : for each column of measurements that holds a few whole numbers, those numbers.
     """
@@ -107,7 +109,8 @@ class Job:
             )
         self.codes = saved_codes(self._saved.pop("codes", []))
         self.levels = Levels(request.reading.valid, saved_levels(self.model))
-        self.categories, self._dates = list(self.levels.known), list[str]()
+        self.categories, self.dates = list(self.levels.known), dict[str, str | None]()
+        self._stream: Stream | None = None
 
     @property
     def fitted_columns(self) -> list[str]:
@@ -124,15 +127,22 @@ class Job:
         """
         path, options, names = self.request.source, self._options(), self.fitted_columns
         assert path is not None
+        warnings.simplefilter("ignore", SentinelWarning)  # The reader asks about those.
         is_streamed = should_stream(path, self.request.stream)
         self._stream = stream = Stream(path, options, n_copies) if is_streamed else None
         head = stream.head if stream else read_sheet(path, options)
-        self.n_gaps = stream.n_gaps if stream else head.n_gaps
         if taken := [name for name in names if name not in head.measurements]:
             raise ValueError(f"--errors names {listing(taken)}, which the model takes as measured.")
         if self._saved and (new := sorted({*head.qualifiers.log} - {*self._saved.get("log", ())})):
             raise ValueError(f"The model was fitted without --log in {listing(new)}. Refit it.")
-        self.levels = replace(self.levels, valid=valid_words(head, options.valid))
+        self.take(head, to_imitate)
+        print_table(path, self.head, stream, self.categories, list(self.dates))
+
+    def take(self, head: Sheet, to_imitate: bool = False) -> None:
+        """Settle the categories, codes, times and groups of a table that has been read."""
+        stream = self._stream
+        self.n_gaps = stream.n_gaps if stream else head.n_gaps
+        self.levels = replace(self.levels, valid=valid_words(head, self._options().valid))
         self.head = replace(head, passed=self.levels.judged(head))
         if not self.request.model_file:
             self._choose_categories(to_imitate)
@@ -140,32 +150,40 @@ class Job:
             self.codes = find_codes(values, head.measurements.columns)
         for name in matching(head.cells.column_names, self.request.reading.numeric):
             self.codes.pop(name, None)
-        print_table(path, self.head, stream, self.categories)
         self._keys = self._keys or self._found_keys()
 
     def fit(self) -> None:
-        """Fit the model to the table, unless it is a saved one."""
-        label, head = self.request.label, self.head
-        if self.request.model_file:
-            return print_fit(self.model, "Loaded")
-        warnings.simplefilter("ignore", SentinelWarning)  # The reader has asked about those.
+        """Fit the model to the table, unless it is a saved one, and say what it settled on."""
+        if not self.request.model_file:
+            self.learn()
+        print_fit(self.model, "Loaded" if self.request.model_file else "Fitted")
+
+    def learn(self) -> None:
+        """Fit the model to the table, and keep with it how that was read."""
+        request, head, keys = self.request, self.head, self._keys or Keys()
         if self.categories and self._is_imputer:
             self.model.set_params(categorical=self.categories)
-        if self.request.bounds:
-            self.model.set_params(bounds=bounds_of(self.request.bounds, head))
+        if request.bounds:
+            self.model.set_params(bounds=bounds_of(request.bounds, head))
         self.rows = self._streamed_rows(self._stream) if self._stream else self.modelled(head)
-        keys, request = self._keys or Keys(), self.request
-        self.model.set_params(
-            **keys.arguments(plain_table(self.rows), request.time, request.groups)
-            if self._takes_keys
-            else {}
-        )
-        fit_model(self.model, self.rows, head.classes(label) if label else None)
+        if self._takes_keys and (request.time or request.groups):
+            given = keys.arguments(plain_table(self.rows), request.time, request.groups)
+            self.model.set_params(**given)
+        fit_model(self.model, self.rows, head.classes(request.label) if request.label else None)
         remember(self.model, head.gap_codes, head.qualifiers)
         valid = list(map(str, self.levels.valid))
         self.model.reading_options_ |= {"valid": valid, "codes": spelled_codes(self.codes)}
         self.model.reading_options_ |= keys.options
-        print_fit(self.model)
+
+    def completed(self, sheet: Sheet, answer: pd.DataFrame) -> tuple[Sheet, pd.DataFrame]:
+        """Return a part with the model's `answer` in its categories, and the numbers (N, D)."""
+        return self.levels.filled(sheet, answer, self.categories), self.numbers(sheet, answer)
+
+    def numbers(self, sheet: Sheet, answer: pd.DataFrame) -> pd.DataFrame:
+        """Return the model's `answer` for a part's measurements, in their units and codes."""
+        table, qualifiers = sheet.measurements, sheet.qualifiers
+        own = qualifiers.restored(answer[table.columns].set_axis(table.index))
+        return at_codes(own, qualifiers.free_gaps(table), self.codes)
 
     def parts(self, activity: str) -> Iterator[Sheet]:
         """Yield the table's parts, with the measurements in the order that the model knows."""
@@ -207,8 +225,15 @@ class Job:
                 is_chosen = why == CATEGORY and is_dictionary(kind) and _is_number(kind.value_type)
             if name in chosen or (is_chosen and self._takes_levels):
                 self.categories.append(name)
-            elif why == DATE and to_imitate and self._is_imputer and not _is_number(kind):
-                self._dates.append(name)
+            elif why == DATE and to_imitate and self._is_imputer:
+                is_typed = is_timestamp(kind) or is_date(kind) or is_duration(kind)
+                text = self.levels.column(self.head, name).astype("string")
+                layout = None if is_typed else layout_of(text, self.request.reading.date_format)
+                if layout or is_typed:
+                    self.dates[name] = layout
+                else:
+                    message = f"The layout of the dates in {name!r} is unclear. Add --date-format."
+                    warnings.warn(message, stacklevel=1)
         ticks = {name: [BLANK] for name in self.categories if passed[name] == TICKS}
         self.levels = replace(self.levels, known=ticks)
 
@@ -229,8 +254,10 @@ class Job:
         )
 
     def _categories_of(self, sheet: Sheet) -> pd.DataFrame:
-        names = [*self.categories, *self._dates]
-        return pd.DataFrame({name: self.levels.column(sheet, name) for name in names})
+        found = {name: self.levels.column(sheet, name) for name in (*self.categories, *self.dates)}
+        for name in filter(self.dates.get, self.dates):
+            found[name] = pd.to_datetime(found[name].astype("string"), format=self.dates[name])
+        return pd.DataFrame(found)
 
     def _with_categories(self, table: TableLike, categories: pd.DataFrame) -> TableLike:
         """Put both in the order of the model's columns, or before its fit in that of the file's."""
@@ -263,7 +290,7 @@ class Job:
 
     def _categories_at(self, stream: Stream, rows: np.ndarray) -> pd.DataFrame:
         """Gather the categories of some rows, given in order, with one more pass."""
-        if not (self.categories or self._dates):
+        if not (self.categories or self.dates):
             return pd.DataFrame()
         found, start = [], 0
         for part in stream.parts("Reading categories"):

@@ -1,12 +1,12 @@
 """A file's times and groups, which reach a model as the index of its table."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from click import echo
 
 from ppca_tfp.data.frames import listing
 from ppca_tfp.data.kinds import DATE, ID
@@ -51,8 +51,8 @@ class Keys:
             if dates:
                 read_times(sheet, dates, layout)
         except ValueError as error:
-            advice = "Name the columns to follow with --time." if dates[1:] else error
-            echo(f"  The dates are not used. {advice}")
+            advice = " Or name the columns to follow with --time." * bool(dates[1:])
+            warnings.warn(f"The dates are not used. {error}{advice}", stacklevel=1)
             dates = []
         return cls(dates, layouts, labels)
 

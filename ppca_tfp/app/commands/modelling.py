@@ -3,15 +3,15 @@
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from click import echo
 
-from ppca_tfp.analysis.synthetic_check import check_synthetic
 from ppca_tfp.app.commands.job import MOST_SAMPLE_ROWS, Job, Request
 from ppca_tfp.app.commands.models import coordinates
 from ppca_tfp.app.commands.outputs import beside, check_outputs
@@ -24,6 +24,7 @@ from ppca_tfp.io import Qualifiers, Sheet, unique_names, write_sheet, write_tabl
 from ppca_tfp.io.columns import TICKS
 from ppca_tfp.io.formats import WORKBOOKS, file_kind
 from ppca_tfp.io.levels import BLANK
+from ppca_tfp.io.sheet import arrow_table
 from ppca_tfp.io.writing import appending, check_format
 from ppca_tfp.typing import Seed, TableLike
 
@@ -123,25 +124,36 @@ def sample(request: Request, n_rows: int) -> None:
     log = getattr(job.model, "reading_options_", {}).get("log", ())
     rows = rows.assign(**{name: np.exp(rows[name]) for name in log})
     rows = at_codes(rows, rows.notna(), job.codes)
-    write_sheet(request.output, _spelled_like(rows, job.head) if request.source else Sheet.of(rows))
+    write_sheet(request.output, _spelled_like(rows, job) if request.source else Sheet.of(rows))
     if request.source:
         _print_likeness(job, rows.assign(**{name: drawn[name] for name in log}))
     print_written(request.output)
 
 
-def _spelled_like(rows: pd.DataFrame, table: Sheet) -> Sheet:
-    """Give synthetic rows the header, style and declarations of the table that they imitate."""
-    ticks = [name for name in rows if table.passed.get(name) == TICKS]
-    rows = rows.assign(
-        **{name: rows[name].mask(rows[name] == BLANK).infer_objects() for name in ticks}
-    )
+def _spelled_like(rows: pd.DataFrame, job: Job) -> Sheet:
+    """Give synthetic rows the header, types, style and declarations of the table they imitate."""
+    table, rows = job.head, rows.copy()
+    for name in rows:
+        if table.passed.get(name) == TICKS:
+            rows[name] = rows[name].mask(rows[name] == BLANK).infer_objects()
+        elif (layout := job.dates.get(name)) and not pa.types.is_time(table.cells[name].type):
+            rows[name] = rows[name].dt.strftime(layout)
+    cells = arrow_table(rows)
+    for at, name in enumerate(rows):
+        kind = table.cells[name].type
+        if pa.types.is_primitive(kind):  # Numbers, booleans, dates and times.
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Such as a fraction.
+                cells = cells.set_column(at, name, cells[at].cast(kind))
     written = dict(zip(table.cells.column_names, table.header or (), strict=False))
     header = [written[name] for name in rows] if written else None
-    return replace(Sheet.of(rows), header=header, style=table.style, variables=table.variables)
+    variables = {name: replace(own, gaps={}) for name, own in table.variables.items()}
+    return Sheet(cells, header, rows.iloc[:, :0], style=table.style, variables=variables)
 
 
 def _print_likeness(job: Job, rows: pd.DataFrame) -> None:
     """Check the rows against the real ones, both on the scale that was modelled."""
+    from ppca_tfp.analysis.synthetic_check import check_synthetic  # It is slow to import.
+
     if left_out := [name for name in job.head.cells.column_names if name not in rows]:
         echo(f"Left out, since they are not modelled: {listing(left_out)}")
     real = plain_table(job.rows)
@@ -158,27 +170,17 @@ def _imputations(
     job: Job, sheet: Sheet, std: bool, interval: float | None, draws: int, seed: Seed
 ) -> Iterator[tuple[Sheet, TableLike]]:
     """Yield what goes in each output file: a sheet, and the numbers for its gaps."""
-    model, names, data = job.model, sheet.measurements.columns, job.modelled(sheet)
-    is_free = sheet.qualifiers.free_gaps(sheet.measurements)
-
-    def own(answer: pd.DataFrame) -> pd.DataFrame:
-        return answer[names].set_axis(sheet.measurements.index)
-
-    def numbers(answer: pd.DataFrame) -> pd.DataFrame:
-        return at_codes(sheet.qualifiers.restored(own(answer)), is_free, job.codes)
-
-    def completed(answer: pd.DataFrame) -> tuple[Sheet, pd.DataFrame]:
-        return job.levels.filled(sheet, answer, job.categories), numbers(answer)
-
-    yield (filled := completed(model.impute(data)))
+    model, table, data = job.model, sheet.measurements, job.modelled(sheet)
+    yield (filled := job.completed(sheet, model.impute(data)))
     _warn_of_negative_amounts(*filled)
     if std:  # Observed cells have a deviation too.
-        blank = replace(sheet, measurements=sheet.measurements * np.nan, qualifiers=Qualifiers())
-        yield blank, own(model.impute_std(data))
+        blank = replace(sheet, measurements=table * np.nan, qualifiers=Qualifiers())
+        yield blank, model.impute_std(data)[table.columns]
     if interval is not None:
-        yield from ((sheet, numbers(end)) for end in model.impute_interval(data, interval))
+        ends = model.impute_interval(data, interval)
+        yield from ((sheet, job.numbers(sheet, end)) for end in ends)
     if draws:
-        yield from map(completed, model.sample_imputations(data, draws, seed))
+        yield from (job.completed(sheet, x) for x in model.sample_imputations(data, draws, seed))
 
 
 def _warn_of_negative_amounts(sheet: Sheet, filled: pd.DataFrame) -> None:

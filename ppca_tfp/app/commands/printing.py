@@ -19,7 +19,11 @@ _MOST_REPORT_ROWS, _MOST_COUNTS = 40, 8
 
 
 def print_table(
-    path: Path, sheet: Sheet, stream: Stream | None = None, categories: Sequence[str] = ()
+    path: Path,
+    sheet: Sheet,
+    stream: Stream | None = None,
+    categories: Sequence[str] = (),
+    dates: Sequence[str] = (),
 ) -> None:
     """Say which columns will be modelled and which passed through. Stop if none is modelled."""
     names, n_gaps = sheet.measurements.columns.tolist(), (stream or sheet).n_gaps
@@ -30,9 +34,10 @@ def print_table(
     if names:
         gaps = f"{n_gaps:,} gaps, {n_gaps / n_rows / len(names):.1%}"
         echo(f"  Modelled ({len(names):,} columns, {gaps}): {listing(names)}")
-    if categories:
-        echo(f"  Modelled as categories ({len(categories):,} columns): {listing(categories)}")
-    passed = {name: why for name, why in sheet.passed.items() if name not in categories}
+    for kind, own in (("categories", categories), ("dates", dates)):
+        if own:
+            echo(f"  Modelled as {kind} ({len(own):,} columns): {listing(own)}")
+    passed = {name: why for name, why in sheet.passed.items() if name not in (*categories, *dates)}
     for reason in dict.fromkeys(passed.values()):
         echo(f"  Passed through ({reason}): {listing([n for n in passed if passed[n] == reason])}")
     if not (names or categories):

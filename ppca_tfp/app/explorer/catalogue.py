@@ -18,7 +18,6 @@ from ppca_tfp.app.options import reading_options
 from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.caching import cached_property
 from ppca_tfp.data import frames
-from ppca_tfp.data.kinds import CATEGORY, kind_of
 from ppca_tfp.data.measured import Measured
 from ppca_tfp.data.sentinels import SentinelWarning
 from ppca_tfp.io import (
@@ -33,7 +32,6 @@ from ppca_tfp.io import (
 )
 from ppca_tfp.io.columns import NOT_CHOSEN
 from ppca_tfp.io.conversion import read_numbers
-from ppca_tfp.io.levels import Levels, valid_words
 from ppca_tfp.io.notation import Notation
 from ppca_tfp.typing import TableLike
 
@@ -54,7 +52,7 @@ class Catalogue:
     style : how the file was written, for downloads to follow.
     qualifiers, gap_codes : as in `Sheet`.
     options : those with which the file was read.
-    categories : the columns of levels that can be filled, with NaN in their gaps and no index.
+    sheet : the file as it was read.
     """
 
     table: pd.DataFrame
@@ -65,7 +63,7 @@ class Catalogue:
     qualifiers: Qualifiers = field(default_factory=Qualifiers)
     gap_codes: Sequence[str | float] = ()
     options: ReadOptions | None = None
-    categories: pd.DataFrame = field(default_factory=pd.DataFrame)
+    sheet: Sheet | None = None
 
     @property
     def numeric_columns(self) -> list[str]:
@@ -132,10 +130,8 @@ def from_table(table: TableLike) -> Catalogue:
     frame = frame.copy().infer_objects()
     frame.columns = names if len(set(names)) == len(names) else unique_names(names)
     numeric = Catalogue(frame).numeric_columns
-    is_category = [kind_of(name, cells) == CATEGORY for name, cells in frame.items()]
-    categories = frame.loc[:, is_category].reset_index(drop=True)
     measurements = _measurements_among(frame[numeric])
-    return _checked(Catalogue(frame, measurements=measurements, categories=categories))
+    return _checked(Catalogue(frame, measurements=measurements))
 
 
 def as_typed(options: ReadOptions) -> str:
@@ -177,15 +173,7 @@ def _from_file(path: Path, options: ReadOptions) -> Catalogue:
     table = _with_kept_numbers(sheet).set_axis(pd.RangeIndex(1, sheet.cells.num_rows + 1))
     measurements = sheet.measurements.columns.tolist()
     known = sheet.notes, sheet.style, sheet.qualifiers, sheet.gap_codes, options
-    return _checked(
-        Catalogue(table, path.name, measurements, *known, _categories_of(sheet, options))
-    )
-
-
-def _categories_of(sheet: Sheet, options: ReadOptions) -> pd.DataFrame:
-    levels = Levels(valid_words(sheet, options.valid))
-    names = [name for name, kind in levels.judged(sheet).items() if kind == CATEGORY]
-    return pd.DataFrame({name: levels.column(sheet, name) for name in names})
+    return _checked(Catalogue(table, path.name, measurements, *known, sheet))
 
 
 def _with_kept_numbers(sheet: Sheet) -> pd.DataFrame:
