@@ -124,10 +124,10 @@ class ContextAnswers:
         values = trusted_values(self._ask, self._rows, panel.features)
         is_pooled = chosen.any(axis=0) & np.isfinite(panel.pooling.prior_count) & ~panel.is_constant
         residuals, _ = panel.features.residuals(
-            self._ask, self._rows, np.where(is_pooled, values, np.nan)
+            self._ask, self._rows, np.where(is_pooled, values, np.nan), with_variance=False
         )
         seen = Evidence(self._rows, self._line, values, residuals)
-        (rows, features), (forecasts, moments) = (
+        (rows, features), (forecasts, _, moments) = (
             np.nonzero(chosen),
             panel.forecasts(self._ask, seen, chosen),
         )

@@ -31,6 +31,8 @@ _MOST_CELLS, _MOST_ROWS = 200_000, 2000
 _TABLE_ALARMS, _COLUMN_ALARMS = 0.01, 0.05
 # The decay by which neighbours in time are first looked for.
 _NEAR = 0.5
+# A share of the squared error.
+_LEAST_POOLED_GAIN = 0.01
 
 
 @record("context_layer")
@@ -149,11 +151,23 @@ def _screened(
     return is_kept, in_time, in_groups
 
 
+def _without_idle_pooling(panel: Panel, hidden: Hidden) -> tuple[Panel, Hidden]:
+    """Residuals cost several passes over a table, so keep them only where they lower the error."""
+    pooled, alone, truth, features = hidden
+    plain, size = np.concatenate([alone[None], pooled[1:]]), len(panel.unit)
+    means = (Blend.of(own, truth, features, size)(own, features)[0] for own in (pooled, plain))
+    better, worse = (np.bincount(features, (mean - truth) ** 2, size) for mean in means)
+    is_kept = better < (1 - _LEAST_POOLED_GAIN) * worse
+    pooling = panel.pooling._replace(prior_count=np.where(is_kept, panel.pooling.prior_count, np.inf))
+    forecasts = np.where(is_kept[features], pooled, plain)
+    return panel._replace(pooling=pooling), hidden._replace(forecasts=forecasts)
+
+
 def _weighed(
     panel: Panel, domain: Domain, hidden: Hidden, is_alike: Mask, rng: np.random.Generator
 ) -> tuple[Layer, pd.DataFrame]:
     """Weigh and calibrate the experts, for the features (F,) that are like their neighbours."""
-    forecasts, alone, truth, features = hidden
+    panel, (forecasts, (alone, _), truth, features) = _without_idle_pooling(panel, hidden)
     size, unit = len(panel.unit), panel.unit[features]
     blend = Blend.of(forecasts, truth, features, size)
     mean, std, _ = blend(forecasts, features)

@@ -22,7 +22,7 @@ class Hidden(NamedTuple):
     """C cells, in their features' standard deviations.
 
     forecasts : (K, 2, C) each expert's mean and variance.
-    alone : (C,) the exchangeable means.
+    alone : (2, C) the exchangeable model's.
     """
 
     forecasts: Array
@@ -43,14 +43,13 @@ def hidden_forecasts(
         left = seen.without(hidden, panel.features)
         is_ample = len(seen.values) >= _AMPLE_ROWS * len(panel.unit)
         tested = panel.refitted(left, rng) if is_like_gaps and not is_ample else panel
-        forecasts, features = tested.forecasts(ask, left, hidden)[0], np.nonzero(hidden)[1]
+        (forecasts, alone, _), features = tested.forecasts(ask, left, hidden), np.nonzero(hidden)[1]
         truth = (seen.values / panel.unit)[hidden]
-        shift = (panel.pooling.predict(left.residuals, seen.line.steps)[0] / panel.unit)[hidden]
         # The exchangeable model was fitted to these cells, so its errors are too small. Its stated
         # variances are not, and the errors are stretched to match.
         optimism, least = ((honest - own).clip(0) / n_cells)[features], (own / n_cells)[features]
         gain = np.sqrt(1 + optimism / np.maximum(forecasts[0, 1] - optimism, least + 1e-12))
-        alone = truth + gain * (forecasts[0, 0] - shift - truth)
+        alone[0] = truth + gain * (alone[0] - truth)
         forecasts[0, 0] = truth + gain * (forecasts[0, 0] - truth)
         counted = (is_first | ~panel.is_constant)[hidden]
         parts.append([part[..., counted] for part in (forecasts, alone, truth, features)])

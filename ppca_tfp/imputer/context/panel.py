@@ -31,6 +31,18 @@ class Evidence(NamedTuple):
         return Evidence(rows, self.line, *(np.where(hidden, np.nan, part) for part in self[2:]))
 
 
+class Forecasts(NamedTuple):
+    """Means and variances of C gaps. The first two are in their features' standard deviations.
+
+    experts, alone : (K, 2, C) of every expert, and (2, C) of the exchangeable model.
+    warped : (2, C) of each expert after the first, in its own units.
+    """
+
+    experts: Array
+    alone: Array
+    warped: list[Array]
+
+
 @record("context_panel")
 class Panel(NamedTuple):
     """The experts of F features.
@@ -57,11 +69,8 @@ class Panel(NamedTuple):
         ]
         return self._replace(experts=experts)
 
-    def forecasts(self, ask: Ask, seen: Evidence, chosen: Mask) -> tuple[Array, list[Array]]:
-        """Return the experts' moments (K, 2, C) of the `chosen` gaps (N, F).
-
-        Also return those (2, C) of each of `experts` in its own units.
-        """
+    def forecasts(self, ask: Ask, seen: Evidence, chosen: Mask) -> Forecasts:
+        """Forecast the `chosen` gaps (N, F)."""
         features = np.nonzero(chosen)[1]
         alone = self.features.exchangeable(ask, seen.rows, np.asarray(chosen.any(axis=1)))
         # It counts a group's rows as separate evidence, and so is far too sure of a constant.
@@ -76,7 +85,8 @@ class Panel(NamedTuple):
             mean, variance = warp.of_columns(features).moments(*moments)
             forecasts.append((mean, np.where(np.isinf(moments[1]), np.inf, variance)))
         unit = self.unit[features]
-        return np.array(forecasts) / [unit, unit**2], own
+        units = np.array([unit, unit**2])
+        return Forecasts(np.array(forecasts) / units, alone[:, chosen] / units, own)
 
     def scores(
         self,
