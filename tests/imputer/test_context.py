@@ -148,3 +148,13 @@ def test_named_columns_may_hold_numbers_and_must_exist(trial):
     assert model.report_.loc["y", "gain"] > 0.1
     with pytest.raises(ValueError, match="time='visit' is neither"):
         fitted(X, time="visit")
+
+
+@pytest.mark.parametrize(("period", "is_believed"), [(40, True), (200, False)])
+def test_an_undeclared_limit_must_be_passed_several_times(period, is_believed):
+    rng, times = np.random.default_rng(0), pd.date_range("2024", periods=400)
+    wave = np.sin(np.arange(400) * 2 * np.pi / period)
+    X = pd.DataFrame(wave[:, None] + 0.002 * rng.normal(size=(400, 3)), times, NUMBERS)
+    X[["b", "c"]] += 0.3 * rng.normal(size=(400, 2))
+    report = fitted(X.assign(a=X["a"].mask(wave < -0.7))).report_
+    assert (report.loc["a", "beyond"] > 0) == is_believed

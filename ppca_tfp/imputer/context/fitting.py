@@ -193,6 +193,8 @@ def _weighed(
         "rmse": relative * panel.unit,
         "relative_rmse": relative,
         "coverage": covered / counts.clip(1),
+        "limit": np.nan,
+        "beyond": 0.0,
         "gain": 1 - np.sqrt(after / np.where(before > 0, before, 1)),
     }
     trial = pd.DataFrame(findings, panel.features.columns)[shown]

@@ -22,6 +22,9 @@ from ppca_tfp.imputer.encoding import places_of
 from ppca_tfp.imputer.synthesis.model import SynthesisingModel
 from ppca_tfp.typing import Array, TableLike
 
+# A limit that nobody declared is believed of a series that passes it so many times.
+_FEWEST_CROSSINGS = 5
+
 
 class ContextModel(SynthesisingModel):
     """A model that answers for rows one by one, with the layer for time and groups over it."""
@@ -91,12 +94,19 @@ class ContextModel(SynthesisingModel):
         own = np.flatnonzero(self._is_modelled_)
         keys = [place.position for place in layout if place and not place.is_index]
         is_key = np.isin(np.flatnonzero(self._schema_.is_numeric)[own], keys)
+        beyond = self.report_["beyond"].to_numpy()[own]
+        is_plain = beyond == 0
+        if layout.time and rows.kinds is None:
+            # The search for limits counts each gap as evidence, but an outage is one event.
+            gaps = np.isnan(rows.values[line.order])
+            n_outages = (gaps & ~np.roll(gaps, 1, axis=0)).sum(axis=0)
+            is_plain |= beyond * n_outages < _FEWEST_CROSSINGS
         context, findings = fit_context(
             self._exchangeable,
             rows,
             line,
             layout.time is not None,
-            np.flatnonzero(~is_key & (self.report_["beyond"].to_numpy()[own] == 0)),
+            np.flatnonzero(~is_key & is_plain),
             np.flatnonzero(np.isin(own, list(self._encoding_.labels))).tolist(),
             self._encoding_.bounds[:, own],
             generator(self.random_state, "context"),
