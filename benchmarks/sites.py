@@ -84,7 +84,7 @@ def one_trial(design, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=40, help="for each design")
+    parser.add_argument("--trials", type=int, default=30, help="for each design")
     n_trials, rows = parser.parse_args().trials, []
     for at, design in enumerate(DESIGNS):
         trials = pd.DataFrame([one_trial(design, at * n_trials + k) for k in range(n_trials)])

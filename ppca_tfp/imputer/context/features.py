@@ -53,7 +53,9 @@ class Features(NamedTuple):
         own = cells[:, self.columns]
         return np.where((self.levels < 0) | np.isnan(own), own, own == self.levels)
 
-    def exchangeable(self, ask: Ask, rows: Readings, wanted: Mask, with_variance: bool = True) -> Array:
+    def exchangeable(
+        self, ask: Ask, rows: Readings, wanted: Mask, with_variance: bool = True
+    ) -> Array:
         """Return the mean and variance (2, N, F) of the gaps in the `wanted` rows (N,)."""
         found = np.zeros((2, len(rows), len(self.columns)))
         if not wanted.any():
@@ -71,7 +73,9 @@ class Features(NamedTuple):
                 found[:, places, own] = chances, chances * (1 - chances)
         return found
 
-    def residuals(self, ask: Ask, rows: Readings, values: Array, with_variance: bool = True) -> tuple[Array, Array]:
+    def residuals(
+        self, ask: Ask, rows: Readings, values: Array, with_variance: bool = True
+    ) -> tuple[Array, Array]:
         """Return `values` (N, F) less what the rest of each row predicts, and the variance."""
         distinct, places = np.unique(self.columns, return_inverse=True)
         n_passes = min(len(distinct), _MOST_PASSES)
@@ -79,7 +83,9 @@ class Features(NamedTuple):
         for turn in range(n_passes):
             own = (places % n_passes == turn) & np.isfinite(values)
             hidden = self.cells(own, rows.values.shape[1])
-            found[:, own] = self.exchangeable(ask, rows.without(hidden), own.any(axis=1), with_variance)[:, own]
+            found[:, own] = self.exchangeable(
+                ask, rows.without(hidden), own.any(axis=1), with_variance
+            )[:, own]
         return values - found[0], found[1]
 
     def cells(self, marks: Mask, n_columns: int) -> Mask:

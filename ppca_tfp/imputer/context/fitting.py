@@ -158,7 +158,9 @@ def _without_idle_pooling(panel: Panel, hidden: Hidden) -> tuple[Panel, Hidden]:
     means = (Blend.of(own, truth, features, size)(own, features)[0] for own in (pooled, plain))
     better, worse = (np.bincount(features, (mean - truth) ** 2, size) for mean in means)
     is_kept = better < (1 - _LEAST_POOLED_GAIN) * worse
-    pooling = panel.pooling._replace(prior_count=np.where(is_kept, panel.pooling.prior_count, np.inf))
+    pooling = panel.pooling._replace(
+        prior_count=np.where(is_kept, panel.pooling.prior_count, np.inf)
+    )
     forecasts = np.where(is_kept[features], pooled, plain)
     return panel._replace(pooling=pooling), hidden._replace(forecasts=forecasts)
 
