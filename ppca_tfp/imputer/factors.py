@@ -117,6 +117,11 @@ class Expansion(NamedTuple):
         """Which of the numbers (E,) are cells as they were."""
         return ~np.isin(self.sources, list(self.factors))
 
+    @property
+    def share_of_numbers(self) -> float:
+        """How much of the mixtures' work is of use. Categories gain little from more of it."""
+        return max(float(self.is_plain.mean()), 0.5) ** 2
+
     def places(self, column: int) -> Indices:
         """Return the numbers that stand for a column."""
         return np.flatnonzero(self.sources == column)

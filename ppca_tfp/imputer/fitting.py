@@ -116,7 +116,7 @@ def _fit_ensemble(
     sample = np.ascontiguousarray(data) if len(rows) == len(data) else data[rows]
     warps = fit_warps(sample)
     hidden = hide_cells(sample, warps, domain, expansion, rng)
-    allowed = Effort.of(sample, hidden.masks, effort)
+    allowed = Effort.of(sample, hidden.masks, effort * expansion.share_of_numbers)
     groups, forecast, linear = Search(sample, warps, hidden, allowed, rng, report).run()
     numbers, two_valued = _modelled_singly(sample, expansion, domain)
     predictors, corrections = None, None

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from ppca_tfp.imputer.columns import growing, ridge
 from ppca_tfp.imputer.columns.predictors import Rows
@@ -11,6 +12,8 @@ from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
 
 _MOST_MULTIPLIED, _ROWS_A_PRODUCT, _ROWS_A_SLOPE = 6, 10, 4
+# Products are used if one is clearly needed, and then so is any other that seems to help.
+_CLEAR_SCORE, _JOINING_SCORE = 3.0, 1.0
 # Products go on from here as straight lines would.
 _PRODUCT_REACH = 3.5
 _GROWTH = Growth()
@@ -22,19 +25,19 @@ class Regression(NamedTuple):
     """K scores, which are a number's mean or the logits of classes.
 
     inputs : (F,) the columns that it reads.
-    multiplied : the places among them of those whose products are terms too.
+    pairs : (2, Q) the places among them of those whose products are terms too.
     coefficients : (P, K), of 1, the inputs, their straight versions and the products.
     trees : of the inputs and the line's prediction.
     """
 
     inputs: Indices
-    multiplied: Indices
+    pairs: Indices
     coefficients: Array
     trees: Trees
 
     def predict(self, rows: Rows, folds: Indices | None = None) -> Array:
         """Return the scores (n, K). With `folds` (n,), only the trees that held a row out count."""
-        return _design(rows, self.multiplied) @ self.coefficients + self.trees.predict(
+        return _design(rows, self.pairs) @ self.coefficients + self.trees.predict(
             rows.values, folds
         )
 
@@ -73,19 +76,29 @@ def fit_regression(
 
     `most_penalty` caps the shrinkage of the inputs' slopes, if there are rows enough.
     """
-    multiplied = _strongest(rows.values, target, n_classes)
-    design, n_inputs = _design(rows, multiplied), len(inputs)
-    most_penalty = most_penalty if len(target) >= _ROWS_A_SLOPE * n_inputs else np.inf
-    sizes = [1, n_inputs + rows.straight.shape[1], len(multiplied) * (len(multiplied) + 1) // 2]
-    groups, most = np.repeat([0, 1, 2], sizes), np.repeat([1e-6, most_penalty, 1e9], sizes)
-    most = np.minimum(most, 1e9)
-    if n_classes:
-        coefficients, line = ridge.fit_odds(design, target.astype(np.intp), n_classes, groups, most)
-    else:
-        coefficients, line = ridge.fit_line(design, target, groups, most)
+    is_ample = len(target) >= _ROWS_A_SLOPE * len(inputs)
+
+    def fit(pairs: Indices) -> tuple[Array, Array, Array]:
+        design = _design(rows, pairs)
+        sizes = [1, design.shape[1] - 1 - pairs.shape[1], pairs.shape[1]]
+        groups = np.repeat([0, 1, 2], sizes)
+        most = np.array([1e-6, min(most_penalty if is_ample else np.inf, 1e9), 1e9])[groups]
+        if n_classes:
+            return design, *ridge.fit_odds(design, target.astype(np.intp), n_classes, groups, most)
+        return design, *ridge.fit_line(design, target, groups, most)
+
+    design, coefficients, line = fit(pairs := np.empty((2, 0), np.intp))
+    scores = design @ coefficients
+    residuals = (
+        np.eye(n_classes)[target.astype(np.intp)] - softmax(scores, axis=1)
+        if n_classes
+        else target[:, None] - scores
+    )
+    if (pairs := _telling_pairs(rows, design, coefficients, residuals)).size:
+        design, coefficients, line = fit(pairs)
     kind, bins = growing.SOFTMAX if n_classes else growing.SQUARED, Bins.of(rows.values)
     trees, held_out = fit_trees(kind, bins, target, line, _GROWTH, rng)
-    model = Regression(inputs, multiplied, coefficients, trees)
+    model = Regression(inputs, pairs, coefficients, trees)
     return Fitted(model, bins, held_out, design @ coefficients - line)
 
 
@@ -108,17 +121,25 @@ def _summaries(model: Regression, rows: Rows, mean: Array) -> Array:
     return np.column_stack([mean, rows.variances @ slopes**2])
 
 
-def _design(rows: Rows, multiplied: Indices) -> Array:
-    first, second = np.triu_indices(len(multiplied))
-    factors = rows.values[:, multiplied].clip(-_PRODUCT_REACH, _PRODUCT_REACH)
-    products = factors[:, first] * factors[:, second]
-    return np.hstack([np.ones((len(factors), 1)), rows.values, rows.straight, products])
+def _design(rows: Rows, pairs: Indices) -> Array:
+    ones = np.ones((len(rows.values), 1))
+    return np.hstack([ones, rows.values, rows.straight, _products(rows, pairs)])
 
 
-def _strongest(values: Array, target: Array, n_classes: int) -> Indices:
-    """Return the places of the predictors with the largest slopes, as many as the rows allow."""
-    size = min(_MOST_MULTIPLIED, int(np.sqrt(2 * len(values) / _ROWS_A_PRODUCT)))
-    wanted = np.eye(n_classes)[target.astype(np.intp)] if n_classes else target[:, None]
-    gram = values.T @ values + len(values) / 10 * np.eye(values.shape[1])
-    slopes = np.linalg.solve(gram, values.T @ (wanted - wanted.mean(axis=0)))
-    return np.sort(np.argsort(-np.square(slopes).sum(axis=1))[:size])
+def _products(rows: Rows, pairs: Indices) -> Array:
+    first, second = (rows.values[:, own].clip(-_PRODUCT_REACH, _PRODUCT_REACH) for own in pairs)
+    return first * second
+
+
+def _telling_pairs(rows: Rows, design: Array, coefficients: Array, residuals: Array) -> Indices:
+    """Test products of the strongest inputs against a line's residuals (N, K), by their scores."""
+    strength = np.square(coefficients[1 : 1 + rows.values.shape[1]]).sum(axis=1)
+    size = min(_MOST_MULTIPLIED, int(np.sqrt(2 * len(design) / _ROWS_A_PRODUCT)))
+    strongest = np.sort(np.argsort(-strength)[:size])
+    pairs = strongest[np.array(np.triu_indices(len(strongest)))]
+    products, gram = _products(rows, pairs), design.T @ design + np.eye(design.shape[1])
+    products -= design @ np.linalg.solve(gram, design.T @ products)
+    # White's variance. The floor passes over a product that the line already holds.
+    variances = (products**2).T @ residuals**2 + np.mean(residuals**2, axis=0) + 1e-300
+    scores = np.abs(products.T @ residuals / np.sqrt(variances)).max(axis=1)
+    return pairs[:, (scores > _JOINING_SCORE) & (scores.max(initial=0) > _CLEAR_SCORE)]

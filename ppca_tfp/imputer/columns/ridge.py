@@ -1,11 +1,7 @@
 """Linear and multinomial regression, with penalties chosen by the evidence (MacKay, 1992).
 
-Coefficient i has the prior N(0, 1 / λ_i). With γ_i = 1 - λ_i Σ_ii, the share of it that the rows
-determine, a group of coefficients has the typical variance v = Σ β² / Σ γ, and
-
-    λ_i = (ν + γ_i) / (ν v + β_i²),
-
-which is Student's prior: a few strong terms escape the shrinkage that the rest deserve. The first
+The coefficients of a group have the prior N(0, 1 / λ). With γ_i = 1 - λ Σ_ii, the share of a
+coefficient that the rows determine, the evidence peaks where λ = Σ γ / Σ β². The first
 column of a design (N, P) is 1, and the others have about unit variance.
 """
 
@@ -14,7 +10,7 @@ from scipy.special import softmax
 
 from ppca_tfp.typing import Array, Indices
 
-_FREEDOM, _ROUNDS = 2.0, 7
+_ROUNDS = 7
 # No prior is vaguer than these, for numbers in units of the noise and for log odds.
 _LEAST_PENALTY, _LEAST_ODDS_PENALTY = 1e-7, 0.03
 _MOST_LEVERAGE = 0.9
@@ -73,6 +69,4 @@ def fit_odds(
 
 
 def _penalties(squares: Array, found: Array, groups: Indices) -> Array:
-    found = found.clip(1e-9)
-    typical = np.bincount(groups, squares) / np.bincount(groups, found).clip(1e-9)
-    return (_FREEDOM + found) / (_FREEDOM * typical[groups] + squares + 1e-12)
+    return (np.bincount(groups, found.clip(1e-9)) / (np.bincount(groups, squares) + 1e-15))[groups]
