@@ -19,6 +19,11 @@ _LEAST_RATIO = 0.05
 _ROUNDING = 1 / 12
 
 
+def fewest_rows(n_rows: int) -> float:
+    """Return the rows that a level needs to have an effect of its own. A short table asks less."""
+    return float(np.clip(n_rows / 10, 2, FEWEST_ROWS_BEHIND))
+
+
 @record("factor")
 class Factor(NamedTuple):
     """The L levels of a column, in K classes. A common level is a class; rare ones share one.
@@ -49,11 +54,8 @@ class Factor(NamedTuple):
                 True,
             )
         order = np.argsort(-counts, kind="stable")
-        is_common = (counts >= FEWEST_ROWS_BEHIND) & (
-            (shares >= _CLASS_SHARE) | (np.count_nonzero(counts) <= FEW_LEVELS)
-        )
-        if np.count_nonzero(counts) <= 2 or counts.sum() < FEW_LEVELS * FEWEST_ROWS_BEHIND:
-            is_common = counts > 0
+        is_common = counts >= fewest_rows(counts.sum())
+        is_common &= (shares >= _CLASS_SHARE) | (np.count_nonzero(counts) <= FEW_LEVELS)
         n_common = int(np.clip(is_common.sum(), 1, _MOST_CLASSES))
         classes = np.minimum(np.argsort(order), n_common) * (counts > 0)
         return cls(shares, classes, np.eye(classes.max() + 1)[classes, 1:])

@@ -14,6 +14,7 @@ import numpy as np
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.imputer.curves import Curve, find_curve
 from ppca_tfp.imputer.effort import Effort
 from ppca_tfp.imputer.members import (
     FEW_COLUMNS,
@@ -43,6 +44,7 @@ _LINEAR_STEPS, _TOLERANCE = 15, 2e-3
 _MODEL_SHARE = 0.1
 #: The share of the remaining budget that a kind's first two starts may take.
 FIRST_TRY_SHARE = 0.4
+_MOST_CURVED_COLUMNS, _COMPLETIONS = 12, 2
 _FEWEST_CLUSTER_ROWS, _MOST_CLUSTER_ROWS = 6, 1000
 
 #: A first member, and the step of EM that takes a table and a member.
@@ -193,6 +195,28 @@ class FactorMixtures(Mixtures):
         return min(affordable, fold.parent.rank + 2)
 
 
+@dataclass(frozen=True)
+class CurvedMixtures(Mixtures):
+    """The pieces of a `Curve`, by stochastic EM under a Bayesian bootstrap."""
+
+    curve: Curve = Curve(0, ())  # noqa: RUF009
+
+    def trial(self, fold: Fold, n_clusters: int, rng: np.random.Generator) -> Trial:
+        """Fit a member, from the fold's filled rows."""
+        weights = np.tile(rng.exponential(size=fold.table.n_rows), _COMPLETIONS)
+
+        def fit(table: Table, member: Gaussians, n_steps: int) -> Gaussians:
+            for _ in range(n_steps):
+                rows = np.vstack(member.sample_gaps(table.data, _COMPLETIONS, rng))
+                member = self.curve.mixture(rows, weights, n_clusters, rng)
+            return member
+
+        start = Shrinkage().maximise(fold.products(np.zeros(fold.table.n_rows, np.intp), 1))
+        member = fit(fold.table, start, self.n_steps)
+        moments = member.gap_moments(fold.table.data, fold.hidden)
+        return Trial(member, moments, lambda whole: fit(whole, member, self.n_steps // 2))
+
+
 FACTORS, PCA = Linear("Bayesian factor analysis", "diagonal"), Linear("Bayesian PCA", "isotropic")
 # A single Gaussian has nothing to be shrunk toward, and one mode, which is worth reaching.
 SINGLE = Mixtures("bagged Gaussians", (1,), 6, is_bagged=True)
@@ -246,7 +270,10 @@ def ladders(folds: list[Fold]) -> list[list[Kind]]:
     else:
         clustered = LOCAL
         needs_factors = effort.is_short or not is_affordable(LOCAL) or gaps > n_columns / 2
-    return [kinds(SINGLE) + kinds(BAGGED), kinds(clustered)] + [kinds(LOW_RANK)] * needs_factors
+    found = [kinds(SINGLE) + kinds(BAGGED), kinds(clustered)] + [kinds(LOW_RANK)] * needs_factors
+    if 1 < n_columns <= _MOST_CURVED_COLUMNS and (curve := find_curve(folds[0].filled.data)):
+        found.insert(1, kinds(CurvedMixtures("pieces of a curve", (32,), 6, curve=curve)))
+    return found
 
 
 def refilled(folds: list[Fold]) -> list[Fold]:

@@ -21,6 +21,7 @@ from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion, Factor
 from ppca_tfp.imputer.folds import HiddenCells, hide_cells
 from ppca_tfp.imputer.limits import Limits
+from ppca_tfp.imputer.rare_values import detached
 from ppca_tfp.imputer.redrawing import fit_predictive
 from ppca_tfp.imputer.scores import Forecast
 from ppca_tfp.imputer.screen import Screen, without
@@ -56,7 +57,7 @@ def fit_imputer(
     """Fit to a table (N, D), whose `factors` hold codes, within `bounds` (2, D).
 
     Also return the columns of `Imputer.report_`, each (D,), and the table as it was understood:
-    with gross errors as gaps, and partly known cells drawn.
+    with gross errors as gaps, partly known cells drawn, and rare values `detached`.
     """
     expansion = Expansion.of(factors, cells.values.shape[1])
     rows = expansion.readings(cells)
@@ -69,10 +70,18 @@ def fit_imputer(
         sample = sampled_rows(np.where(limits.is_found, 0, trusted.values), rng)
         underlying = fit_underlying(trusted[sample], limits, rng)
         data, n_beyond = underlying.drawn(trusted, rng)
-    codes = {column: cells.seen[:, column] for column in factors}
-    domain = fit_domain(data, bounds[:, expansion.sources], expansion.is_plain)
+    understood = data[:, expansion.firsts] if factors else data
+    for column in factors:
+        understood[:, column] = cells.seen[:, column]
+    understood = detached(understood, factors)
     ensemble, classifiers, findings = _fit_ensemble(
-        data, codes, expansion, domain, effort, rng, report
+        expansion.numbers(understood),
+        {column: understood[:, column] for column in factors},
+        expansion,
+        fit_domain(data, bounds[:, expansion.sources], expansion.is_plain),
+        effort,
+        rng,
+        report,
     )
     findings["outliers"] += is_error.sum(axis=0)
     findings["limit"] = limits.reported(rows)
@@ -81,9 +90,6 @@ def fit_imputer(
     for name in "hidden", "rmse", "relative_rmse", "coverage":
         findings[name] = np.where(findings["beyond"] > 0.5, np.nan, findings[name])
     findings = {name: found[expansion.firsts] for name, found in findings.items()}
-    understood = data[:, expansion.firsts] if factors else data
-    for column, own in codes.items():
-        understood[:, column] = own
     return Parts(screen, underlying, ensemble, expansion, classifiers), findings, understood
 
 

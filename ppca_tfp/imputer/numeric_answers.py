@@ -76,7 +76,7 @@ class NumericAnswers:
         tables = np.empty((n_draws, *self._gaps.shape))
         picks = rng.random((n_draws, self._gaps.shape[1]))
         for part, resolved in self._underlying.blocks(self._trusted):
-            tables[:, part] = resolved.drawn(picks, rng)
+            tables[:, part] = resolved.drawn(picks[:, resolved.beyond.columns], rng)
         for table in tables:
             if (rest := np.isnan(table)).any():
                 table[rest] = self._ensemble.draw_gaps(table, 1, rng)[0]

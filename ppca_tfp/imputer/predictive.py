@@ -50,13 +50,19 @@ class Predictive(NamedTuple):
         """Return the values (..., C) of gaps with these means and spreads (C,), and errors."""
         values, own_cells = mean + errors, by_column(columns, self.pooled.shape[1])
         limits = self.open_limits[:, columns]
-        with np.errstate(invalid="ignore"):
-            starts = limits + _EASED_SHARE * (mean - limits)
+        outer = np.array([mean, mean])
         for column, shape in self.shapes.items():
             if len(cells := own_cells[column]):
                 values[..., cells] = shape.values(mean[cells], std[cells], errors[..., cells])
-                starts[0, cells] = np.minimum(starts[0, cells], shape.knots[1, 0])
-                starts[1, cells] = np.maximum(starts[1, cells], shape.knots[1, -1])
+                low, high = shape.edges(mean[cells])
+                limits[:, cells] = (
+                    np.maximum(limits[0, cells], low),
+                    np.minimum(limits[1, cells], high),
+                )
+                outer[:, cells] = shape.knots[1, [0, -1], None] + [low, high] - shape.ends[:, None]
+        with np.errstate(invalid="ignore"):
+            starts = limits + _EASED_SHARE * (mean - limits)
+        starts[0], starts[1] = np.minimum(starts[0], outer[0]), np.maximum(starts[1], outer[1])
         for limit, start, sign in zip(limits, starts, (1, -1), strict=True):
             if len(cells := np.flatnonzero(np.isfinite(limit))):
                 own, room = values[..., cells], (sign * (start - limit))[cells].clip(0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.imputer import stacking
-from ppca_tfp.imputer.families import SINGLE, Kind, Trial
+from ppca_tfp.imputer.families import SINGLE, CurvedMixtures, Kind, Trial
 from ppca_tfp.imputer.folds import HiddenCells
 from ppca_tfp.imputer.members import Moments, mixed
 from ppca_tfp.imputer.warps import Warp
@@ -97,7 +97,7 @@ def forecast(records: Records, hidden: HiddenCells) -> Forecast:
 
 
 def simplified(records: Records) -> Records:
-    """Keep only single bootstrapped Gaussians, or only the mixtures, if they predict about as well.
+    """Keep only a curve, single Gaussians, or the mixtures, if they predict about as well.
 
     Variational members prune weak correlations and understate their own uncertainty, and needless
     clusters flatten trends. That costs a single imputation nothing, but it biases an analysis of
@@ -106,6 +106,7 @@ def simplified(records: Records) -> Records:
     best = losses(records)
     limits = np.multiply(_TOLERATED_RISE, abs(best.sum()))
     for fewer in (
+        {kind: record for kind, record in records.items() if type(kind.family) is CurvedMixtures},
         {kind: record for kind, record in records.items() if kind.family == SINGLE},
         {kind: record for kind, record in records.items() if kind.n_clusters > 0},
     ):

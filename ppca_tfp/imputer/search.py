@@ -11,7 +11,7 @@ from ppca_tfp.imputer.effort import Effort
 from ppca_tfp.imputer.ensemble import Group
 from ppca_tfp.imputer.families import Kind, Linear, Mixtures, Trial
 from ppca_tfp.imputer.folds import HiddenCells
-from ppca_tfp.imputer.members import PackedDensity
+from ppca_tfp.imputer.members import FEW_COLUMNS, PackedDensity
 from ppca_tfp.imputer.starts import Fold, uncentred
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.limits import AFFORDABLE_CELLS
@@ -104,7 +104,9 @@ class Search:
     def _affordable(self, wanted: list[Kind]) -> list[Kind]:
         chosen, left = [], self._left
         for kind in wanted:
-            if 2 * self._cost(kind) <= families.FIRST_TRY_SHARE * left:
+            # Factors blur the indicators of a category, so a narrow table always tries one Gaussian.
+            is_basic = kind.family == families.SINGLE and self._effort.n_columns < FEW_COLUMNS
+            if is_basic or 2 * self._cost(kind) <= families.FIRST_TRY_SHARE * left:
                 chosen.append(kind)
                 left -= 2 * self._cost(kind)
         return chosen

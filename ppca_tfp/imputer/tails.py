@@ -207,8 +207,8 @@ class Beyond:
         return (low + high) / 2
 
     def drawn(self, levels: Array, picks: Array) -> Array:
-        """Turn uniform levels (C,) into draws. Uniform `picks` (D,) choose each column's warp."""
-        warps = (self._own.weights[:-1].cumsum(axis=0) < picks[self.columns]).sum(axis=0)
+        """Turn uniform levels (C,) into draws. Uniform `picks` (C,) choose each one's warp."""
+        warps = (self._own.weights[:-1].cumsum(axis=0) < picks).sum(axis=0)
         return self._quantiles(levels)[warps, np.arange(len(levels))]
 
     def _scores(self, x: Array) -> Array:

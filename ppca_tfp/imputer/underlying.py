@@ -69,7 +69,7 @@ class Underlying(NamedTuple):
         """Return one draw (N, D), in which ordinary gaps stay, and the gaps beyond limits (D,)."""
         table, counts = np.empty(rows.values.shape), np.zeros(len(self.floor))
         for part, resolved in self.blocks(rows):
-            table[part] = resolved.drawn(rng.random((1, len(counts))), rng)[0]
+            table[part] = resolved.drawn(rng.random((1, len(resolved.beyond.columns))), rng)[0]
             counts += np.bincount(resolved.beyond.columns, resolved.beyond.chance, len(counts))
         return table, counts
 
@@ -137,9 +137,10 @@ class Resolved:
         return np.sqrt((variance - exact).clip(0)) * warp.slope(warp.predicted(mean))
 
     def drawn(self, picks: Array, rng: np.random.Generator) -> Array:
-        """Draw the partly known cells of each row jointly: (S, n, D), for uniform picks (S, D).
+        """Draw the partly known cells of each row jointly: (S, n, D), for uniform picks (S, C).
 
-        A gap is drawn from the linear model, and moved to the same quantile of its own tail.
+        A gap is drawn from the linear model, and moved to the same quantile of its own tail,
+        whose shape is the one that it picks.
         """
         from ppca_tfp.likelihoods import interval  # A plain table need not load Numba.
 

@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from ppca_tfp.imputer.columns import growing, ridge
 from ppca_tfp.imputer.columns.trees import Bins, Growth, fit_trees, folds_of
+from ppca_tfp.imputer.curves import find_curve
 
 
 def test_a_lines_left_out_predictions_are_those_of_refitting(rng):
@@ -37,3 +38,16 @@ def test_trees_find_a_step_and_give_the_scores_that_they_were_stopped_by(rng):
     assert np.std(1 + trees.predict(features)[:, 0] - signal) < 0.3
     trees, _ = fit_trees(growing.SQUARED, bins, rng.normal(1, 1, 1000), start, Growth(), rng)
     assert trees.predict(features).std() < 0.08
+
+
+def test_a_curves_pieces_have_the_moments_of_the_table_that_it_was_fitted_to(rng):
+    x, z, w = rng.multivariate_normal([1, 0, 0], (np.eye(3) + 1) / 2, 40_000).T
+    rows = np.column_stack([x, rng.normal(x - w + 0.5 * x * z, 0.5), z, w])
+    curve = find_curve(rows[:500])
+    assert curve.response == 1
+    assert find_curve(rows[:500, [0, 2, 3]]) is None
+    drawn = curve.mixture(rows, np.ones(len(rows)), 200, rng).sample(len(rows), rng)
+    assert_allclose(np.cov(drawn.T), np.cov(rows.T), atol=0.08)
+    x, y, z, w = drawn.T
+    slopes = np.linalg.lstsq(np.column_stack([x**0, x, z, w, x * z]), y)[0]
+    assert_allclose(slopes, [0, 1, 0, -1, 0.5], atol=0.04)

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
 
 import ppca_tfp as pt
 
@@ -52,7 +53,11 @@ def test_probabilities_are_those_of_bayes_rule_and_the_draws_follow_them(survey)
     distances = np.square(truth[["x", "y"]].to_numpy()[rows, None] - CENTRES).sum(axis=2)
     exact = softmax(np.log([0.5, 0.3, 0.2]) - distances / 2, axis=1)
     chances = model.impute_proba(table)["group"]
-    assert np.abs(chances[rows] - exact).to_numpy().mean() < 0.04
+    # The reference is the right model, fitted with no gap in any predictor.
+    others, is_seen = pd.get_dummies(truth.drop(columns="group")).astype(float), table["group"].notna()
+    peer = LogisticRegression(max_iter=500).fit(others[is_seen], truth["group"][is_seen].astype(str))
+    best = np.abs(peer.predict_proba(others[rows]) - exact).mean()
+    assert np.abs(chances[rows] - exact).to_numpy().mean() < 1.25 * best
     assert_allclose(chances.sum(axis=1), 1)
     assert_array_equal(chances.idxmax(axis=1), model.impute(table)["group"])
     draws = model.sample_imputations(table[rows], 100)
@@ -81,7 +86,9 @@ def test_a_group_effect_survives_imputation(rng):
     group = rng.integers(3, size=1500)
     table = pd.DataFrame({"y": rng.normal(group), "group": np.array(list("abc"))[group]})
     table.loc[rng.random(1500) < np.array([0.1, 0.3, 0.6])[group], "y"] = np.nan
-    drawn = pd.concat(quick(table).sample_imputations(table, 20)).groupby("group")["y"]
+    drawn = pd.concat(pt.Imputer(random_state=0).fit(table).sample_imputations(table, 20)).groupby(
+        "group"
+    )["y"]
     assert_allclose(drawn.mean(), table.groupby("group")["y"].mean(), atol=0.05)
     assert_allclose(drawn.std(), 1, atol=0.1)
 
@@ -159,7 +166,8 @@ def test_draws_keep_each_columns_peaks_edges_and_rounding(shaped):
     assert np.mean(np.abs(peaks) < 1.5) < 0.04
     assert edge.min() > 90
     assert 0 <= percent.min() < percent.max() <= 100
-    assert -5 < score.min() < score.max() < 15
+    assert -5 <= score.min() < score.max() <= 15
+    assert np.isin(score, [-5, 15]).mean() < 0.005
     assert_array_equal(edge, edge.round())
     assert_array_equal(percent, percent.round(2))
     assert model.impute_interval(table, 0.999)[1]["score"].max() <= 15

@@ -127,3 +127,16 @@ def test_no_cluster_is_a_row_and_members_cannot_be_told_from_others():
             assert cdist(group.warp.inverse(member.means) / unit, inside / unit).min() > 0.2
     near, far = (cdist(model.sample(2000) / unit, t / unit).min(axis=1) for t in (inside, outside))
     assert np.mean(near < far) < 0.6
+
+
+@pytest.mark.parametrize("levels", [("common", "rare"), (0.0, 1.0)])
+def test_a_row_that_is_alone_in_its_level_is_not_given_away(rng, levels):
+    table = pd.DataFrame(rng.normal(size=(400, 6))).rename(columns=str).assign(kind=levels[0])
+    table.loc[0] = [2, -2, 2, -2, 2, -2, levels[1]]
+    model = quick(table)
+    only_level = table[:1].assign(**dict.fromkeys("012345", np.nan))
+    assert model.impute(only_level).iloc[0, :6].abs().max() < 0.5
+    rows = model.sample(20_000)
+    rare = rows[rows["kind"] == levels[1]].iloc[:, :6]
+    assert 15 < len(rare) < 120
+    assert rare.mean().abs().max() < 0.6

@@ -22,7 +22,7 @@ from ppca_tfp.typing import Array, Indices, Mask
 MOST_ROWS, FEWEST_ROWS = 6000, 50
 # The prior of the table's typical weight, and the spread of the columns' weights about that.
 _PRIOR_WEIGHT, _PRIOR_SPREAD, _COLUMN_SPREAD = 0.3, 0.2, 0.2
-_SMALLEST_WEIGHT, _VAGUEST = 0.05, 3.0
+_SMALLEST_WEIGHT, _VAGUEST, _CLEAR_SCORE = 0.05, 3.0, 2.0
 
 
 @record("correction")
@@ -132,6 +132,8 @@ def fit_corrections(
     weights = np.zeros(data.shape[1])
     weights[columns] = _weights(steps, forecast.errors, hidden.columns, columns)
     weights[weights < _SMALLEST_WEIGHT] = 0
+    # Where the latent models are right, a correction only adds noise, and flattens relations.
+    weights *= steps @ forecast.errors > _CLEAR_SCORE * np.linalg.norm(steps * forecast.errors)
     own = weights[hidden.columns] * relevance
     kept = {
         column: fitted._replace(weight=float(weights[column]))

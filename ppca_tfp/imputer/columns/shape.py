@@ -12,17 +12,18 @@ from scipy.special import expit
 
 from ppca_tfp.limits import FEWEST_ROWS_BEHIND
 from ppca_tfp.records import record
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Indices
 
 _MOST_KNOTS, _MOST_REPEATED = 120, 600
 # The slope beyond the knots is that over this share of the cells, within these limits.
 _TAIL_SHARE, _TAIL_SLOPES = 0.04, (0.02, 1.5)
+_TAIL_LENGTH, _OUTRUN = 1.5, 10.0
 _MOST_STRETCH, _ROUNDS = 2.0, 3
 # A knot moves only if it is off by more than this many standard errors.
 _DOUBT = 2.5
 # Chance alone gives a χ² of 1 for each bin, and this much about one time in 5,000.
 _TESTED_BINS, _MISFIT_A_BIN = 16, 2.8
-# A cell with less than this share of the typical spread is moved less, in proportion.
+# A cell with less than this share of the typical spread is moved less, as its variance is.
 _PRECISE_SHARE = 0.7
 # A pile holds this share of the cells, and takes in those within this many of their spreads.
 _PILE_SHARE, _PILE_REACH = 0.05, 4.0
@@ -38,6 +39,7 @@ class Shape(NamedTuple):
     spread : below this, a cell is too well known to be moved by the whole map.
     piles : the values that take in every cell near them, however well it is known.
     reach : (2,) the range of the means that it was fitted to. It fades out beyond them.
+    ends : (2,) how far the tails go on, if they are as long as their last stretch suggests.
     """
 
     knots: Array
@@ -47,6 +49,7 @@ class Shape(NamedTuple):
     spread: float
     piles: Array
     reach: Array
+    ends: Array
 
     @classmethod
     def of(
@@ -66,13 +69,26 @@ class Shape(NamedTuple):
         if std is None:
             pooled = _means(np.sort(mean + errors, axis=None), spans * len(errors))
             knots = np.array([np.maximum.accumulate(pooled), values])
-            return cls(knots, _slopes(knots, levels), centre, 1.0, 0.0, np.empty(0), np.zeros(2))
+            return cls(
+                knots, _slopes(knots, levels), centre, 1.0, 0.0, np.empty(0), *np.zeros((2, 2))
+            )
         spread = _PRECISE_SHARE * float(np.sqrt(np.mean(std**2)))
+        outer = values[[0, -1]]
+        ends = (
+            outer + _TAIL_LENGTH * (outer - values[_inner(levels)]) + np.array([-1, 1]) * spread / 8
+        )
         distinct, firsts, counts = np.unique(truth, return_index=True, return_counts=True)
         is_apart = (margins[0, firsts] == 0) | np.isin(distinct, distinct[[0, -1]])
         piles = distinct[is_apart & (counts >= max(_PILE_SHARE * len(truth), FEWEST_ROWS_BEHIND))]
         shape = cls(
-            np.array([values] * 2), np.ones(2), centre, 1.0, spread, piles, centre + unit * reach
+            np.array([values] * 2),
+            np.ones(2),
+            centre,
+            1.0,
+            spread,
+            piles,
+            centre + unit * reach,
+            ends,
         )
         draws, centred, noise = mean + errors, mean - centre, 0.0
         if not len(piles):  # With a pile, there is no doubt that the shape is its own.
@@ -100,11 +116,16 @@ class Shape(NamedTuple):
         draws = mean + errors if std is None else self._draws(mean, std, errors)
         return _continued(draws, self.knots, self.slopes)
 
+    def edges(self, mean: Array) -> Array:
+        """Return limits (2, n) a little beyond the cells, and far beyond for a mean out of reach."""
+        beyond = np.abs(mean - mean.clip(*self.reach))
+        return self.ends[:, None] + np.outer([-1, 1], _OUTRUN * beyond)
+
     def _draws(self, mean: Array, std: Array, errors: Array) -> Array:
         """Return what to map. For a cell that is not to be moved, that is the map's inverse."""
         draws = self.centre + self.stretch * (mean - self.centre) + errors
         beyond = np.abs(mean - mean.clip(*self.reach))
-        share = np.minimum(std / self.spread, 1)
+        share = np.minimum(std / self.spread, 1) ** 2
         for pile in self.piles:
             share = np.maximum(share, np.exp(-(((mean - pile) / (_PILE_REACH * std)) ** 4)))
         share *= np.exp(-beyond / std)
@@ -172,7 +193,12 @@ def _means(ordered: Array, spans: Array) -> Array:
     return middle + (sums[high] - sums[low]) / (high - low)
 
 
-def _slopes(knots: Array, levels: Array) -> Array:
+def _inner(levels: Array) -> Indices:
+    """Return the two knots where the tails begin, given the level (Q,) of each."""
     inner = levels.searchsorted([levels[0] + _TAIL_SHARE, levels[-1] - _TAIL_SHARE]) - [0, 1]
-    run, rise = np.abs(knots[:, inner.clip(0, len(levels) - 1)] - knots[:, [0, -1]])
+    return inner.clip(0, len(levels) - 1)
+
+
+def _slopes(knots: Array, levels: Array) -> Array:
+    run, rise = np.abs(knots[:, _inner(levels)] - knots[:, [0, -1]])
     return np.divide(rise, run, out=np.ones(2), where=run > 0).clip(*_TAIL_SLOPES)

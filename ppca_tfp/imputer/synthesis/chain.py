@@ -8,6 +8,7 @@ from ppca_tfp.imputer import rules as obeying
 from ppca_tfp.imputer.columns.predictors import Predictors
 from ppca_tfp.imputer.domains import fit_domain
 from ppca_tfp.imputer.factors import Expansion, Factor
+from ppca_tfp.imputer.rare_values import MOST_VALUES
 from ppca_tfp.imputer.rules import Order, Rule, Total
 from ppca_tfp.imputer.synthesis.steps import LevelStep, NumberStep
 from ppca_tfp.imputer.warps import fit_warps
@@ -15,8 +16,6 @@ from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
 
-# A number with no more values than this is drawn as a category is.
-_MOST_VALUES = 7
 _REDRAWS = 5
 # A draw matches a given number if it lies within this many of the column's standard deviations.
 _MATCH = 0.05
@@ -99,7 +98,7 @@ def fit_chain(
     is_gross = np.isnan(predictors.bent.forward(numbers, keep_corroborated=False))[:, firsts]
     levels = {column: np.arange(len(own.shares), dtype=float) for column, own in factors.items()}
     for column in np.setdiff1d(drawn, list(factors)).tolist():
-        if len(own := np.unique(cells[~is_gross[:, column], column])) <= _MOST_VALUES and (
+        if len(own := np.unique(cells[~is_gross[:, column], column])) <= MOST_VALUES and (
             int(firsts[column]) in domain.levels
         ):
             levels[column] = own

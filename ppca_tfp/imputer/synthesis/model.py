@@ -99,12 +99,15 @@ class SynthesisingModel(MixedModel):
         self, rows: Readings, understood: Array, times: Array, rng: np.random.Generator
     ) -> None:
         """Find the rules and fit the chain, to the table (N, D) as the fit understood it."""
-        table, parts = np.hstack([understood, times]) if times.size else understood, self._parts
+        parts, n_rows = self._parts, len(times)
+        times = np.pad(times, [(0, len(understood) - n_rows), (0, 0)], constant_values=np.nan)
+        table = np.hstack([understood, times]) if times.size else understood
         chosen = rng.permutation(sampled_rows(table, rng, MOST_ROWS))
         rules = find_rules(table, chosen, parts.expansion, rng)
         self._rules_ = [rule for rule in rules if rule.columns.max() < understood.shape[1]]
-        gaps = np.isnan(np.hstack([rows[chosen].seen, times[chosen]]))
-        self._sampler_ = fit_sampler(parts, table[chosen], gaps, rules, rng)
+        real = rng.permutation(n_rows)[:MOST_ROWS]
+        gaps = np.isnan(np.hstack([rows[real].seen, times[real]]))
+        self._sampler_ = fit_sampler(parts, table[chosen], rules, (table[real], gaps), rng)
 
     def _held_rows(self, held: dict[int, pd.Series], n_rows: int, width: int) -> Array:
         """Return rows of cells and times that hold what is given, and gaps."""

@@ -111,14 +111,19 @@ def _matched(chain: Chain, rows: Array, places: Indices, rng: np.random.Generato
 
 
 def fit_sampler(
-    parts: Parts, table: Array, gaps: Mask, rules: list[Rule], rng: np.random.Generator
+    parts: Parts,
+    table: Array,
+    rules: list[Rule],
+    shown: tuple[Array, Mask],
+    rng: np.random.Generator,
 ) -> Sampler:
-    """Fit to rows (N, D + T) in random order, whose cells showed no value at the `gaps`."""
+    """Fit to rows (N, D + T) in random order. `shown` are other such rows, and their gaps."""
+    rows, gaps = shown
     n_cells, n_columns = len(parts.expansion.firsts), table.shape[1]
     is_narrow = len(parts.expansion.sources) <= MOST_COLUMNS
     drawn = np.arange(0 if is_narrow and len(table) >= FEWEST_ROWS else n_cells, n_columns)
     if len(drawn) == 0 or (np.fmin.reduce(table) == np.fmax.reduce(table)).all():
         return Sampler(None, GapPattern.of(gaps, None, drawn))
     chain = fit_chain(table, parts.expansion.factors, drawn, rules, rng)
-    warped = chain.predictors.warped(chain.expansion.numbers(table)) if is_narrow else None
+    warped = chain.predictors.warped(chain.expansion.numbers(rows)) if is_narrow else None
     return Sampler(chain, GapPattern.of(gaps, warped, chain.expansion.sources))
