@@ -98,7 +98,7 @@ def _regressed(terms: Array, target: Array, weights: Array) -> tuple[Array, floa
 
 
 def _even_normals(size: int, width: int, rng: np.random.Generator) -> Array:
-    """Return points (size, width) spread evenly over N(0, I), with exactly its two moments."""
-    points = ndtri(qmc.Halton(width, rng=rng).random(size))
-    points -= points.mean(axis=0)
+    """Return an even number of points (size, width) spread over N(0, I), with its three moments."""
+    half = ndtri(qmc.Halton(width, rng=rng).random(size // 2))
+    points = np.vstack([half, -half])
     return points @ np.linalg.inv(np.linalg.cholesky(points.T @ points / size)).T

@@ -22,7 +22,7 @@ from ppca_tfp.typing import Array, Indices
 _WIDTH, _REACH, _N_POINTS = 0.5, 3.0, 25
 #: The scores at which distributions are tabulated. They lie closest near 0, where most are.
 GRID = _WIDTH * np.sinh(np.linspace(-_REACH, _REACH, _N_POINTS))
-# A value is eased toward an open limit within this share of the distance from its mean.
+# A value is eased toward an open limit within this share of its mean's distance, or of its spread.
 _EASED_SHARE = 0.25
 
 
@@ -50,7 +50,7 @@ class Predictive(NamedTuple):
         """Return the values (..., C) of gaps with these means and spreads (C,), and errors."""
         values, own_cells = mean + errors, by_column(columns, self.pooled.shape[1])
         limits = self.open_limits[:, columns]
-        outer = np.array([mean, mean])
+        outer = np.tile([[np.inf], [-np.inf]], len(mean))
         for column, shape in self.shapes.items():
             if len(cells := own_cells[column]):
                 values[..., cells] = shape.values(mean[cells], std[cells], errors[..., cells])
@@ -61,12 +61,15 @@ class Predictive(NamedTuple):
                 )
                 outer[:, cells] = shape.knots[1, [0, -1], None] + [low, high] - shape.ends[:, None]
         with np.errstate(invalid="ignore"):
-            starts = limits + _EASED_SHARE * (mean - limits)
+            starts = limits + np.maximum(np.abs(mean - limits), std) * [
+                [_EASED_SHARE],
+                [-_EASED_SHARE],
+            ]
         starts[0], starts[1] = np.minimum(starts[0], outer[0]), np.maximum(starts[1], outer[1])
         for limit, start, sign in zip(limits, starts, (1, -1), strict=True):
             if len(cells := np.flatnonzero(np.isfinite(limit))):
                 own, room = values[..., cells], (sign * (start - limit))[cells].clip(0)
-                depth = sign * (start[cells] - own)
+                depth = (sign * (start[cells] - own)).clip(0)
                 eased = limit[cells] + sign * room * (room / (room + depth).clip(1e-300))
                 values[..., cells] = np.where(depth > 0, eased, own)
         return values

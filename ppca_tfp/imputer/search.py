@@ -104,7 +104,7 @@ class Search:
     def _affordable(self, wanted: list[Kind]) -> list[Kind]:
         chosen, left = [], self._left
         for kind in wanted:
-            # Factors blur the indicators of a category, so a narrow table always tries one Gaussian.
+            # Factors blur a category's indicators, so a narrow table always tries one Gaussian.
             is_basic = kind.family == families.SINGLE and self._effort.n_columns < FEW_COLUMNS
             if is_basic or 2 * self._cost(kind) <= families.FIRST_TRY_SHARE * left:
                 chosen.append(kind)

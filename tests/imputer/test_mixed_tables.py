@@ -54,8 +54,13 @@ def test_probabilities_are_those_of_bayes_rule_and_the_draws_follow_them(survey)
     exact = softmax(np.log([0.5, 0.3, 0.2]) - distances / 2, axis=1)
     chances = model.impute_proba(table)["group"]
     # The reference is the right model, fitted with no gap in any predictor.
-    others, is_seen = pd.get_dummies(truth.drop(columns="group")).astype(float), table["group"].notna()
-    peer = LogisticRegression(max_iter=500).fit(others[is_seen], truth["group"][is_seen].astype(str))
+    others, is_seen = (
+        pd.get_dummies(truth.drop(columns="group")).astype(float),
+        table["group"].notna(),
+    )
+    peer = LogisticRegression(max_iter=500).fit(
+        others[is_seen], truth["group"][is_seen].astype(str)
+    )
     best = np.abs(peer.predict_proba(others[rows]) - exact).mean()
     assert np.abs(chances[rows] - exact).to_numpy().mean() < 1.25 * best
     assert_allclose(chances.sum(axis=1), 1)

@@ -117,7 +117,7 @@ class Shape(NamedTuple):
         return _continued(draws, self.knots, self.slopes)
 
     def edges(self, mean: Array) -> Array:
-        """Return limits (2, n) a little beyond the cells, and far beyond for a mean out of reach."""
+        """Return limits (2, n) a little beyond the cells, or far if a mean is out of reach."""
         beyond = np.abs(mean - mean.clip(*self.reach))
         return self.ends[:, None] + np.outer([-1, 1], _OUTRUN * beyond)
 
