@@ -9,7 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ppca_tfp.io.notation import Notation
-from ppca_tfp.io.strings import distinct_cells, end_to_end, holds_any, is_text, raw_bytes, to_numpy
+from ppca_tfp.io.strings import (
+    distinct_cells,
+    end_to_end,
+    holds_any,
+    is_text,
+    raw_bytes,
+    to_numpy,
+    with_column,
+)
 from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.typing import Array, Mask
 
@@ -66,7 +74,7 @@ def without_codes(cells: pa.Table, names: list[str], notation: Notation) -> pa.T
             is_code |= pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(column)), words).to_numpy()
         if is_code.any():
             emptied = column.take(pa.array(np.arange(len(column)), mask=is_code))
-            cells = cells.set_column(cells.schema.get_field_index(name), name, emptied)
+            cells = with_column(cells, name, emptied)
     return cells
 
 

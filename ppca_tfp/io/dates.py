@@ -22,7 +22,7 @@ _HOURS = ",H,H M,H M S,I M p,I M S p"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)?(?: ?(\d\d)(\d\d)?(\d\d)?)?\b"
 _CLOCKS = "%H:%M", "%H:%M:%S", "%H.%M.00", "%I:%M %p", "%I:%M:%S %p"
 _DOTTED = r"\d\d?\.\d\d?\.\d{4}"
-_FIRST_YEAR, _LAST_YEAR = 1700, 2100
+_FIRST_YEAR, _LAST_YEAR, _CELLS_GUESSED = 1700, 2100, 20
 # One number of six digits in eight could be YYYYMM, so a few of them prove nothing.
 _FEWEST_MONTHS = 6
 
@@ -59,8 +59,9 @@ def layout_of(text: pd.Series, date_format: str | None = None) -> str | None:
         if pd.to_datetime(text, format=layout, errors="coerce", utc=True).notna().all():
             return layout
     with warnings.catch_warnings(action="ignore"):
-        guesses = [guess_datetime_format(text.iloc[0], dayfirst) for dayfirst in (False, True)]
-    for layout in filter(None, guesses):
+        cells = text.iloc[:: len(text) // _CELLS_GUESSED + 1]  # pandas cannot guess from some.
+        guesses = [guess_datetime_format(*pair) for pair in product(cells, (False, True))]
+    for layout in filter(None, dict.fromkeys(guesses)):
         with suppress(ValueError):
             if (pd.to_datetime(text, format=layout) == _guessed(text)).all():
                 return layout

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
+from io import BufferedReader
 from itertools import accumulate
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def read_grids(
         yield _read_array(path)
     else:
         with path.open("rb") as file:
-            stream = pa.input_stream(file, compression) if compression else file
+            stream = BufferedReader(pa.input_stream(file, compression)) if compression else file
             yield from read_text(stream, options, part_cells and part_cells * _BYTES_A_CELL, plain)
 
 

@@ -118,7 +118,7 @@ def write_arff(path: Path, cells: pa.Table, first: Sheet) -> None:
     frame = _frame(cells)
     rows = frame.astype("string").to_numpy(object, na_value=None).tolist()
     attributes = [(name, kind(column)) for name, column in frame.items()]
-    with path.open("w", encoding=first.style.encoding) as file:
+    with path.open("w", encoding=first.style.encoding.removesuffix("-sig")) as file:
         optional("arff").dump({"relation": "table", "attributes": attributes, "data": rows}, file)
 
 

@@ -15,7 +15,7 @@ from ppca_tfp.data.foreign import as_series
 from ppca_tfp.io.columns import TICKS, WORDS
 from ppca_tfp.io.notation import Notation
 from ppca_tfp.io.sheet import GAP_WORDS, Sheet
-from ppca_tfp.io.strings import is_text
+from ppca_tfp.io.strings import is_text, with_column
 
 #: The level of a box that was not ticked.
 BLANK = ""
@@ -35,8 +35,7 @@ def without_gap_words(sheet: Sheet, valid: Sequence[str | float]) -> Sheet:
     for name in (name for name in names if is_text(sheet.cells[name].type)):
         is_gap = pc.is_in(column := cells[name], pa.array(GAP_FORMS - set(valid)))
         if pc.any(is_gap).as_py():
-            at = cells.schema.get_field_index(name)
-            cells = cells.set_column(at, name, pc.if_else(is_gap, None, column))
+            cells = with_column(cells, name, pc.if_else(is_gap, None, column))
     return replace(sheet, cells=cells)
 
 
@@ -88,9 +87,7 @@ class Levels:
             firsts = given.dropna().drop_duplicates()
             rows = dict(zip(firsts, firsts.index, strict=True))
             spelled = [column[rows[level]].as_py() if level in rows else level for level in wanted]
-            cells = cells.set_column(
-                cells.schema.get_field_index(name), name, _with(column, is_gap, spelled, which)
-            )
+            cells = with_column(cells, name, _with(column, is_gap, spelled, which))
         return replace(sheet, cells=cells)
 
     def _levels(self, name: str, cells: list[Any], notation: Notation) -> list[Any]:

@@ -13,6 +13,7 @@ from pyarrow import parquet
 
 from ppca_tfp.io.choices import matching
 from ppca_tfp.io.sheet import Grid, ReadOptions
+from ppca_tfp.io.strings import with_column
 
 
 def read_parquet(path: Path, options: ReadOptions, part_cells: int | None) -> Iterator[Grid]:
@@ -51,20 +52,16 @@ def _as_in_pandas(cells: pa.Table, start: int, n_rows: int, options: ReadOptions
             meta["columns"].append({"name": name, "field_name": field, **types})
             meta["index_columns"] = [field]
     as_numbers = matching(cells.column_names, options.numeric)
+    plain = {field.name for field in cells.schema if not pa.types.is_dictionary(field.type)}
     for entry in meta["columns"]:
-        at = cells.schema.get_field_index(entry["field_name"] or "")
-        is_plain = at >= 0 and not pa.types.is_dictionary(cells[at].type)
-        if (
-            entry["pandas_type"] == "categorical"
-            and is_plain
-            and entry["field_name"] not in as_numbers
-        ):
-            column, is_ordered = cells[at].combine_chunks(), entry["metadata"]["ordered"]
+        name = entry["field_name"]
+        if entry["pandas_type"] == "categorical" and name in plain - as_numbers:
+            column, is_ordered = cells[name].combine_chunks(), entry["metadata"]["ordered"]
             levels = column.unique().drop_null().sort()
             coded = pa.DictionaryArray.from_arrays(
                 pc.index_in(column, levels), levels, None, is_ordered
             )
-            cells = cells.set_column(at, entry["field_name"], coded)
+            cells = with_column(cells, name, coded)
     return _described(cells, meta)
 
 

@@ -29,7 +29,7 @@ from ppca_tfp.io.formats import PARQUET, WHOLE, file_kind, has_more_cells, namin
 from ppca_tfp.io.levels import valid_words, without_gap_words
 from ppca_tfp.io.notation import Notation, find_notation
 from ppca_tfp.io.sheet import Grid, ReadOptions, Sheet
-from ppca_tfp.io.strings import end_to_end
+from ppca_tfp.io.strings import end_to_end, with_column
 from ppca_tfp.io.text import Plain
 from ppca_tfp.typing import Array, TableLike
 
@@ -150,10 +150,9 @@ def _read_tall(path: Path, options: ReadOptions) -> Sheet | None:
 
 
 def _with_times(sheet: Sheet, entry: str, date_format: str | None) -> Sheet:
-    known = sheet.cells.column_names
-    first, *rest = names = in_order(known, entry)
+    first, *rest = names = in_order(sheet.cells.column_names, entry)
     times = pa.array(read_times(sheet, names, date_format))
-    cells = sheet.cells.set_column(known.index(first), first, times).drop_columns(rest)
+    cells = with_column(sheet.cells, first, times).drop_columns(rest)
     return replace(
         sheet, cells=cells, passed={n: w for n, w in sheet.passed.items() if n not in rest}
     )

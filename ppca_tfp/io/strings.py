@@ -22,6 +22,11 @@ def end_to_end(columns: Iterable[pa.ChunkedArray]) -> pa.Array:
     return pa.concat_arrays(chunks) if chunks else pa.array([], _STRING)
 
 
+def with_column(cells: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """Replace the column of this name."""
+    return cells.set_column(cells.schema.get_field_index(name), name, column)
+
+
 def raw_bytes(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Return the bytes of n cells, and their edges (n + 1,): cell i starts at edge i."""
     _, offsets, data = cells.buffers()

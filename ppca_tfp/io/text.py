@@ -43,20 +43,21 @@ class Plain(NamedTuple):
 
 
 def read_text(
-    stream: IO[bytes], options: ReadOptions, part_size: int | None, plain: Plain | None = None
+    stream: io.BufferedReader,
+    options: ReadOptions,
+    part_size: int | None,
+    plain: Plain | None = None,
 ) -> Iterator[Grid]:
     """Read the cells as strings, but for `plain` ones: in parts of about `part_size`, or in one."""
+    # Excel needs the mark again, or it garbles every accent.
+    encoding = options.encoding or "utf-8" + "-sig" * stream.peek(3).startswith(codecs.BOM_UTF8)
     parts = _utf8_parts(stream, options, part_size)
     data, _ = first = next(parts, (b"", 0))
     separator, head = _split_opening(data, options)
     layout = find_layout(head, options)
     is_windows = data.endswith(b"\r", 0, max(data.find(b"\n"), 0))
-    style = Style(
-        separator,
-        plain.decimal if plain else ".",
-        "\r\n" if is_windows else "\n",
-        options.encoding or "utf-8",
-    )
+    decimal = plain.decimal if plain else "."
+    style = Style(separator, decimal, "\r\n" if is_windows else "\n", encoding)
     for data, lines_before in chain([first], parts):
         yield _grid(data, lines_before, layout, style, plain)
 
@@ -91,16 +92,12 @@ def _utf8_parts(
 
 
 def _as_utf8(text: io.TextIOWrapper, size: int | None) -> bytes:
-    """Read to the end of a line after `size` characters, or else all, without a second copy."""
-    if not size and text.encoding == "utf-8-sig":
-        whole = bytes(text.buffer.read()).removeprefix(codecs.BOM_UTF8)
-        if not whole.isascii():
-            whole.decode()  # Only to check it.
-        return whole
-    data = io.BytesIO()
-    blocks = [text.read(size), text.readline()] if size else iter(lambda: text.read(2**16), "")
-    data.writelines(map(str.encode, blocks))
-    return data.getvalue()
+    """Read to the end of a line after `size` characters, or else all."""
+    if size:
+        return (text.read(size) + text.readline()).encode()
+    data = bytes(text.buffer.read())
+    is_plain = not data or (text.encoding == "utf-8-sig" and data.isascii())
+    return data if is_plain else data.decode(text.encoding).encode()
 
 
 def _split_opening(data: bytes, options: ReadOptions) -> tuple[str, list[Line]]:

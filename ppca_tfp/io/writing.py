@@ -111,10 +111,8 @@ def _typed_writer(path: Path, first: Sheet, files: ExitStack) -> Writer:
             from ppca_tfp.io.workbooks import write_workbook
 
             write_workbook(path, _plain(cells), first)
-        elif kind in READSTAT:
-            write_statistical(path, _plain(cells), first)
-        elif kind == ".arff":
-            write_arff(path, _plain(cells), first)
+        elif kind in (*READSTAT, ".arff"):
+            (write_arff if kind == ".arff" else write_statistical)(path, _plain(cells), first)
         elif kind == ".npy":
             with path.open("wb") as file:
                 np.save(file, np.column_stack([column.to_numpy() for column in cells.columns]))

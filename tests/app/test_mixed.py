@@ -131,7 +131,7 @@ def test_a_sample_has_the_tables_columns_and_spellings(truth):
 def test_a_sample_has_new_dates_and_times_in_the_tables_form(truth, kind):
     moments = pd.Series(pd.date_range("2021-11-03", periods=150, freq="2410min"))
     table = truth[["size"]].astype("float32").assign(day=moments.dt.date, at=moments.dt.time)
-    layouts = {"day": "%d.%m.%Y", "at": "%H:%M", "stamp": "%Y%m%d"}
+    layouts = {"day": "%d.%m.%Y", "at": "%H:%M", "stamp": "%Y%m%d", "sent": "%m/%d/%Y %I:%M %p"}
     table.to_parquet("in.parquet")
     table.assign(**{n: moments.dt.strftime(f) for n, f in layouts.items()}).to_csv(
         "in.csv", index=False

@@ -313,3 +313,10 @@ def test_a_date_with_dots_starts_with_its_day(saved):
 def test_a_kept_column_is_numbers_unless_its_spelling_matters(saved, cells, wanted):
     path = saved("x;k\n" + "".join(f"0,{n + 1};{cell}\n" for n, cell in enumerate(cells)))
     assert pt.read_table(path, keep="k", decimal=",").k.tolist() == (wanted or cells)
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.csv.gz"])
+def test_the_mark_by_which_excel_knows_utf8_is_kept(tmp_path, name):
+    content = "Größe,b\n1.5,2\n3,4.5\n".encode("utf-8-sig")
+    (tmp_path / name).write_bytes(gzip.compress(content) if "gz" in name else content)
+    assert filled(tmp_path / name, tmp_path / "out.csv").read_bytes() == content

@@ -120,7 +120,7 @@ def sample(request: Request, n_rows: int) -> None:
     drawn = rows = job.model.sample(n_rows, request.seed)
     if not isinstance(rows, pd.DataFrame):
         rows = pd.DataFrame(rows, columns=unique_names([""] * rows.shape[1]))
-    rows = rows.infer_objects()
+    rows = rows.dropna(axis=1, how="all").infer_objects()  # IDs and free text come back empty.
     log = getattr(job.model, "reading_options_", {}).get("log", ())
     rows = rows.assign(**{name: np.exp(rows[name]) for name in log})
     rows = at_codes(rows, rows.notna(), job.codes)
