@@ -46,8 +46,9 @@ class Group(NamedTuple):
         warped = gap_moments(self.members, self.warp.forward(data), gaps)
         return np.array([*self.warp.of_columns(np.nonzero(gaps)[1]).moments(*warped), *warped])
 
-    def distributions(self, data: Array, moments: Array, points: Array) -> Array:
-        """Return P(x ≤ point) for points (C, G) of the gaps, given their `moments`."""
+    def distributions(self, data: Array, moments: Array) -> Array:
+        """Return the distribution function (C, G) of the gaps' scores, given their `moments`."""
+        points = moments[0, :, None] + np.outer(np.sqrt(moments[1]), GRID)
         gaps, first = np.isnan(data), self.members[0]
         points = self.warp.of_columns(np.nonzero(gaps)[1][:, None]).unfenced(points)
         if not isinstance(first, Gaussians) or len(first.weights) == 1:
@@ -159,11 +160,14 @@ class Ensemble(NamedTuple):
         def of_block(rows: Array) -> Array:
             moments = self._group_moments(rows)
             mean, std, _ = self._unlimited(rows, moments)
-            return np.array([mean, std, *mixed(moments[:, :2], self._shares())])
+            own = moments[:, :2] if self.predictive else [mixed(moments[:, :2], self._shares())]
+            return np.concatenate([[[mean, std]], own])
 
-        mean, std, centre, variance = _by_blocks(of_block, data)
+        (mean, std), *standards = _by_blocks(of_block, data)
         scores, gaps = np.empty((n_draws, len(mean))), np.isnan(data)
         for group, member, chosen in self._allotted(n_draws, data.size, rng):
+            number = [each is group for each in self.groups].index(True)
+            centre, variance = standards[number if self.predictive else 0]
             # The rows of a table share one draw of the member's coefficients, so it is drawn whole.
             tables = member.sample_gaps(group.warp.forward(data), len(chosen), rng)
             for rows, own in _blocks(data, len(chosen)):
@@ -213,12 +217,8 @@ class Ensemble(NamedTuple):
         return self.domain.expected(data, mean, columns), std, columns
 
     def _distributions(self, data: Array, moments: Array) -> Array:
-        centre, variance = mixed(moments[:, :2], shares := self._shares())
-        points = centre[:, None] + np.outer(np.sqrt(variance), GRID)
-        parts = zip(self.groups, shares, moments, strict=True)
-        return np.sum(
-            [share * group.distributions(data, own, points) for group, share, own in parts], axis=0
-        )
+        parts = zip(self.groups, self._shares(), moments, strict=True)
+        return np.sum([share * group.distributions(data, own) for group, share, own in parts], 0)
 
     def _unlimited(self, data: Array, moments: Array) -> tuple[Array, Array, Indices]:
         """Do the same from the groups' moments, with no regard to the columns' limits."""

@@ -265,7 +265,7 @@ def ladders(folds: list[Fold]) -> list[list[Kind]]:
     if n_columns >= max(2 * n_rows, 4 * FEW_COLUMNS):
         # It cannot fill a full covariance, which would cost D³ to fit and D² to keep.
         return [kinds(LOW_RANK)]
-    if is_affordable(PLAIN):
+    if is_affordable(PLAIN) or n_columns < 2 * FEW_COLUMNS:
         clustered, needs_factors = PLAIN, effort.is_short and n_columns >= FEW_COLUMNS
     else:
         clustered = LOCAL

@@ -1,6 +1,6 @@
 """The one distribution of a gap that both its intervals and its draws come from.
 
-A member's draw, less the members' mean and over their spread, is a *score*. Its distribution is a
+A member's draw, less its group's mean and over its spread, is a *score*. Its distribution is a
 mixture, with the skew and the peaks that the gap's row calls for. A score becomes a value by three
 increasing maps, so a quantile of the scores becomes the same quantile of the values:
 

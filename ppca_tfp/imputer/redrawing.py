@@ -36,7 +36,7 @@ def fit_predictive(
         return predictive
     table, truth = _hidden(data, expansion, _SHAPE_SIZE, _PARTS, rng)
     columns, truth = np.nonzero(np.isnan(table))[1], truth[np.isnan(table)]
-    means, std, scores = ensemble.draw_scores(table, _DRAWS, rng)
+    means, std, scores = ensemble._replace(predictive=predictive).draw_scores(table, _DRAWS, rng)
     for column, cells in enumerate(by_column(columns, n_columns)):
         cells = cells[~np.isnan(truth[cells])]
         if is_shaped[column] and len(cells) >= 2 * FEWEST_ROWS_BEHIND:

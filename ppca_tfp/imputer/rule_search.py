@@ -17,6 +17,7 @@ from ppca_tfp.typing import Array, Indices, Mask
 
 # A rule is believed if independent columns would break it in this many rows.
 _CONVINCING_ROWS = 10
+_PILE_SHARE = 0.03
 # The share of a column's variance that a total leaves, and the least standardised part of one,
 # as a Gaussian that is fitted through the gaps sees them.
 _UNEXPLAINED, _SMALLEST_PART = 0.1, 0.02
@@ -97,7 +98,11 @@ def _orders(cells: Array, numbers: Indices, steps: Array) -> Iterator[Order]:
             by_chance = np.sort(second).searchsorted(first).sum() / len(first)
             if by_chance >= _CONVINCING_ROWS:
                 is_strict = steps[pair[0]] == steps[pair[1]] and (first < second).all()
-                yield Order(pair, float(steps[pair[0]] * is_strict))
+                yield Order(
+                    pair,
+                    float(steps[pair[0]] * is_strict),
+                    bool(np.mean(first == second) >= _PILE_SHARE),
+                )
 
 
 def _between_levels(cells: Array, is_coded: Mask) -> Iterator[Rule]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.imputer import rules as obeying
-from ppca_tfp.imputer.rules import Order, Rule
+from ppca_tfp.imputer.rules import Rule
 from ppca_tfp.typing import Array, Mask
 
 
@@ -39,11 +39,11 @@ class RuledGaps(NamedTuple):
         return obeying.broken(self.rules, table, self.gaps) | is_beyond.any(axis=1)
 
     def settled(self, draw: Array, is_final: bool) -> Array:
-        """Set the drawn numbers (C,) that a total or an implication decides.
+        """Set the drawn numbers (C,) that a rule decides.
 
         If it `is_final`, meet the orders and the limits too, which piles draws up on them.
         """
-        rules = [rule for rule in self.rules if is_final or not isinstance(rule, Order)]
+        rules = self.rules if is_final else obeying.deciding(self.rules)
         table = self._table(draw)
         for column in self._numbers(rules):
             rows = np.flatnonzero(self.gaps[:, column])

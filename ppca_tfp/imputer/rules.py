@@ -15,10 +15,15 @@ from ppca_tfp.typing import Array, Indices, Mask
 
 @record("order_rule")
 class Order(NamedTuple):
-    """columns[0] + margin ≤ columns[1]. The margin is 0, or one step if they are never equal."""
+    """columns[0] + margin ≤ columns[1]. The margin is 0, or one step if they are never equal.
+
+    is_piled : whether many rows have the two equal. A draw that breaks the rule then joins those,
+        and otherwise it is drawn again.
+    """
 
     columns: Indices
     margin: float
+    is_piled: bool
 
     def broken(self, cells: Array) -> Mask:
         """Mark the rows (n,) that break it."""
@@ -102,6 +107,11 @@ def broken(rules: Sequence[Rule], cells: Array, is_drawn: Mask | None = None) ->
     for rule in rules:
         marks |= rule.broken(cells) & (is_drawn is None or is_drawn[:, rule.columns].any(axis=1))
     return marks
+
+
+def deciding(rules: Sequence[Rule]) -> list[Rule]:
+    """Return those that are met by moving a draw, and not by drawing again."""
+    return [rule for rule in rules if not isinstance(rule, Order) or rule.is_piled]
 
 
 def rules_of(rules: Sequence[Rule], column: int) -> list[Rule]:

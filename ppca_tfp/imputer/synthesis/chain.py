@@ -9,7 +9,7 @@ from ppca_tfp.imputer.columns.predictors import Predictors
 from ppca_tfp.imputer.domains import fit_domain
 from ppca_tfp.imputer.factors import Expansion, Factor
 from ppca_tfp.imputer.rare_values import MOST_VALUES
-from ppca_tfp.imputer.rules import Order, Rule, Total
+from ppca_tfp.imputer.rules import Rule, Total
 from ppca_tfp.imputer.synthesis.steps import LevelStep, NumberStep
 from ppca_tfp.imputer.warps import fit_warps
 from ppca_tfp.linalg.threads import map_items
@@ -71,8 +71,7 @@ class Chain(NamedTuple):
             is_allowed = obeying.allowed(rules, column, cells, step.cells)
             cells[:, column] = step.drawn(self.predictors, warped, is_allowed, rng)
             return np.ones(len(cells), bool)
-        # An order is met by drawing again. Clipping would pile draws up where the two are equal.
-        exact: list[Rule] = [rule for rule in rules if not isinstance(rule, Order)]
+        exact = obeying.deciding(rules)
         rows: Indices = np.arange(len(cells))
         for _ in range(_REDRAWS):
             drawn = step.drawn(self.predictors, warped[rows], rng)
