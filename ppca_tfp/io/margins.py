@@ -72,7 +72,7 @@ def empty_rows(grid: Grid) -> Mask:
     for column in grid.cells.itercolumns():
         if not len(rows := np.flatnonzero(is_empty)):
             break
-        is_empty[rows] = ~_is_filled(column if is_empty.all() else column.take(rows))
+        is_empty[rows] = ~_is_filled(column if is_empty.all() else column.filter(is_empty))
     return is_empty
 
 

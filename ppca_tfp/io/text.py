@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -95,7 +96,9 @@ def _as_utf8(text: io.TextIOWrapper, size: int | None) -> bytes:
     """Read to the end of a line after `size` characters, or else all."""
     if size:
         return (text.read(size) + text.readline()).encode()
-    data = bytes(text.buffer.read())
+    # Without its size, a file that has been peeked at is copied twice.
+    n_bytes = os.fstat(text.fileno()).st_size if text.seekable() else 0
+    data = bytes(text.buffer.read(n_bytes or -1))
     is_plain = not data or (text.encoding == "utf-8-sig" and data.isascii())
     return data if is_plain else data.decode(text.encoding).encode()
 
