@@ -18,6 +18,8 @@ from ppca_tfp.typing import Array, Indices, Mask
 # A rule is believed if independent columns would break it in this many rows.
 _CONVINCING_ROWS = 10
 _PILE_SHARE = 0.03
+# By the rule of succession, the next row is then an exception one time in fifty.
+_FIRM_ROWS = 50
 # The share of a column's variance that a total leaves, and the least standardised part of one,
 # as a Gaussian that is fitted through the gaps sees them.
 _UNEXPLAINED, _SMALLEST_PART = 0.1, 0.02
@@ -132,12 +134,20 @@ def _between_levels(cells: Array, is_coded: Mask) -> Iterator[Rule]:
             is_pure = (counts.max(axis=1) == sizes) & (usual < len(values)) & (sizes > 0)
             surprise = -np.log(shares[usual].clip(1e-300)) * (sizes - 1)
             # If every key is pure, as when towns lie in regions, they vouch for each other.
-            if is_pure[sizes > 0].all():
+            is_function = is_pure[sizes > 0].all()
+            if is_function:
                 surprise[:] = surprise[is_pure].sum()
             is_implied = is_pure & (surprise >= _CONVINCING_ROWS)
             is_implied &= is_coded[second] | (sizes >= FEWEST_ROWS_BEHIND)
             if is_implied.any():
-                yield Implication(pair, keys[is_implied], values[usual[is_implied]])
+                is_firm = (sizes >= _FIRM_ROWS) | (is_function & is_coded[first])
+                yield Implication(
+                    pair,
+                    *(
+                        own[is_implied]
+                        for own in (keys, values[usual.clip(0, len(values) - 1)], is_firm)
+                    ),
+                )
             is_absent = (counts[:, :-1] == 0) & (np.outer(sizes, shares[:-1]) >= _CONVINCING_ROWS)
             if first < second and len(found := np.argwhere(is_absent & ~is_implied[:, None])):
                 yield Exclusion(pair, np.column_stack([keys[found[:, 0]], values[found[:, 1]]]))

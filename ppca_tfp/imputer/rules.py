@@ -62,11 +62,15 @@ class Total(NamedTuple):
 
 @record("implication_rule")
 class Implication(NamedTuple):
-    """Where columns[0] has one of the sorted `keys`, columns[1] has its match in `values`."""
+    """Where columns[0] has one of the sorted `keys`, columns[1] has its match in `values`.
+
+    is_firm : (K,) whether so many rows vouch for a key that an exception in a gap is unlikely.
+    """
 
     columns: Indices
     keys: Array
     values: Array
+    is_firm: Mask
 
     def broken(self, cells: Array) -> Mask:
         """Mark the rows (n,) that break it."""
@@ -107,6 +111,17 @@ def broken(rules: Sequence[Rule], cells: Array, is_drawn: Mask | None = None) ->
     for rule in rules:
         marks |= rule.broken(cells) & (is_drawn is None or is_drawn[:, rule.columns].any(axis=1))
     return marks
+
+
+def firm(rules: Sequence[Rule]) -> list[Rule]:
+    """Return what can be relied on for real rows' gaps, and not only for likeness."""
+    found: list[Rule] = []
+    for rule in rules:
+        if not isinstance(rule, Implication):
+            found.append(rule)
+        elif (own := rule.is_firm).any():
+            found.append(Implication(rule.columns, rule.keys[own], rule.values[own], own[own]))
+    return found
 
 
 def deciding(rules: Sequence[Rule]) -> list[Rule]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppca_tfp.imputer.columns.predictors import Predictors
 from ppca_tfp.imputer.columns.regression import Regression, Spread, fit_regression, fit_spread
-from ppca_tfp.imputer.columns.trees import folds_of
+from ppca_tfp.imputer.columns.trees import N_FOLDS, folds_of
 from ppca_tfp.imputer.domains import by_column
 from ppca_tfp.imputer.folds import HiddenCells
 from ppca_tfp.imputer.members import Moments
@@ -80,7 +80,11 @@ class Lesson(NamedTuple):
         keys = np.where(is_seen, rng.random(len(warped)), np.inf)
         keys[hidden] = -1
         size = max(min(is_seen.sum(), MOST_ROWS), len(np.unique(hidden)))
-        rows = rng.permutation(np.argsort(keys, kind="stable")[:size])
+        rows = np.argsort(keys, kind="stable")[:size]
+        # Cells that were hidden together share a fold of trees, or a block would give itself away.
+        keys = rng.uniform(0, N_FOLDS, len(warped))
+        keys[hidden] = folds % N_FOLDS + rng.uniform(0.4, 0.5, len(hidden))
+        rows = rows[np.argsort(keys[rows])]
         places = np.empty(len(warped), np.intp)
         places[rows] = np.arange(size)
         masked = warped[hidden]

@@ -12,7 +12,7 @@ from ppca_tfp.imputer.columns.corrections import MOST_ROWS
 from ppca_tfp.imputer.fitting import sampled_rows
 from ppca_tfp.imputer.mixed_model import MixedModel
 from ppca_tfp.imputer.rule_search import find_rules
-from ppca_tfp.imputer.rules import Rule
+from ppca_tfp.imputer.rules import Rule, firm
 from ppca_tfp.imputer.synthesis.dates import DateForm
 from ppca_tfp.imputer.synthesis.sampler import Sampler, fit_sampler
 from ppca_tfp.limits import check_size
@@ -104,7 +104,7 @@ class SynthesisingModel(MixedModel):
         table = np.hstack([understood, times]) if times.size else understood
         chosen = rng.permutation(sampled_rows(table, rng, MOST_ROWS))
         rules = find_rules(table, chosen, parts.expansion, rng)
-        self._rules_ = [rule for rule in rules if rule.columns.max() < understood.shape[1]]
+        self._rules_ = [rule for rule in firm(rules) if rule.columns.max() < understood.shape[1]]
         real = rng.permutation(n_rows)[:MOST_ROWS]
         gaps = np.isnan(np.hstack([rows[real].seen, times[real]]))
         self._sampler_ = fit_sampler(parts, table[chosen], rules, (table[real], gaps), rng)
