@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
+from ppca_tfp.analysis.parallel import eigenvalues_and_chance
 from ppca_tfp.arguments import check_choice, generator
 from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.base.progress import progress_bar
@@ -12,7 +14,7 @@ from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.linear.dimension import CRITERIA, MOST_COMPONENTS, judge_ranks
 from ppca_tfp.linear.model import check_rank
 from ppca_tfp.linear.ppca import PPCA
-from ppca_tfp.typing import Seed, TableLike
+from ppca_tfp.typing import Array, Seed, TableLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,14 +25,18 @@ class Selection:
     ----------
     n_components : the best candidate (for "cv", the smallest within one standard error of it),
         less any minor axes that "auto" dropped; 0 if the table looks like noise.
-    criterion : "minka", "bic" or "cv".
+    criterion : "minka", "bic", "cv" or "parallel".
     scores : by candidate, higher being better. "minka" and "bic" are in nats for the table, and
         "cv" is in nats per hidden cell. Where each candidate needs a fit, only some are tried.
+        For "parallel", how far each eigenvalue lies above chance; the choice ends at the first
+        that does not.
+    eigenvalues : for "parallel", each "observed" eigenvalue and its 95th percentile by "chance".
     """
 
     n_components: int
     criterion: str
     scores: pd.Series
+    eigenvalues: pd.DataFrame | None = None
 
 
 @any_frame
@@ -50,8 +56,11 @@ def select_n_components(
     rows than columns and "cv" otherwise, as `PPCA(n_components="auto")` does. On a long table it
     also drops a last run of minor axes, which a named criterion keeps. Constant columns and copies
     are left out. A `measured` table has only "bic", which "auto" then takes.
+
+    "parallel" is Horn's parallel analysis, with or without gaps. It counts the leading eigenvalues
+    of the correlations, whatever `scale` is, that exceed those of shuffled columns.
     """
-    check_choice("criterion", criterion, ("auto", *CRITERIA))
+    check_choice("criterion", criterion, ("auto", *CRITERIA, "parallel"))
     table = PPCA(scale=scale)._training_table(X)
     most = MOST_COMPONENTS
     if max_components is not None:
@@ -59,8 +68,17 @@ def select_n_components(
     # PPCA's own stream, so that one seed gives both the same answer.
     rng = generator(random_state, "fit")
     with serial_blas(), progress_bar("select_n_components", progress) as report:
+        if criterion == "parallel" and not table.is_partly_known:
+            return _by_parallel_analysis(*eigenvalues_and_chance(table, rng, report), most)
         criterion, (rank, scores, _) = judge_ranks(
             table, criterion, most, rng, Controls(report=report)
         )
     series = pd.Series(scores, name=criterion).rename_axis("n_components")
     return Selection(rank, criterion, series)
+
+
+def _by_parallel_analysis(observed: Array, chance: Array, most: int) -> Selection:
+    index = pd.RangeIndex(1, len(observed) + 1, name="n_components")
+    eigenvalues = pd.DataFrame({"observed": observed, "chance": chance}, index)[:most]
+    margins = (eigenvalues["observed"] - eigenvalues["chance"]).rename("parallel")
+    return Selection(int(np.cumprod(margins > 0).sum()), "parallel", margins, eigenvalues)

@@ -38,7 +38,11 @@ def summary_html(model: Any) -> str:
     html = f"<pre>{escape(repr(model))}</pre><table>{rows}</table>"
     if isinstance(report := getattr(model, "report_", None), pd.DataFrame):
         html += report.to_html(max_rows=_MOST_REPORT_ROWS, float_format="{:.3g}".format)
-    # These classes keep a notebook from typesetting what lies between two dollar signs.
+    return without_maths(html)
+
+
+def without_maths(html: str) -> str:
+    """Keep a notebook from typesetting what lies between two dollar signs."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 

@@ -98,6 +98,11 @@ class Table:
         return np.where(self.seen_counts > 0, self.counts, self.information) / self.n_rows
 
     @property
+    def has_covariance(self) -> bool:
+        """Whether `covariance` needs no pass over the rows."""
+        return self._covariance is not None
+
+    @property
     def is_at_hand(self) -> bool:
         """Whether a copy of the whole table is affordable: it is an array already, or small."""
         return isinstance(self.data, np.ndarray) or self.n_rows * self.n_columns <= AFFORDABLE_CELLS

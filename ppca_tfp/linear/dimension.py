@@ -19,7 +19,7 @@ from ppca_tfp.linear.spectrum import exact_route, exact_spectrum
 from ppca_tfp.linear.starts import PILOT, spectral_start
 from ppca_tfp.linear.trials import Trials
 from ppca_tfp.selection.criteria import bic, low_rank_parameters
-from ppca_tfp.selection.size_search import Scores, best_size, climb, close_in
+from ppca_tfp.selection.size_search import Choice, Scores, best_size, climb, close_in
 from ppca_tfp.selection.validation import make_folds
 from ppca_tfp.typing import Array
 
@@ -47,10 +47,10 @@ class Verdict(NamedTuple):
     eigenvalues: Array = np.empty(0)
 
 
-def choose_rank(table: Table, rng: np.random.Generator, controls: Controls) -> int:
-    """Return the best rank of at least 1, by the criterion that suits the table."""
+def choose_rank(table: Table, rng: np.random.Generator, controls: Controls) -> Choice:
+    """Return the best rank of at least 1, by the criterion that suits the table, and its scores."""
     if largest_rank(table) == 1:
-        return 1
+        return 1, {}
     if table.is_partly_known:
         from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 
@@ -61,8 +61,10 @@ def choose_rank(table: Table, rng: np.random.Generator, controls: Controls) -> i
         signal = np.pad(
             np.square(fitted.loadings[0]).sum(axis=0), (0, fitted.n_columns - fitted.rank)
         )
-        return max(_without_scree(distinct, signal + fitted.noise[0], fitted.rank), 1)
-    return max(judge_ranks(table, "auto", MOST_COMPONENTS, rng, controls)[1].rank, 1)
+        return max(_without_scree(distinct, signal + fitted.noise[0], fitted.rank), 1), {}
+    name, verdict = judge_ranks(table, "auto", MOST_COMPONENTS, rng, controls)
+    score = "log_evidence" if name == "minka" else "cv_log_density"
+    return max(verdict.rank, 1), {score: verdict.scores}
 
 
 def judge_ranks(

@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_count
-from ppca_tfp.base.criticism import CountedModel
+from ppca_tfp.base.report import ReportingModel, Tables
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
@@ -16,10 +17,11 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.spectrum import Spectrum
 from ppca_tfp.selection.criteria import low_rank_parameters
+from ppca_tfp.selection.size_search import Choice
 from ppca_tfp.typing import Array, TableLike
 
 
-class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountedModel):
+class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ReportingModel):
     """x = W z + μ + noise, with z ~ N(0, I).
 
     Attributes
@@ -36,6 +38,9 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountedMode
     """
 
     _uses_covariance = True
+    _component_prefix = "PC"
+    # Whether `components_` and `explained_variance_` describe those, and not W's own columns.
+    _has_principal_axes = True
 
     components_: Array
     explained_variance_: Array
@@ -89,6 +94,43 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CountedMode
         check_size("These covariances", shape, "Pass fewer rows at a time.")
         mean, covariance = predict.latent_posteriors(self._density, data)
         return Posterior(mean[:, 0], covariance[:, 0])
+
+    @property
+    def _component_names(self) -> list[str]:
+        return [f"{self._component_prefix}{m}" for m in range(1, self.n_components_ + 1)]
+
+    def _standardised_loadings(self) -> Array:
+        """Return W over each column's standard deviation, (D, M)."""
+        return self.loadings_ / np.sqrt(self.density_.variance)[:, None]
+
+    def _take_choice(self, choice: Choice) -> int:
+        """Keep the scores behind a rank that "auto" chose, and return that rank."""
+        rank, self._size_scores_ = choice
+        return rank
+
+    def _component_variances(self) -> tuple[Array, Array]:
+        """Return the variance (M,) that goes with each column of W, and its share of the total."""
+        loadings = self.loadings_ / self.scale_[:, None]
+        own = np.square(loadings).sum(axis=0)
+        along_axes = np.einsum("md,dm->m", self.components_, loadings) ** 2
+        if not self._has_principal_axes or np.allclose(along_axes, own, rtol=1e-6, atol=0):
+            return self.explained_variance_, self.explained_variance_ratio_
+        # W was given, or a prior has held it off the principal axes.
+        return own, own / (self.density_.variance / self.scale_**2).sum()
+
+    def _tables(self, X: TableLike | None) -> Tables:
+        names, (variances, shares) = self._component_names, self._component_variances()
+        variance = self.density_.variance
+        uniqueness = self.density_.noise[0] / variance
+        by_column = {"mean": self.mean_, "std": np.sqrt(variance), "communality": 1 - uniqueness}
+        by_component = {"variance": variances, "share": shares, "cumulative": shares.cumsum()}
+        tables = {
+            "variance": pd.DataFrame(by_component, names),
+            "loadings": self._by_column(self._standardised_loadings(), names),
+            "columns": self._by_column(by_column | {"uniqueness": uniqueness}),
+        }
+        effects = [name for name in ("effects", "effects_std") if hasattr(self, f"{name}_")]
+        return tables | {name: getattr(self, f"{name}_").T for name in effects}
 
     @staticmethod
     def _default_stopping(method: str, table: Table) -> tuple[int, float]:

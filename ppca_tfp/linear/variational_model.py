@@ -21,6 +21,7 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear.copyable import Copyable
 from ppca_tfp.linear.draws import Sampled, linear_draws, surrogate_values
 from ppca_tfp.linear.model import LinearModel, axis_signs, check_rank
+from ppca_tfp.selection.size_search import Choice
 from ppca_tfp.typing import Array, Factor, Indices, TableLike
 
 #: The methods that fit a model's TFP joint.
@@ -303,12 +304,12 @@ class StreamingLinearModel(VariationalLinearModel, StreamingModel, AnomalyModel)
                 self.__dict__.pop(sampled, None)
         return self
 
-    def _settle_rank(self, wanted: object, table: Table, choose: Callable[[], int]) -> int:
+    def _settle_rank(self, wanted: object, table: Table, choose: Callable[[], Choice]) -> int:
         """Return the rank of a warm start, or the `wanted` one, or for "auto" `choose` one."""
         if earlier := self._warm_density(table, n_components=wanted):
             return earlier.rank
         if is_auto(wanted):
-            return choose()
+            return self._take_choice(choose())
         return check_rank("n_components", wanted, table, others="'auto'")
 
     def _adopt_step(self, density: Density, batch: Table) -> None:

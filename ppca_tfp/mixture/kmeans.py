@@ -140,7 +140,9 @@ class KMeans(ClusterMixin, model.ClusterModel):
             elif n_clusters:
                 centres = kmeans_fit.best_start(table, n_clusters, n_starts, rng, controls)
             else:
-                centres = kmeans_fit.start_of_best_size(table, n_starts, rng, controls)
+                centres, self._size_scores_ = kmeans_fit.start_of_best_size(
+                    table, n_starts, rng, controls
+                )
             fit, rows = run_lloyd(table, centres, controls), _rows_to_search(table, rng)
             fit, labels = kmeans_fit.relocate(fit, rows, controls, only_empty=given is not None)
         order = self._adopt(kmeans_fit.as_mixture(fit.parameters), table)

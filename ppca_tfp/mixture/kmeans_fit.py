@@ -20,7 +20,7 @@ from ppca_tfp.mixture.partition import (
     sample_rows,
 )
 from ppca_tfp.mixture.prior import FEWEST_ROWS
-from ppca_tfp.selection.size_search import best_size, climb, close_in
+from ppca_tfp.selection.size_search import Scores, best_size, climb, close_in
 from ppca_tfp.typing import Array, Indices
 
 # A group with less than this share of the rows may be absent from the starts' sample.
@@ -37,10 +37,11 @@ def best_start(
 
 def start_of_best_size(
     table: Table, n_starts: int, rng: np.random.Generator, controls: Controls
-) -> Array:
+) -> tuple[Array, dict[str, Scores]]:
     """Return the start (K, D) with the best silhouette, among no more clusters than BIC supports.
 
-    BIC alone would tile every elongated cluster, and the silhouette cannot judge K = 1.
+    BIC alone would tile every elongated cluster, and the silhouette cannot judge K = 1. The scores
+    by both come with it.
     """
     table = selection.dequantised(table, rng)
     start = cache(lambda n_clusters: best_start(table, n_clusters, n_starts, rng, controls))
@@ -51,7 +52,7 @@ def start_of_best_size(
 
     @cache
     def silhouette(n_clusters: int) -> float:
-        """Sum 1 - (distance to a row's own centre) / (distance to the next)."""
+        """Average 1 - (distance to a row's own centre) / (distance to the next)."""
         centres = start(n_clusters)
 
         def of_block(block: Block) -> Array:
@@ -60,11 +61,13 @@ def start_of_best_size(
                 np.sqrt(np.divide(own, rival, out=np.ones_like(own), where=rival > 0))
             )
 
-        return table.n_rows - float(table.total(of_block, n_clusters))
+        return 1 - float(table.total(of_block, n_clusters)) / table.n_rows
 
     tried = climb(evidence, 1, selection.most_clusters(table, 0))
     supported = {k: silhouette(k) for k in tried if 1 < k <= best_size(tried)}
-    return start(best_size(close_in(silhouette, supported)) if supported else 1)
+    silhouettes = close_in(silhouette, supported) if supported else {}
+    scores = {"bic": {k: -score for k, score in tried.items()}, "silhouette": silhouettes}
+    return start(best_size(silhouettes) if supported else 1), scores
 
 
 def relocate(

@@ -1,18 +1,22 @@
 """What the clustering models share: their fitted clusters, and how EM mixtures are sized."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import entr
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_between, check_count, is_auto
 from ppca_tfp.base.continuing import StreamingModel
-from ppca_tfp.base.criticism import AnomalyModel, CountedModel
+from ppca_tfp.base.criticism import AnomalyModel
 from ppca_tfp.base.given import Given
 from ppca_tfp.base.mixture_model import MixtureModel
+from ppca_tfp.base.report import ReportingModel, Tables
 from ppca_tfp.data import frames
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
@@ -33,7 +37,7 @@ class ClusterModel(
     StreamingModel,
     MixtureModel,
     AnomalyModel,
-    CountedModel,
+    ReportingModel,
 ):
     """A mixture whose components are clusters, numbered from the largest down.
 
@@ -50,6 +54,8 @@ class ClusterModel(
     n_init: int | str
     init: str | ArrayLike
     n_parameters_: int
+
+    _size_names: tuple[str, ...] = ("n_clusters",)
 
     @property
     def scale_(self) -> Array:
@@ -100,6 +106,26 @@ class ClusterModel(
         alone = copy.copy(self)
         alone.density_ = selection.select_clusters(self.density_, chosen)
         return alone.sample(n, random_state, given=given)
+
+    def _tables(self, X: TableLike | None) -> Tables:
+        density, index = self.density_, pd.RangeIndex(self.n_clusters_, name="cluster")
+        clusters = pd.DataFrame({"weight": self.weights_}, index)
+        variances = density.column_noise + density.sign * np.square(density.loadings).sum(axis=2)
+        tables = {
+            "clusters": clusters,
+            "means": self._by_column(self.means_.T, index),
+            "stds": self._by_column(np.sqrt(variances).T, index),
+        }
+        if X is None:
+            return tables
+        shares, labels = np.asarray(self.predict_proba(X)), np.asarray(self.predict(X))
+        clusters["rows"] = np.bincount(labels, minlength=len(index))
+        own = pd.Series(shares[np.arange(len(labels)), labels])
+        clusters["mean_probability"] = own.groupby(labels).mean()
+        if len(index) > 1:
+            clarity = 1 - entr(shares).sum(axis=1).mean() / np.log(len(index))
+            tables["separation"] = pd.Series({"relative_entropy": clarity})
+        return tables
 
     def _given_clusters(self, table: Table) -> tuple[int | None, Array | None]:
         """Return K, unless it is to be chosen, and any starting centres in working units."""
@@ -155,6 +181,9 @@ class LikelihoodMixture(ClusterModel):
     prior_rows: float | str
 
     bic_scores_: dict[Any, float]
+
+    def _scores_by_size(self) -> Mapping[str, Mapping[Any, float]]:
+        return {"bic": getattr(self, "bic_scores_", {})}
 
     def _plan(self, table: Table, family: Family, n_clusters: int) -> Plan:
         size = family.rank + 1

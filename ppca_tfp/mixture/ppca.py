@@ -233,6 +233,8 @@ class MixturePPCA(HeavyTailedModel, model.LikelihoodMixture, VariationalModel):
     def _usual_prior_rows(self, table: Table, family: Family, n_clusters: int) -> float:
         return super()._usual_prior_rows(table, family, n_clusters) if n_clusters > 1 else 0.0
 
+    _size_names = "n_clusters", "n_components"
+
     def _size(self, n_clusters: int, rank: int) -> tuple[int, int]:
         return n_clusters, rank
 

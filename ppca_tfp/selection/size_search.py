@@ -7,6 +7,8 @@ Result = TypeVar("Result")
 
 #: The sizes that were tried, and how each did. Higher is better.
 Scores = dict[int, float]
+#: A size, and the scores behind it under the name of their criterion.
+Choice = tuple[int, dict[str, Scores]]
 
 _RATIO = 1.5
 _PATIENCE = 2

@@ -74,7 +74,7 @@ def test_em_with_gaps_maximises_the_penalised_likelihood(em_gains, rng):
 
 
 @pytest.mark.parametrize("gaps", [0, 0.2])
-@pytest.mark.parametrize("rotation", [None, "varimax", "promax"])
+@pytest.mark.parametrize("rotation", [None, "varimax", "promax", "oblimin"])
 def test_nothing_depends_on_the_units_of_a_column(rotation, gaps, rng):
     data, units = pt.hide_at_random(simulate(rng), gaps, random_state=0), np.logspace(-8, 8, 8)
     plain = pt.FactorAnalysis(2, rotation=rotation, random_state=0).fit(data)
@@ -83,7 +83,7 @@ def test_nothing_depends_on_the_units_of_a_column(rotation, gaps, rng):
     assert_allclose(other.transform(data * units), plain.transform(data), atol=1e-6)
 
 
-@pytest.mark.parametrize("rotation", ["varimax", "promax"])
+@pytest.mark.parametrize("rotation", ["varimax", "promax", "oblimin"])
 def test_rotation_changes_the_factors_but_not_the_density(rotation, rng):
     data = simulate(rng, n_columns=12, rank=3)
     plain, model = (pt.FactorAnalysis(3, rotation=name).fit(data) for name in (None, rotation))
@@ -120,14 +120,14 @@ def test_promax_recovers_the_correlation_of_the_factors():
     assert_allclose(np.abs(np.linalg.inv(shear.T @ shear)), correlation, atol=0.01)
 
 
-@pytest.mark.parametrize("rotation", ["varimax", "promax"])
+@pytest.mark.parametrize("rotation", ["varimax", "promax", "oblimin"])
 def test_more_factors_than_the_table_holds_can_be_rotated(rotation, rng):
     data = rng.normal(size=(50, 2)) @ rng.normal(size=(2, 8))
     model = pt.FactorAnalysis(4, rotation=rotation).fit(data)
     assert_allclose(model.inverse_transform(model.transform(data)), data, atol=1e-3)
 
 
-@pytest.mark.parametrize("rotation", ["varimax", "promax"])
+@pytest.mark.parametrize("rotation", ["varimax", "promax", "oblimin"])
 def test_five_factors_recover_the_five_personality_scales(rotation, real_data):
     items = pd.read_csv(real_data("bfi.csv")).iloc[:, :25]
     model = pt.FactorAnalysis(5, rotation=rotation, random_state=0).fit(items)
@@ -182,7 +182,7 @@ def test_from_parameters_keeps_them(rng):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [({"rotation": "oblimin"}, "varimax"), ({"method": "profile"}, "without gaps")],
+    [({"rotation": "geomin"}, "varimax"), ({"method": "profile"}, "without gaps")],
 )
 def test_bad_arguments_are_named(arguments, message, rng):
     with pytest.raises(ValueError, match=message):

@@ -67,7 +67,7 @@ _RARE = {
 #: Arguments that are picked from a list. A blank keeps the default.
 CHOICES = {
     "topology": ("rectangular", "hexagonal"),
-    "rotation": ("", "varimax", "promax"),
+    "rotation": ("", "varimax", "promax", "oblimin"),
     "covariance_type": ("full", "diagonal", "spherical"),
     "kernel": ("rbf", "linear", "poly", "sigmoid", "cosine"),
     "noise": ("isotropic", "diagonal"),

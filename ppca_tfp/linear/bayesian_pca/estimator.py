@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import polygamma
 
 from ppca_tfp.arguments import check_choice
+from ppca_tfp.base.report import Tables
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
@@ -118,6 +119,12 @@ class BayesianPCA(CovariateModel):
     def mean_std_(self) -> Array:
         """The posterior standard deviation of each entry of μ, (D,)."""
         return self._coefficient_std()[:, -1]
+
+    def _tables(self, X: TableLike | None) -> Tables:
+        tables = super()._tables(X)
+        tables["variance"]["precision"] = self.precisions_
+        errors = self.loadings_std_ / np.sqrt(self.density_.variance)[:, None]
+        return tables | {"loadings_std": self._by_column(errors, self._component_names)}
 
     def _latent_rows(self, Z: TableLike, n_components: int) -> Array:
         """Accept the rows without columns that `transform` gives if every column is off."""

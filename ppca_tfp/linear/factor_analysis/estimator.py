@@ -6,10 +6,17 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 
-from ppca_tfp.arguments import check_choice, is_auto
+from ppca_tfp.arguments import check_between, check_choice, check_count, is_auto
+from ppca_tfp.base.deferred import Deferred
 from ppca_tfp.base.posterior_model import Draws
+from ppca_tfp.base.progress import progress_bar
+from ppca_tfp.base.report import Tables
+from ppca_tfp.data.readings import PartlyKnown
+from ppca_tfp.data.weighted import checked_weights
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
@@ -17,10 +24,11 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.covariates.model import CovariateModel
-from ppca_tfp.linear.factor_analysis import fitting
+from ppca_tfp.linear.factor_analysis import fit_indices, fitting
 from ppca_tfp.linear.factor_analysis.degeneracy import warn_if_degenerate
+from ppca_tfp.linear.factor_analysis.intervals import bootstrap_loadings
 from ppca_tfp.linear.factor_analysis.profile import fit_profile
-from ppca_tfp.linear.factor_analysis.rotation import promax, varimax
+from ppca_tfp.linear.factor_analysis.rotation import oblimin, promax, varimax
 from ppca_tfp.linear.model import axis_signs
 from ppca_tfp.linear.starts import PILOT, on_principal_axes
 from ppca_tfp.linear.variational_model import TFP_METHODS, StreamingLinearModel
@@ -37,8 +45,8 @@ class FactorAnalysis(CovariateModel):
     n_components : M, from 1 to min(N, D) - 1, or "auto" to choose up to 64 by BIC.
     method : "profile" (quasi-Newton over ψ; no gaps), "em", "vi", "hmc" (for small tables), or
         "auto" for the quicker of the first two.
-    rotation : None for the principal axes of the standardised loadings, "varimax", or "promax",
-        which lets the factors correlate. The density is the same for all three.
+    rotation : None for the principal axes of the standardised loadings, "varimax", or "promax"
+        or "oblimin", which let the factors correlate. The density is the same for all.
     priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
         "loadings", "mean" and "noise_variance", in the data's units.
     likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
@@ -59,12 +67,12 @@ class FactorAnalysis(CovariateModel):
 
     Attributes
     ----------
-    loadings_ : W, (D, M), in the data's units; after promax, the pattern matrix.
+    loadings_ : W, (D, M), in the data's units; for correlated factors, the pattern matrix.
     components_ : Wᵀ, as in scikit-learn's factor analysis.
     noise_variance_ : ψ, (D,), in the data's units.
     standardised_loadings_ : W with each row divided by the model's deviation of its column.
     communalities_ : (D,) the share of each column's variance that the factors explain.
-    factor_correlation_ : Φ, (M, M); the identity, except after promax.
+    factor_correlation_ : Φ, (M, M); the identity, except after promax or oblimin.
     explained_variance_ : (M,) how many columns' worth of variance each factor explains, in
         decreasing order. It adds up to the sum of the communalities.
     explained_variance_ratio_ : (M,) the same, divided by D.
@@ -78,6 +86,9 @@ class FactorAnalysis(CovariateModel):
     communalities_: Array
     factor_correlation_: Array
     _to_factors_: np.ndarray
+    _fit_indices_: Deferred[fit_indices.Indices] | fit_indices.Indices = fit_indices.NEEDS_ROWS
+
+    _component_prefix, _has_principal_axes = "F", False
 
     def __init__(
         self,
@@ -127,6 +138,51 @@ class FactorAnalysis(CovariateModel):
         """ψ, (D,)."""
         return self.density_.noise[0]
 
+    @property
+    def fit_indices_(self) -> pd.Series:
+        """The test against an unrestricted covariance, and the indices that follow from it.
+
+        They are "chi2", "df", "p_value", "rmsea", "tli", "cfi", "srmr" and "bic" (χ² - df log N),
+        and are worked out when first read or saved. `summary` adds RMSEA's 90% interval.
+        """
+        self._require_fit()
+        if isinstance(found := self._find_indices(None), str):
+            raise AttributeError(found)
+        return pd.Series(found).drop(["rmsea_low", "rmsea_high"])
+
+    def loading_intervals(
+        self,
+        X: TableLike,
+        level: float = 0.95,
+        *,
+        n_resamples: int = 200,
+        sample_weight: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> pd.DataFrame:
+        """Return each standardised "loading", its "std_error", and its interval's "low" and "high".
+
+        The index is (column, factor). `X` and `sample_weight` are those given to `fit`. The errors
+        come from `n_resamples` bootstrap fits, each rotated afresh, and assume independent rows.
+        """
+        n_rows = len(self._new_source(X))
+        n_resamples = check_count("n_resamples", n_resamples, 2)
+        reach = stdtrit(n_resamples - 1, (1 + check_between("level", level, 0, 1)) / 2)
+        if self._prior_names_:
+            raise ValueError("A fit with priors has its intervals in its posterior. Use to_arviz.")
+        if not hasattr(self, "method_"):
+            raise ValueError("loading_intervals needs a model fitted to data.")
+        weights = checked_weights(sample_weight, n_rows)
+        weights = np.ones(n_rows) if weights is None else weights
+        rng = self._generator(random_state, "bootstrap")
+        with progress_bar("loading_intervals", self.progress) as report:
+            draws = bootstrap_loadings(self, X, weights, n_resamples, rng, report)
+        loading, error = self.standardised_loadings_.ravel(), draws.std(axis=0, ddof=1).ravel()
+        index = pd.MultiIndex.from_product(
+            [list(self._schema_.labels), self._component_names], names=["column", "factor"]
+        )
+        ends = {"low": loading - reach * error, "high": loading + reach * error}
+        return pd.DataFrame({"loading": loading, "std_error": error} | ends, index)
+
     def transform(self, X: TableLike) -> Array:
         """Return the factor scores E[z | observed cells], (N, M)."""
         data = self._new_source(X)
@@ -143,7 +199,7 @@ class FactorAnalysis(CovariateModel):
             table = table.standardise()
             self._units_ = table.scale * (table.variance > 0)
         check_choice("method", self.method, ("auto", "profile", "em", *TFP_METHODS))
-        check_choice("rotation", self.rotation, (None, "varimax", "promax"))
+        check_choice("rotation", self.rotation, (None, "varimax", "promax", "oblimin"))
         preferred = "em" if self._earlier else fitting.default_method(table)
         self.method_ = preferred if self.method == "auto" else self.method
         self._check_priors("loadings", "mean", "noise_variance")
@@ -159,6 +215,38 @@ class FactorAnalysis(CovariateModel):
             fit = self._solve(table, rank, rng, controls)
         self._record(fit, -table.log_scale)
         warn_if_degenerate(self.density_.scaled(1 / table.scale), table, self._schema_.labels)
+        self._fit_indices_ = fit_indices.deferred_indices(table, self.density_, self._n_terms())
+
+    def _n_terms(self) -> int:
+        return len(self._effects_.slopes) if self._effects_ else 0
+
+    def _find_indices(self, X: TableLike | None) -> fit_indices.Indices:
+        """Return those of the fit, or of `X` if the fit kept none."""
+        if self.density_.tails is not None or self._coding_:
+            return fit_indices.NOT_GAUSSIAN
+        if self._prior_names_:
+            return "Fit indices test the maximum-likelihood model, which has no priors."
+        held = self._fit_indices_
+        if X is None or held != fit_indices.NEEDS_ROWS:
+            return held.result() if isinstance(held, Deferred) else held
+        if isinstance(rows := self._new_source(X), PartlyKnown):
+            return fit_indices.NOT_GAUSSIAN
+        return fit_indices.fit_indices(Table(rows, True), self.density_, self._n_terms())
+
+    def _standardised_loadings(self) -> Array:
+        return self.standardised_loadings_
+
+    def _tables(self, X: TableLike | None) -> Tables:
+        tables, names = super()._tables(X), self._component_names
+        if not np.allclose(correlation := self.factor_correlation_, np.eye(len(names))):
+            tables["factor_correlation"] = pd.DataFrame(correlation, names, names)
+            tables["structure"] = tables["loadings"] @ tables["factor_correlation"]
+        found = self._find_indices(X)
+        return tables | {"fit_indices": found if isinstance(found, str) else pd.Series(found)}
+
+    def _adopt_step(self, density: Density, batch: Table) -> None:
+        self._fit_indices_ = fit_indices.NEEDS_ROWS
+        super()._adopt_step(density, batch)
 
     def _solve(
         self, table: Table, rank: int, rng: np.random.Generator, controls: Controls
@@ -197,7 +285,7 @@ class FactorAnalysis(CovariateModel):
         return collapsed_factor_analysis(*shape, mask, units, self._to_factors_)
 
     def _coefficient_posterior(self) -> tuple[Density, tuple[Array, Array] | None]:
-        """State W as the pattern, which differs from the density's after promax."""
+        """State W as the pattern, which differs from the density's if the factors correlate."""
         density, coupling = super()._coefficient_posterior()
         shear = np.linalg.inv(self._to_factors_)
         return density.with_latent_map(shear), coupling and (coupling[0], coupling[1] @ shear)
@@ -226,8 +314,12 @@ class FactorAnalysis(CovariateModel):
         turn = np.linalg.svd(loadings, full_matrices=False)[2].T
         if self.rotation is not None:
             turn = turn @ varimax(loadings @ turn)
-        shear = promax(loadings @ turn) if self.rotation == "promax" else np.eye(density.rank)
-        pattern, variance = loadings @ turn @ shear, _column_variances(density)
+        shear, variance = np.eye(density.rank), _column_variances(density)
+        if self.rotation == "promax":
+            shear = promax(loadings @ turn)
+        elif self.rotation == "oblimin":
+            shear = oblimin(loadings @ turn / np.sqrt(variance)[:, None])
+        pattern = loadings @ turn @ shear
         order = np.argsort(-_explained(pattern / np.sqrt(variance)[:, None], shear), kind="stable")
         arrangement = (np.eye(density.rank) * axis_signs(pattern))[:, order]
         turn = np.eye(density.rank) if self._keeps_axes else turn @ arrangement

@@ -17,7 +17,7 @@ from ppca_tfp.linear.model import largest_rank
 from ppca_tfp.linear.routes import by_quicker_route
 from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.selection.criteria import bic, low_rank_parameters
-from ppca_tfp.selection.size_search import best_size, climb
+from ppca_tfp.selection.size_search import Choice, best_size, climb
 
 # Past this size a step of the profile method, an eigendecomposition, costs too many steps of EM.
 _LARGEST_PROFILED = 128
@@ -67,8 +67,8 @@ def continue_em(table: Table, start: Density, controls: Controls) -> Fit[Density
     return by_quicker_route(table, latents, gaps, start, controls, _WORTH_OF_GAPS)
 
 
-def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls) -> int:
-    """Return the number of factors, at least 1, that has the best BIC.
+def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls) -> Choice:
+    """Return the number of factors, at least 1, that has the best BIC, and each one's BIC.
 
     No more are tried than the covariance can identify, which is Ledermann's bound, or than
     there are rows to support: near an exact fit the likelihood outgrows any penalty.
@@ -78,7 +78,7 @@ def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls)
     supported = int(table.n_rows * max(share**2 / 3, share / 10))
     most = min(largest_rank(table), MOST_COMPONENTS, ledermann_bound(table), supported)
     if most <= 1:
-        return 1
+        return 1, {}
     table = table.condensed()
     tol = _TRIAL_SHORTFALL * n_columns / table.n_observed
     trial = replace(controls, max_iter=SIDE_FIT.max_iter, tol=tol)
@@ -91,7 +91,10 @@ def choose_n_factors(table: Table, rng: np.random.Generator, controls: Controls)
             fit = continue_em(table, start or spectral_start(table, rank, rng), trial)
         return -_bic(em.log_likelihood(fit, table), rank, table)
 
-    return best_size(climb(score, 1, most))
+    scores = climb(score, 1, most)
+    # In the data's units, and with the means counted, it is what the model's `bic` gives.
+    rest = bic(-table.log_scale * table.n_observed, n_columns, table.n_rows)
+    return best_size(scores), {"bic": {rank: rest - value for rank, value in scores.items()}}
 
 
 def _bic(log_likelihood: float, rank: int, table: Table) -> float:

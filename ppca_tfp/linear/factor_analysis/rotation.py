@@ -1,12 +1,14 @@
 """Rotations of loadings W (D, M) toward simple structure. Each returns T, for W to become W T."""
 
 import numpy as np
+from scipy.optimize import minimize
 
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.typing import Array, Mask
 
 _PROMAX_POWER = 4
+_OBLIMIN_STOP = {"ftol": 1e-15, "gtol": 1e-9, "maxiter": 2000}
 # A factor or a column this much weaker than the strongest is rounding error, with no direction.
 _NEGLIGIBLE = 1e-7
 
@@ -53,6 +55,36 @@ def promax(loadings: Array) -> Array:
         target *= np.abs(target) ** (_PROMAX_POWER - 1)
         oblique = np.linalg.lstsq(kept, target)[0]
         matrix[np.ix_(present, present)] = oblique * np.linalg.norm(np.linalg.inv(oblique), axis=1)
+    return matrix
+
+
+def oblimin(loadings: Array) -> Array:
+    """Let factors correlate, so that each column loads on few (Jennrich and Sampson, 1966).
+
+    This is direct oblimin with γ = 0, or quartimin, without Kaiser's normalisation. It minimises
+    Σ_d Σ_{m ≠ n} w_dm² w_dn², from the axes as given and from the principal ones. The new factors
+    are A z, for A = T⁻¹ with rows of unit length.
+    """
+    matrix, present = np.eye(loadings.shape[1]), _is_present(loadings)
+    if (rank := int(present.sum())) < 2:
+        return matrix
+    kept = loadings[:, present] / np.linalg.norm(loadings)
+
+    def criterion(free: Array) -> tuple[float, Array]:
+        lengths = np.linalg.norm(free.reshape(rank, rank), axis=1, keepdims=True)
+        shear = np.linalg.inv(factors := free.reshape(rank, rank) / lengths)
+        squares = (pattern := kept @ shear) ** 2
+        others = len(kept) * (squares.sum(axis=1, keepdims=True) - squares)
+        slope = -4 * pattern.T @ (pattern * others) @ shear.T
+        slope -= factors * np.vecdot(slope, factors)[:, None]
+        return float(np.vdot(squares, others)), (slope / lengths).ravel()
+
+    climbs = [
+        minimize(criterion, start.ravel(), jac=True, method="L-BFGS-B", options=_OBLIMIN_STOP)
+        for start in (np.eye(rank), np.linalg.svd(kept, full_matrices=False)[2])
+    ]
+    best = min(climbs, key=lambda climb: climb.fun).x.reshape(rank, rank)
+    matrix[np.ix_(present, present)] = np.linalg.inv(best) * np.linalg.norm(best, axis=1)
     return matrix
 
 

@@ -8,6 +8,7 @@ from scipy.linalg import null_space
 from sklearn.utils.metaestimators import available_if
 
 from ppca_tfp.arguments import check_count
+from ppca_tfp.base.report import Tables
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
@@ -28,6 +29,8 @@ class SourceModel(VariationalLinearModel):
     source_densities_: list[str]
     _is_noiseless_: bool = False
 
+    _component_prefix, _has_principal_axes = "IC", False
+
     def transform(self, X: TableLike) -> Array:
         """Return the sources, E[s | observed cells], (N, M)."""
         data = self._new_rows(X)
@@ -46,6 +49,11 @@ class SourceModel(VariationalLinearModel):
         (mean, inexact), covariance = self._unmix(data), np.zeros(shape)
         mean[inexact], covariance[inexact] = super().posterior(data[inexact])
         return Posterior(mean, covariance)
+
+    def _tables(self, X: TableLike | None) -> Tables:
+        tables = super()._tables(X)
+        tables["variance"]["density"] = self.source_densities_
+        return tables
 
     def score_samples(self, X: TableLike) -> Array:
         """Return the log density of each row's observed cells, (N,); 0 for an empty row."""

@@ -140,7 +140,7 @@ class ICA(SourceModel):
         is_short = table.counts.min() < _CELLS_A_SOURCE * table.n_columns
         is_open = self.n_components is None and self.method_ != "ml" and is_short
         if is_open or is_auto(self.n_components):
-            return choose_rank(table, rng, Controls(report=controls.report))
+            return self._take_choice(choose_rank(table, rng, Controls(report=controls.report)))
         largest = min(table.n_rows - 1, table.n_columns)
         if self.n_components is None:
             check_size("So many sources", (largest, table.n_columns), "Set n_components.")

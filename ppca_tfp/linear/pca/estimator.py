@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ppca_tfp.arguments import check_choice
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.criticism import AnomalyModel
+from ppca_tfp.base.report import Summary, Tables
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
@@ -24,6 +27,7 @@ from ppca_tfp.linear.model import (
     largest_rank,
     signed,
 )
+from ppca_tfp.linear.pca.tables import row_tables, supplementary_tables
 from ppca_tfp.linear.spectrum import Spectrum, choose_route, decompose, zero_noise_em
 from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.selection.size_search import grow
@@ -104,6 +108,47 @@ class PCA(LinearModel, StreamingModel, AnomalyModel):
         """
         return super().posterior(X)
 
+    def summary(self, X: TableLike | None = None, *, supplementary: Any = None) -> Summary:
+        """Return the axes' variances, and the columns' correlations, contributions and cosines.
+
+        Given `X`, it adds the same for the rows. `supplementary` holds further columns for those
+        rows, of numbers or of levels, which are placed on the axes without having shaped them.
+        """
+        if supplementary is not None and X is None:
+            raise ValueError("supplementary needs X, the table whose rows it describes.")
+        summary = super().summary(X)
+        if supplementary is None:
+            return summary
+        has_index = isinstance(X, pd.DataFrame)
+        extra = supplementary_tables(summary.row_coordinates, supplementary, has_index)
+        return Summary(summary.title, dict(summary) | extra)
+
+    def _tables(self, X: TableLike | None) -> Tables:
+        names, tables = self._component_names, super()._tables(X)
+        # Papers report the eigenvalues of the correlations, which add up to D.
+        if self.scale:
+            tables["variance"]["variance"] = self.spectrum_[: self.n_components_]
+        return {
+            "variance": tables["variance"],
+            "correlations": tables["loadings"],
+            "contributions": self._by_column(100 * self.components_.T**2, names),
+            "squared_cosines": tables["loadings"] ** 2,
+        } | ({} if X is None else row_tables(self, X))
+
+    def _component_variances(self) -> tuple[Array, Array]:
+        return self.explained_variance_, self.explained_variance_ratio_
+
+    def _standardised_loadings(self) -> Array:
+        """Return the columns' correlations with the components, U Λ^½ over their deviations.
+
+        `loadings_` are those of the PPCA density, which are shrunk by the noise.
+        """
+        loadings = self.components_.T * np.sqrt(self.spectrum_[: self.n_components_].clip(0))
+        variances = self._column_variances_
+        # With gaps, a column's observed cells can vary less than the components say that it does.
+        spread = np.sqrt(np.maximum(variances, np.square(loadings).sum(axis=1)))
+        return loadings / np.where(variances > 0, spread, np.inf)[:, None]
+
     def _unit_lengths(self) -> Array:
         """How far along each axis one unit of its coordinate goes, (M,)."""
         if not self.whiten:
@@ -150,7 +195,9 @@ class PCA(LinearModel, StreamingModel, AnomalyModel):
             wanted = earlier.rank if earlier else wanted
         largest = min(table.n_rows, table.n_columns) if table.complete else largest_rank(table)
         if wanted is None:
-            rank = largest if table.complete else choose_rank(table, rng, controls)
+            rank = (
+                largest if table.complete else self._take_choice(choose_rank(table, rng, controls))
+            )
             return self._solve(table, rank, rng, controls)
         if not (isinstance(wanted, Real) and 0 < float(wanted) < 1):
             others = "a fraction of the variance above 0 and below 1, or None"

@@ -20,7 +20,7 @@ from ppca_tfp.linear.model import signed
 from ppca_tfp.linear.spectrum import choose_route, decompose
 from ppca_tfp.linear.starts import PILOT, on_principal_axes, random_start
 from ppca_tfp.linear.variational_model import TFP_METHODS
-from ppca_tfp.typing import Likelihood, Seed
+from ppca_tfp.typing import Array, Likelihood, Seed
 
 
 class PPCA(CovariateModel):
@@ -62,6 +62,9 @@ class PPCA(CovariateModel):
     method_ : the method that ran last; "em" once `partial_fit` has added a batch.
     draws_, diagnostics_, n_divergences_ : for "hmc", as in `BayesianPCA`.
     """
+
+    # Every eigenvalue that the closed form came by, for the scree plot.
+    _spectrum_: Array | None = None
 
     def __init__(
         self,
@@ -137,6 +140,7 @@ class PPCA(CovariateModel):
         spectrum = signed(fit.parameters)
         density = ppca_from_spectrum(spectrum, table.noise_floor, self.noise_variance)
         self._adopt_as_is(density, spectrum.axes, table)
+        self._spectrum_ = spectrum.variances
         history = np.array([log_likelihood_per_cell(spectrum, density.noise[0, 0])])
         return Fit(density, history, fit.converged)
 
@@ -151,6 +155,7 @@ class PPCA(CovariateModel):
         return fit
 
     def _adopt_step(self, density: Density, batch: Table) -> None:
+        self._spectrum_ = None
         super()._adopt_step(em.with_noise(density, self.noise_variance), batch)
 
     def _fit_posterior(
