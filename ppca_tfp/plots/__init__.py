@@ -1,5 +1,6 @@
 """Fitted model in, Matplotlib Axes out. Each function draws on `ax`, or on a new figure."""
 
+from ppca_tfp.plots.biplots import biplot, contributions, correlation_circle
 from ppca_tfp.plots.dimension import hinton, selection
 from ppca_tfp.plots.factors import factor_loadings, signals
 from ppca_tfp.plots.fitting import trace
@@ -28,10 +29,13 @@ from ppca_tfp.plots.synthetic import synthetic_report
 
 __all__ = [
     "bic_curve",
+    "biplot",
     "cluster_counts",
     "cluster_scatter",
     "component_images",
     "component_plane",
+    "contributions",
+    "correlation_circle",
     "dendrogram",
     "distortion",
     "factor_loadings",

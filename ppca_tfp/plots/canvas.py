@@ -10,7 +10,7 @@ from matplotlib.collections import EllipseCollection
 from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
@@ -45,15 +45,24 @@ def count_along_x(ax: Axes) -> None:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
+def plain_log_scale(ax: Axes) -> None:
+    """Give the y-axis a log scale, ticked 0.1, 1, 10 and not in powers."""
+    ax.set_yscale("log")
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_formatter(NullFormatter())
+
+
 def score_curve(ax: Axes | None, scores: pd.Series, chosen: int, **labels: Any) -> Axes:
     """Plot a score against the size of a model, and mark the size that was chosen."""
     ax = axes_or_new(ax)
     ax.plot(scores.sort_index(), marker="o" if len(scores) <= 70 else "", markersize=4)
     mark = f"{chosen} chosen"
-    ax.plot(chosen, scores[chosen], "o", color="C1", markersize=8, label=mark, clip_on=False)
+    # A search may settle on a size that it never had to score.
+    height = np.interp(chosen, *scores.sort_index().reset_index().to_numpy(float).T)
+    ax.plot(chosen, height, "o", color="C1", markersize=8, label=mark, clip_on=False)
     ax.set(**labels)
     count_along_x(ax)
-    ax.legend(frameon=False)
+    ax.legend()  # Without a frame, its marker would pass for a score.
     return ax
 
 
@@ -110,7 +119,9 @@ def colour_rows(ax: Axes, labels: ArrayLike | None, n_rows: int) -> Array:
     return colouring.colours
 
 
-def ellipses(ax: Axes, means: Array, covariances: Array, level: float, edges: Any) -> None:
+def ellipses(
+    ax: Axes, means: Array, covariances: Array, level: float, edges: Any, faces: Any = "none"
+) -> None:
     """Outline `level` of each Gaussian, given as means (K, 2) and covariances (K, 2, 2)."""
     radius = np.sqrt(-2 * np.log1p(-level))
     variances, axes = np.linalg.eigh(covariances)
@@ -122,7 +133,7 @@ def ellipses(ax: Axes, means: Array, covariances: Array, level: float, edges: An
         units="xy",
         offsets=means,
         offset_transform=ax.transData,
-        facecolors="none",
+        facecolors=faces,
         edgecolors=edges,
         linewidths=0.9,
         path_effects=[withStroke(linewidth=2, foreground="white")],  # To show over a crowd.

@@ -1,13 +1,15 @@
 """Plots of how many latent dimensions a table has."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from ppca_tfp.analysis.dimension import Selection
 from ppca_tfp.arguments import check_between, check_count
+from ppca_tfp.base.report import ReportingModel
 from ppca_tfp.plots.canvas import SQUARE, axes_or_new, count_along_x, require, score_curve
 from ppca_tfp.plots.names import MOST_NAMED_ROWS, name_rows, room_for
 
@@ -15,6 +17,9 @@ _SCORE_LABELS = {
     "minka": "log evidence (Minka)",
     "bic": "−BIC / 2 (higher is better)",
     "cv": "log density of a hidden cell",
+    "log_evidence": "log evidence (Minka)",
+    "cv_log_density": "log density of a hidden cell",
+    "silhouette": "silhouette",
 }
 
 
@@ -57,9 +62,39 @@ def hinton(
     return ax
 
 
-def selection(result: Selection, *, ax: Axes | None = None) -> Axes:
-    """Plot the scores from `select_n_components`, and mark the dimension that it chose."""
-    if not isinstance(result, Selection):
-        raise TypeError(f"Pass what select_n_components returns; got a {type(result).__name__}.")
-    label = _SCORE_LABELS[result.criterion]
-    return score_curve(ax, result.scores, result.n_components, xlabel="components", ylabel=label)
+def selection(result: Any, *, ax: Axes | None = None) -> Axes:
+    """Plot the scores behind a size, from `select_n_components` or a model fitted with "auto".
+
+    For parallel analysis they are the eigenvalues, beside those of chance. A `MixturePPCA` shows
+    its numbers of clusters at the rank that it chose.
+    """
+    if isinstance(result, Selection):
+        if result.eigenvalues is not None:
+            return _against_chance(result.eigenvalues, result.n_components, ax)
+        scores, chosen, size = result.scores, result.n_components, "components"
+        label = _SCORE_LABELS[result.criterion]
+    elif isinstance(result, ReportingModel):
+        if (table := result.size_scores_).empty:
+            raise ValueError("This model scored no sizes. Fit it with the size left as 'auto'.")
+        scores, fitted = table.iloc[:, -1].dropna(), cast(Any, result)
+        label = "BIC (lower is better)" if scores.name == "bic" else _SCORE_LABELS[scores.name]
+        if scores.index.nlevels > 1:
+            scores = scores.xs(fitted.n_components_, level="n_components")
+        chosen, size = getattr(fitted, f"{scores.index.name}_"), scores.index.name[2:]
+    else:
+        raise TypeError(
+            "Pass what select_n_components returns, a linear model or a mixture; got a "
+            f"{type(result).__name__}."
+        )
+    return score_curve(ax, scores, chosen, xlabel=size, ylabel=label)
+
+
+def _against_chance(eigenvalues: pd.DataFrame, chosen: int, ax: Axes | None) -> Axes:
+    ax, observed = axes_or_new(ax), eigenvalues["observed"]
+    ax.plot(observed, "o-", markersize=4, label="observed")
+    ax.plot(eigenvalues["chance"], "--", color="0.4", label="95th percentile by chance")
+    ax.plot(observed[:chosen], "o", color="C1", label=f"{chosen} above chance")
+    ax.set(xlabel="component", ylabel="eigenvalue of the correlations", ylim=(0, None))
+    count_along_x(ax)
+    ax.legend(frameon=False)
+    return ax

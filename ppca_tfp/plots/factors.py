@@ -9,10 +9,11 @@ from ppca_tfp.arguments import check_between
 from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import plain_table
+from ppca_tfp.linear.factor_analysis import FactorAnalysis
 from ppca_tfp.linear.pca import PCA
 from ppca_tfp.plots.canvas import axes_or_new, require
 from ppca_tfp.plots.names import MOST_NAMED_ROWS, name_rows, room_for
-from ppca_tfp.typing import Array, TableLike
+from ppca_tfp.typing import TableLike
 
 _MOST_PRINTED_FACTORS = 12
 _MOST_SIGNALS = 64
@@ -30,7 +31,7 @@ def factor_loadings(
     """
     require(model, "loadings_", "a linear model")
     check_between("threshold", threshold, 0, include_low=True)
-    loadings = _standardised_loadings(model)
+    loadings = model._standardised_loadings()
     n_columns, rank = loadings.shape
     if rank == 0:
         raise ValueError("This model has no components, so it has no loadings to show.")
@@ -46,28 +47,26 @@ def factor_loadings(
     meaning = "correlation" if is_pca else "standardised loading"
     ax.figure.colorbar(image, ax=ax, label=meaning, shrink=0.7)
     ticks = np.arange(0, rank, -(-rank // 20))
-    ax.set(xlabel="component" if is_pca else "factor", xticks=ticks, xticklabels=ticks + 1)
+    ax.set(
+        xlabel="factor" if isinstance(model, FactorAnalysis) else "component",
+        xticks=ticks,
+        xticklabels=ticks + 1,
+    )
     name_rows(ax, names)
     if has_room and rank <= _MOST_PRINTED_FACTORS:
         for row, factor in np.argwhere(np.abs(loadings) >= threshold):
             value = loadings[row, factor]
             colour = "white" if abs(value) > 0.6 else "black"
-            ax.text(factor, row, f"{value:.2f}", ha="center", va="center", color=colour, size=8)
+            ax.text(
+                factor,
+                row,
+                f"{value:z.2f}".replace("-", "−"),
+                ha="center",
+                va="center",
+                color=colour,
+                size=8,
+            )
     return ax
-
-
-def _standardised_loadings(model: Any) -> Array:
-    """Return W over each column's standard deviation, (D, M); for a PCA, U Λ^½ over it.
-
-    A PCA's `loadings_` are those of its PPCA density, which are shrunk by the noise.
-    """
-    if not isinstance(model, PCA):
-        return model.loadings_ / np.sqrt(model.density_.variance)[:, None]
-    loadings = model.components_.T * np.sqrt(model.spectrum_[: model.n_components_].clip(0))
-    variances = model._column_variances_
-    # With gaps, a column's observed cells can vary less than the components say that it does.
-    spread = np.sqrt(np.maximum(variances, np.square(loadings).sum(axis=1)))
-    return loadings / np.where(variances > 0, spread, np.inf)[:, None]
 
 
 @any_frame

@@ -7,31 +7,59 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from ppca_tfp.arguments import check_count
+from ppca_tfp.base.boundary import any_frame
+from ppca_tfp.gaussian.sampling import sample_gaps
 from ppca_tfp.linear.pca import PCA
-from ppca_tfp.plots.canvas import axes_or_new, count_along_x, require, score_curve
+from ppca_tfp.plots.canvas import axes_or_new, count_along_x, plain_log_scale, require, score_curve
+from ppca_tfp.typing import Array, TableLike
 
 _IMAGES_A_ROW = 8
+_WIDEST_LINEAR_RANGE = 50
 
 
-def spectrum(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Plot the variance along each axis, any eigenvalues left out, and the noise level."""
+@any_frame
+def spectrum(model: Any, X: TableLike | None = None, *, ax: Axes | None = None) -> Axes:
+    """Draw a scree plot: the eigenvalues that were kept, those left out, and the noise level.
+
+    A `PCA` or `PPCA` of a complete table usually knows them all. Otherwise give the table `X`,
+    whose gaps are drawn from the model. The scale is logarithmic if a kept one would not show.
+    """
     require(model, "explained_variance_", "a linear model")
-    ax = axes_or_new(ax)
-    kept = model.n_components_
-    variances = getattr(model, "spectrum_", model.explained_variance_)
+    kept, variances = model.n_components_, _eigenvalues(model, X)
+    ax, is_scaled = axes_or_new(ax), bool((model.scale_ != 1).any())
     # On a log scale, eigenvalues that are zero but for rounding would squash all the others.
     variances = np.where(variances > 1e-10 * variances.max(initial=0), variances, np.nan)
     numbers = np.arange(1, len(variances) + 1)
     ax.plot(numbers[:kept], variances[:kept], "o-", markersize=4, label="kept")
     if len(variances) > kept:
-        ax.plot(numbers[kept:], variances[kept:], ".", color="0.55", label="left out")
-    if kept < np.isfinite(variances).sum() or not isinstance(model, PCA):
+        ax.plot(numbers[kept:], variances[kept:], "o", ms=3, color="0.55", label="left out")
+    if kept < len(model.mean_) and (kept < len(variances) or not isinstance(model, PCA)):
         noise = np.mean(model.noise_variance_ / model.scale_**2)
-        ax.axhline(noise, color="C1", linestyle="--", label="noise variance")
-    ax.set(xlabel="component", ylabel="variance" + " (standardised)" * model.scale, yscale="log")
+        ax.axhline(noise, color="C1", linestyle="--", linewidth=1, label="noise variance")
+    ax.set(xlabel="component", ylabel="variance" + " (standardised)" * is_scaled)
+    if (variances[:kept] < variances[:1] / _WIDEST_LINEAR_RANGE).any():
+        plain_log_scale(ax)
+    else:
+        ax.set_ylim(bottom=0)
     count_along_x(ax)
     ax.legend(frameon=False)
     return ax
+
+
+def _eigenvalues(model: Any, X: TableLike | None) -> Array:
+    """Return those of `X` in the model's working units, or else as many as the model knows."""
+    if X is None:
+        known = getattr(model, "spectrum_", getattr(model, "_spectrum_", None))
+        if known is not None:
+            return known
+        loadings = model.loadings_ / model.scale_[:, None]
+        axes, lengths, _ = np.linalg.svd(loadings, full_matrices=False)
+        return lengths**2 + (model.density_.noise[0] / model.scale_**2) @ axes**2
+    rows = model._new_rows(X)
+    # Fills would lie in the model's subspace, and so shrink the eigenvalues that were left out.
+    (rows,) = sample_gaps(model._density, rows, 1, np.random.default_rng(0))
+    rows = (rows - rows.mean(axis=0)) / model.scale_
+    return np.linalg.svd(rows, compute_uv=False) ** 2 / len(rows)
 
 
 def distortion(model: PCA, *, ax: Axes | None = None) -> Axes:

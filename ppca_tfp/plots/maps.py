@@ -156,7 +156,8 @@ def _shade(
     corners = list(_planar(model.nodes_)[:, None] + cell)
     cells = PolyCollection(corners, array=values.ravel(), cmap=colours, norm=norm, edgecolor="face")
     ax.add_collection(cells)
-    ax.figure.colorbar(cells, ax=ax, label=label)
+    # As an inset it stays by its map, where a neighbouring panel's legend would push it away.
+    ax.figure.colorbar(cells, ax.inset_axes((1.03, 0, 0.045, 1)), label=label)
     return _frame(model, ax)
 
 
@@ -164,6 +165,7 @@ def _frame(model: Any, ax: Axes) -> Axes:
     nodes, margin = _planar(model.nodes_), 0.7 * _steps(model)
     (left, bottom), (right, top) = nodes.min(axis=0) - margin, nodes.max(axis=0) + margin
     ax.set(xlim=(left, right), ylim=(bottom, top), xlabel="$z_1$", aspect="equal")
+    ax.locator_params(nbins=5)
     if len(model.grid_) == 2:
         ax.set_ylabel("$z_2$")
     else:

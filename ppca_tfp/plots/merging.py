@@ -3,9 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.ticker import NullFormatter
 
-from ppca_tfp.plots.canvas import axes_or_new, require
+from ppca_tfp.plots.canvas import axes_or_new, plain_log_scale, require
 from ppca_tfp.plots.colours import PALETTE
 from ppca_tfp.topographic.negentropy import NegentropyClustering
 
@@ -48,10 +47,9 @@ def cluster_counts(model: NegentropyClustering, *, ax: Axes | None = None) -> Ax
     ax.stairs(np.arange(len(model.leaves_), 0, -1), edges, baseline=None)
     mark = f"{model.n_clusters_} chosen"
     ax.plot(model.threshold_, model.n_clusters_, "o", color="C1", markersize=8, label=mark)
-    ax.set(xlabel="negentropy threshold", ylabel="clusters", yscale="log", xlim=(0, edges[-1]))
-    ax.yaxis.set_major_formatter("{x:g}")
-    ax.yaxis.set_minor_formatter(NullFormatter())
-    ax.legend(frameon=False)
+    ax.set(xlabel="negentropy threshold", ylabel="clusters", xlim=(0, edges[-1]))
+    plain_log_scale(ax)
+    ax.legend()
     return ax
 
 

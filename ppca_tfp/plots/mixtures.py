@@ -10,8 +10,9 @@ from ppca_tfp.arguments import check_between
 from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import Measured, plain_table
-from ppca_tfp.plots.canvas import axes_or_new, ellipses, require, scatter, score_curve, shuffled
+from ppca_tfp.plots.canvas import axes_or_new, ellipses, require, scatter, shuffled
 from ppca_tfp.plots.colours import GREY
+from ppca_tfp.plots.dimension import selection
 from ppca_tfp.plots.names import find_column
 from ppca_tfp.typing import TableLike
 
@@ -69,10 +70,6 @@ def cluster_scatter(
 
 def bic_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     """Plot the BIC of each number of clusters that "auto" tried, at the rank that it chose."""
-    scores = getattr(model, "bic_scores_", None)
-    if not scores:
+    if not getattr(model, "bic_scores_", None):
         raise ValueError("This needs a GaussianMixture or MixturePPCA fitted with 'auto'.")
-    if hasattr(model, "n_components_"):
-        scores = {k: bic for (k, rank), bic in scores.items() if rank == model.n_components_}
-    label = "BIC (lower is better)"
-    return score_curve(ax, pd.Series(scores), model.n_clusters_, xlabel="clusters", ylabel=label)
+    return selection(model, ax=ax)

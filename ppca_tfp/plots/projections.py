@@ -4,25 +4,32 @@ import textwrap
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from scipy.stats import norm
-from sklearn.utils import gen_batches
 
 from ppca_tfp.arguments import check_between, check_count
 from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data import frames
-from ppca_tfp.data.measured import plain_table
-from ppca_tfp.plots.canvas import axes_or_new, colour_rows, ellipses, require, scatter
+from ppca_tfp.data.measured import Measured, plain_table
+from ppca_tfp.linear.model import LinearModel
+from ppca_tfp.plots.canvas import axes_or_new, colour_rows, ellipses, require, scatter, shuffled
+from ppca_tfp.plots.labelling import name_points
 from ppca_tfp.plots.names import literal
 from ppca_tfp.typing import Array, Indices, TableLike
 
 _MOST_COLUMNS = 12
 _PIXELS = 100
 _BINS = 40
-_ROWS_A_BATCH = 10_000
+# Rows tried for each ellipse, and the draws of each, which give its size to within about 3%.
+_CANDIDATES, _DRAWS = 4, 500
 _LETTERS_AN_INCH = 11
+
+#: A name for each row, or whether to take them from a frame's index.
+Names = bool | ArrayLike | None
 
 
 @any_frame
@@ -32,15 +39,19 @@ def projection(
     labels: ArrayLike | None = None,
     *,
     dimensions: tuple[int, ...] | None = None,
+    names: Names = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Plot up to three of the coordinates that `model.transform` gives; by default the first two.
 
-    A single coordinate is drawn against the row's position in the table.
+    A single coordinate is drawn against the row's position in the table. `names` is a name for each
+    row, or True for a frame's index. Where names would collide, the outer rows get theirs.
     """
-    points = np.asarray(model.transform(X))
-    shown = _checked(dimensions, points.shape[1], most=3)
-    return _draw_coordinates(ax, points[:, shown], shown, labels)[0]
+    points, named = np.asarray(model.transform(X)), row_names(names, X)
+    shown = checked_dimensions(dimensions, points.shape[1], most=3 if named is None else 2)
+    ax = draw_coordinates(ax, model, points[:, shown], shown, labels)[0]
+    name_scattered_rows(ax, points[:, shown], named)
+    return ax
 
 
 @any_frame
@@ -51,34 +62,44 @@ def latent_scatter(
     *,
     dimensions: tuple[int, ...] | None = None,
     level: float = 0.9,
-    n_ellipses: int = 40,
+    n_ellipses: int = 10,
+    names: Names = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot the rows' posterior means, with ellipses that hold `level` of the posterior.
+    """Plot the rows as `projection` does, and show how far their gaps could move them.
 
-    Up to `n_ellipses` rows get one, spaced evenly from the least uncertain row to the most. A
-    single coordinate is drawn against the row's position in the table, with intervals.
+    An ellipse holds about `level` of the places that a row would have if its gaps were known. Up to
+    `n_ellipses` rows get one: the row with the most gaps, and others at random that do not overlap.
+    A single coordinate is drawn against the row's position in the table, with intervals.
     """
-    require(model, "posterior", "a model with a posterior (try projection)")
+    require(model, "sample_imputations", "a model that can draw its gaps (try projection)")
     check_between("level", level, 0, 1)
     check_count("n_ellipses", n_ellipses, 0)
-    means, covariances = [], []
-    # All the rows' covariances in all the dimensions might not fit in memory.
-    for batch in gen_batches(max(len(X), 1), _ROWS_A_BATCH):
-        mean, covariance = model.posterior(X.iloc[batch] if hasattr(X, "iloc") else X[batch])
-        shown = _checked(dimensions, mean.shape[1], most=2)
-        means.append(mean[:, shown])
-        covariances.append(covariance[:, shown][:, :, shown])
-    mean, covariance = np.concatenate(means), np.concatenate(covariances)
-    ax, colours = _draw_coordinates(ax, mean, shown, labels)
-    ranks = np.linspace(0, len(mean) - 1, min(n_ellipses, len(mean))).astype(int)
-    rows = np.argsort(np.linalg.det(covariance))[ranks]
-    if len(shown) == 1:
-        low, high = norm.interval(level, mean[rows, 0], np.sqrt(covariance[rows, 0, 0]))
-        ax.hlines(rows, low, high, colours[rows], linewidth=0.9)
-    else:
-        ellipses(ax, mean[rows], covariance[rows], level, colours[rows])
-        ax.set_aspect("equal", adjustable="datalim")
+    points, named = np.asarray(model.transform(X)), row_names(names, X)
+    shown = checked_dimensions(dimensions, points.shape[1], most=2)
+    table, points = plain_table(X), points[:, shown]
+    is_gap = table.isna() if isinstance(table, pd.DataFrame) else np.isnan(frames.as_array(table))
+    n_gaps, order = np.asarray(is_gap).sum(axis=1), shuffled(len(points))
+    ax, colours = draw_coordinates(ax, model, points, shown, labels)
+    if n_ellipses and n_gaps.any():
+        rows = pd.unique(np.append(n_gaps.argmax(), order[n_gaps[order] > 0]))
+        rows = rows[: _CANDIDATES * n_ellipses]
+        covariances = _spread_from_gaps(model, X, rows, shown)
+        if labels is None:
+            colours = np.broadcast_to(to_rgba("C1"), colours.shape)
+        if len(shown) == 1:
+            rows, std = rows[:n_ellipses], np.sqrt(covariances[:n_ellipses, 0, 0])
+            reach = norm.isf((1 - level) / 2) * std
+            ax.hlines(rows, points[rows, 0] - reach, points[rows, 0] + reach, colours[rows])
+        else:
+            kept = _apart(points[rows], -2 * np.log1p(-level) * covariances)[:n_ellipses]
+            rows, faces = rows[kept], colours[rows[kept]] * [1, 1, 1, 0.18]
+            ellipses(ax, points[rows], covariances[kept], level, colours[rows], faces)
+            x, y = points[rows].T
+            ax.scatter(x, y, c=colours[rows], s=26, edgecolors="black", linewidths=0.8)
+        which = f"{len(rows)} of the {np.count_nonzero(n_gaps):,} rows with gaps"
+        ax.set_xlabel(f"{ax.get_xlabel()}\nMarked: where {which} could lie ({level:.0%})")
+    name_scattered_rows(ax, points, named)
     return ax
 
 
@@ -123,7 +144,71 @@ def scatter_matrix(
     return ax
 
 
-def _checked(dimensions: tuple[int, ...] | None, n_components: int, most: int) -> list[int]:
+def _spread_from_gaps(model: Any, X: TableLike, rows: Indices, shown: list[int]) -> Array:
+    """Return the covariances (n, m, m) of some rows' coordinates over draws of their gaps."""
+    repeated = np.tile(rows, _DRAWS)
+    if isinstance(X, pd.DataFrame):
+        some = X.iloc[repeated]
+    else:
+        some = (X if isinstance(X, Measured) else frames.as_array(X))[repeated]
+    (completed,) = model.sample_imputations(some, 1, random_state=0)
+    places = np.asarray(model.transform(completed))[:, shown].reshape(_DRAWS, len(rows), -1)
+    places = places - places.mean(axis=0)
+    return np.einsum("snm,snk->nmk", places, places) / (_DRAWS - 1)
+
+
+def _apart(centres: Array, shapes: Array) -> list[int]:
+    """Take each ellipse {x : xᵀ S⁻¹ x ≤ 1} in turn, unless it may touch one taken before."""
+    kept: list[int] = []
+    for place, (centre, shape) in enumerate(zip(centres, shapes, strict=True)):
+        steps = centres[kept] - centre
+        own = np.sqrt(np.einsum("ki,ij,kj->k", steps, shape, steps).clip(0))
+        others = np.sqrt(np.einsum("ki,kij,kj->k", steps, shapes[kept], steps).clip(0))
+        if (own + others < np.vecdot(steps, steps)).all():
+            kept.append(place)
+    return kept
+
+
+def row_names(names: Names, X: TableLike) -> list[Any] | None:
+    """Return a name for each row of `X`, or None if none is wanted."""
+    if names is False or names is None:
+        return None
+    table = plain_table(X)
+    if names is True:
+        return list(table.index if isinstance(table, pd.DataFrame) else range(len(table)))
+    if np.shape(names) != (len(table),):
+        raise ValueError(
+            f"names must be True, or hold one for each of the {len(table):,} rows; got shape "
+            f"{np.shape(names)}."
+        )
+    return np.asarray(names, object).tolist()
+
+
+def name_scattered_rows(
+    ax: Axes, points: Array, names: list[Any] | None, colour: str = "0.15"
+) -> None:
+    """Name as many as there is room for of the rows that `draw_coordinates` drew."""
+    if names is not None:
+        ax.margins(0.1)
+        name_points(ax, _against_position(points), names, colour)
+
+
+def axis_names(model: Any, shown: list[int]) -> list[str]:
+    """Name a model's coordinates, with their shares of the variance if it is linear."""
+    if not isinstance(model, LinearModel):
+        return [f"$z_{{{index + 1}}}$" for index in shown]
+    names, shares = model._component_names, model._component_variances()[1]
+    return [f"{names[index]} ({shares[index]:.1%})" for index in shown]
+
+
+def _against_position(points: Array) -> Array:
+    return points if points.shape[1] > 1 else np.column_stack([points, np.arange(len(points))])
+
+
+def checked_dimensions(
+    dimensions: tuple[int, ...] | None, n_components: int, most: int
+) -> list[int]:
+    """Return the coordinates to draw: those given, up to `most`, or else the first two."""
     if not n_components:
         raise ValueError("This model has no components, so it gives the rows no coordinates.")
     if dimensions is None:
@@ -133,17 +218,18 @@ def _checked(dimensions: tuple[int, ...] | None, n_components: int, most: int) -
     return [check_count("Each of dimensions", at, 0, n_components - 1) for at in dimensions]
 
 
-def _draw_coordinates(
-    ax: Axes | None, points: Array, shown: list[int], labels: ArrayLike | None
+def draw_coordinates(
+    ax: Axes | None, model: Any, points: Array, shown: list[int], labels: ArrayLike | None
 ) -> tuple[Axes, Array]:
     """Scatter points (N, 1 to 3), and return the axes and each point's colour."""
     is_solid = len(shown) == 3
     ax = axes_or_new(ax, (6.0, 4.8), projection="3d" if is_solid else None)
     if (ax.name == "3d") != is_solid:
         raise ValueError("Three dimensions need axes made with projection='3d', and fewer do not.")
-    names = [f"$z_{{{index + 1}}}$" for index in shown]
-    if len(shown) == 1:
-        points, names = np.column_stack([points, np.arange(len(points))]), [*names, "row"]
+    points, names = (
+        _against_position(points),
+        axis_names(model, shown) + ["row"] * (len(shown) == 1),
+    )
     ax.set(**dict(zip(("xlabel", "ylabel", "zlabel"), names, strict=False)))
     if is_solid:
         ax.locator_params(nbins=4)

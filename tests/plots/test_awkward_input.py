@@ -66,13 +66,17 @@ def test_an_unfitted_or_wrong_model_is_refused_before_a_figure_is_opened(name):
 
 
 def test_one_component_is_drawn_against_the_row_with_its_interval():
-    model = pt.PPCA(1, random_state=0).fit(X)
+    fitted = pt.PPCA(1, random_state=0).fit(X)
+    # Given parameters are not calibrated, so the gaps have just the density's own spread.
+    model = pt.PPCA.from_parameters(fitted.mean_, fitted.loadings_, fitted.noise_variance_)
     mean, covariance = model.posterior(X)
     places = pt.plots.projection(model, X).collections[0].get_offsets()
     assert_allclose(places[np.argsort(places[:, 1]), 0], mean[:, 0])
+    # What the gaps add to a row's posterior variance is the variance of its complete place.
+    added = covariance[:, 0, 0] - model.posterior(TRUTH[:1]).covariance[0, 0, 0]
     for (low, row), (high, _) in pt.plots.latent_scatter(model, X).collections[1].get_segments():
-        posterior = stats.norm(mean[int(row), 0], covariance[int(row), 0, 0] ** 0.5)
-        assert_allclose(posterior.cdf([low, high]), [0.05, 0.95])
+        ends = stats.norm.interval(0.9, mean[int(row), 0], added[int(row)] ** 0.5)
+        assert_allclose([low, high], ends, atol=0.06 * (high - low))
 
 
 def test_a_crowd_is_thinned_but_keeps_its_odd_rows(rng):

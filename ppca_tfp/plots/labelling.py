@@ -1,0 +1,63 @@
+"""Naming points and arrows, as far as there is room."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
+from matplotlib.transforms import Bbox
+
+from ppca_tfp.plots.names import literal
+from ppca_tfp.typing import Array
+
+_MOST_TRIED, _LONGEST, _GAP_IN_POINTS = 150, 22, 3
+# Where a name may go, as turns from straight away from the origin.
+_TURNS = np.radians([0, 45, -45, 90, -90, 135, -135, 180])
+
+
+def name_points(
+    ax: Axes, points: Array, names: Sequence[Any], colours: str | Sequence[str] = "0.15"
+) -> None:
+    """Write names beside points (N, 2), outermost first, leaving out any that would hide another.
+
+    Call it last, when the limits are settled.
+    """
+    ax.get_figure(root=True).draw_without_rendering()  # type: ignore[union-attr]
+    taken = [text.get_window_extent() for text in ax.texts]
+    pixels = ax.transData.transform(points)
+    offsets = pixels - ax.transData.transform((0, 0))
+    pixels_a_point = ax.figure.dpi / 72
+    for place in np.argsort(-np.hypot(*offsets.T), kind="stable")[:_MOST_TRIED]:
+        text = ax.annotate(
+            literal(names[place], _LONGEST),
+            points[place],
+            (0, 0),
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            size="small",
+            color=colours if isinstance(colours, str) else colours[place],
+            path_effects=[withStroke(linewidth=2, foreground="white")],
+            in_layout=False,
+        )
+        centred = text.get_window_extent()
+        angles = np.arctan2(*offsets[place, ::-1]) + _TURNS
+        ways = np.column_stack([np.cos(angles), np.sin(angles)])
+        shifts = ways / np.abs(ways).max(axis=1, keepdims=True) * centred.size / 2
+        shifts += ways * _GAP_IN_POINTS * pixels_a_point
+        free = [
+            box
+            for box in (Bbox(centred.get_points() + shift) for shift in shifts)
+            if ax.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken)
+        ]
+        if not free:
+            text.remove()
+            continue
+        taken.append(min(free, key=lambda box: box.padded(pixels_a_point).count_contains(pixels)))
+        text.set_position(tuple((taken[-1].p0 - centred.p0) / pixels_a_point))
+
+
+def add_note(ax: Axes, note: str) -> None:
+    """Say at the top right what has been left out."""
+    ax.set_title(note, loc="right", size="small", color="0.3")
