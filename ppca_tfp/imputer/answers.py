@@ -84,6 +84,9 @@ class Answers:
                 )
             else:
                 mean[cells] = self.chances(column) @ self._parts.stored(column, np.arange(2))
+        if self._parts.rules:
+            variances = self._parts.ensemble.marginals.variance[self._parts.expansion.firsts]
+            mean = self._ruled.balanced(mean, variances)
         if self._parts.classifiers and (runs := self._parts.runs):
             return normalised(runs, self._cells, mean, np.nonzero(self._gaps)[1])
         return mean

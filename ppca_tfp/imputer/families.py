@@ -207,7 +207,7 @@ class CurvedMixtures(Mixtures):
 
         def fit(table: Table, member: Gaussians, n_steps: int) -> Gaussians:
             for _ in range(n_steps):
-                rows = np.vstack(member.sample_gaps(table.data, _COMPLETIONS, rng))
+                rows = member.sample_gaps(table.data, _COMPLETIONS, rng).reshape(len(weights), -1)
                 member = self.curve.mixture(rows, weights, n_clusters, rng)
             return member
 

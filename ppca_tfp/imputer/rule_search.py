@@ -17,7 +17,7 @@ from ppca_tfp.typing import Array, Indices, Mask
 
 # A rule is believed if independent columns would break it in this many rows.
 _CONVINCING_ROWS = 10
-_PILE_SHARE = 0.03
+_PILE_SHARE, _SCARCE_SHARE = 0.03, 0.35
 # By the rule of succession, the next row is then an exception one time in fifty.
 _FIRM_ROWS = 50
 # The share of a column's variance that a total leaves, and the least standardised part of one,
@@ -148,6 +148,9 @@ def _between_levels(cells: Array, is_coded: Mask) -> Iterator[Rule]:
                         for own in (keys, values[usual.clip(0, len(values) - 1)], is_firm)
                     ),
                 )
-            is_absent = (counts[:, :-1] == 0) & (np.outer(sizes, shares[:-1]) >= _CONVINCING_ROWS)
+            expected, counts = np.outer(sizes, shares[:-1]), counts[:, :-1]
+            is_scarce = (expected >= _CONVINCING_ROWS / 2) & (counts < _SCARCE_SHARE * expected)
+            # Where pairs thin out by degrees, as between two ratings, an empty one is only rare.
+            is_absent = (counts == 0) & (expected >= _CONVINCING_ROWS) & ~counts[is_scarce].any()
             if first < second and len(found := np.argwhere(is_absent & ~is_implied[:, None])):
                 yield Exclusion(pair, np.column_stack([keys[found[:, 0]], values[found[:, 1]]]))

@@ -1,13 +1,15 @@
 """Keeping the answers for a table's gaps to the rules that its rows obey."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ppca_tfp.imputer import rules as obeying
-from ppca_tfp.imputer.rules import Rule
+from ppca_tfp.imputer.rules import Rule, Total
 from ppca_tfp.typing import Array, Mask
+
+_BALANCING_ROUNDS = 20
 
 
 class RuledGaps(NamedTuple):
@@ -21,7 +23,7 @@ class RuledGaps(NamedTuple):
     known: Array
     gaps: Mask
     limits: Array
-    classified: Container[int]
+    classified: Collection[int]
 
     def kept(self, values: Array) -> Array:
         """Bring the gaps' values (..., C) within what the known cells allow, in place."""
@@ -31,6 +33,28 @@ class RuledGaps(NamedTuple):
             own = obeying.kept(self.rules, column, self.known[rows[cells]], values[..., cells])
             values[..., cells] = own.clip(*self.limits[:, column])
         return values
+
+    def balanced(self, mean: Array, variances: Array) -> Array:
+        """Make the gaps' means (C,) add up to each total, in proportion to `variances` (D,)."""
+        if not (totals := [rule for rule in self.rules if isinstance(rule, Total)]):
+            return mean
+        table = self._table(mean)
+        is_free = self.gaps & ~np.isin(np.arange(table.shape[1]), list(self.classified))
+        for _ in range(_BALANCING_ROUNDS):
+            if not any(
+                rule.broken(table)[is_free[:, rule.columns].any(axis=1)].any() for rule in totals
+            ):
+                break
+            for own, slopes, constant, _ in totals:
+                excess = np.nan_to_num(table[:, own] @ slopes - constant)[:, None]
+                # A cell that is at a limit cannot go further.
+                is_stuck = table[:, own] == np.where(excess * slopes > 0, *self.limits[:, own])
+                pulls = (is_free[:, own] & ~is_stuck) * variances[own] * slopes
+                moved = table[:, own] - excess * (pulls / (pulls @ slopes + 1e-300)[:, None])
+                table[:, own] = np.where(
+                    pulls != 0, moved.clip(*self.limits[:, own]), table[:, own]
+                )
+        return table[self.gaps]
 
     def are_broken(self, draw: Array) -> Mask:
         """Mark the rows (N,) whose draws (C,) break a rule, or were taken past a limit by one."""

@@ -90,7 +90,10 @@ def test_given_columns_condition_the_rest_wherever_they_are_in_the_chain(fitted)
 def test_gaps_are_drawn_within_the_rules_too(fitted, rng):
     real = fitted[0].drop(columns=["start", "end"]).astype({"is_insured": "boolean"})
     table = real.mask(rng.random(real.shape) < 0.15)
-    for draw in quick(table, groups=None).sample_imputations(table, 3):
+    model = quick(table, groups=None)
+    filled = model.impute(table)
+    assert_allclose(filled["pay"] + filled["bonus"], filled["total"], rtol=1e-8)
+    for draw in model.sample_imputations(table, 3):
         assert_rules_hold(draw)
         assert (draw[["pay", "bonus"]] >= 0).all(axis=None)
 
@@ -140,3 +143,54 @@ def test_a_row_that_is_alone_in_its_level_is_not_given_away(rng, levels):
     rare = rows[rows["kind"] == levels[1]].iloc[:, :6]
     assert 15 < len(rare) < 120
     assert rare.mean().abs().max() < 0.6
+
+
+def test_dates_come_back_in_their_own_forms(rng):
+    days = pd.Series(pd.Timestamp("2020") + pd.to_timedelta(rng.integers(900, size=80), "D"))
+    forms = {
+        "month": days.dt.to_period("M"),
+        "text": days.dt.strftime("%m/%d/%Y"),
+        "zoned": days.dt.tz_localize("dateutil/Europe/Paris"),
+        "wait": days - days.min(),
+        "odd": days.dt.strftime("%d %b %y"),
+    }
+    with pytest.warns(UserWarning, match="'odd' is left empty"):
+        rows = quick(pd.DataFrame({"x": rng.normal(size=80), **forms})).sample(200)
+    assert rows["month"].dtype == forms["month"].dtype
+    assert rows["month"].between(forms["month"].min(), forms["month"].max()).all()
+    drawn = pd.to_datetime(rows["text"], format="%m/%d/%Y")
+    assert (rows["zoned"].dt.tz_localize(None) == drawn).all()
+    assert (drawn - rows["wait"] == days.min()).all()
+
+
+def test_small_groups_keep_their_likeness_without_their_own_means(rng):
+    def correlation(table):
+        groups = table.groupby("town")["y"]
+        return (
+            1
+            - np.square(table["y"] - groups.transform("mean")).sum()
+            / (len(table) - len(groups))
+            / table["y"].var()
+        )
+
+    town = rng.integers(300, size=1200)
+    real = pd.DataFrame(
+        {"town": town.astype(str), "y": rng.normal(rng.normal(size=300)[town], 0.4)}
+    )
+    rows = quick(real, groups=None).sample(6000)
+    assert correlation(rows) == pytest.approx(correlation(real), abs=0.08)
+    means = pd.concat([table.groupby("town")["y"].mean() for table in (real, rows)], axis=1)
+    assert abs(means[real["town"].value_counts() < 5].corr().iloc[0, 1]) < 0.2
+
+
+def test_ratings_that_seldom_disagree_are_not_forbidden_to(rng):
+    scores = rng.normal(0.85 * rng.normal(size=(400, 1)), 0.53, (400, 6))
+    assert quick(np.digitize(scores, [-1, -0.3, 0.3, 1]))._rules_ == []
+
+
+def test_a_short_table_keeps_its_ranges_and_its_total(rng):
+    parts = rng.integers(50, size=(40, 3))
+    real = np.column_stack([parts, parts.sum(axis=1)])
+    rows = quick(real).sample(400)
+    assert_array_equal(rows[:, :3].sum(axis=1), rows[:, 3])
+    assert ((real.min(axis=0) <= rows) & (rows <= real.max(axis=0))).all()

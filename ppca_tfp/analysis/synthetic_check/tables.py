@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.data import frames, kinds
+from ppca_tfp.data.labels import plain
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.typing import Array, Mask, TableLike
 
@@ -95,7 +96,7 @@ def _encoded(columns: list[pd.Series], kind: str) -> tuple[bool, list[Array]]:
             return False, [_seconds(column) for column in columns]
         except (TypeError, ValueError):
             pass  # Such as quarters or clock times, which can still be compared as labels.
-    factorised = [pd.factorize(column) for column in columns]
+    factorised = [(codes, plain(levels)) for codes, levels in map(pd.factorize, columns)]
     # A dict takes True, 1 and 1.0 for one level.
     counts: dict[Any, int] = {}
     for codes, levels in factorised:

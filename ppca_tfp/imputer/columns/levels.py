@@ -22,10 +22,15 @@ _TESTED_SHARE, _MOST_TESTED = 0.2, 1000
 
 @record("level_means")
 class LevelMeans(NamedTuple):
-    """The mean and variance (L, F) of the predictors in each level, and the evidence's weight."""
+    """The mean and variance (L, F) of the predictors in each level.
+
+    within : (F,) the variance about a mean that is known.
+    temper : the weight of the evidence.
+    """
 
     means: Array
     variances: Array
+    within: Array
     temper: float
 
     @classmethod
@@ -33,12 +38,23 @@ class LevelMeans(NamedTuple):
         """Fit to rows (N, F) in random order, with NaN in the gaps, and their levels (N,)."""
         size = min(int(_TESTED_SHARE * len(levels)), _MOST_TESTED)
         counts = np.bincount(levels[size:], minlength=n_levels) + 0.5
-        evidence = cls(*_moments(values[size:], levels[size:], n_levels), 1).evidence(values[:size])
+        evidence = cls(*_moments(values[size:], levels[size:], n_levels, 1), 1).evidence(
+            values[:size]
+        )
         fits = [
             log_softmax(np.log(counts) + temper * evidence, axis=1)[np.arange(size), levels[:size]]
             for temper in _TEMPERS
         ]
-        return cls(*_moments(values, levels, n_levels), _TEMPERS[np.sum(fits, axis=1).argmax()])
+        return cls(
+            *_moments(values, levels, n_levels, FEWEST_ROWS_BEHIND),
+            _TEMPERS[np.sum(fits, axis=1).argmax()],
+        )
+
+    def imagined(self, rng: np.random.Generator) -> Self:
+        """Draw each level's means, so that rare levels differ as much as real ones do."""
+        least = np.broadcast_to(self.within, self.means.shape)
+        means = rng.normal(self.means, np.sqrt((self.variances - least).clip(0)))
+        return self._replace(means=means, variances=least.copy())
 
     def evidence(self, values: Array) -> Array:
         """Return the tempered log-likelihood (n, L) of rows (n, F) under each level."""
@@ -48,7 +64,9 @@ class LevelMeans(NamedTuple):
         return np.hstack([values**2, values, is_seen]) @ terms.T * (-self.temper / 2)
 
 
-def _moments(values: Array, levels: Indices, n_levels: int) -> tuple[Array, Array]:
+def _moments(
+    values: Array, levels: Indices, n_levels: int, fewest: int
+) -> tuple[Array, Array, Array]:
     rows = np.arange(len(levels))
     members = sparse.csr_array((np.ones(len(rows)), (levels, rows)), (n_levels, len(rows)))
     is_seen, values = ~np.isnan(values), np.nan_to_num(values)
@@ -59,5 +77,5 @@ def _moments(values: Array, levels: Indices, n_levels: int) -> tuple[Array, Arra
     within = (squares - (own * sums).sum(axis=0) + 1) / (n_cells - (counts > 0).sum(axis=0) + 1)
     within = within.clip(_LEAST_VARIANCE)
     between = (squares / n_cells - centre**2 - within).clip(0)
-    trust = counts * between / (counts * between + within) * (counts >= FEWEST_ROWS_BEHIND)
-    return centre + trust * (own - centre), within + (1 - trust) * between
+    trust = counts * between / (counts * between + within) * (counts >= fewest)
+    return centre + trust * (own - centre), within + (1 - trust) * between, within

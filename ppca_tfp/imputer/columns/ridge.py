@@ -28,7 +28,7 @@ def fit_line(design: Array, target: Array, groups: Indices, most: Array) -> tupl
         residuals = target - design @ slopes
         noise = residuals @ residuals / max(len(target) - found.sum(), 1) + 1e-30
         # A prior wider than the target itself would let one odd row set the slope of a constant.
-        least = max(noise, _LEAST_PENALTY)
+        least = max(float(noise), _LEAST_PENALTY)
         penalties = np.minimum(_penalties(slopes**2 / noise, found, groups).clip(least), most)
     leverage = np.einsum("ij,ij->i", design @ covariance, design).clip(0, _MOST_LEVERAGE)
     return slopes[:, None], (target - residuals / (1 - leverage))[:, None]

@@ -1,5 +1,7 @@
 """Columns of dates and durations as seconds, and back."""
 
+import re
+from datetime import tzinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +11,7 @@ from ppca_tfp.records import record
 from ppca_tfp.typing import Array
 
 _SECOND = pd.Timedelta(seconds=1)
-# Text is written back in the first of these that every cell has. The order of day and month in
-# any other could be either.
+# Text is written back in the first of these that every cell has.
 _FORMATS = (
     "%Y-%m-%d",
     "%Y-%m-%d %H:%M:%S",
@@ -19,6 +20,8 @@ _FORMATS = (
     "%Y-%m-%d %H:%M",
     "%Y/%m/%d",
     "%d.%m.%Y",
+    "%m/%d/%Y",
+    "%d/%m/%Y",
 )
 
 
@@ -38,10 +41,12 @@ class DateForm(NamedTuple):
         """Return None for a form that cannot be written back."""
         if column.dtype.kind == "m":
             return cls("duration")
+        if isinstance(column.dtype, pd.PeriodDtype):
+            return cls("datetime")
         held = pd.api.types.infer_dtype(cells := column.dropna())
         if column.dtype.kind == "M" or held in ("datetime", "date"):
             zone = pd.to_datetime(cells[:1]).dt.tz if held != "date" else None
-            return cls("date" if held == "date" else "datetime", zone and str(zone))
+            return cls("date" if held == "date" else "datetime", zone and _zone_name(zone))
         for form in _FORMATS if held == "string" else ():
             if pd.to_datetime(cells, format=form, errors="coerce").notna().all():
                 return cls(form)
@@ -49,6 +54,8 @@ class DateForm(NamedTuple):
 
     def seconds(self, column: pd.Series) -> Array:
         """Return a column's times (N,), with NaN in its gaps."""
+        if isinstance(column.dtype, pd.PeriodDtype):
+            column = column.dt.to_timestamp()
         if self.kind == "duration":
             spans = pd.to_timedelta(column)
         else:
@@ -68,3 +75,9 @@ class DateForm(NamedTuple):
             is_summer = np.ones(len(times), bool)
             return times.dt.tz_localize(self.zone, is_summer, nonexistent="shift_forward")
         return times.dt.strftime(self.kind) if "%" in self.kind else times
+
+
+def _zone_name(zone: tzinfo) -> str:
+    """Return the name by which pandas finds a zone again. dateutil's zones print their file."""
+    found = re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", name := str(zone))
+    return found[1] if found else "UTC" if name.startswith("tz") else name

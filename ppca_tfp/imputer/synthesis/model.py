@@ -5,6 +5,7 @@ import pandas as pd
 
 from ppca_tfp.arguments import check_count
 from ppca_tfp.base.given import Given, given_columns, rows_to_complete
+from ppca_tfp.base.warning import warn
 from ppca_tfp.data import frames, kinds
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.imputer.answers import Parts
@@ -142,6 +143,12 @@ class SynthesisingModel(MixedModel):
             whole = np.full((len(rows), self.n_features_in_), np.nan)
             whole[:, schema.is_numeric] = table
             return whole
+        is_date = (self.passed_through_["kind"] == kinds.DATE).to_numpy()
+        if lost := sorted({*np.flatnonzero(~schema.is_numeric)[is_date]} - {*self._dates_, *held}):
+            warn(
+                f"Column {frames.listing([schema.types.labels[place] for place in lost])} is left "
+                "empty, as its dates' layout is not known. Convert it with pandas.to_datetime."
+            )
         times = dict(zip(self._dates_, rows[:, n_cells:].T, strict=True))
         for place in np.flatnonzero(~schema.is_numeric).tolist():
             if place in times:

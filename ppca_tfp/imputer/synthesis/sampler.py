@@ -11,8 +11,10 @@ from ppca_tfp.imputer.columns.predictors import MOST_COLUMNS
 from ppca_tfp.imputer.rules import Rule
 from ppca_tfp.imputer.synthesis.chain import Chain, fit_chain
 from ppca_tfp.imputer.synthesis.gaps import GapPattern
+from ppca_tfp.imputer.synthesis.steps import smoothed_range
 from ppca_tfp.linalg.threads import map_items, row_slices
 from ppca_tfp.records import record
+from ppca_tfp.selection.calibration import PRIOR_CELLS
 from ppca_tfp.typing import Array, Indices, Mask
 
 # Rows are held at given values by rejection, if those take at most this many forms, and at least
@@ -27,10 +29,12 @@ class Sampler(NamedTuple):
 
     chain : None for a table that is too wide or too short for one, unless it has times. Then it
         has steps only for those.
+    ranges : (2, E) then bound the numbers that the latent models draw.
     """
 
     chain: Chain | None
     pattern: GapPattern
+    ranges: Array | None = None
 
     @classmethod
     def without_chain(cls, n_columns: int) -> "Sampler":
@@ -73,8 +77,10 @@ class Sampler(NamedTuple):
     def _by_imputation(self, parts: Parts, rows: Array, rng: np.random.Generator) -> Array:
         cells = rows[:, : len(parts.expansion.firsts)]
         if np.isnan(cells).all():
-            cells[:] = parts.ensemble.draw_rows(len(cells), rng)[:, parts.expansion.firsts]
-            cells[:, list(parts.expansion.factors)] = np.nan
+            parts = parts if self.ranges is None else _within(parts, self.ranges)
+            if not parts.rules:  # Else all the row is imputed, which keeps them.
+                cells[:] = parts.ensemble.draw_rows(len(cells), rng)[:, parts.expansion.firsts]
+                cells[:, list(parts.expansion.factors)] = np.nan
         # Each part has its own draw of the parameters, so the rows do not all share one error.
         for part in np.array_split(np.arange(len(cells)), min(len(cells), FEWEST_ROWS // 5)):
             if (gaps := np.isnan(own := cells[part])).any():
@@ -88,6 +94,25 @@ class Sampler(NamedTuple):
                 )
             return self.chain.completed(rows, np.full(rows.shape[1], np.nan), rng)[0]
         return rows
+
+
+def _within(parts: Parts, ranges: Array) -> Parts:
+    domain = parts.ensemble.domain
+    low, high = np.fmax(domain.low, ranges[0]), np.fmin(domain.high, ranges[1])
+    domain = domain._replace(low=low, high=high)
+    return parts._replace(ensemble=parts.ensemble._replace(domain=domain))
+
+
+def _ranges(parts: Parts, cells: Array) -> Array:
+    """Return the ends (2, E) of the numbers that have cells enough to show them, or NaN."""
+    numbers, steps = parts.expansion.numbers(cells).T, parts.ensemble.domain.steps
+    seen = (own[~np.isnan(own)] for own in numbers)
+    return np.transpose(
+        [
+            smoothed_range(own, step)[1:] if len(own) >= PRIOR_CELLS else np.full(2, np.nan)
+            for own, step in zip(seen, steps, strict=True)
+        ]
+    )
 
 
 def _matched(chain: Chain, rows: Array, places: Indices, rng: np.random.Generator) -> Indices:
@@ -122,8 +147,9 @@ def fit_sampler(
     n_cells, n_columns = len(parts.expansion.firsts), table.shape[1]
     is_narrow = len(parts.expansion.sources) <= MOST_COLUMNS
     drawn = np.arange(0 if is_narrow and len(table) >= FEWEST_ROWS else n_cells, n_columns)
+    ranges = None if len(drawn) == n_columns else _ranges(parts, table[:, :n_cells])
     if len(drawn) == 0 or (np.fmin.reduce(table) == np.fmax.reduce(table)).all():
-        return Sampler(None, GapPattern.of(gaps, None, drawn))
+        return Sampler(None, GapPattern.of(gaps, None, drawn), ranges)
     chain = fit_chain(table, parts.expansion.factors, drawn, rules, rng)
     warped = chain.predictors.warped(chain.expansion.numbers(rows)) if is_narrow else None
-    return Sampler(chain, GapPattern.of(gaps, warped, chain.expansion.sources))
+    return Sampler(chain, GapPattern.of(gaps, warped, chain.expansion.sources), ranges)

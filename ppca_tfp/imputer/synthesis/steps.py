@@ -41,8 +41,10 @@ class LevelStep(NamedTuple):
     ) -> "LevelStep":
         """Fit to the values (n,) of rows in random order."""
         codes = cells.searchsorted(values).astype(np.float64)
-        fitted = fit_classifier(factor, codes, warped, predictors, inputs, rng, _MOST_PENALTY)
-        return cls(fitted[0], cells)
+        own, _ = fit_classifier(factor, codes, warped, predictors, inputs, rng, _MOST_PENALTY)
+        return cls(
+            own._replace(level_means=own.level_means and own.level_means.imagined(rng)), cells
+        )
 
     def drawn(
         self,
@@ -87,7 +89,7 @@ class NumberStep(NamedTuple):
         rng: np.random.Generator,
     ) -> "NumberStep":
         """Fit to the values (n,) of rows in random order, for a number with this place and step."""
-        limits, piles = _range(values, size), None
+        limits, piles = smoothed_range(values, size), None
         if len(common := _common_values(values)):
             codes = np.where(np.isin(values, common), values, np.inf)
             cells = np.append(common, np.inf)
@@ -223,7 +225,7 @@ def _smoothed(ordered: Array) -> Array:
     return np.concatenate([[2 * means[0] - middles[0]], middles, [2 * means[-1] - middles[-1]]])
 
 
-def _range(values: Array, step: float) -> Array:
+def smoothed_range(values: Array, step: float) -> Array:
     """Return the step and the ends, rounded inward on the scale of the few cells nearest each."""
     ends, ordered = [], np.sort(values)
     for sign, outer in (1, ordered[:FEWEST_ROWS_BEHIND]), (-1, -ordered[::-1][:FEWEST_ROWS_BEHIND]):
