@@ -23,7 +23,7 @@ _THINGS = "subject|participant|patient|respondent|sample|specimen|record|row|cas
 _ID_NAME = re.compile(
     r"(.* )?(id|ids|uid|uuid|identifier|key|barcode|phone|email)|id .*"
     r"|accession( no| number)?|pid|eid|seqn|mrn|((first|last|full|patient) ?|sur)?name"
-    rf"|({_THINGS}|customer|order|account) ?(id|no|nr|num|number)?"
+    rf"|({_THINGS}|customer|account) ?(id|no|nr|num|number)?|order ?(id|no|nr|num|number)"
     r"|index|idx|rownames|index level \d+|unnamed 0"
 )
 _CODE_NAME = re.compile(

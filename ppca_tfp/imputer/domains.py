@@ -53,6 +53,13 @@ class Domain(NamedTuple):
     categories: list[Category]
     steps: Array
 
+    @property
+    def is_two_valued(self) -> Mask:
+        """Which columns (D,) take just two values."""
+        marks = np.zeros(len(self.low), bool)
+        marks[[column for column, levels in self.levels.items() if len(levels) == 2]] = True
+        return marks
+
     def clip(self, values: Array, columns: Indices) -> Array:
         """Bring values (..., C) of cells in these columns (C,) within the limits."""
         return np.clip(values, self.low[columns], self.high[columns])
@@ -141,6 +148,10 @@ def fit_domain(data: Array, bounds: Array | None = None, is_plain: Mask | None =
     smallest, largest = ordered[0], np.fmax.reduce(ordered)
     n_values = 1 + (np.diff(ordered, axis=0) > 0).sum(axis=0)
     has_levels = (n_values == 1) | (n_values <= np.minimum(_MOST_LEVELS, counts / _CELLS_PER_LEVEL))
+    # Amounts among zeros are no scale, however few they are.
+    is_new = np.diff(ordered, axis=0, prepend=np.nan, append=np.nan) != 0
+    n_single = (is_new[1:] & is_new[:-1] & np.isfinite(ordered)).sum(axis=0)
+    has_levels &= (n_values == 1) | (2 * n_single <= n_values)
     is_binary = (n_values == 2) & (smallest == 0) & (largest == 1)
     has_levels |= is_binary
     is_whole = np.nansum(np.abs(ordered - np.round(ordered)), axis=0) == 0

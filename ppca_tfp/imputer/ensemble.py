@@ -103,14 +103,15 @@ class Ensemble(NamedTuple):
             if self.predictive is None:
                 errors = self.errors(probits, std, columns, doubt[block[1]])
                 return self.domain.clip(mean + errors, columns)
-            own = as_probits(self._distributions(rows, moments))
-            scores = np.array([score_quantiles(own, level) for level in levels])
-            errors = self.errors(
-                self.predictive.probits(scores, columns), std, columns, doubt[block[1]]
-            )
-            values = self.predictive.values(
-                mean, self.calibration.spread(std, columns), errors, columns
-            )
+            grid = as_probits(self._distributions(rows, moments))
+            scores = np.array([score_quantiles(grid, level) for level in levels])
+            probits = self.predictive.probits(scores, columns)
+            errors = self.errors(probits, std, columns, doubt[block[1]])
+            spread = self.calibration.spread(std, columns)
+            values = self.predictive.values(mean, spread, errors, columns)
+            if (cells := self.domain.is_two_valued[columns]).any():
+                own = mean[cells], values[:, cells], probits[:, cells], columns[cells]
+                values[:, cells] = self.domain.nearest(*own)
             return self.domain.clip(values, columns)
 
         return np.concatenate(map_items(of_block, _blocks(data, len(GRID) // 4)), axis=-1)

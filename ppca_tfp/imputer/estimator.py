@@ -27,6 +27,7 @@ from ppca_tfp.imputer.encoding import (
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion, Factor
 from ppca_tfp.imputer.fitting import fit_imputer
+from ppca_tfp.imputer.rare_values import blurred
 from ppca_tfp.imputer.report import column_report
 from ppca_tfp.imputer.screen import Screen
 from ppca_tfp.imputer.underlying import Underlying
@@ -100,7 +101,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         self.random_state = random_state
         self.progress = progress
 
-    def _fit_cells(self, table: Table, times: Array, rng: np.random.Generator) -> None:
+    def _fit_cells(
+        self, table: Table, times: Array, people: list[Indices], rng: np.random.Generator
+    ) -> None:
         effort = check_between("effort", self.effort, 0)
         # Constant columns tell nothing, and are left out unless there is nothing else.
         self._is_modelled_ = (table.variance > 0) | (table.variance == 0).all()
@@ -120,10 +123,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         }
         bounds = self._encoding_.bounds[:, self._is_modelled_]
         with progress_bar(type(self).__name__, self.progress) as report:
-            parts, findings, understood = fit_imputer(rows, factors, bounds, effort, rng, report)
+            parts, findings, understood = fit_imputer(
+                rows, factors, bounds, people, effort, rng, report
+            )
         self._screen_, self._underlying_, self._ensemble_ = parts[:3]
         self._expansion_, self._classifiers_, self._rules_ = parts.expansion, parts.classifiers, []
-        self._fit_sampler(rows, understood, times, rng)
+        self._fit_sampler(rows, understood, blurred(times, people, rng), rng)
         self.n_iter_ = sum(len(group.members) for group in parts.ensemble.groups)
         self.report_ = column_report(table, findings, self._is_modelled_, self._schema_.labels)
         self.members_ = pd.DataFrame(

@@ -21,7 +21,7 @@ from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion, Factor
 from ppca_tfp.imputer.folds import HiddenCells, hide_cells
 from ppca_tfp.imputer.limits import Limits
-from ppca_tfp.imputer.rare_values import detached
+from ppca_tfp.imputer.rare_values import blurred, detached
 from ppca_tfp.imputer.redrawing import fit_predictive
 from ppca_tfp.imputer.scores import Forecast
 from ppca_tfp.imputer.screen import Screen, without
@@ -50,6 +50,7 @@ def fit_imputer(
     cells: Readings,
     factors: dict[int, Factor],
     bounds: Array,
+    people: list[Indices],
     effort: float,
     rng: np.random.Generator,
     report: Callable[[float], None],
@@ -57,7 +58,7 @@ def fit_imputer(
     """Fit to a table (N, D), whose `factors` hold codes, within `bounds` (2, D).
 
     Also return the columns of `Imputer.report_`, each (D,), and the table as it was understood:
-    with gross errors as gaps, partly known cells drawn, and rare values `detached`.
+    with gross errors as gaps, partly known cells drawn, and private values `blurred` or `detached`.
     """
     expansion = Expansion.of(factors, cells.values.shape[1])
     rows = expansion.readings(cells)
@@ -71,6 +72,7 @@ def fit_imputer(
         underlying = fit_underlying(trusted[sample], limits, rng)
         data, n_beyond = underlying.drawn(trusted, rng)
     understood = data[:, expansion.firsts] if factors else data
+    understood = blurred(understood, people, rng)
     for column in factors:
         understood[:, column] = cells.seen[:, column]
     understood = detached(understood, factors)
@@ -211,7 +213,7 @@ def _modelled_singly(data: Array, expansion: Expansion, domain: Domain) -> tuple
     """Return the numbers that get a correction, and those of two values that get a classifier."""
     is_ample = expansion.is_plain & (np.isfinite(data).sum(axis=0) >= FEWEST_ROWS)
     is_ample &= (1 < data.shape[1] <= MOST_COLUMNS) & (domain.low < domain.high)
-    has_two = np.array([len(domain.levels.get(column, ())) == 2 for column in range(data.shape[1])])
+    has_two = domain.is_two_valued
     return np.flatnonzero(is_ample & ~has_two), np.flatnonzero(is_ample & has_two)
 
 

@@ -50,26 +50,20 @@ class Predictive(NamedTuple):
         """Return the values (..., C) of gaps with these means and spreads (C,), and errors."""
         values, own_cells = mean + errors, by_column(columns, self.pooled.shape[1])
         limits = self.open_limits[:, columns]
-        outer = np.tile([[np.inf], [-np.inf]], len(mean))
+        rooms = _EASED_SHARE * np.maximum(np.abs(mean - limits), std)
         for column, shape in self.shapes.items():
             if len(cells := own_cells[column]):
                 values[..., cells] = shape.values(mean[cells], std[cells], errors[..., cells])
-                low, high = shape.edges(mean[cells])
-                limits[:, cells] = (
-                    np.maximum(limits[0, cells], low),
-                    np.minimum(limits[1, cells], high),
-                )
-                outer[:, cells] = shape.knots[1, [0, -1], None] + [low, high] - shape.ends[:, None]
-        with np.errstate(invalid="ignore"):
-            starts = limits + np.maximum(np.abs(mean - limits), std) * [
-                [_EASED_SHARE],
-                [-_EASED_SHARE],
-            ]
-        starts[0], starts[1] = np.minimum(starts[0], outer[0]), np.maximum(starts[1], outer[1])
-        for limit, start, sign in zip(limits, starts, (1, -1), strict=True):
+                (low, high), edges = self.open_limits[:, column], shape.edges(mean[cells])
+                limits[:, cells] = edges.clip(low, high)
+                # The shape itself holds up to its last knots.
+                rooms[:, cells] = np.abs(shape.ends.clip(low, high) - shape.knots[1, [0, -1]])[
+                    :, None
+                ]
+        for limit, all_rooms, sign in zip(limits, rooms, (1, -1), strict=True):
             if len(cells := np.flatnonzero(np.isfinite(limit))):
-                own, room = values[..., cells], (sign * (start - limit))[cells].clip(0)
-                depth = (sign * (start[cells] - own)).clip(0)
+                own, room = values[..., cells], all_rooms[cells]
+                depth = (room + sign * (limit[cells] - own)).clip(0)
                 eased = limit[cells] + sign * room * (room / (room + depth).clip(1e-300))
                 values[..., cells] = np.where(depth > 0, eased, own)
         return values

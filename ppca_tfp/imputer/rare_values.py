@@ -1,13 +1,19 @@
-"""Values of a discrete column that so few rows have that their effect would be those rows."""
+"""Values that would give away the few rows, or the one person, that they belong to."""
 
 import numpy as np
+import pandas as pd
 
+from ppca_tfp.data.kinds import FEW_LEVELS
+from ppca_tfp.imputer.domains import fit_domain, rounded
 from ppca_tfp.imputer.factors import Factor, fewest_rows
-from ppca_tfp.typing import Array
+from ppca_tfp.limits import FEWEST_ROWS_BEHIND
+from ppca_tfp.typing import Array, Indices
 
 #: A number with no more values than this is discrete.
 MOST_VALUES = 7
 _ROWS_PROBED = 200
+# A column is a person's own if it is constant for this share of those with several rows.
+_CONSTANT_SHARE = 0.5
 
 
 def detached(cells: Array, factors: dict[int, Factor]) -> Array:
@@ -33,3 +39,37 @@ def detached(cells: Array, factors: dict[int, Factor]) -> Array:
     table[len(cells) + np.arange(len(moved)), columns] = cells[rows, columns]
     table[rows, columns] = np.nan
     return table
+
+
+def people_of(ids: pd.DataFrame) -> list[Indices]:
+    """Return the person (N,) of each row, by each of these columns of IDs that repeat."""
+    found = (pd.factorize(column, use_na_sentinel=False)[0] for _, column in ids.items())
+    return [people for people in found if FEW_LEVELS <= people.max() < len(people) / 2]
+
+
+def blurred(numbers: Array, people: list[Indices], rng: np.random.Generator) -> Array:
+    """Move each row's copy of a person's own value, such as an age, among those of a few others.
+
+    Five visits would otherwise make it a value that several rows share, to be learned exactly.
+    """
+    for person in people:
+        groups = pd.DataFrame(numbers).groupby(person)
+        low, high = groups.min().to_numpy(), groups.max().to_numpy()
+        is_repeated = groups.count().to_numpy() > 1
+        n_constant = (is_repeated & (low == high)).sum(axis=0)
+        for column in np.flatnonzero(n_constant > _CONSTANT_SHARE * is_repeated.sum(axis=0)):
+            ordered = np.sort(low[:, column][~np.isnan(low[:, column])])
+            first, last = (
+                ordered.searchsorted(numbers[:, column], side) for side in ("left", "right")
+            )
+            rows = np.flatnonzero(
+                (last - first < FEWEST_ROWS_BEHIND) & ~np.isnan(numbers[:, column])
+            )
+            if len(rows) and len(np.unique(ordered)) > MOST_VALUES:
+                ranks = first[rows] + rng.uniform(-0.5, 0.5, len(rows)) * FEWEST_ROWS_BEHIND
+                # Reflected at the ends, where the draws would otherwise pile up on a real value.
+                ranks = len(ordered) - 1 - np.abs(len(ordered) - 1 - np.abs(ranks))
+                moved = np.interp(ranks, np.arange(len(ordered)), ordered)[:, None]
+                steps, numbers = fit_domain(ordered[:, None]).steps, numbers.copy()
+                numbers[rows, column] = rounded(moved, steps, ordered[:1], ordered[-1:])[:, 0]
+    return numbers

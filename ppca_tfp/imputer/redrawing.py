@@ -9,10 +9,9 @@ from ppca_tfp.imputer.domains import by_column
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion
 from ppca_tfp.imputer.predictive import GRID, Predictive, as_probits
-from ppca_tfp.limits import FEWEST_ROWS_BEHIND
 from ppca_tfp.typing import Array, Mask
 
-_PARTS, _DRAWS = 5, 8
+_PARTS, _DRAWS, _FEWEST_CELLS = 5, 8, 30
 # The cells to take, and the fewest and most rows: for the shapes, and for the pooled scores.
 _SHAPE_SIZE, _POOL_SIZE = (40_000, 10, 2500), (15_000, 20, 500)
 
@@ -39,7 +38,7 @@ def fit_predictive(
     means, std, scores = ensemble._replace(predictive=predictive).draw_scores(table, _DRAWS, rng)
     for column, cells in enumerate(by_column(columns, n_columns)):
         cells = cells[~np.isnan(truth[cells])]
-        if is_shaped[column] and len(cells) >= 2 * FEWEST_ROWS_BEHIND:
+        if is_shaped[column] and len(cells) >= _FEWEST_CELLS:
             own, values, mean = columns[cells], truth[cells], means[cells]
             errors = ensemble.errors(predictive.probits(scores[:, cells], own), std[cells], own)
             mean, spread = domain.clip(mean, own), ensemble.calibration.spread(std[cells], own)

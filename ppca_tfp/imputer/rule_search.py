@@ -17,7 +17,7 @@ from ppca_tfp.typing import Array, Indices, Mask
 
 # A rule is believed if independent columns would break it in this many rows.
 _CONVINCING_ROWS = 10
-_PILE_SHARE, _SCARCE_SHARE = 0.03, 0.35
+_PILE_SHARE, _STRAY_SHARE, _SCARCE_SHARE = 0.03, 0.02, 0.35
 # By the rule of succession, the next row is then an exception one time in fifty.
 _FIRM_ROWS = 50
 # The share of a column's variance that a total leaves, and the least standardised part of one,
@@ -91,20 +91,19 @@ def _total(cells: Array, column: int, parts: Indices, spread: Array) -> Total | 
 
 def _orders(cells: Array, numbers: Indices, steps: Array) -> Iterator[Order]:
     probed = cells[:_ROWS_PROBED, numbers]
-    is_possible = ~(probed[:, :, None] > probed[:, None]).any(axis=0)
+    is_possible = (probed[:, :, None] > probed[:, None]).sum(axis=0) <= 2
     low, high = np.fmin.reduce(cells)[numbers], np.fmax.reduce(cells)[numbers]
     is_possible &= (high[:, None] > low) & ~np.eye(len(numbers), dtype=bool)
     for pair in numbers[np.argwhere(is_possible)]:
         first, second = cells[:, pair][~np.isnan(cells[:, pair]).any(axis=1)].T
-        if len(first) and (first <= second).all():
-            by_chance = np.sort(second).searchsorted(first).sum() / len(first)
-            if by_chance >= _CONVINCING_ROWS:
-                is_strict = steps[pair[0]] == steps[pair[1]] and (first < second).all()
-                yield Order(
-                    pair,
-                    float(steps[pair[0]] * is_strict),
-                    bool(np.mean(first == second) >= _PILE_SHARE),
-                )
+        n_broken, n_equal = np.sum(first > second), np.sum(first == second)
+        by_chance = np.sort(second).searchsorted(first).sum() / max(len(first), 1)
+        is_piled = bool(n_equal >= max(_PILE_SHARE * len(first), FEWEST_ROWS_BEHIND))
+        # A stray row or two do not undo an order that many others press against.
+        if n_broken <= is_piled * _STRAY_SHARE * n_equal and by_chance >= _CONVINCING_ROWS:
+            is_strict = steps[pair[0]] == steps[pair[1]] and n_equal == 0
+            is_firm = n_broken == 0 and (is_piled or len(first) >= 2 * _FIRM_ROWS)
+            yield Order(pair, float(steps[pair[0]] * is_strict), is_piled, bool(is_firm))
 
 
 def _between_levels(cells: Array, is_coded: Mask) -> Iterator[Rule]:

@@ -19,11 +19,13 @@ class Order(NamedTuple):
 
     is_piled : whether many rows have the two equal. A draw that breaks the rule then joins those,
         and otherwise it is drawn again.
+    is_firm : whether no row breaks it, and so many keep it that a gap is unlikely to.
     """
 
     columns: Indices
     margin: float
     is_piled: bool
+    is_firm: bool
 
     def broken(self, cells: Array) -> Mask:
         """Mark the rows (n,) that break it."""
@@ -118,7 +120,7 @@ def firm(rules: Sequence[Rule]) -> list[Rule]:
     found: list[Rule] = []
     for rule in rules:
         if not isinstance(rule, Implication):
-            found.append(rule)
+            found += [rule] * (not isinstance(rule, Order) or rule.is_firm)
         elif (own := rule.is_firm).any():
             found.append(Implication(rule.columns, rule.keys[own], rule.values[own], own[own]))
     return found

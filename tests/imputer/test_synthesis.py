@@ -194,3 +194,32 @@ def test_a_short_table_keeps_its_ranges_and_its_total(rng):
     rows = quick(real).sample(400)
     assert_array_equal(rows[:, :3].sum(axis=1), rows[:, 3])
     assert ((real.min(axis=0) <= rows) & (rows <= real.max(axis=0))).all()
+
+
+def test_a_person_with_many_rows_is_not_copied(rng):
+    people = pd.DataFrame(
+        {"age": rng.uniform(30, 80, 60), "height": rng.normal(170, 9, 60).round(2)}
+    )
+    visits = people.loc[people.index.repeat(8)].reset_index(names="patient_id")
+    rows = quick(visits.assign(dose=rng.normal(visits["age"])), groups=None).sample(1000)
+    assert not rows["age"].isin(people["age"]).any()
+    assert rows["age"].corr(rows["dose"]) > 0.97
+
+
+def test_a_few_amounts_among_zeros_are_not_copied(rng):
+    payouts = np.append(rng.gamma(2, 900, 6).round(2), np.zeros(194))
+    drawn = quick(np.column_stack([payouts, rng.normal(size=200)])).sample(3000)[:, 0]
+    assert np.mean(drawn > 0) == pytest.approx(0.03, abs=0.02)
+    assert not np.isin(payouts[:6], drawn).any()
+
+
+def test_a_slope_within_many_sites_is_kept(rng):
+    def within(table):
+        x, y = (table[name] - table.groupby("site")[name].transform("mean") for name in "xy")
+        return x @ y / (x @ x)
+
+    site = rng.integers(60, size=900)
+    offset = rng.normal(size=60)[site]
+    real = pd.DataFrame({"site": site.astype(str), "x": rng.normal(offset)})
+    real["y"] = rng.normal(0.5 * real["x"] + 2 * offset)
+    assert within(quick(real, groups=None).sample(9000)) == pytest.approx(within(real), abs=0.07)

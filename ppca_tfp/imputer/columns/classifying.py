@@ -16,7 +16,7 @@ from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.typing import Array, Indices, Mask
 
 # The prior of (a, b) for the table, its spread, and the columns' spread about the table's.
-_PRIOR_WEIGHTS, _TABLE_SPREAD, _COLUMN_SPREAD = np.array([0.15, 0.85]), 0.15, 0.12
+_PRIOR_WEIGHTS, _TABLE_SPREAD, _COLUMN_SPREAD = np.array([0.15, 0.85]), 0.08, 0.1
 _NEWTON_STEPS = 4
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import eigh
 from scipy.special import log_softmax
 
 from ppca_tfp.limits import FEWEST_ROWS_BEHIND
@@ -24,21 +25,21 @@ _TESTED_SHARE, _MOST_TESTED = 0.2, 1000
 class LevelMeans(NamedTuple):
     """The mean and variance (L, F) of the predictors in each level.
 
-    within : (F,) the variance about a mean that is known.
     temper : the weight of the evidence.
+    axes : (F, F) that the predictors are first turned to, if any.
     """
 
     means: Array
     variances: Array
-    within: Array
     temper: float
+    axes: Array | None = None
 
     @classmethod
     def of(cls, values: Array, levels: Indices, n_levels: int) -> Self:
         """Fit to rows (N, F) in random order, with NaN in the gaps, and their levels (N,)."""
         size = min(int(_TESTED_SHARE * len(levels)), _MOST_TESTED)
         counts = np.bincount(levels[size:], minlength=n_levels) + 0.5
-        evidence = cls(*_moments(values[size:], levels[size:], n_levels, 1), 1).evidence(
+        evidence = cls(*_moments(values[size:], levels[size:], n_levels, 1)[:2], 1).evidence(
             values[:size]
         )
         fits = [
@@ -46,29 +47,49 @@ class LevelMeans(NamedTuple):
             for temper in _TEMPERS
         ]
         return cls(
-            *_moments(values, levels, n_levels, FEWEST_ROWS_BEHIND),
+            *_moments(values, levels, n_levels, FEWEST_ROWS_BEHIND)[:2],
             _TEMPERS[np.sum(fits, axis=1).argmax()],
         )
 
-    def imagined(self, rng: np.random.Generator) -> Self:
-        """Draw each level's means, so that rare levels differ as much as real ones do."""
-        least = np.broadcast_to(self.within, self.means.shape)
-        means = rng.normal(self.means, np.sqrt((self.variances - least).clip(0)))
-        return self._replace(means=means, variances=least.copy())
+    @classmethod
+    def imagined(
+        cls, values: Array, levels: Indices, n_levels: int, rng: np.random.Generator
+    ) -> Self:
+        """Fit to complete rows, for drawing the levels of synthetic ones.
+
+        Along the discriminant axes the predictors really are independent. Each level's means are
+        drawn, so that rare levels differ as much as real ones do, but not in the same way.
+        """
+        own = (
+            _members(levels, n_levels)
+            @ values
+            / np.bincount(levels, minlength=n_levels).clip(1)[:, None]
+        )
+        residuals, centred = values - own[levels], values - values.mean(axis=0)
+        within = residuals.T @ residuals + _LEAST_VARIANCE * len(values) * np.eye(values.shape[1])
+        axes = eigh(centred.T @ centred, within / len(values))[1]
+        means, variances, least = _moments(values @ axes, levels, n_levels, FEWEST_ROWS_BEHIND)
+        means = rng.normal(means, np.sqrt((variances - least).clip(0)))
+        return cls(means, np.tile(least, (n_levels, 1)), 1.0, axes)
 
     def evidence(self, values: Array) -> Array:
         """Return the tempered log-likelihood (n, L) of rows (n, F) under each level."""
+        values = values if self.axes is None else values @ self.axes
         is_seen, values, precisions = ~np.isnan(values), np.nan_to_num(values), 1 / self.variances
         constants = self.means**2 * precisions + np.log(self.variances)
         terms = np.hstack([precisions, -2 * self.means * precisions, constants])
         return np.hstack([values**2, values, is_seen]) @ terms.T * (-self.temper / 2)
 
 
+def _members(levels: Indices, n_levels: int) -> sparse.csr_array:
+    rows = np.arange(len(levels))
+    return sparse.csr_array((np.ones(len(rows)), (levels, rows)), (n_levels, len(rows)))
+
+
 def _moments(
     values: Array, levels: Indices, n_levels: int, fewest: int
 ) -> tuple[Array, Array, Array]:
-    rows = np.arange(len(levels))
-    members = sparse.csr_array((np.ones(len(rows)), (levels, rows)), (n_levels, len(rows)))
+    members = _members(levels, n_levels)
     is_seen, values = ~np.isnan(values), np.nan_to_num(values)
     counts, sums = members @ is_seen.astype(float), members @ values
     n_cells, own = counts.sum(axis=0).clip(1), sums / counts.clip(1)

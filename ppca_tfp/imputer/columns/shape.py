@@ -79,7 +79,9 @@ class Shape(NamedTuple):
         )
         distinct, firsts, counts = np.unique(truth, return_index=True, return_counts=True)
         is_apart = (margins[0, firsts] == 0) | np.isin(distinct, distinct[[0, -1]])
-        piles = distinct[is_apart & (counts >= max(_PILE_SHARE * len(truth), FEWEST_ROWS_BEHIND))]
+        piles = distinct[
+            is_apart & (counts >= max(_PILE_SHARE * len(truth), 2 * FEWEST_ROWS_BEHIND))
+        ]
         shape = cls(
             np.array([values] * 2),
             np.ones(2),

@@ -20,7 +20,7 @@ from ppca_tfp.imputer.context.fitting import Context, fit_context
 from ppca_tfp.imputer.context.layout import Arranged, Layout, find_layout
 from ppca_tfp.imputer.encoding import places_of
 from ppca_tfp.imputer.synthesis.model import SynthesisingModel
-from ppca_tfp.typing import Array, TableLike
+from ppca_tfp.typing import Array, Indices, TableLike
 
 # A limit that nobody declared is believed of a series that passes it so many times.
 _FEWEST_CROSSINGS = 5
@@ -60,13 +60,15 @@ class ContextModel(SynthesisingModel):
             )
             line = layout.line(frame) if any(layout) else None
             times = self._read_times(frame, table.n_rows)
-            self._fit_cells(table, times, generator(self.random_state, "fit"))
+            self._fit_cells(table, times, self._people(frame), generator(self.random_state, "fit"))
             if line:
                 self._fit_context(self._of_modelled(rows), layout, line)
         return self
 
-    def _fit_cells(self, table: Table, times: Array, rng: np.random.Generator) -> None:
-        """Fit to the rows one by one. `times` (N, T) are for synthetic rows alone."""
+    def _fit_cells(
+        self, table: Table, times: Array, people: list[Indices], rng: np.random.Generator
+    ) -> None:
+        """Fit to the rows one by one. `times` (N, T) and `people` are for synthetic rows."""
         raise NotImplementedError
 
     def _of_modelled(self, data: Array | PartlyKnown) -> Readings:

@@ -10,14 +10,16 @@ from ppca_tfp.data import frames, kinds
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.imputer.answers import Parts
 from ppca_tfp.imputer.columns.corrections import MOST_ROWS
+from ppca_tfp.imputer.encoding import EXCLUDED
 from ppca_tfp.imputer.fitting import sampled_rows
 from ppca_tfp.imputer.mixed_model import MixedModel
+from ppca_tfp.imputer.rare_values import people_of
 from ppca_tfp.imputer.rule_search import find_rules
 from ppca_tfp.imputer.rules import Rule, firm
 from ppca_tfp.imputer.synthesis.dates import DateForm
 from ppca_tfp.imputer.synthesis.sampler import Sampler, fit_sampler
 from ppca_tfp.limits import check_size
-from ppca_tfp.typing import Array, Mask, Seed, TableLike
+from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 
 class SynthesisingModel(MixedModel):
@@ -95,6 +97,15 @@ class SynthesisingModel(MixedModel):
         first, last = (ends.reduce(times, axis=1) for ends in (np.fmin, np.fmax))
         self._fixed_times_ = np.where(first == last, first, np.nan)
         return times[first < last].T
+
+    def _people(self, table: TableLike) -> list[Indices]:
+        """Return whose each row is, by each column or index that may say so."""
+        if not isinstance(table, pd.DataFrame):
+            return []
+        is_id = self.passed_through_["kind"].isin([kinds.ID, EXCLUDED]).to_numpy()
+        ids = table.iloc[:, np.flatnonzero(~self._schema_.is_numeric)[is_id]]
+        is_labelled = not isinstance(table.index, pd.RangeIndex | pd.DatetimeIndex)
+        return people_of(ids) + (people_of(table.index.to_frame()) if is_labelled else [])
 
     def _fit_sampler(
         self, rows: Readings, understood: Array, times: Array, rng: np.random.Generator

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.imputer.columns.classifier import Classifier, fit_classifier
+from ppca_tfp.imputer.columns.levels import LevelMeans
 from ppca_tfp.imputer.columns.predictors import Predictors, Rows
 from ppca_tfp.imputer.columns.regression import Regression, Spread, fit_regression, fit_spread
 from ppca_tfp.imputer.columns.shape import Shape
@@ -18,6 +19,8 @@ from ppca_tfp.typing import Array, Indices, Mask
 # Slopes are hardly shrunk, so that a regression on the synthetic rows finds the real ones.
 _MOST_PENALTY = 1.0
 _MOST_QUANTILES, _SHAPE_DRAWS, _ROUNDS, _ROWS_A_MOMENT = 100, 12_000, 3, 4
+# With more levels than this, their means alone tell them apart.
+_MOST_REGRESSED = 25
 _PILE_SHARE, _PILE_RATIO = 0.05, 1.5
 
 
@@ -41,10 +44,13 @@ class LevelStep(NamedTuple):
     ) -> "LevelStep":
         """Fit to the values (n,) of rows in random order."""
         codes = cells.searchsorted(values).astype(np.float64)
+        if factor.has_shared_classes and np.count_nonzero(factor.shares) > _MOST_REGRESSED:
+            factor = factor._replace(classes=np.zeros_like(factor.classes))
         own, _ = fit_classifier(factor, codes, warped, predictors, inputs, rng, _MOST_PENALTY)
-        return cls(
-            own._replace(level_means=own.level_means and own.level_means.imagined(rng)), cells
-        )
+        if own.level_means and len(inputs):
+            filled, levels = predictors.rows(warped, inputs).values, codes.astype(np.intp)
+            own = own._replace(level_means=LevelMeans.imagined(filled, levels, len(cells), rng))
+        return cls(own, cells)
 
     def drawn(
         self,
