@@ -11,6 +11,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from ppca_tfp.arguments import check_between, check_count, generator, is_auto
 from ppca_tfp.base.imputing_model import PredictiveModel
 from ppca_tfp.base.warning import warn
+from ppca_tfp.data import frames
 from ppca_tfp.data.kinds import NUMBER
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.data.readings import PartlyKnown, Readings
@@ -19,7 +20,8 @@ from ppca_tfp.dynamic import factors
 from ppca_tfp.dynamic.fitting import CONTROLS, fit_series
 from ppca_tfp.dynamic.forecast import Ends, moments_ahead, series_ends, times_ahead
 from ppca_tfp.dynamic.layout import Place, find_place, find_time
-from ppca_tfp.dynamic.model import SeriesModel
+from ppca_tfp.dynamic.model import SeriesModel, with_seen
+from ppca_tfp.dynamic.spikes import spikes, tallest_real
 from ppca_tfp.dynamic.times import Clock, Timeline, plain_times, read_times, timeline
 from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
@@ -75,6 +77,7 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
     _time_: Place | None
     _groups_: Place | None
     _ends_: Ends | None
+    _tallest_: Array
 
     def __init__(
         self,
@@ -116,6 +119,8 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
                 )
             size, periods = self._size(data.shape[1]), self._periods(data.line.clock)
             rng = generator(self.random_state, "fit")
+            self._tallest_ = tallest_real(data.rows, data.line)
+            data = self._trusted(data)
             with self._controls(CONTROLS.max_iter, CONTROLS.tol) as controls:
                 fit = fit_series(data.rows, data.line, rng, size, periods, controls)
             self.series_ = model = fit.parameters
@@ -126,7 +131,7 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
 
     def transform(self, X: TableLike) -> Array:
         """Return E[z | every row of the series], (N, M)."""
-        data = self._new_rows(X)
+        data = self._trusted(self._new_rows(X))
         return factors.latent_means(self.series_, data.rows, data.line)
 
     def score_samples(self, X: TableLike) -> Array:
@@ -137,6 +142,16 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
     def score(self, X: TableLike, y: object = None) -> float:
         """Return the log density of the table, divided by its number of rows."""
         return float(self.score_samples(X).mean())
+
+    def outlier_cells(self, X: TableLike) -> TableLike:
+        """Mark the cells of `X` (N, D) that are taken for gross errors, in a table of its form.
+
+        The fit, the gaps and the forecasts do not lean on them. They are still scored.
+        """
+        data = self._new_rows(X)
+        marks = np.zeros((len(data.rows), self.n_features_in_), bool)
+        marks[:, self._schema_.is_numeric] = spikes(data.rows, data.line, self._tallest_)
+        return frames.like(plain_table(X), marks)
 
     def forecast(
         self, n_steps: int, X: TableLike = None, level: float = 0.9
@@ -149,7 +164,7 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
         self._require_fit()
         model, n_steps = self.series_, check_count("n_steps", n_steps, 1)
         tail = (1 - check_between("level", level, 0, 1)) / 2
-        ends = self._ends_ if X is None else series_ends(model, *self._new_rows(X))
+        ends = self._ends_ if X is None else series_ends(model, *self._trusted(self._new_rows(X)))
         if ends is None:
             raise ValueError("The model has too many series to keep their ends. Pass them as X.")
         shape = len(ends.positions) * n_steps, self.n_features_in_
@@ -241,17 +256,32 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
         source = super()._new_rows(X)
         return self._dated(plain_table(X), source, self.series_.clock)
 
+    def _trusted(self, data: _Dated) -> _Dated:
+        """Return the rows with gaps in place of their gross errors, and warn of any."""
+        if not (marks := spikes(data.rows, data.line, self._tallest_)).any():
+            return data
+        names = [self._schema_.labels[d] for d in np.flatnonzero(marks.any(axis=0)).tolist()]
+        warn(
+            f"{marks.sum()} cell(s) in column {frames.listing(names)} lie so far from their "
+            "neighbours in time that they are taken for errors, and ignored. `outlier_cells` "
+            "marks them."
+        )
+        return data._replace(rows=data.rows.without(marks))
+
     def _fill(self, data: Any) -> Array:
-        return self.series_.fill(data.rows, data.line)
+        return with_seen(data.rows, self.series_.fill(self._trusted(data).rows, data.line))
 
     def _std(self, data: Any) -> Array:
-        return np.sqrt(self.series_.moments(data.rows, data.line)[1])
+        variance = self.series_.moments(self._trusted(data).rows, data.line)[1]
+        return np.sqrt(variance) * np.isnan(data.rows.seen)
 
     def _quantiles(self, data: Any, levels: list[float]) -> Array:
-        return self.series_.quantiles(data.rows, data.line, levels)
+        found = self.series_.quantiles(self._trusted(data).rows, data.line, levels)
+        return with_seen(data.rows, found)
 
     def _draw_gaps(self, data: Any, n_draws: int, rng: np.random.Generator) -> Array:
-        return self.series_.draws(data.rows, data.line, n_draws, rng)
+        draws = self.series_.draws(self._trusted(data).rows, data.line, n_draws, rng)
+        return with_seen(data.rows, draws)
 
     def _draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
         """Draw one new series, a row a step."""

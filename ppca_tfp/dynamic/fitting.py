@@ -15,6 +15,7 @@ from ppca_tfp.dynamic.start import first_system, sketch
 from ppca_tfp.dynamic.tails import Tails, fit_tails
 from ppca_tfp.dynamic.times import BEGINS, Timeline
 from ppca_tfp.dynamic.trials import Trial, hide
+from ppca_tfp.dynamic.volatility import DECAYS, Volatility
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.typing import Array, Indices
@@ -44,6 +45,7 @@ def fit_series(
     """
     rows, has_offsets = as_readings(X), 1 < (line.steps == BEGINS).sum() < len(line.steps)
     fits, errors, places = [], [np.empty(0)], [np.empty(0, np.intp)]
+    usual, unrest = np.ones(rows.values.shape[1]), [np.empty((len(DECAYS), 0))]
     with serial_blas():
         units, varying = _units(rows, line, periods)
         blocks = _blocks(rows, line, units, varying, _MOST_OWN_STATES // (1 + has_offsets))
@@ -59,25 +61,30 @@ def fit_series(
             n_rows = int(np.clip(_SEARCH_WORK / n_states**3, *_SEARCH_ROWS))
             part, system = excerpt(line.steps, n_rows), None
             size = None if n_components is None else search.size_of(n_components, len(columns))
+            cells, limits = excerpt(line.steps, _LAST_RUN * n_rows).of(
+                *units.cells(rows, line, columns)
+            )
+            usual[columns] = Volatility.of(cells.values, cells.steps).usual
             for fold in folds:
                 trial = Trial(rows, line, fold, columns, part)
                 size, system = search.search(trial, has_offsets, size, controls)
                 if calibrate:
                     system = search.run(system, trial.cells, trial.limits, controls).parameters
                     errors.append(trial.standard_errors(system))
+                    unrest.append(trial.unrest(Volatility(usual[columns])))
                     places.append(columns[trial.columns])
-            cells, limits = excerpt(line.steps, _LAST_RUN * n_rows).of(
-                *units.cells(rows, line, columns)
-            )
             if system is None:
                 assert size is not None
                 system = first_system(sketch(cells, has_offsets), *size)
             fits.append(search.run(system, cells, limits, controls))
     counts = (~np.isnan(rows.values)).sum(axis=0)
-    tails = Tails.gaussian(len(counts))
+    tails, volatility = Tails.gaussian(len(counts)), Volatility(usual)
     if calibrate:
-        tails = fit_tails(np.concatenate(errors), np.concatenate(places), counts)
-    model = SeriesModel(line.clock, units, blocks, [fit.parameters for fit in fits], tails)
+        misses, owners = np.concatenate(errors), np.concatenate(places)
+        volatility, factors = volatility.tuned(misses, np.hstack(unrest), owners)
+        tails = fit_tails(misses / factors, owners, counts)
+    systems = [fit.parameters for fit in fits]
+    model = SeriesModel(line.clock, units, blocks, systems, tails, volatility)
     history = max((fit.history for fit in fits), key=len, default=np.zeros(1))
     return Fit(model, history, all(fit.converged for fit in fits))
 

@@ -25,6 +25,7 @@ class Ends(NamedTuple):
     times, zone : (G,) as numbers, durations or dates; the dates are in UTC if there is a zone.
     positions : (G,) the same in steps.
     means, covariances : of the state, (G, K) and (G, K, K), for each block of columns.
+    widening : (G, D) of their intervals, by how restless each has lately been.
     """
 
     labels: np.ndarray | None
@@ -33,6 +34,7 @@ class Ends(NamedTuple):
     positions: Array
     means: list[Array]
     covariances: list[Array]
+    widening: Array
 
 
 def series_ends(
@@ -62,9 +64,8 @@ def series_ends(
     times, zone = times[final], getattr(times, "tz", None)
     times = times.tz_convert(None) if zone else times
     labels = None if groups is None else np.asarray(groups)[final]
-    return Ends(
-        labels, times.to_numpy(), zone and str(zone), tails.positions[last], means, covariances
-    )
+    moments = means, covariances, model.widening(rows[line.order[kept]], tails)[last]
+    return Ends(labels, times.to_numpy(), zone and str(zone), tails.positions[last], *moments)
 
 
 def moments_ahead(model: SeriesModel, ends: Ends, n_steps: int) -> tuple[Array, Array]:
@@ -78,6 +79,9 @@ def moments_ahead(model: SeriesModel, ends: Ends, n_steps: int) -> tuple[Array, 
             state, covariance = state @ T.T, T @ covariance @ T.T + system.innovation
             mean[:, step, columns] = state @ H.T
             variance[:, step, columns] = ((H @ covariance) * H).sum(axis=-1).clip(0) + system.noise
+    # A spell of calm or unrest is forgotten as fast as it is learned.
+    fading = model.volatility.decay ** np.arange(n_steps)[:, None]
+    variance *= ends.widening[:, None] ** (2 * fading)
     positions = (ends.positions[:, None] + np.arange(1, n_steps + 1)).ravel()
     line = Timeline(np.arange(len(positions)), np.ones(len(positions), int), positions, model.clock)
     stated = variance.reshape(-1, shape[2]) * model.units.scale**2

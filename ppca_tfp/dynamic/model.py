@@ -14,6 +14,7 @@ from ppca_tfp.dynamic.smoother import Cells, cell_moments, draw_departures, smoo
 from ppca_tfp.dynamic.system import System
 from ppca_tfp.dynamic.tails import Tails
 from ppca_tfp.dynamic.times import Clock, Timeline
+from ppca_tfp.dynamic.volatility import Volatility
 from ppca_tfp.likelihoods import interval
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
@@ -71,6 +72,7 @@ class SeriesModel(NamedTuple):
     blocks: list[Indices]
     systems: list[System]
     tails: Tails
+    volatility: Volatility
 
     def fill(self, X: Array | Readings, line: Timeline) -> Array:
         """Return the means of `moments`, in about half the time."""
@@ -80,25 +82,26 @@ class SeriesModel(NamedTuple):
         mean = np.zeros(rows.values.shape)
         for columns, system, cells, _ in self.parts(rows, line):
             mean[:, columns] = cell_moments(system, cells, 1)[0]
-        return _with_seen(rows, self.units.restore(mean, line))
+        return with_seen(rows, self.units.restore(mean, line))
 
     def moments(self, X: Array | Readings, line: Timeline) -> tuple[Array, Array]:
         """Return each gap's mean and variance, (N, D), and elsewhere the cell and 0."""
         rows = as_readings(X)
         mean, stated = self._unbounded(rows, line, list(self.parts(rows, line)))
-        variance = stated * self.tails.inflation
+        variance = stated * self.tails.inflation * self.widening(rows, line) ** 2
         if rows.kinds is not None:
             at = rows.kinds == INTERVAL
             cut = interval.truncated(mean[at], stated[at], rows.first[at], rows.second[at])
             mean[at], variance[at] = cut[1:]
         variance[~np.isnan(rows.seen)] = 0
-        return _with_seen(rows, mean), variance
+        return with_seen(rows, mean), variance
 
     def quantiles(self, X: Array | Readings, line: Timeline, levels: Sequence[float]) -> Array:
         """Return each gap's quantiles, (levels, N, D), and elsewhere the cell."""
         rows = as_readings(X)
         mean, stated = self._unbounded(rows, line, list(self.parts(rows, line)))
-        return np.array([self._at_scores(rows, mean, stated, ndtri(level)) for level in levels])
+        scores = ndtri(levels)[:, None, None]
+        return self._at_scores(rows, line, mean, stated, scores)
 
     def draws(
         self, X: Array | Readings, line: Timeline, n_draws: int, rng: np.random.Generator
@@ -114,7 +117,7 @@ class SeriesModel(NamedTuple):
                 variance = cell_moments(system, cells)[1]
             departures = draw_departures(system, cells, n_draws, rng).transpose(2, 0, 1)
             scores[:, line.order[:, None], columns] = departures / np.sqrt(variance + FLOOR**2)
-        return self._at_scores(rows, mean, stated, scores)
+        return self._at_scores(rows, line, mean, stated, scores)
 
     def log_densities(self, X: Array | Readings, line: Timeline) -> Array:
         """Return each row's log density given the earlier rows, (N,), leaving out any constant."""
@@ -127,6 +130,13 @@ class SeriesModel(NamedTuple):
             is_seen = ~np.isnan(rows.seen[np.ix_(line.order, columns)])
             total -= is_seen @ np.log(self.units.scale[columns])
         return line.restored(total)
+
+    def widening(self, rows: Readings, line: Timeline) -> Array:
+        """Return the factor (N, D) by which its surroundings widen each cell's interval."""
+        if not self.volatility.power:
+            return np.broadcast_to(1.0, rows.values.shape)
+        values = self.units.working(rows.seen, line, np.arange(rows.values.shape[1]))
+        return line.restored(self.volatility.factors(values, line.steps))
 
     def parts(
         self, rows: Readings, line: Timeline
@@ -155,18 +165,19 @@ class SeriesModel(NamedTuple):
         return self.units.restore(mean, line), line.restored(variance)
 
     def _at_scores(
-        self, rows: Readings, mean: Array, stated: Array, scores: Array | float
+        self, rows: Readings, line: Timeline, mean: Array, stated: Array, scores: Array
     ) -> Array:
         """Return the values that stand at these standard normal scores."""
-        values = mean + np.sqrt(stated) * self.tails.errors(scores)
+        values = mean + np.sqrt(stated) * self.widening(rows, line) * self.tails.errors(scores)
         if rows.kinds is not None:
             at = rows.kinds == INTERVAL
             ends, chosen = (rows.first[at], rows.second[at]), np.broadcast_to(scores, values.shape)
             values[..., at] = interval.quantile(mean[at], stated[at], *ends, chosen[..., at])
-        return _with_seen(rows, values)
+        return with_seen(rows, values)
 
 
-def _with_seen(rows: Readings, values: Array) -> Array:
+def with_seen(rows: Readings, values: Array) -> Array:
+    """Put the cells that are seen into tables (..., N, D), in place."""
     seen = rows.seen
     np.copyto(values, seen, where=~np.isnan(seen))
     return values

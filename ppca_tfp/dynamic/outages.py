@@ -7,6 +7,8 @@ from ppca_tfp.typing import Mask
 
 _MOST_SHIFTS = 30
 _LONGEST_DEFAULT_RUN = 4
+# One shift takes at most about so many times the wanted share from any column.
+_DENSEST = 2
 
 
 def hide_like_outages(
@@ -28,13 +30,18 @@ def hide_like_outages(
             pattern |= np.roll(lengths > lag, lag, axis=0)
     hidden, n_seen = np.zeros_like(gaps), (~gaps).sum(axis=0)
     wanted = share * n_seen[pattern.any(axis=0)].sum()
+    rows = np.arange(n_rows, dtype=np.int32)[:, None]
+    first_rows = np.maximum.accumulate(np.where(pattern, 0, rows + 1))
+    # Hiding most of what a sparse column has would join its short gaps into long ones.
+    chances = _DENSEST * share / pattern.mean(axis=0).clip(share)
     for _ in range(_MOST_SHIFTS if n_rows > 1 else 0):
         if (lacking := wanted - hidden.sum()) <= 0.1 * wanted:
             break
-        marks = np.roll(pattern, rng.integers(1, n_rows), axis=0) & ~gaps & ~hidden
-        if (n_marks := marks.sum()) > lacking:  # Keep some stretches, which cuts few outages.
-            n_stretches = min(n_rows, 20)
-            is_kept = rng.permutation(n_stretches) < np.ceil(n_stretches * lacking / n_marks)
-            marks &= is_kept[np.arange(n_rows) * n_stretches // n_rows, None]
+        # Outages are taken whole, and those that begin together share their lot.
+        lots = rng.random(n_rows + 1, np.float32)[first_rows]
+        lots = np.roll(np.where(pattern & (lots < chances), lots, 1), rng.integers(1, n_rows), 0)
+        marks = (lots < 1) & ~gaps & ~hidden
+        if marks.sum() > lacking:
+            marks &= lots <= np.partition(lots[marks], int(lacking))[int(lacking)]
         hidden |= marks & (2 * (hidden | marks).sum(axis=0) <= n_seen)
     return line.restored(hidden)

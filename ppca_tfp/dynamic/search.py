@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppca_tfp.dynamic import em
-from ppca_tfp.dynamic.limits import Limits, propagate
+from ppca_tfp.dynamic.limits import Limits, propagate, site_corrections
 from ppca_tfp.dynamic.smoother import Cells
 from ppca_tfp.dynamic.start import first_system, sketch
 from ppca_tfp.dynamic.system import System
@@ -35,6 +35,8 @@ def run(system: System, cells: Cells, limits: Limits | None, controls: Controls)
             cells = propagate(current, cells, limits, 1)
         sums = em.expected_statistics(current, cells)
         objective = sums.log_likelihood + em.log_prior(current, sums.seen[:, 0, 0])
+        if limits is not None:
+            objective += site_corrections(current, cells, limits).sum()
         return objective / n_cells, em.maximise(current, sums)
 
     return run_em(step, system, controls, patience=_PATIENCE)

@@ -11,11 +11,16 @@ from ppca_tfp.typing import Array, Indices
 _FREEDOMS = (3.0, 4.0, 6.0, 10.0, 20.0, 100.0)
 # A column's width leans on the table's, and that on the model's, as on so many cells.
 _PRIOR_CELLS = 10
+# Hidden cells show nothing of scores beyond this, where a t would give absurd draws.
+_FARTHEST_SCORE = 3.0
 
 
 @record("series_tails")
 class Tails(NamedTuple):
-    """A gap's error is its stated deviation, times its column's width (D,), times a Student t."""
+    """A gap's error is its stated deviation, times its column's width (D,), times a Student t.
+
+    Its farthest tails fall as a Gaussian's do.
+    """
 
     widths: Array
     freedom: float
@@ -23,18 +28,23 @@ class Tails(NamedTuple):
     @classmethod
     def gaussian(cls, n_columns: int) -> "Tails":
         """Return the tails that change nothing."""
-        return cls(np.ones(n_columns), 1e6)
+        return cls(np.ones(n_columns), 1e12)
 
     @property
     def inflation(self) -> Array:
         """(D,) what a stated variance is multiplied by."""
-        return self.widths**2 * self.freedom / (self.freedom - 2)
+        scores = np.linspace(-8, 8, 1601)
+        weights = special.softmax(-(scores**2) / 2)
+        return self.widths**2 * (weights @ self._stretched(scores) ** 2)
 
     def errors(self, scores: Array | float) -> Array:
         """Return the errors (..., D), in stated deviations, at standard normal `scores`."""
-        grid = np.linspace(0, 8, 801)
-        quantiles = -special.stdtrit(self.freedom, special.ndtr(-grid))
-        return np.sign(scores) * np.interp(np.abs(scores), grid, quantiles) * self.widths
+        return self._stretched(scores) * self.widths
+
+    def _stretched(self, scores: Array | float) -> Array:
+        grid = np.linspace(0.01, _FARTHEST_SCORE, 300)
+        ratios = -special.stdtrit(self.freedom, special.ndtr(-grid)) / grid
+        return scores * np.interp(np.abs(scores), grid, ratios)
 
 
 def fit_tails(errors: Array, columns: Indices, n_values: Indices) -> Tails:

@@ -14,6 +14,7 @@ from ppca_tfp.dynamic.season import fit_season
 from ppca_tfp.dynamic.smoother import cell_moments
 from ppca_tfp.dynamic.system import System
 from ppca_tfp.dynamic.times import Timeline
+from ppca_tfp.dynamic.volatility import Volatility
 from ppca_tfp.typing import Array, Indices, Mask
 
 # With more rows than this, a season learns next to nothing from the hidden cells themselves.
@@ -58,6 +59,10 @@ class Trial:
         """Return the errors (C,), each over the deviation that the system states for it."""
         errors, variances = self._errors(system)
         return errors / np.sqrt(variances + self._known_variance)
+
+    def unrest(self, volatility: Volatility) -> Array:
+        """Return that of the hidden cells, (decays, C)."""
+        return volatility.unrest(self.cells.values, self.cells.steps)[:, self._marks]
 
     def _errors(self, system: System) -> tuple[Array, Array]:
         cells = self.cells if self.limits is None else propagate(system, self.cells, self.limits, 3)
