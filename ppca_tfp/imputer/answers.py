@@ -86,7 +86,7 @@ class Answers:
                 mean[cells] = self.chances(column) @ self._parts.stored(column, np.arange(2))
         if self._parts.rules:
             variances = self._parts.ensemble.marginals.variance[self._parts.expansion.firsts]
-            mean = self._ruled.balanced(mean, variances)
+            mean = self.ruled.balanced(mean, variances)
         if self._parts.classifiers and (runs := self._parts.runs):
             return normalised(runs, self._cells, mean, np.nonzero(self._gaps)[1])
         return mean
@@ -123,24 +123,36 @@ class Answers:
         draws = self._free_draws(n_draws, rng)
         if not self._parts.rules:
             return draws
-        is_broken = np.array([self._ruled.are_broken(draw) for draw in draws])
+        is_broken = np.array([self.ruled.are_broken(draw) for draw in draws])
         if len(rows := np.flatnonzero(is_broken.any(axis=0))) == 0:
             return draws
         again = Answers(self._parts, self._rows[rows])
         spares = again._free_draws(int(np.clip(2 * n_draws, *_SPARES)), rng)
-        is_sound = ~np.array([again._ruled.are_broken(spare) for spare in spares])
+        is_sound = ~np.array([again.ruled.are_broken(spare) for spare in spares])
         owners, cells = np.nonzero(again._gaps)[0], np.isin(np.nonzero(self._gaps)[0], rows)
         for draw, is_redrawn in zip(draws, is_broken[:, rows], strict=True):
             picks = (is_sound + rng.random(is_sound.shape)).argmax(axis=0)[owners]
             own = np.where(is_redrawn[owners], spares[picks, np.arange(len(owners))], draw[cells])
-            draw[cells] = again._ruled.settled(own, is_final=True)
+            draw[cells] = again.ruled.settled(own, is_final=True)
         return draws
 
+    def decided(self) -> Array:
+        """Return the value (C,) of each gap to which the rules leave no choice, and else NaN."""
+        low, high = self._kept(np.repeat([[-np.inf], [np.inf]], self._gaps.sum(), axis=1))
+        found = np.where(low == high, low, np.nan)
+        for column, cells in self._classified():
+            if obeying.rules_of(self._parts.rules, column):
+                chances = self.chances(column)
+                is_sure = np.count_nonzero(chances, axis=1) == 1
+                found[cells[is_sure]] = self._parts.stored(column, chances[is_sure].argmax(axis=1))
+        return found
+
     def _kept(self, values: Array) -> Array:
-        return self._ruled.kept(values) if self._parts.rules else values
+        return self.ruled.kept(values) if self._parts.rules else values
 
     @cached_property
-    def _ruled(self) -> RuledGaps:
+    def ruled(self) -> RuledGaps:
+        """The gaps, with the rules that they must obey."""
         parts, domain = self._parts, self._parts.ensemble.domain
         limits = np.where(
             parts.expansion.is_plain, [domain.low, domain.high], [[-np.inf], [np.inf]]
@@ -155,7 +167,7 @@ class Answers:
         if self._parts.rules:
             is_level = np.isin(np.nonzero(self._gaps)[1], list(self._parts.classifiers))
             for draw in draws:
-                draw[:] = self._ruled.settled(np.where(is_level, np.nan, draw), is_final=False)
+                draw[:] = self.ruled.settled(np.where(is_level, np.nan, draw), is_final=False)
         if not (classified := [column for column, _ in self._classified()]):
             return draws
         classifiers = self._parts.classifiers

@@ -43,8 +43,13 @@ _MOST_LOST = 0.8
 _PILE_SHARE, _FEWEST_VALUES = 0.2, 10
 
 
-def find_limits(rows: Readings, screen: Screen, rng: np.random.Generator) -> Limits:
-    """Test each column of a table (N, D) that has gaps, and no limits of its own."""
+def find_limits(
+    rows: Readings, screen: Screen, rng: np.random.Generator, order: Indices | None = None
+) -> Limits:
+    """Test each column of a table (N, D) that has gaps, and no limits of its own.
+
+    If the rows have an `order` (N,) in time or by groups, a run of gaps counts as one event.
+    """
     n_columns, is_gap = rows.values.shape[1], plain_gaps(rows)
     is_open = is_gap.any(axis=0) & (np.isnan(rows.seen) == np.isnan(rows.values)).all(axis=0)
     if n_columns == 1 or not is_open.any():
@@ -54,7 +59,8 @@ def find_limits(rows: Readings, screen: Screen, rng: np.random.Generator) -> Lim
     n_values = 1 + (np.diff(np.sort(sample.seen, axis=0), axis=0) > 0).sum(axis=0)
     is_open &= gaps.any(axis=0) & (n_values >= _FEWEST_VALUES)
     given = cavities(screen.linear, Readings(warped))
-    lean = _lean(gaps, given[0]) * is_open
+    worth = np.ones(n_columns) if order is None else _worth(is_gap[order], len(sample))
+    lean = _lean(gaps, given[0]) * np.sqrt(worth) * is_open
     is_clear = 2 * ndtr(-np.abs(lean)) * is_open.sum() < _BY_CHANCE * is_open
     is_common = 2 * ndtr(-abs(lean.sum()) / np.sqrt(is_open.sum() or 1)) < _BY_CHANCE
     if not (is_clear.any() or is_common):
@@ -78,6 +84,7 @@ def find_limits(rows: Readings, screen: Screen, rng: np.random.Generator) -> Lim
             ratios[d, 1:], lost[d] = _log_ratios(cells, limit, drivers[own, driver], n_columns - 1)
 
         map_items(test, columns[np.isfinite(ends[columns])].tolist())
+        ratios[:, 1:] *= worth[:, None]
         ratios[(ratios[:, 2] > ratios[:, 1]) & (lost > _MOST_LOST * gaps.mean(axis=0)), 0] = np.inf
         return ratios, lost
 
@@ -110,6 +117,15 @@ def find_limits(rows: Readings, screen: Screen, rng: np.random.Generator) -> Lim
         if is_usual or 2 * np.count_nonzero(kinds) <= is_open.sum():
             break
     return as_limits(kinds, sides, lost)
+
+
+def _worth(gaps: Mask, n_sampled: int) -> Array:
+    """Return the evidence (D,) in a sampled row, against that in an independent one.
+
+    Gaps (N, D) that fall independently, with chance p, come in N p (1 - p) runs.
+    """
+    n_runs, share = (gaps & ~np.roll(gaps, 1, axis=0)).sum(axis=0).clip(1), gaps.mean(axis=0)
+    return np.minimum(n_runs / (n_sampled * share * (1 - share)).clip(1), 1)
 
 
 def _standardised(table: Array) -> Array:

@@ -102,7 +102,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         self.progress = progress
 
     def _fit_cells(
-        self, table: Table, times: Array, people: list[Indices], rng: np.random.Generator
+        self,
+        table: Table,
+        times: Array,
+        people: list[Indices],
+        order: Indices | None,
+        rng: np.random.Generator,
     ) -> None:
         effort = check_between("effort", self.effort, 0)
         # Constant columns tell nothing, and are left out unless there is nothing else.
@@ -124,7 +129,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         bounds = self._encoding_.bounds[:, self._is_modelled_]
         with progress_bar(type(self).__name__, self.progress) as report:
             parts, findings, understood = fit_imputer(
-                rows, factors, bounds, people, effort, rng, report
+                rows, factors, bounds, people, effort, rng, report, order
             )
         self._screen_, self._underlying_, self._ensemble_ = parts[:3]
         self._expansion_, self._classifiers_, self._rules_ = parts.expansion, parts.classifiers, []

@@ -54,15 +54,18 @@ def fit_imputer(
     effort: float,
     rng: np.random.Generator,
     report: Callable[[float], None],
+    order: Indices | None = None,
 ) -> tuple[Parts, dict[str, Array], Array]:
     """Fit to a table (N, D), whose `factors` hold codes, within `bounds` (2, D).
+
+    `order` (N,) is that of the rows by group and time, if they have any.
 
     Also return the columns of `Imputer.report_`, each (D,), and the table as it was understood:
     with gross errors as gaps, partly known cells drawn, and private values `blurred` or `detached`.
     """
     expansion = Expansion.of(factors, cells.values.shape[1])
     rows = expansion.readings(cells)
-    screen, is_error, limits = examine(rows)
+    screen, is_error, limits = examine(rows, order)
     is_error &= expansion.is_plain
     trusted, underlying = without(rows, is_error), None
     data, n_beyond = trusted.values, np.zeros(len(limits.lost))
@@ -95,7 +98,7 @@ def fit_imputer(
     return Parts(screen, underlying, ensemble, expansion, classifiers), findings, understood
 
 
-def examine(rows: Readings) -> tuple[Screen, Mask, Limits]:
+def examine(rows: Readings, order: Indices | None = None) -> tuple[Screen, Mask, Limits]:
     """Return a table's screen, its gross errors (N, D) and the limits that it shows."""
     # Not the model's own seed: these are findings about the table, and should not vary with it.
     rng = np.random.default_rng(0)
@@ -107,7 +110,7 @@ def examine(rows: Readings) -> tuple[Screen, Mask, Limits]:
     )
     screen = Screen.of(rows if len(sample) == len(rows) else rows[sample], rng)
     is_error = screen.distrusted(rows)
-    return screen, is_error, find_limits(without(rows, is_error), screen, rng)
+    return screen, is_error, find_limits(without(rows, is_error), screen, rng, order)
 
 
 def _fit_ensemble(

@@ -50,7 +50,7 @@ class Predictive(NamedTuple):
         """Return the values (..., C) of gaps with these means and spreads (C,), and errors."""
         values, own_cells = mean + errors, by_column(columns, self.pooled.shape[1])
         limits = self.open_limits[:, columns]
-        rooms = _EASED_SHARE * np.maximum(np.abs(mean - limits), std)
+        rooms = easing_rooms(mean, std, limits)
         for column, shape in self.shapes.items():
             if len(cells := own_cells[column]):
                 values[..., cells] = shape.values(mean[cells], std[cells], errors[..., cells])
@@ -60,13 +60,23 @@ class Predictive(NamedTuple):
                 rooms[:, cells] = np.abs(shape.ends.clip(low, high) - shape.knots[1, [0, -1]])[
                     :, None
                 ]
-        for limit, all_rooms, sign in zip(limits, rooms, (1, -1), strict=True):
-            if len(cells := np.flatnonzero(np.isfinite(limit))):
-                own, room = values[..., cells], all_rooms[cells]
-                depth = (room + sign * (limit[cells] - own)).clip(0)
-                eased = limit[cells] + sign * room * (room / (room + depth).clip(1e-300))
-                values[..., cells] = np.where(depth > 0, eased, own)
-        return values
+        return eased_within(values, limits, rooms)
+
+
+def easing_rooms(mean: Array, std: Array, limits: Array) -> Array:
+    """Return how far from their limits (2, C) the values of gaps (C,) begin to bend."""
+    return _EASED_SHARE * np.maximum(np.abs(mean - limits), std)
+
+
+def eased_within(values: Array, limits: Array, rooms: Array) -> Array:
+    """Bend values (..., C) in place, to approach their limits (2, C) but never reach them."""
+    for limit, all_rooms, sign in zip(limits, rooms, (1, -1), strict=True):
+        if len(cells := np.flatnonzero(np.isfinite(limit))):
+            own, room = values[..., cells], all_rooms[cells]
+            depth = (room + sign * (limit[cells] - own)).clip(0)
+            eased = limit[cells] + sign * room * (room / (room + depth).clip(1e-300))
+            values[..., cells] = np.where(depth > 0, eased, own)
+    return values
 
 
 def as_probits(chances: Array) -> Array:

@@ -34,9 +34,14 @@ class RuledGaps(NamedTuple):
             values[..., cells] = own.clip(*self.limits[:, column])
         return values
 
+    @property
+    def totals(self) -> list[Total]:
+        """The rules that are sums."""
+        return [rule for rule in self.rules if isinstance(rule, Total)]
+
     def balanced(self, mean: Array, variances: Array) -> Array:
-        """Make the gaps' means (C,) add up to each total, in proportion to `variances` (D,)."""
-        if not (totals := [rule for rule in self.rules if isinstance(rule, Total)]):
+        """Make the gaps' means (C,) add up to each total, by their `variances`, (D,) or (N, D)."""
+        if not (totals := self.totals):
             return mean
         table = self._table(mean)
         is_free = self.gaps & ~np.isin(np.arange(table.shape[1]), list(self.classified))
@@ -49,7 +54,7 @@ class RuledGaps(NamedTuple):
                 excess = np.nan_to_num(table[:, own] @ slopes - constant)[:, None]
                 # A cell that is at a limit cannot go further.
                 is_stuck = table[:, own] == np.where(excess * slopes > 0, *self.limits[:, own])
-                pulls = (is_free[:, own] & ~is_stuck) * variances[own] * slopes
+                pulls = (is_free[:, own] & ~is_stuck) * variances[..., own] * slopes
                 moved = table[:, own] - excess * (pulls / (pulls @ slopes + 1e-300)[:, None])
                 table[:, own] = np.where(
                     pulls != 0, moved.clip(*self.limits[:, own]), table[:, own]

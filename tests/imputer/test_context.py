@@ -150,11 +150,41 @@ def test_named_columns_may_hold_numbers_and_must_exist(trial):
         fitted(X, time="visit")
 
 
-@pytest.mark.parametrize(("period", "is_believed"), [(40, True), (200, False)])
-def test_an_undeclared_limit_must_be_passed_several_times(period, is_believed):
+def test_a_limit_is_found_in_a_series_that_passes_it_often():
     rng, times = np.random.default_rng(0), pd.date_range("2024", periods=400)
-    wave = np.sin(np.arange(400) * 2 * np.pi / period)
+    wave = np.sin(np.arange(400) * 2 * np.pi / 40)
     X = pd.DataFrame(wave[:, None] + 0.002 * rng.normal(size=(400, 3)), times, NUMBERS)
     X[["b", "c"]] += 0.3 * rng.normal(size=(400, 2))
-    report = fitted(X.assign(a=X["a"].mask(wave < -0.7))).report_
-    assert (report.loc["a", "beyond"] > 0) == is_believed
+    assert fitted(X.assign(a=X["a"].mask(wave < -0.7))).report_.loc["a", "beyond"] > 0.9
+
+
+def test_a_sensor_that_stops_during_a_trend_shows_no_limit():
+    rng, times = np.random.default_rng(0), pd.date_range("2024", periods=300)
+    X = pd.DataFrame(np.arange(300.0)[:, None] + rng.normal(size=(300, 3)) * [0.5, 9, 9])
+    X.iloc[240:, 0] = np.nan
+    shuffled = rng.permutation(300)
+    assert fitted(X).report_["beyond"].iloc[0] > 0.9
+    assert fitted(X.set_axis(times).iloc[shuffled]).report_["beyond"].iloc[0] == 0
+
+
+def test_answers_in_time_keep_to_totals_orders_and_implications():
+    rng = np.random.default_rng(0)
+    a, b, c = lfilter([1], [1, -0.95], rng.normal(size=(3, 400)))
+    full = pd.DataFrame({"men": 60 + 3 * a, "women": 40 + 2 * b}).round()
+    full["all"], full["low"] = full["men"] + full["women"], c.round(2)
+    full["high"] = (c + rng.exponential(0.3, 400)).round(2)
+    full["ward"] = np.array(list("wxyz"))[rng.integers(4, size=50).repeat(8)]
+    full["wing"] = np.where(full["ward"] < "y", "east", "west")
+    X = full.mask(rng.random(full.shape) < 0.2).set_axis(pd.date_range("2024", periods=400))
+    model = fitted(X)
+    assert (model.report_.loc[["men", "women", "all", "low", "high"], "gain"] > 0).all()
+    for table in model.impute(X), *model.sample_imputations(X, 3):
+        np.testing.assert_allclose(table["all"], table["men"] + table["women"], atol=1e-6)
+    for table in model.sample_imputations(X, 3):
+        assert (table["low"] <= table["high"]).all()
+        assert ((table["ward"] < "y") == (table["wing"] == "east")).all()
+    low, high = model.impute_interval(X)
+    is_decided = X[["men", "women"]].notna().all(axis=1)
+    assert (low["all"] == high["all"])[is_decided].all()
+    assert not (high["low"] > X["high"]).any()
+    assert (model.impute_proba(X)["ward"].loc[X["wing"] == "east", ["y", "z"]] == 0).all(axis=None)

@@ -14,7 +14,13 @@ from ppca_tfp.imputer.context import constants
 from ppca_tfp.imputer.context.experts import group_starts
 from ppca_tfp.imputer.context.features import Ask
 from ppca_tfp.imputer.context.fitting import Context, Layer
-from ppca_tfp.imputer.context.panel import Evidence, in_order, trusted_values, with_constants
+from ppca_tfp.imputer.context.panel import (
+    Evidence,
+    in_order,
+    trusted_values,
+    with_constants,
+    with_decided,
+)
 from ppca_tfp.typing import Array, Indices, Mask
 
 # A linear model can rule a level out, so this much of each chance is the exchangeable one.
@@ -37,14 +43,16 @@ class _Blended(NamedTuple):
 class ContextAnswers:
     """Each call answers as `Answers`' does, for the C cells that show no value, by rows.
 
-    A group's constants come first, then the layer's columns, and the exchangeable model answers
-    for the rest. Inside, rows follow the timeline's order.
+    A group's constants and what the rules decide come first, then the layer's columns, and the
+    exchangeable model answers for the rest. Inside, rows follow the timeline's order.
     """
 
     def __init__(self, context: Context, ask: Ask, rows: Readings, line: Timeline) -> None:
         self._context, self._ask, self._order = context, ask, line
         self._asked, self._line = np.isnan(rows.seen), in_order(line)
-        self._rows = with_constants(rows[line.order], context.constant, self._line)
+        self._rows = with_decided(
+            ask, with_constants(rows[line.order], context.constant, self._line)
+        )
         self._gaps = np.isnan(self._rows.seen)
 
     @property
@@ -57,6 +65,7 @@ class ContextAnswers:
         table = self._table(self._alone.mean())
         if own := self._blended:
             self._put_numbers(table, own.mean)
+            self._keep_to_rules(table)
         for column in self._context.categorical.tolist():
             if (gaps := self._gaps[:, column]).any():
                 table[gaps, column] = self._chances(column)[gaps].argmax(axis=1)
@@ -77,6 +86,7 @@ class ContextAnswers:
             for table, score in zip(tables, ndtri(levels), strict=True):
                 values = self._layer.margins.quantile(own.mean, own.std, score, own.features)
                 self._put_numbers(table, values)
+                self._keep_to_rules(table)
         return np.array([self._answer(table) for table in tables])
 
     def chances(self, column: int) -> Array:
@@ -96,6 +106,7 @@ class ContextAnswers:
             values = margins.draw(given, own.mean, own.std, scores, rng)
             self._put_numbers(table, values)
             self._put_levels(table, values)
+            self._settle(table)
             rows = replace(self._rows, values=self._one_for_each_group(table))
             table, rest = rows.seen, np.isnan(rows.seen)
             if (wanted := rest.any(axis=1)).any():
@@ -132,10 +143,18 @@ class ContextAnswers:
             panel.forecasts(self._ask, seen, chosen),
         )
         mean, std, weights = blend(forecasts, features)
+        factors = panel.volatility.factors(values, self._line.steps)[chosen]
+        std *= np.where(panel.is_restless[features], factors, 1)
         mean, std = mean * panel.unit[features], std * panel.unit[features]
         mean = margins.domain.expected(
             np.where(chosen, np.nan, np.nan_to_num(values)), mean, features
         )
+        if (ruled := self._alone.ruled).totals:
+            is_number = panel.features.levels[features] < 0
+            cells = rows[is_number], panel.features.columns[features[is_number]]
+            table, variances = np.full(self._gaps.shape, np.nan), np.zeros(self._gaps.shape)
+            table[cells], variances[cells] = mean[is_number], std[is_number] ** 2
+            mean[is_number] = self._table(ruled.balanced(table[self._gaps], variances))[cells]
         return _Blended(seen, chosen, rows, features, mean, std, weights, moments)
 
     def _chances(self, column: int) -> Array:
@@ -151,6 +170,10 @@ class ContextAnswers:
             moved[rows, levels[cells]] = blended.mean[cells]
             moved[rows, references[cells]] = (1 - moved[rows].sum(axis=1)).clip(0)
             chances += (1 - _KEPT_CHANCE) * (moved - chances)
+            gaps = self._gaps[:, column]
+            # The exchangeable model gives no chance to a level that the rules forbid.
+            allowed = chances[gaps] * (own > 0)
+            chances[gaps] = allowed / allowed.sum(axis=1, keepdims=True)
         if column in self._context.constant:
             unknown = self._unknown[:, self._context.constant == column][:, 0]
             chances[unknown] = constants.group_means(chances, group_starts(self._line))[unknown]
@@ -175,6 +198,19 @@ class ContextAnswers:
         table[own.rows[levels >= 0], columns[levels >= 0]] = references[levels >= 0]
         is_set = (levels >= 0) & (indicators == 1)
         table[own.rows[is_set], columns[is_set]] = levels[is_set]
+
+    def _keep_to_rules(self, table: Array) -> None:
+        if (ruled := self._alone.ruled).rules:
+            table[self._gaps] = ruled.kept(table[self._gaps])
+
+    def _settle(self, table: Array) -> None:
+        """Make the layer's draws obey the rules. Where they cannot, empty them again."""
+        if (ruled := self._alone.ruled).rules:
+            is_drawn = np.isnan(self._rows.values)
+            draw = ruled.settled(np.where(is_drawn, table, np.nan)[self._gaps], is_final=True)
+            table[is_drawn] = draw[is_drawn[self._gaps]]
+            is_ruled = np.isin(range(table.shape[1]), np.hstack([r.columns for r in ruled.rules]))
+            table[is_drawn & is_ruled & ruled.are_broken(draw)[:, None]] = np.nan
 
     def _table(self, values: Array) -> Array:
         table = self._rows.values.copy()

@@ -18,6 +18,9 @@ from ppca_tfp.typing import Array, Indices
 _TINY = 1e-12
 # The prior deviations of an expert's typical a, of its columns' a about that, and of p about 1.
 _TABLE_SPREAD, _COLUMN_SPREAD, _POWER_SPREAD = 2.0, 1.0, 0.5
+# The first expert was fitted to the hidden cells and to their near copies in the same stretch or
+# group. So it does better on them than on real gaps, and its a is lowered by this much.
+_HANDICAP = 2.0
 
 
 @record("blend")
@@ -29,10 +32,13 @@ class Blend(NamedTuple):
     factors: Array
 
     @classmethod
-    def of(cls, forecasts: Array, truth: Array, columns: Indices, n_columns: int) -> "Blend":
-        """Minimise the log of each column's squared error, with partial pooling of the columns."""
+    def of(cls, forecasts: Array, truth: Array, columns: Indices, counts: Indices) -> "Blend":
+        """Minimise the log of each column's squared error, with partial pooling of the columns.
+
+        `counts` (F,) say how many independent errors each column's cells amount to.
+        """
         errors, variances = forecasts[:, 0] - truth, forecasts[:, 1]
-        counts, shape = np.bincount(columns, minlength=n_columns), (len(errors), n_columns)
+        shape = len(errors), (n_columns := len(counts))
 
         def sums(values: Array) -> Array:
             return np.array([np.bincount(columns, own, n_columns) for own in values])
@@ -61,9 +67,10 @@ class Blend(NamedTuple):
             return (counts @ np.log(squares) + flat @ flat) / 2, gradient + flat
 
         start = np.zeros(1 + len(errors) * (1 + n_columns))
-        return unpacked(
-            minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60}).x
-        )
+        best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60})
+        blend = unpacked(best.x)
+        blend.merits[0] -= _HANDICAP
+        return blend
 
     def weights(self, variances: Array, columns: Indices) -> Array:
         """Return the experts' weights (K, C), given their variances."""

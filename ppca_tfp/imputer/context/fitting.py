@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.dynamic import Clock, Timeline, timeline
 from ppca_tfp.dynamic.excerpts import excerpt
+from ppca_tfp.dynamic.volatility import Volatility
 from ppca_tfp.imputer.context import constants
 from ppca_tfp.imputer.context.blend import Blend
 from ppca_tfp.imputer.context.experts import Expert, GroupsExpert, TimeExpert, group_starts
@@ -17,9 +18,17 @@ from ppca_tfp.imputer.context.features import Ask, Features
 from ppca_tfp.imputer.context.hidden import Hidden, hidden_forecasts
 from ppca_tfp.imputer.context.margins import Margins, feature_domain
 from ppca_tfp.imputer.context.neighbours import Pooling, dependence
-from ppca_tfp.imputer.context.panel import Evidence, Panel, in_order, trusted_values, with_constants
+from ppca_tfp.imputer.context.panel import (
+    Evidence,
+    Panel,
+    in_order,
+    trusted_values,
+    with_constants,
+    with_decided,
+)
 from ppca_tfp.imputer.domains import Domain
 from ppca_tfp.imputer.fitting import REPORTED_ENDS
+from ppca_tfp.imputer.rules import Total
 from ppca_tfp.imputer.warps import Warp, fit_warps
 from ppca_tfp.records import record
 from ppca_tfp.selection.calibration import PRIOR_CELLS
@@ -62,8 +71,7 @@ class Context(NamedTuple):
     @property
     def has_times(self) -> bool:
         """Whether any answer depends on the rows' times."""
-        experts = self.layer.panel.experts if self.layer else []
-        return any(isinstance(expert, TimeExpert) for _, expert in experts)
+        return self.layer is not None and self.layer.panel.has_times
 
 
 def fit_context(
@@ -85,6 +93,7 @@ def fit_context(
     if 1 < len(starts) < len(rows):
         constant = columns[constants.constant_columns(rows.seen[:, columns], starts)]
     rows, line = _sample(with_constants(rows, constant, line), line)
+    rows = with_decided(ask, rows)
     features = Features.of(rows.seen, columns, categorical)
     touched = np.intersect1d(np.append(constant, features.columns), list(categorical))
     context = Context(line.clock, constant, touched.astype(np.intp), None)
@@ -105,11 +114,13 @@ def fit_context(
             experts.append((warp, TimeExpert.of(warped, ~is_constant, line, rng)))
     pooling = Pooling.of(residuals, line.steps, in_time)
     typical = np.nansum(stated, axis=0) / np.isfinite(stated).sum(axis=0).clip(1)
-    panel = Panel(features, is_constant, np.nanstd(values, axis=0), pooling, typical, experts)
+    unit, volatility = np.nanstd(values, axis=0), Volatility.of(values, line.steps)
+    panel = Panel(features, is_constant, unit, pooling, typical, experts, volatility)
     seen, domain = Evidence(rows, line, values, residuals), feature_domain(values, features, bounds)
     hidden = hidden_forecasts(ask, panel, seen, stated, rng)
     likeness = np.max([_likeness(part, line, in_time) for part in (values, residuals)], axis=(0, 1))
-    layer, trial = _weighed(panel, domain, hidden, likeness > -ndtri(_COLUMN_ALARMS), rng)
+    is_alike = likeness > -ndtri(_COLUMN_ALARMS)
+    layer, trial = _weighed(panel, domain, hidden, is_alike, ask(rows).ruled.totals, rng)
     return context._replace(layer=layer if layer.is_used.any() else None), trial
 
 
@@ -153,9 +164,10 @@ def _screened(
 
 def _without_idle_pooling(panel: Panel, hidden: Hidden) -> tuple[Panel, Hidden]:
     """Residuals cost several passes over a table, so keep them only where they lower the error."""
-    pooled, alone, truth, features = hidden
+    pooled, alone, truth, features, begins, _ = hidden
     plain, size = np.concatenate([alone[None], pooled[1:]]), len(panel.unit)
-    means = (Blend.of(own, truth, features, size)(own, features)[0] for own in (pooled, plain))
+    counts = np.bincount(features[begins], minlength=size)
+    means = (Blend.of(own, truth, features, counts)(own, features)[0] for own in (pooled, plain))
     better, worse = (np.bincount(features, (mean - truth) ** 2, size) for mean in means)
     is_kept = better < (1 - _LEAST_POOLED_GAIN) * worse
     pooling = panel.pooling._replace(
@@ -166,20 +178,39 @@ def _without_idle_pooling(panel: Panel, hidden: Hidden) -> tuple[Panel, Hidden]:
 
 
 def _weighed(
-    panel: Panel, domain: Domain, hidden: Hidden, is_alike: Mask, rng: np.random.Generator
+    panel: Panel,
+    domain: Domain,
+    hidden: Hidden,
+    is_alike: Mask,
+    totals: list[Total],
+    rng: np.random.Generator,
 ) -> tuple[Layer, pd.DataFrame]:
     """Weigh and calibrate the experts, for the features (F,) that are like their neighbours."""
-    panel, (forecasts, (alone, _), truth, features) = _without_idle_pooling(panel, hidden)
+    panel, hidden = _without_idle_pooling(panel, hidden)
+    forecasts, (alone, _), truth, features, begins, unrest = hidden
     size, unit = len(panel.unit), panel.unit[features]
-    blend = Blend.of(forecasts, truth, features, size)
+    blend = Blend.of(forecasts, truth, features, np.bincount(features[begins], minlength=size))
     mean, std, _ = blend(forecasts, features)
+    own = panel.is_restless[features]
+    volatility, factors = panel.volatility.tuned(
+        ((truth - mean) / std)[own], unrest[:, own], features[own]
+    )
+    panel = panel._replace(volatility=volatility)
+    std[own] *= factors
     mean = domain.clip(mean * unit, features)
     counts = np.bincount(features, minlength=size)
     after, before = (np.bincount(features, (m - truth) ** 2, size) for m in (mean / unit, alone))
-    # The indicators of one category stand or fall together.
+    # A cycle can make a column predictable, though it is not like its nearest neighbours.
+    gains = (alone - truth) ** 2 - (mean / unit - truth) ** 2
+    chance = np.sqrt(np.bincount(features, gains**2, size))
+    is_alike = is_alike | (before - after > -ndtri(_TABLE_ALARMS) * chance)
+    # The indicators of one category stand or fall together, as do a total and its parts.
     sets = np.arange(size)
     for category in domain.categories:
         sets[category.start : category.stop] = category.start
+    for total in totals:
+        if (own := np.isin(panel.features.columns, total.columns)).any():
+            sets[np.isin(sets, sets[own])] = sets[own][0]
     is_alike = np.bincount(sets, is_alike)[sets] > 0
     is_used = is_alike & (np.bincount(sets, before - after)[sets] > 0) & (counts >= PRIOR_CELLS)
     is_used |= panel.is_constant

@@ -9,7 +9,7 @@ from ppca_tfp.dynamic import hide_like_outages
 from ppca_tfp.imputer.context import constants
 from ppca_tfp.imputer.context.experts import group_starts
 from ppca_tfp.imputer.context.features import Ask
-from ppca_tfp.imputer.context.panel import Evidence, Panel
+from ppca_tfp.imputer.context.panel import Evidence, Panel, with_decided
 from ppca_tfp.typing import Array, Indices, Mask
 
 # Each fold hides this share of a table. There are enough folds to pass over so many cells.
@@ -23,12 +23,16 @@ class Hidden(NamedTuple):
 
     forecasts : (K, 2, C) each expert's mean and variance.
     alone : (2, C) the exchangeable model's.
+    begins : (C,) whether each is the first of an outage, whose cells err together.
+    unrest : (decays, C) as `Volatility` has it.
     """
 
     forecasts: Array
     alone: Array
     truth: Array
     features: Indices
+    begins: Mask
+    unrest: Array
 
 
 def hidden_forecasts(
@@ -51,9 +55,20 @@ def hidden_forecasts(
         gain = np.sqrt(1 + optimism / np.maximum(forecasts[0, 1] - optimism, least + 1e-12))
         alone[0] = truth + gain * (alone[0] - truth)
         forecasts[0, 0] = truth + gain * (forecasts[0, 0] - truth)
-        counted = (is_first | ~panel.is_constant)[hidden]
-        parts.append([part[..., counted] for part in (forecasts, alone, truth, features)])
+        is_open = np.isnan(panel.features.values(with_decided(ask, left.rows).seen))
+        counted = np.where(panel.is_constant, is_first, is_open)[hidden]
+        begins = _first_of_outages(hidden, np.isnan(left.values), is_first)
+        unrest = panel.volatility.unrest(left.values, left.line.steps)[:, hidden]
+        found = forecasts, alone, truth, features, begins, unrest
+        parts.append([part[..., counted] for part in found])
     return Hidden(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+
+
+def _first_of_outages(hidden: Mask, gaps: Mask, is_first: Mask) -> Mask:
+    """Mark the hidden cells (C,) that come first in a run of `gaps` (N, F) of their series."""
+    runs = np.cumsum(~gaps | is_first, axis=0)
+    earlier = np.maximum.accumulate(np.where(hidden, runs, 0))
+    return (np.diff(earlier, axis=0, prepend=0) > 0)[hidden]
 
 
 def _folds(panel: Panel, seen: Evidence, rng: np.random.Generator) -> Iterator[tuple[Mask, bool]]:

@@ -9,13 +9,12 @@ from ppca_tfp.imputer.categories import Category
 from ppca_tfp.imputer.columns.shape import Shape
 from ppca_tfp.imputer.context.features import Features
 from ppca_tfp.imputer.domains import Domain, by_column, fit_domain
+from ppca_tfp.imputer.predictive import eased_within, easing_rooms
 from ppca_tfp.records import record
 from ppca_tfp.selection.calibration import PRIOR_CELLS
 from ppca_tfp.typing import Array, Indices
 
 _TRIAL_DRAWS = 8
-# Values bend away from a floor once they are within this share of their mean's height above it.
-_BENDING_SHARE = 0.2
 
 
 def feature_domain(values: Array, features: Features, bounds: Array) -> Domain:
@@ -77,14 +76,10 @@ class Margins(NamedTuple):
 
     def _unrounded(self, mean: Array, std: Array, scores: Array, features: Indices) -> Array:
         errors = std * self.calibration.scores(scores, features)
-        values, floor = mean + errors, self.domain.low[features]
+        values, spread = mean + errors, std * self.calibration.scale[features]
         for feature, shape in self.shapes.items():
             own = features == feature
-            values[own] = shape.values(
-                mean[own], std[own] * self.calibration.scale[feature], errors[own]
-            )
-        own = np.flatnonzero(self.domain.is_open[features] & np.isfinite(floor))
-        height, bend = values[own] - floor[own], _BENDING_SHARE * (mean[own] - floor[own])
-        bent = bend * np.exp((height - bend).clip(max=0) / np.where(bend > 0, bend, 1))
-        values[own] = np.where(height < bend, floor[own] + bent, values[own])
-        return values
+            values[own] = shape.values(mean[own], spread[own], errors[own])
+        floor = np.where(self.domain.is_open, self.domain.low, -np.inf)[features]
+        limits = np.array([floor, np.full(len(mean), np.inf)])
+        return eased_within(values, limits, easing_rooms(mean, spread, limits))

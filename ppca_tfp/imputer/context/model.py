@@ -22,9 +22,6 @@ from ppca_tfp.imputer.encoding import places_of
 from ppca_tfp.imputer.synthesis.model import SynthesisingModel
 from ppca_tfp.typing import Array, Indices, TableLike
 
-# A limit that nobody declared is believed of a series that passes it so many times.
-_FEWEST_CROSSINGS = 5
-
 
 class ContextModel(SynthesisingModel):
     """A model that answers for rows one by one, with the layer for time and groups over it."""
@@ -60,15 +57,24 @@ class ContextModel(SynthesisingModel):
             )
             line = layout.line(frame) if any(layout) else None
             times = self._read_times(frame, table.n_rows)
-            self._fit_cells(table, times, self._people(frame), generator(self.random_state, "fit"))
+            order, rng = line.order if line else None, generator(self.random_state, "fit")
+            self._fit_cells(table, times, self._people(frame), order, rng)
             if line:
                 self._fit_context(self._of_modelled(rows), layout, line)
         return self
 
     def _fit_cells(
-        self, table: Table, times: Array, people: list[Indices], rng: np.random.Generator
+        self,
+        table: Table,
+        times: Array,
+        people: list[Indices],
+        order: Indices | None,
+        rng: np.random.Generator,
     ) -> None:
-        """Fit to the rows one by one. `times` (N, T) and `people` are for synthetic rows."""
+        """Fit to the rows one by one.
+
+        `times` (N, T) and `people` are for synthetic rows, and `order` (N,) for finding limits.
+        """
         raise NotImplementedError
 
     def _of_modelled(self, data: Array | PartlyKnown) -> Readings:
@@ -96,13 +102,7 @@ class ContextModel(SynthesisingModel):
         own = np.flatnonzero(self._is_modelled_)
         keys = [place.position for place in layout if place and not place.is_index]
         is_key = np.isin(np.flatnonzero(self._schema_.is_numeric)[own], keys)
-        beyond = self.report_["beyond"].to_numpy()[own]
-        is_plain = beyond == 0
-        if layout.time and rows.kinds is None:
-            # The search for limits counts each gap as evidence, but an outage is one event.
-            gaps = np.isnan(rows.values[line.order])
-            n_outages = (gaps & ~np.roll(gaps, 1, axis=0)).sum(axis=0)
-            is_plain |= beyond * n_outages < _FEWEST_CROSSINGS
+        is_plain = self.report_["beyond"].to_numpy()[own] == 0
         context, findings = fit_context(
             self._exchangeable,
             rows,

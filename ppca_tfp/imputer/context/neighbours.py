@@ -9,8 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ppca_tfp.dynamic.times import BEGINS, RESUMES
-from ppca_tfp.linalg.compiled import compiler
+from ppca_tfp.dynamic.neighbours import neighbour_sums, sums_and_counts
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
 
@@ -32,7 +31,7 @@ class Pooling(NamedTuple):
         is_seen, values = ~np.isnan(residuals), np.nan_to_num(residuals)
         errors = np.empty((len(decays), len(_PRIOR_COUNTS), n_columns))
         for own, decay in zip(errors, decays, strict=True):
-            sums, counts = _sums_and_counts(residuals, steps, np.full(n_columns, decay))
+            sums, counts = sums_and_counts(residuals, steps, np.full(n_columns, decay))
             sums *= is_seen
             own[:] = [np.square(values - sums / (counts + k)).sum(axis=0) for k in _PRIOR_COUNTS]
         best = np.unravel_index(errors.reshape(-1, n_columns).argmin(axis=0), errors.shape[:2])
@@ -40,7 +39,7 @@ class Pooling(NamedTuple):
 
     def predict(self, residuals: Array, steps: Indices) -> tuple[Array, Array]:
         """Return each cell's expected residual, and the share of its variance left, (N, D)."""
-        sums, counts = _sums_and_counts(residuals, steps, self.decay)
+        sums, counts = sums_and_counts(residuals, steps, self.decay)
         total = counts + self.prior_count
         return sums / total, 1 - counts / total / (1 + self.prior_count)
 
@@ -53,33 +52,6 @@ def dependence(values: Array, steps: Indices, decay: float) -> Array:
     counts = np.isfinite(values).sum(axis=0).clip(1)
     centred = np.nan_to_num(values - np.nansum(values, axis=0) / counts)
     decays, squares = np.full(values.shape[1], decay), centred**2
-    products = (centred * _neighbour_sums(centred, steps, decays)).sum(axis=0)
-    variance = 2 * (squares * _neighbour_sums(squares, steps, decays**2)).sum(axis=0)
+    products = (centred * neighbour_sums(centred, steps, decays)).sum(axis=0)
+    variance = 2 * (squares * neighbour_sums(squares, steps, decays**2)).sum(axis=0)
     return products / np.sqrt(np.where(variance > 0, variance, np.inf))
-
-
-def _sums_and_counts(values: Array, steps: Indices, decay: Array) -> tuple[Array, Array]:
-    counts = _neighbour_sums(np.isfinite(values).astype(np.float64), steps, decay)
-    return _neighbour_sums(np.nan_to_num(values), steps, decay), counts
-
-
-def _neighbour_sums(values: Array, steps: Indices, decay: Array) -> Array:
-    """Return Σ w x over the other rows of each row's series, (N, D)."""
-    distinct, kinds = np.unique(steps, return_inverse=True)
-    carried = decay ** np.where(distinct == RESUMES, np.inf, distinct.clip(0))[:, None]
-    carried[distinct == BEGINS] = 0
-    return _both_ways(np.ascontiguousarray(values), kinds, carried)
-
-
-@compiler()
-def _both_ways(values: Array, kinds: Indices, carried: Array) -> Array:
-    n_rows, n_columns = values.shape
-    sums, later = np.zeros(values.shape), np.zeros(n_columns)
-    for row in range(1, n_rows):
-        for d in range(n_columns):
-            sums[row, d] = carried[kinds[row], d] * (sums[row - 1, d] + values[row - 1, d])
-    for row in range(n_rows - 2, -1, -1):
-        for d in range(n_columns):
-            later[d] = carried[kinds[row + 1], d] * (later[d] + values[row + 1, d])
-            sums[row, d] += later[d]
-    return sums

@@ -8,8 +8,9 @@ import numpy as np
 
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.dynamic import Timeline
+from ppca_tfp.dynamic.volatility import Volatility
 from ppca_tfp.imputer.context import constants
-from ppca_tfp.imputer.context.experts import Expert, group_starts
+from ppca_tfp.imputer.context.experts import Expert, TimeExpert, group_starts
 from ppca_tfp.imputer.context.features import Ask, Features
 from ppca_tfp.imputer.context.neighbours import Pooling
 from ppca_tfp.imputer.warps import Warp
@@ -60,6 +61,17 @@ class Panel(NamedTuple):
     pooling: Pooling
     residual_variance: Array
     experts: list[tuple[Warp, Expert]]
+    volatility: Volatility
+
+    @property
+    def has_times(self) -> bool:
+        """Whether any forecast depends on the rows' times."""
+        return any(isinstance(expert, TimeExpert) for _, expert in self.experts)
+
+    @property
+    def is_restless(self) -> Mask:
+        """The features (F,) whose intervals follow their `volatility`: numbers, in time."""
+        return (self.features.levels < 0) & ~self.is_constant & self.has_times
 
     def refitted(self, seen: Evidence, rng: np.random.Generator) -> "Panel":
         """Fit `experts` of the same sizes to other cells."""
@@ -123,6 +135,15 @@ def with_constants(rows: Readings, columns: Indices, line: Timeline) -> Readings
     values = rows.values.copy()
     values[:, columns] = np.where(np.isnan(values[:, columns]), filled, values[:, columns])
     return replace(rows, values=values)
+
+
+def with_decided(ask: Ask, rows: Readings) -> Readings:
+    """Fill the plain gaps that the table's rules decide, such as the one gap in a total."""
+    if not (answers := ask(rows)).ruled.rules:
+        return rows
+    values = rows.values.copy()
+    values[np.isnan(rows.seen)] = answers.decided()
+    return replace(rows, values=np.where(np.isnan(rows.values), values, rows.values))
 
 
 def trusted_values(ask: Ask, rows: Readings, features: Features) -> Array:
