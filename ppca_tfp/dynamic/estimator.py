@@ -19,7 +19,7 @@ from ppca_tfp.data.schema import kinds_of_columns, of_columns
 from ppca_tfp.dynamic import factors
 from ppca_tfp.dynamic.fitting import CONTROLS, fit_series
 from ppca_tfp.dynamic.forecast import Ends, moments_ahead, series_ends, times_ahead
-from ppca_tfp.dynamic.layout import Place, find_place, find_time
+from ppca_tfp.dynamic.layout import Place, check_distinct, find_place, find_time
 from ppca_tfp.dynamic.model import SeriesModel, with_seen
 from ppca_tfp.dynamic.spikes import spikes, tallest_real
 from ppca_tfp.dynamic.times import Clock, Timeline, plain_times, read_times, timeline
@@ -106,6 +106,7 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
             table = plain_table(X)
             self._time_ = find_time(table, self.time)
             self._groups_ = find_place(table, "groups", self.groups)
+            check_distinct(self._time_, self._groups_)
             is_modelled = self._modelled_columns(table)
             source = self._read_for_fit(X if is_modelled is None else of_columns(X, is_modelled))
             self._weighted_rows(source, None)

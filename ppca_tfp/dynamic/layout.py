@@ -59,7 +59,10 @@ def find_place(X: TableLike, argument: str, label: Any) -> Place | None:
     if label is None:
         return None
     if not pd.api.types.is_scalar(label):
-        raise TypeError(f"{argument} must be the name of a column. Put the values in the frame.")
+        raise TypeError(
+            f"{argument} must be the name of a column. Put the values in the frame, "
+            "or join several columns into one."
+        )
     if not isinstance(X, pd.DataFrame):
         raise ValueError(f"{argument}={label!r} names a column, so the table must be a DataFrame.")
     for is_index, labels in (False, X.columns), (True, X.index.names):
@@ -69,6 +72,12 @@ def find_place(X: TableLike, argument: str, label: Any) -> Place | None:
         f"{argument}={label!r} is neither a column nor a level of the index. The columns are "
         f"{frames.listing(X.columns.tolist())}."
     )
+
+
+def check_distinct(time: Place | None, groups: Place | None) -> None:
+    """Refuse one column as both."""
+    if time and time == groups:
+        raise ValueError(f"{time.name!r} cannot be both the times and the groups.")
 
 
 def _text(label: Any) -> str | None:

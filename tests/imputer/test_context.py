@@ -148,6 +148,17 @@ def test_named_columns_may_hold_numbers_and_must_exist(trial):
     assert model.report_.loc["y", "gain"] > 0.1
     with pytest.raises(ValueError, match="time='visit' is neither"):
         fitted(X, time="visit")
+    with pytest.raises(ValueError, match="cannot be both"):
+        fitted(X, time="clinic", groups="clinic")
+
+
+def test_a_curved_relation_and_a_drift_are_used_together():
+    rng = np.random.default_rng(0)
+    x, drift = rng.normal(size=600), lfilter([0.19], [1, -0.95], rng.normal(size=600))
+    y, gaps = np.sin(2 * x) + drift + 0.2 * rng.normal(size=600), rng.random(600) < 0.25
+    X = pd.DataFrame({"x": x, "y": np.where(gaps, np.nan, y)}, pd.date_range("2024", periods=600))
+    # Either alone leaves an error of over 0.6.
+    assert (fitted(X).impute(X)["y"] - y)[gaps].std() < 0.42
 
 
 def test_a_limit_is_found_in_a_series_that_passes_it_often():

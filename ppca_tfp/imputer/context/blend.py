@@ -18,8 +18,8 @@ from ppca_tfp.typing import Array, Indices
 _TINY = 1e-12
 # The prior deviations of an expert's typical a, of its columns' a about that, and of p about 1.
 _TABLE_SPREAD, _COLUMN_SPREAD, _POWER_SPREAD = 2.0, 1.0, 0.5
-# The first expert was fitted to the hidden cells and to their near copies in the same stretch or
-# group. So it does better on them than on real gaps, and its a is lowered by this much.
+# The first expert was fitted to the hidden cells, and can recall them if the rest of a row gives
+# away its stretch or group. No real gap has that help, so its a is lowered by up to this much.
 _HANDICAP = 2.0
 
 
@@ -32,10 +32,13 @@ class Blend(NamedTuple):
     factors: Array
 
     @classmethod
-    def of(cls, forecasts: Array, truth: Array, columns: Indices, counts: Indices) -> "Blend":
+    def of(
+        cls, forecasts: Array, truth: Array, columns: Indices, counts: Indices, recall: Array
+    ) -> "Blend":
         """Minimise the log of each column's squared error, with partial pooling of the columns.
 
-        `counts` (F,) say how many independent errors each column's cells amount to.
+        `counts` (F,) say how many independent errors each column's cells amount to. `recall` (F,),
+        from 0 to 1, is how well the other columns tell a row's place.
         """
         errors, variances = forecasts[:, 0] - truth, forecasts[:, 1]
         shape = len(errors), (n_columns := len(counts))
@@ -69,7 +72,7 @@ class Blend(NamedTuple):
         start = np.zeros(1 + len(errors) * (1 + n_columns))
         best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60})
         blend = unpacked(best.x)
-        blend.merits[0] -= _HANDICAP
+        blend.merits[0] -= _HANDICAP * recall
         return blend
 
     def weights(self, variances: Array, columns: Indices) -> Array:

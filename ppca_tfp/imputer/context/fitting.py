@@ -164,10 +164,9 @@ def _screened(
 
 def _without_idle_pooling(panel: Panel, hidden: Hidden) -> tuple[Panel, Hidden]:
     """Residuals cost several passes over a table, so keep them only where they lower the error."""
-    pooled, alone, truth, features, begins, _ = hidden
+    pooled, alone, truth, features, *_ = hidden
     plain, size = np.concatenate([alone[None], pooled[1:]]), len(panel.unit)
-    counts = np.bincount(features[begins], minlength=size)
-    means = (Blend.of(own, truth, features, counts)(own, features)[0] for own in (pooled, plain))
+    means = (hidden._replace(forecasts=own).blend()(own, features)[0] for own in (pooled, plain))
     better, worse = (np.bincount(features, (mean - truth) ** 2, size) for mean in means)
     is_kept = better < (1 - _LEAST_POOLED_GAIN) * worse
     pooling = panel.pooling._replace(
@@ -187,9 +186,9 @@ def _weighed(
 ) -> tuple[Layer, pd.DataFrame]:
     """Weigh and calibrate the experts, for the features (F,) that are like their neighbours."""
     panel, hidden = _without_idle_pooling(panel, hidden)
-    forecasts, (alone, _), truth, features, begins, unrest = hidden
+    forecasts, (alone, _), truth, features, _, unrest, _ = hidden
     size, unit = len(panel.unit), panel.unit[features]
-    blend = Blend.of(forecasts, truth, features, np.bincount(features[begins], minlength=size))
+    blend = hidden.blend()
     mean, std, _ = blend(forecasts, features)
     own = panel.is_restless[features]
     volatility, factors = panel.volatility.tuned(

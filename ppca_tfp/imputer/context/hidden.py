@@ -7,8 +7,10 @@ import numpy as np
 
 from ppca_tfp.dynamic import hide_like_outages
 from ppca_tfp.imputer.context import constants
+from ppca_tfp.imputer.context.blend import Blend
 from ppca_tfp.imputer.context.experts import group_starts
 from ppca_tfp.imputer.context.features import Ask
+from ppca_tfp.imputer.context.neighbours import explained_shares
 from ppca_tfp.imputer.context.panel import Evidence, Panel, with_decided
 from ppca_tfp.typing import Array, Indices, Mask
 
@@ -25,6 +27,7 @@ class Hidden(NamedTuple):
     alone : (2, C) the exchangeable model's.
     begins : (C,) whether each is the first of an outage, whose cells err together.
     unrest : (decays, C) as `Volatility` has it.
+    recall : (F,) how well each feature's fellows give away a row's stretch or group.
     """
 
     forecasts: Array
@@ -33,6 +36,12 @@ class Hidden(NamedTuple):
     features: Indices
     begins: Mask
     unrest: Array
+    recall: Array
+
+    def blend(self) -> Blend:
+        """Weigh the experts, counting each outage as one error."""
+        counts = np.bincount(self.features[self.begins], minlength=len(self.recall))
+        return Blend.of(self.forecasts, self.truth, self.features, counts, self.recall)
 
 
 def hidden_forecasts(
@@ -61,7 +70,10 @@ def hidden_forecasts(
         unrest = panel.volatility.unrest(left.values, left.line.steps)[:, hidden]
         found = forecasts, alone, truth, features, begins, unrest
         parts.append([part[..., counted] for part in found])
-    return Hidden(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+    shares = explained_shares(seen.values, seen.line.steps, panel.has_times)
+    recall = (shares * (panel.features.columns != panel.features.columns[:, None])).max(axis=1)
+    joined = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+    return Hidden._make([*joined, recall])
 
 
 def _first_of_outages(hidden: Mask, gaps: Mask, is_first: Mask) -> Mask:

@@ -11,9 +11,9 @@ from ppca_tfp.arguments import is_auto
 from ppca_tfp.data import kinds
 from ppca_tfp.data.readings import PartlyKnown, Readings
 from ppca_tfp.dynamic import Clock, Timeline, timeline
-from ppca_tfp.dynamic.layout import Place, find_place, find_time
+from ppca_tfp.dynamic.layout import Place, check_distinct, find_place, find_time
 from ppca_tfp.dynamic.times import read_times
-from ppca_tfp.imputer.context.neighbours import Pooling
+from ppca_tfp.imputer.context.neighbours import explained_shares
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, TableLike
 
@@ -56,6 +56,7 @@ def find_layout(
         None if is_auto(time) else find_place(table, "time", time),
         None if is_auto(groups) else find_place(table, "groups", groups),
     )
+    check_distinct(*found)
     if not isinstance(table, pd.DataFrame):
         return found
     kept = [place for place in range(table.shape[1]) if place not in excluded]
@@ -101,8 +102,4 @@ def _may_be_groups(place: Place, table: pd.DataFrame, times: Any) -> bool:
 def _likeness(place: Place, table: pd.DataFrame, numbers: Array) -> float:
     """Add up the shares of the columns' variances that the rest of a row's group explains."""
     line = Layout(None, place).line(table)
-    values = numbers[line.order]
-    values = values - np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0).clip(1)
-    predicted = Pooling.of(values, line.steps, False).predict(values, line.steps)[0]
-    left, total = (np.nansum(part**2, axis=0) for part in (values - predicted, values))
-    return float(np.sum(1 - left[total > 0] / total[total > 0]))
+    return float(explained_shares(numbers[line.order], line.steps, False).sum())

@@ -44,6 +44,14 @@ class Pooling(NamedTuple):
         return sums / total, 1 - counts / total / (1 + self.prior_count)
 
 
+def explained_shares(values: Array, steps: Indices, has_times: bool) -> Array:
+    """Return the share (D,) of each column's variance that its neighbours explain."""
+    values = values - np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0).clip(1)
+    predicted = Pooling.of(values, steps, has_times).predict(values, steps)[0]
+    left, total = (np.nansum(part**2, axis=0) for part in (values - predicted, values))
+    return 1 - np.divide(left, total, out=np.ones(len(total)), where=total > 0)
+
+
 def dependence(values: Array, steps: Indices, decay: float) -> Array:
     """Return a score (D,) of each column's likeness to its neighbours: about N(0, 1) if none.
 
