@@ -177,7 +177,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         data = self._new_rows(X)
         marks = np.zeros((len(data), self.n_features_in_), bool)
         modelled = np.flatnonzero(self._schema_.is_numeric)[self._is_modelled_]
-        marks[:, modelled] = Answers(self._parts, self._of_modelled(data)).outliers
+        marks[:, modelled] = self._in_context(data, self._of_modelled(data)).outliers
         return frames.like(plain_table(X), marks)
 
     @property
@@ -231,7 +231,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
             names = self.report_.index[self._is_modelled_][counts > 0].tolist()
             warn(
                 f"{counts.sum()} cell(s) in column {frames.listing(names)} lie so far outside the "
-                "fitted data that they are taken for errors. The gaps in their rows are imputed "
+                f"fitted data{', or from their neighbours,' if self._layout_.time else ''} "
+                "that they are taken for errors. The gaps in their rows are imputed "
                 "without them, and have wider intervals. `outlier_cells` marks them."
             )
         return answers

@@ -152,6 +152,18 @@ def test_named_columns_may_hold_numbers_and_must_exist(trial):
         fitted(X, time="clinic", groups="clinic")
 
 
+def test_spikes_inside_a_columns_range_do_not_reach_the_gaps_beside_them():
+    rng, steps = np.random.default_rng(0), np.arange(500)
+    truth = steps / 10 + rng.normal(size=500).cumsum() / 10
+    X = pd.DataFrame({"a": truth}, pd.date_range("2024", periods=500))
+    is_spike, gaps = steps % 50 == 20, steps % 5 == 1
+    X.loc[gaps, "a"] = np.nan
+    X.loc[is_spike, "a"] = (truth[is_spike] + 25) % 50
+    model = fitted(X)
+    assert (model.outlier_cells(X)["a"] == is_spike).all()
+    assert (model.impute(X)["a"] - truth)[gaps].abs().max() < 0.4
+
+
 def test_a_curved_relation_and_a_drift_are_used_together():
     rng = np.random.default_rng(0)
     x, drift = rng.normal(size=600), lfilter([0.19], [1, -0.95], rng.normal(size=600))

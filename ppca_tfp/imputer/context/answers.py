@@ -58,7 +58,10 @@ class ContextAnswers:
     @property
     def outliers(self) -> Mask:
         """The cells (N, D) that are taken for gross errors."""
-        return self._order.restored(self._alone.outliers) & ~self._asked
+        marks = self._alone.outliers
+        if self._context.layer:
+            marks = marks | self._layer.panel.features.cells(self._spikes, marks.shape[1])
+        return self._order.restored(marks) & ~self._asked
 
     def mean(self) -> Array:
         """Return the expected value of each gap, or its likeliest level, (C,)."""
@@ -118,6 +121,10 @@ class ContextAnswers:
     def _alone(self) -> Answers:
         return self._ask(self._rows)
 
+    @cached_property
+    def _spikes(self) -> Mask:
+        return self._layer.panel.spikes(self._rows, self._line)
+
     @property
     def _layer(self) -> Layer:
         assert self._context.layer
@@ -133,6 +140,7 @@ class ContextAnswers:
         if not chosen.any():
             return None
         values = trusted_values(self._ask, self._rows, panel.features)
+        values[self._spikes] = np.nan
         is_pooled = chosen.any(axis=0) & np.isfinite(panel.pooling.prior_count) & ~panel.is_constant
         residuals, _ = panel.features.residuals(
             self._ask, self._rows, np.where(is_pooled, values, np.nan), with_variance=False

@@ -53,6 +53,11 @@ class Features(NamedTuple):
         own = cells[:, self.columns]
         return np.where((self.levels < 0) | np.isnan(own), own, own == self.levels)
 
+    def readings(self, rows: Readings) -> Readings:
+        """Return the `values` of rows (N, D), with any error bars."""
+        errors = None if rows.errors is None else rows.errors[:, self.columns]
+        return Readings(self.values(rows.seen), errors)
+
     def exchangeable(
         self, ask: Ask, rows: Readings, wanted: Mask, with_variance: bool = True
     ) -> Array:

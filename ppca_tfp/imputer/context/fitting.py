@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.dynamic import Clock, Timeline, timeline
 from ppca_tfp.dynamic.excerpts import excerpt
+from ppca_tfp.dynamic.spikes import spikes, tallest_real
 from ppca_tfp.dynamic.volatility import Volatility
 from ppca_tfp.imputer.context import constants
 from ppca_tfp.imputer.context.blend import Blend
@@ -104,6 +105,8 @@ def fit_context(
     features, values = features.chosen(is_kept), values[:, is_kept]
     is_constant = np.isin(features.columns, constant)
     in_time &= not is_constant.all()
+    tallest = np.where(in_time, tallest_real(features.readings(rows), line), np.inf)
+    values[spikes(features.readings(rows), line, tallest)] = np.nan
     residuals, stated = features.residuals(ask, rows, np.where(is_constant, np.nan, values))
     experts: list[tuple[Warp, Expert]] = []
     for warp in fit_warps(values):
@@ -115,7 +118,7 @@ def fit_context(
     pooling = Pooling.of(residuals, line.steps, in_time)
     typical = np.nansum(stated, axis=0) / np.isfinite(stated).sum(axis=0).clip(1)
     unit, volatility = np.nanstd(values, axis=0), Volatility.of(values, line.steps)
-    panel = Panel(features, is_constant, unit, pooling, typical, experts, volatility)
+    panel = Panel(features, is_constant, unit, pooling, typical, experts, volatility, tallest)
     seen, domain = Evidence(rows, line, values, residuals), feature_domain(values, features, bounds)
     hidden = hidden_forecasts(ask, panel, seen, stated, rng)
     likeness = np.max([_likeness(part, line, in_time) for part in (values, residuals)], axis=(0, 1))

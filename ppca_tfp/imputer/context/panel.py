@@ -8,6 +8,7 @@ import numpy as np
 
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.dynamic import Timeline
+from ppca_tfp.dynamic.spikes import spikes
 from ppca_tfp.dynamic.volatility import Volatility
 from ppca_tfp.imputer.context import constants
 from ppca_tfp.imputer.context.experts import Expert, TimeExpert, group_starts
@@ -53,6 +54,7 @@ class Panel(NamedTuple):
     pooling : of the exchangeable residuals, which makes the first expert.
     residual_variance : (F,) their mean stated variance.
     experts : the others, each with the units in which it sees the features.
+    tallest : (F,) the height beyond which a spike in time is an error.
     """
 
     features: Features
@@ -62,6 +64,7 @@ class Panel(NamedTuple):
     residual_variance: Array
     experts: list[tuple[Warp, Expert]]
     volatility: Volatility
+    tallest: Array
 
     @property
     def has_times(self) -> bool:
@@ -72,6 +75,10 @@ class Panel(NamedTuple):
     def is_restless(self) -> Mask:
         """The features (F,) whose intervals follow their `volatility`: numbers, in time."""
         return (self.features.levels < 0) & ~self.is_constant & self.has_times
+
+    def spikes(self, rows: Readings, line: Timeline) -> Mask:
+        """Mark the features (N, F) that their neighbours in time show to be errors."""
+        return spikes(self.features.readings(rows), line, self.tallest)
 
     def refitted(self, seen: Evidence, rng: np.random.Generator) -> "Panel":
         """Fit `experts` of the same sizes to other cells."""
