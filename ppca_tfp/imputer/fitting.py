@@ -3,13 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import ndtri
 
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.imputer import scarcity
-from ppca_tfp.imputer.answers import Parts, two_valued_quantiles
-from ppca_tfp.imputer.calibration import calibrate, fit_powers, sharpened
+from ppca_tfp.imputer.answers import Parts
 from ppca_tfp.imputer.columns.classifier import Classifier
 from ppca_tfp.imputer.columns.classifying import fit_classifiers
 from ppca_tfp.imputer.columns.corrections import FEWEST_ROWS, MOST_ROWS, fit_corrections
@@ -19,11 +16,11 @@ from ppca_tfp.imputer.domains import Domain, fit_domain
 from ppca_tfp.imputer.effort import Effort
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion, Factor
-from ppca_tfp.imputer.folds import HiddenCells, hide_cells
+from ppca_tfp.imputer.findings import calibrated, column_findings
+from ppca_tfp.imputer.folds import hide_cells
 from ppca_tfp.imputer.limits import Limits
 from ppca_tfp.imputer.rare_values import blurred, detached
 from ppca_tfp.imputer.redrawing import fit_predictive
-from ppca_tfp.imputer.scores import Forecast
 from ppca_tfp.imputer.screen import Screen, without
 from ppca_tfp.imputer.search import Search
 from ppca_tfp.imputer.trend import fit_trend
@@ -34,16 +31,11 @@ from ppca_tfp.selection.apart import find_separations
 from ppca_tfp.selection.calibration import Marginals
 from ppca_tfp.typing import Array, Indices, Mask
 
-REPORTED_LEVEL = 0.9
-REPORTED_ENDS = (1 - REPORTED_LEVEL) / 2, (1 + REPORTED_LEVEL) / 2
-
 # A table with more cells and more rows than these is learned from a sample of its rows.
 _MOST_CELLS, _MOST_ROWS = 2_000_000, 5000
 _SCARCE_CELLS = 200
 # At its peak, a fit to a wide table holds up to about this many times the rows that it learns from.
 _PEAK_COPIES = 20
-# Even a complete column is expected to have this share of gaps in new rows.
-_NEW_GAPS = 0.1
 
 
 def fit_imputer(
@@ -136,80 +128,29 @@ def _fit_ensemble(
         corrections, forecast = fit_corrections(sample, predictors, numbers, hidden, forecast, rng)
     trend = fit_trend(sample, warps[0], linear, hidden, hidden.errors(forecast.mean))
 
-    n_columns = data.shape[1]
     is_gross = np.isnan(warps[-1].forward(data, keep_corroborated=False)) & ~np.isnan(data)
     marginals = Marginals.of(Table(np.where(is_gross, np.nan, data)))
     marginals.variance[marginals.variance == 0] = 1  # As when a constant column is warped.
-    mean, errors, std = _tempered(forecast, marginals, hidden)
-    demand = np.isnan(sample).mean(axis=0) + _NEW_GAPS
-    # The classifiers answer for these, and their errors have a shape that suits no other column.
-    demand[~expansion.is_plain | np.isin(np.arange(n_columns), two_valued)] *= 1e-6
-    reach = np.zeros(n_columns)
-    np.maximum.at(reach, hidden.columns, std * hidden.unit)
-    stated = std * hidden.unit
-    powers = fit_powers(errors * hidden.unit, stated, hidden.columns, warps[0].unit)
-    std = sharpened(stated, powers[:, hidden.columns]) / hidden.unit
-    calibration = calibrate(errors, std, hidden.columns, demand)
-    calibration = calibration._replace(reach=reach, powers=powers)
-    counts = np.bincount(hidden.columns, minlength=n_columns)
-
-    def column_means(values: Array | Mask) -> Array:
-        return np.bincount(hidden.columns, values, n_columns) / np.where(counts, counts, np.nan)
-
-    mean, spread = (
-        domain.clip(mean, hidden.columns),
-        calibration.spread(stated, hidden.columns),
+    is_classified = ~expansion.is_plain | np.isin(np.arange(data.shape[1]), two_valued)
+    calibration, tested = calibrated(
+        forecast, hidden, marginals, sample, is_classified, warps[0].unit, rng
     )
-    is_covered, classifiers, wrong = (
-        _is_covered(errors, std, hidden, demand, rng),
-        {},
-        np.full((2, n_columns), np.nan),
-    )
+    tested, trials = tested._replace(mean=domain.clip(tested.mean, hidden.columns)), {}
     if predictors is not None:
-        codes = {column: own[rows] for column, own in codes.items()}
+        codes, moments = {column: own[rows] for column, own in codes.items()}, tested[:2]
         trials = fit_classifiers(
-            sample, codes, two_valued, expansion, domain, predictors, hidden, mean, spread, rng
+            sample, codes, two_valued, expansion, domain, predictors, hidden, *moments, rng
         )
-        for column, trial in trials.items():
-            classifiers[column], first, chances = (
-                trial.classifier,
-                expansion.firsts[column],
-                trial.chances(),
-            )
-            if column not in codes:
-                mean[hidden.columns == first] = chances @ domain.levels[first]
-                low, high = two_valued_quantiles(chances[:, 1], list(REPORTED_ENDS))
-                is_covered[hidden.columns == first] = (low <= trial.levels) & (trial.levels <= high)
-            elif len(chances):
-                guesses = chances.argmax(axis=1), trial.classifier.factor.shares.argmax()
-                wrong[:, first] = [np.mean(guess != trial.levels) for guess in guesses]
-    rmse = np.where(expansion.is_plain, np.sqrt(column_means((hidden.truth - mean) ** 2)), np.nan)
-    ensemble = Ensemble(
-        groups,
-        trend,
-        domain,
-        calibration,
-        marginals,
-        find_separations(sample),
-        predictors,
-        corrections,
-    )
-    is_shaped = domain.is_piled | np.isin(np.arange(n_columns), numbers)
+    findings = column_findings(tested, hidden, trials, expansion, domain, marginals)
+    parts = groups, trend, domain, calibration, marginals, find_separations(sample)
+    ensemble = Ensemble(*parts, predictors, corrections)
+    is_shaped = (domain.is_piled | np.isin(np.arange(data.shape[1]), numbers)) & expansion.is_plain
     sound = np.where(is_gross[rows], np.nan, sample)
-    predictive = fit_predictive(ensemble, sound, is_shaped & expansion.is_plain, expansion, rng)
-    return (
-        ensemble._replace(predictive=predictive),
-        classifiers,
-        {
-            "hidden": counts,
-            "rmse": rmse,
-            "relative_rmse": rmse / np.sqrt(marginals.variance),
-            "coverage": np.where(expansion.is_plain, column_means(is_covered), np.nan),
-            "wrong": wrong[0],
-            "commonest_wrong": wrong[1],
-            "outliers": is_gross.sum(axis=0),
-        },
+    ensemble = ensemble._replace(
+        predictive=fit_predictive(ensemble, sound, is_shaped, expansion, rng)
     )
+    classifiers = {column: trial.classifier for column, trial in trials.items()}
+    return ensemble, classifiers, findings | {"outliers": is_gross.sum(axis=0)}
 
 
 def _modelled_singly(data: Array, expansion: Expansion, domain: Domain) -> tuple[Indices, Indices]:
@@ -224,18 +165,6 @@ def _some(n_rows: int, most: int, rng: np.random.Generator) -> Indices | slice:
     return slice(None) if n_rows <= most else rng.choice(n_rows, most, replace=False)
 
 
-def _tempered(forecast: Forecast, marginals: Marginals, hidden: HiddenCells) -> Forecast:
-    """Treat each hidden cell as a gap will be treated, given the rest of its column."""
-    whole = marginals.of_columns(hidden.columns)
-    rest = scarcity.without(whole, hidden.truth)
-    # The same optimism as a gap's, so that calibration can undo it for members that have none.
-    variance = (forecast.std * hidden.unit) ** 2 * scarcity.optimism(whole)
-    mean, variance = scarcity.tempered(rest, forecast.mean, variance)
-    errors = forecast.errors + hidden.errors(forecast.mean) - hidden.errors(mean)
-    std = np.sqrt(variance) / hidden.unit
-    return Forecast(mean, scarcity.gaussian_scores(rest, errors / std) * std, std)
-
-
 def sampled_rows(data: Array, rng: np.random.Generator, size: int | None = None) -> Indices:
     """Return the rows to learn from: none that is empty, and enough to show every column."""
     is_observed = ~np.isnan(data)
@@ -247,15 +176,3 @@ def sampled_rows(data: Array, rng: np.random.Generator, size: int | None = None)
     scarce = np.flatnonzero(is_observed[rows].sum(axis=0) < _SCARCE_CELLS)
     extra = [rest[is_observed[rest, column]][:_SCARCE_CELLS] for column in scarce]
     return np.unique(np.concatenate([rows, *extra]))
-
-
-def _is_covered(
-    errors: Array, std: Array, hidden: HiddenCells, demand: Array, rng: np.random.Generator
-) -> Mask:
-    """Test each half of the hidden cells against intervals calibrated on the other half."""
-    is_covered, halves = np.empty(len(errors), bool), rng.permutation(len(errors)) % 2
-    for tested in halves == 0, halves == 1:
-        fitted = calibrate(errors[~tested], std[~tested], hidden.columns[~tested], demand)
-        low, high = fitted.scores(ndtri(REPORTED_ENDS)[:, None], hidden.columns) * std
-        is_covered[tested] = ((low <= errors) & (errors <= high))[tested]
-    return is_covered

@@ -14,7 +14,7 @@ from ppca_tfp.data import frames, kinds
 from ppca_tfp.data.foreign import to_pandas
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.imputer import Imputer
-from ppca_tfp.imputer.fitting import REPORTED_LEVEL
+from ppca_tfp.imputer.findings import REPORTED_LEVEL
 from ppca_tfp.plots.canvas import axes_or_new, require, shuffled
 from ppca_tfp.plots.names import (
     MOST_NAMED_ROWS,

@@ -28,7 +28,7 @@ from ppca_tfp.imputer.context.panel import (
     with_decided,
 )
 from ppca_tfp.imputer.domains import Domain
-from ppca_tfp.imputer.fitting import REPORTED_ENDS
+from ppca_tfp.imputer.findings import REPORTED_ENDS
 from ppca_tfp.imputer.rules import Total
 from ppca_tfp.imputer.warps import Warp, fit_warps
 from ppca_tfp.records import record
