@@ -101,14 +101,12 @@ class Ensemble(NamedTuple):
             mean, std, columns = self._predictive(rows, moments)
             probits = np.outer(ndtri(levels), np.ones(len(mean)))
             if self.predictive is None:
-                errors = self.errors(probits, std, columns, doubt[block[1]])
-                return self.domain.clip(mean + errors, columns)
+                values = self._values(probits, mean, std, columns, doubt[block[1]])
+                return self.domain.clip(values, columns)
             grid = as_probits(self._distributions(rows, moments))
             scores = np.array([score_quantiles(grid, level) for level in levels])
             probits = self.predictive.probits(scores, columns)
-            errors = self.errors(probits, std, columns, doubt[block[1]])
-            spread = self.calibration.spread(std, columns)
-            values = self.predictive.values(mean, spread, errors, columns)
+            values = self._values(probits, mean, std, columns, doubt[block[1]])
             if (cells := self.domain.is_two_valued[columns]).any():
                 own = mean[cells], values[:, cells], probits[:, cells], columns[cells]
                 values[:, cells] = self.domain.nearest(*own)
@@ -116,12 +114,18 @@ class Ensemble(NamedTuple):
 
         return np.concatenate(map_items(of_block, _blocks(data, len(GRID) // 4)), axis=-1)
 
-    def errors(
-        self, probits: Array, std: Array, columns: Indices, doubt: Array | float = 0
+    def _values(
+        self, probits: Array, mean: Array, std: Array, columns: Indices, doubt: Array | float
     ) -> Array:
-        """Return the errors (..., C) at these probits, with a further standard deviation (C,)."""
-        offsets = self.calibration.offsets(probits, std, columns)
-        return offsets * np.hypot(1, doubt / self.calibration.spread(std, columns))
+        """Return the values (..., C) at these probits, with a further standard deviation (C,)."""
+        errors = self.calibration.offsets(probits, std, columns)
+        spread = self.calibration.spread(std, columns)
+        values = (
+            self.predictive.values(mean, spread, errors, columns)
+            if self.predictive
+            else mean + errors
+        )
+        return values + (values - mean) * (np.hypot(1, doubt / spread) - 1)
 
     def distributions(self, data: Array) -> Array:
         """Return the distribution function (C, G) of each gap's score, on the grid."""
@@ -144,9 +148,9 @@ class Ensemble(NamedTuple):
                 values = mean + spread * scores
             else:
                 scores = self.predictive.probits(scores, columns)
-                errors = self.errors(scores, spread, columns, 0 if doubt is None else doubt[own])
-                spread = self.calibration.spread(spread, columns)
-                values = self.predictive.values(mean, spread, errors, columns)
+                values = self._values(
+                    scores, mean, spread, columns, 0 if doubt is None else doubt[own]
+                )
             draws[:, own] = self.domain.valid(data[rows], mean, values, scores, rng)
         return draws
 

@@ -81,7 +81,13 @@ class Linear(NamedTuple):
 
         member, n_steps = fit(data, _LINEAR_STEPS), _LINEAR_STEPS // 3
         moments = member.gap_moments(data, hidden)
-        return Trial(member, moments, lambda whole: fit(whole.data, n_steps, member.density))
+
+        def finish(whole: Table) -> Member:
+            # With less noise, rounding the uncertainty to single precision would outweigh it.
+            noise = member.density.noise.clip(np.finfo(np.float32).eps)
+            return fit(whole.data, n_steps, replace(member.density, noise=noise))
+
+        return Trial(member, moments, finish)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.data.kinds import FEW_LEVELS
+from ppca_tfp.imputer.columns.predictors import MOST_COLUMNS
 from ppca_tfp.imputer.domains import fit_domain, rounded
 from ppca_tfp.imputer.factors import Factor, fewest_rows
 from ppca_tfp.limits import FEWEST_ROWS_BEHIND
@@ -20,7 +21,10 @@ def detached(cells: Array, factors: dict[int, Factor]) -> Array:
     """Move each such cell of a table (N, D) to a new row of its own, at the end.
 
     The value keeps its share of the column, but nothing can be learned of the rows that had it.
+    A wide table would gain too many rows, and is left as it is.
     """
+    if cells.shape[1] > MOST_COLUMNS:
+        return cells
     probed = np.sort(cells[:_ROWS_PROBED], axis=0)
     is_few = (np.diff(probed, axis=0) > 0).sum(axis=0) < MOST_VALUES
     moved = []

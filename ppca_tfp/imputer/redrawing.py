@@ -40,7 +40,9 @@ def fit_predictive(
         cells = cells[~np.isnan(truth[cells])]
         if is_shaped[column] and len(cells) >= _FEWEST_CELLS:
             own, values, mean = columns[cells], truth[cells], means[cells]
-            errors = ensemble.errors(predictive.probits(scores[:, cells], own), std[cells], own)
+            errors = ensemble.calibration.offsets(
+                predictive.probits(scores[:, cells], own), std[cells], own
+            )
             mean, spread = domain.clip(mean, own), ensemble.calibration.spread(std[cells], own)
             # The members have seen these cells, so their misses are put back to an honest size.
             flattery = np.abs(errors).mean() / (np.abs(values - mean).mean() + 1e-300)

@@ -183,7 +183,7 @@ def found_limits(data):
 
 
 def test_limits_are_found_unaided_and_used_for_new_rows(rng, tmp_path):
-    truth = correlated(rng, 800, 6)
+    truth = correlated(rng, 3400, 6)
     truth[:, :2] = np.exp(truth[:, :2])
     is_beyond = (truth < [0.4, 0.5, -0.7, -9, -9, -9]) | (truth > [99, 99, 9, 0.8, 9, 9])
     is_lost = rng.random(truth.shape) < [0, 0, 0.2, 0, 0.2, 0]

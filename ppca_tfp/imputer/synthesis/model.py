@@ -17,7 +17,7 @@ from ppca_tfp.imputer.rare_values import people_of
 from ppca_tfp.imputer.rule_search import find_rules
 from ppca_tfp.imputer.rules import Rule, firm
 from ppca_tfp.imputer.synthesis.dates import DateForm
-from ppca_tfp.imputer.synthesis.sampler import Sampler, fit_sampler
+from ppca_tfp.imputer.synthesis.sampler import Sampler, completed, fit_sampler
 from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
@@ -119,7 +119,8 @@ class SynthesisingModel(MixedModel):
         self._rules_ = [rule for rule in firm(rules) if rule.columns.max() < understood.shape[1]]
         real = rng.permutation(n_rows)[:MOST_ROWS]
         gaps = np.isnan(np.hstack([rows[real].seen, times[real]]))
-        self._sampler_ = fit_sampler(parts, table[chosen], rules, (table[real], gaps), rng)
+        learned = completed(self._parts, table[chosen], chosen < n_rows, rng)
+        self._sampler_ = fit_sampler(self._parts, learned, rules, (table[real], gaps), rng)
 
     def _held_rows(self, held: dict[int, pd.Series], n_rows: int, width: int) -> Array:
         """Return rows of cells and times that hold what is given, and gaps."""

@@ -135,6 +135,20 @@ def _matched(chain: Chain, rows: Array, places: Indices, rng: np.random.Generato
     return places
 
 
+def completed(parts: Parts, table: Array, is_real: Mask, rng: np.random.Generator) -> Array:
+    """Draw the gaps of the real rows (N,) in place. The chain will only be given complete rows."""
+    cells = table[is_real, : len(parts.expansion.firsts)]
+    if (
+        len(parts.expansion.sources) <= MOST_COLUMNS
+        and len(table) >= FEWEST_ROWS
+        and np.isnan(cells).any()
+    ):
+        plain = parts._replace(screen=None, underlying=None)
+        cells[np.isnan(cells)] = Answers(plain, Readings(cells.copy())).draws(1, rng)[0]
+        table[is_real, : cells.shape[1]] = cells
+    return table
+
+
 def fit_sampler(
     parts: Parts,
     table: Array,
