@@ -215,3 +215,10 @@ def test_a_shape_does_not_move_a_cell_that_is_known_precisely(rng):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         quick(pd.DataFrame({"a": [1.0, 2, 3, 4], "b": list("uvuv")}), **arguments)
+
+
+def test_columns_listed_by_an_index_or_a_set_are_saved(tmp_path):
+    table = pd.DataFrame({"a": [1.0, 2, 3, 5], "b": [1, 2, 1, 2], "c": list("uvuv")})
+    quick(table, categorical={"b"}, exclude=table.columns[2:]).save(tmp_path / "model")
+    loaded = pt.load(tmp_path / "model")
+    assert (loaded.categorical, loaded.exclude) == (["b"], ["c"])

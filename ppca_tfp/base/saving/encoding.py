@@ -51,6 +51,8 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return value
         case list():
             return [encode(item, arrays) for item in value]
+        case set() | range() | pd.Index():  # An argument may list columns in any of these.
+            return encode(list(value), arrays)
         case tuple() if not cls.__module__.startswith("ppca_tfp."):
             return {"tuple": encode(list(value), arrays)}
         case dict():
