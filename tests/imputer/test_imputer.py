@@ -49,7 +49,9 @@ def survey():
             "cost $x$": trait[6],
         }
     )
+    correlation = frame["rare"].corr(frame["rain"])
     frame = hidden(frame, 0.3).set_axis(np.arange(600) // 2)
+    frame.attrs["correlation before hiding"] = correlation
     frame.insert(1, "name", [None, "007", "NA"] * 200)
     frame.insert(4, "day", pd.date_range("2020", periods=600, tz="UTC"))
     frame["site"], frame["serial"] = pd.Categorical([1, 2, None] * 200), 2**60 + np.arange(600)
@@ -88,7 +90,7 @@ def test_values_are_plausible(survey):
             assert set(table[name]) == set(frame[name].dropna())
         assert table["rare"].mean() == pytest.approx(frame["rare"].mean(), rel=0.3)
         assert table["rare"].corr(table["rain"]) == pytest.approx(
-            frame["rare"].corr(frame["rain"]), abs=0.1
+            frame.attrs["correlation before hiding"], abs=0.1
         )
 
 

@@ -190,7 +190,9 @@ def _moment_step(
     nudge = np.abs(noise).mean(axis=0) / 2 + 1e-12
     below, above = (step.values(mean + side * nudge, noise).mean(axis=0) for side in (-1, 1))
     slopes = (above - below) / (2 * nudge)
-    slopes += 0.1 * slopes.mean() + 1e-300
+    if slopes.mean() <= 1e-9 * np.ptp(step.limits[1:]):  # Every row sits firmly on one value.
+        return np.zeros(len(misses))
+    slopes += 0.1 * slopes.mean()
     curvature = design.T * slopes @ design + slopes.mean() * np.eye(design.shape[1])
     change = np.linalg.solve(curvature, misses)
     # A few extreme rows should not bend the relation for all the rest.
