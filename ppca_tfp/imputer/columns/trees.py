@@ -18,6 +18,8 @@ _MOST_BINS = 48
 # Standardised features that agree this far are equal, so that rounding decides no cut.
 _DECIMALS = 5
 _PENALTY = 3.0
+# The fewest and the most features that a tree sees, on average.
+_FEATURES_SEEN = 3, 12
 
 
 class Growth(NamedTuple):
@@ -112,7 +114,10 @@ def fit_trees(
             np.ascontiguousarray(start),
             folds_of(n_rows).searchsorted(np.arange(N_FOLDS + 1)),
             (rate, penalty, FEWEST_ROWS_BEHIND),
-            (growth.shares[0], max(growth.shares[1], 3 / n_features)),
+            (
+                growth.shares[0],
+                float(np.clip(growth.shares[1] * n_features, *_FEATURES_SEEN)) / n_features,
+            ),
             growth.patience,
             rng.random(4 * (n_rows + n_features)),
             splits,
