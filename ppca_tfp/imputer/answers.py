@@ -232,7 +232,7 @@ class Answers:
                 self._allowed(column, own.chances(now, given), cells[chosen]), shocks, rng
             )
             cells[chosen, column] = parts.stored(column, levels)
-            numbers = parts.expansion.numbers(cells[chosen])[:, places]
+            numbers = parts.expansion.of_column(column, cells[chosen, column])
             warped[np.ix_(chosen, places)] = predictors.bent.of_columns(places).unfenced(numbers)
         return tables[:, gaps]
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtr
 
 from ppca_tfp.imputer.categories import (
@@ -18,7 +19,7 @@ from ppca_tfp.typing import Array, Indices, Mask
 _MOST_LEVELS = 20
 _CELLS_PER_LEVEL = 5
 # With no more values than this, a column is a rating scale, even if an end of it is seldom used.
-_MOST_RATINGS = 7
+MOST_RATINGS = 7
 FLOOR_SHARE = 1e-3
 # An extreme value is a limit of the scale if it recurs in this share of the cells, this often, and
 # this many times as often as the value beside it.
@@ -114,7 +115,7 @@ class Domain(NamedTuple):
             else:
                 chosen = np.searchsorted((levels[1:] + levels[:-1]) / 2, draws[:, cells])
             valid[:, cells] = levels[chosen]
-            if len(levels) > _MOST_RATINGS:
+            if len(levels) > MOST_RATINGS:
                 # The values may go on, in the same steps, beyond those that were seen.
                 step, own = np.diff(levels).min(), draws[:, cells]
                 valid[:, cells] += step * np.round((own - own.clip(levels[0], levels[-1])) / step)
@@ -124,6 +125,12 @@ class Domain(NamedTuple):
 def by_column(columns: Indices, n_columns: int) -> list[Indices]:
     """List the cells of each column, given the column (C,) of each cell."""
     return np.split(np.argsort(columns), np.cumsum(np.bincount(columns, minlength=n_columns))[:-1])
+
+
+def sparse_membership(labels: Indices, n_labels: int) -> sparse.csr_array:
+    """Return (L, n), which sums n rows by their labels. A dense one would not do for many."""
+    rows = np.arange(len(labels))
+    return sparse.csr_array((np.ones(len(rows)), (labels, rows)), (n_labels, len(rows)))
 
 
 def rounded(values: Array, steps: Array, low: Array, high: Array) -> Array:
@@ -164,7 +171,7 @@ def fit_domain(data: Array, bounds: Array | None = None, is_plain: Mask | None =
         return pile >= needed
 
     is_pile_low, is_pile_high = is_pile(smallest), is_pile(largest)
-    is_rating = has_levels & (n_values <= _MOST_RATINGS)
+    is_rating = has_levels & (n_values <= MOST_RATINGS)
     is_open = ~(is_rating | is_pile_low)
     # Just above 0, so that the logarithm of a positive column stays finite.
     floor = np.where(is_whole, np.sign(smallest), FLOOR_SHARE * smallest)
@@ -217,6 +224,6 @@ def _steps(ordered: Array, counts: Indices, n_values: Indices) -> Array:
             is_round.all(axis=0) & (steps == 0) & (counts >= _CELLS_PER_LEVEL)
         ):
             digits = np.round(ordered[: counts[column], column] * 10.0**decimals).astype(np.int64)
-            factor = np.gcd.reduce(digits) if n_values[column] > _MOST_RATINGS else 1
+            factor = np.gcd.reduce(digits) if n_values[column] > MOST_RATINGS else 1
             steps[column] = factor / 10.0**decimals
     return steps

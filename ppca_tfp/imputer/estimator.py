@@ -1,12 +1,12 @@
 """The Imputer's public face: tables in, and tables of the same form out."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from ppca_tfp.arguments import check_between
+from ppca_tfp.arguments import check_between, generator
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.base.warning import warn
 from ppca_tfp.data import frames
@@ -18,11 +18,13 @@ from ppca_tfp.imputer.answers import Answers, Parts
 from ppca_tfp.imputer.columns.classifier import Classifier
 from ppca_tfp.imputer.constants import Doubt
 from ppca_tfp.imputer.context.answers import ContextAnswers
+from ppca_tfp.imputer.context.layout import find_layout
 from ppca_tfp.imputer.context.model import ContextModel
 from ppca_tfp.imputer.encoding import (
     Bounds,
     Columns,
     as_frame,
+    places_of,
 )
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion, Factor
@@ -101,6 +103,25 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         self.random_state = random_state
         self.progress = progress
 
+    def fit(self, X: TableLike, y: object = None) -> Self:
+        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
+        with self._refitting():
+            table, frame = self._training_table(X), plain_table(X)
+            rows = table.source if isinstance(table, PartialTable) else table.data
+            is_frame = isinstance(frame, pd.DataFrame)
+            excluded = places_of("exclude", self.exclude, frame) if is_frame else []
+            is_number = ~np.isin(np.arange(table.n_columns), list(self._encoding_.labels))
+            layout = find_layout(
+                frame, self.time, self.groups, excluded, lambda: rows[:][:, is_number]
+            )
+            line = layout.line(frame) if any(layout) else None
+            times = self._read_times(frame, table.n_rows)
+            order, rng = line.order if line else None, generator(self.random_state, "fit")
+            self._fit_cells(table, times, self._people(frame), order, rng)
+            if line:
+                self._fit_context(self._of_modelled(rows), layout, line)
+        return self
+
     def _fit_cells(
         self,
         table: Table,
@@ -109,6 +130,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         order: Indices | None,
         rng: np.random.Generator,
     ) -> None:
+        """Fit to the rows one by one.
+
+        `times` (N, T) and `people` are for synthetic rows, and `order` (N,) for finding limits.
+        """
         effort = check_between("effort", self.effort, 0)
         # Constant columns tell nothing, and are left out unless there is nothing else.
         self._is_modelled_ = (table.variance > 0) | (table.variance == 0).all()

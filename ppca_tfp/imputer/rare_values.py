@@ -5,13 +5,11 @@ import pandas as pd
 
 from ppca_tfp.data.kinds import FEW_LEVELS
 from ppca_tfp.imputer.columns.predictors import MOST_COLUMNS
-from ppca_tfp.imputer.domains import fit_domain, rounded
+from ppca_tfp.imputer.domains import MOST_RATINGS, fit_domain, rounded
 from ppca_tfp.imputer.factors import Factor, fewest_rows
 from ppca_tfp.limits import FEWEST_ROWS_BEHIND
 from ppca_tfp.typing import Array, Indices
 
-#: A number with no more values than this is discrete.
-MOST_VALUES = 7
 _ROWS_PROBED = 200
 # A column is a person's own if it is constant for this share of those with several rows.
 _CONSTANT_SHARE = 0.5
@@ -26,14 +24,14 @@ def detached(cells: Array, factors: dict[int, Factor]) -> Array:
     if cells.shape[1] > MOST_COLUMNS:
         return cells
     probed = np.sort(cells[:_ROWS_PROBED], axis=0)
-    is_few = (np.diff(probed, axis=0) > 0).sum(axis=0) < MOST_VALUES
+    is_few = (np.diff(probed, axis=0) > 0).sum(axis=0) < MOST_RATINGS
     moved = []
     for column in sorted({*np.flatnonzero(is_few).tolist(), *factors}):
         rows = np.flatnonzero(~np.isnan(cells[:, column]))
         own, fewest = cells[rows, column], fewest_rows(len(rows))
         own = factors[column].classes[own.astype(np.intp)] if column in factors else own
         _, places, counts = np.unique(own, return_inverse=True, return_counts=True)
-        is_discrete = column in factors or len(counts) <= min(MOST_VALUES, len(rows) / 10)
+        is_discrete = column in factors or len(counts) <= min(MOST_RATINGS, len(rows) / 10)
         if is_discrete and counts.max(initial=0) >= fewest:
             moved += [(row, column) for row in rows[counts[places] < fewest]]
     if not moved:
@@ -69,7 +67,7 @@ def blurred(numbers: Array, people: list[Indices], rng: np.random.Generator) -> 
             rows = np.flatnonzero(
                 (last - first < FEWEST_ROWS_BEHIND) & ~np.isnan(numbers[:, column])
             )
-            if len(rows) and len(np.unique(ordered)) > MOST_VALUES:
+            if len(rows) and len(np.unique(ordered)) > MOST_RATINGS:
                 ranks = first[rows] + rng.uniform(-0.5, 0.5, len(rows)) * FEWEST_ROWS_BEHIND
                 # Reflected at the ends, where the draws would otherwise pile up on a real value.
                 ranks = len(ordered) - 1 - np.abs(len(ordered) - 1 - np.abs(ranks))

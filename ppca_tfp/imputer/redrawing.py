@@ -1,11 +1,10 @@
 """Fit the `Predictive` by drawing observed cells again, a fifth of them at a time."""
 
 import numpy as np
-from scipy import sparse
 from scipy.special import ndtr
 
 from ppca_tfp.imputer.columns.shape import Shape
-from ppca_tfp.imputer.domains import by_column
+from ppca_tfp.imputer.domains import by_column, sparse_membership
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion
 from ppca_tfp.imputer.predictive import GRID, Predictive, as_probits
@@ -25,9 +24,7 @@ def fit_predictive(
     limits = np.where(is_open, [domain.low, domain.high], [[-np.inf], [np.inf]])
     table, _ = _hidden(data, expansion, _POOL_SIZE, 1 + _POOL_SIZE[2] // (2 * len(data)), rng)
     columns = np.nonzero(np.isnan(table))[1]
-    members = sparse.csr_array(
-        (np.ones(len(columns)), (columns, np.arange(len(columns)))), (n_columns, len(columns))
-    )
+    members = sparse_membership(columns, n_columns)
     # A column that no gap fell in is taken to be Gaussian.
     sums = members @ ensemble.distributions(table) + 0.01 * ndtr(GRID)
     predictive = Predictive(as_probits(sums.T / (members.sum(axis=1) + 0.01)), {}, limits)

@@ -42,7 +42,7 @@ class Classifier(NamedTuple):
         """Return the probability (n, L) of each level, given all the evidence (n, K) on classes."""
         factor = self.factor
         of_class = softmax(np.log(factor.class_shares.clip(1e-300)) + evidence, axis=1)
-        chances = np.tile(factor.shares, (len(warped), 1))
+        chances = np.zeros((len(warped), len(factor.shares)))
         own = self.level_means and self.level_means.evidence(warped[:, self.model.inputs])
         for k in range(of_class.shape[1]):
             levels = np.flatnonzero((factor.classes == k) & (factor.shares > 0))

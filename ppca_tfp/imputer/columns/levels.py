@@ -7,10 +7,10 @@ model, and the predictors count as independent, with their evidence tempered.
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import eigh
 from scipy.special import log_softmax
 
+from ppca_tfp.imputer.domains import sparse_membership
 from ppca_tfp.limits import FEWEST_ROWS_BEHIND
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
@@ -61,7 +61,7 @@ class LevelMeans(NamedTuple):
         drawn, so that rare levels differ as much as real ones do, but not in the same way.
         """
         own = (
-            _members(levels, n_levels)
+            sparse_membership(levels, n_levels)
             @ values
             / np.bincount(levels, minlength=n_levels).clip(1)[:, None]
         )
@@ -81,15 +81,10 @@ class LevelMeans(NamedTuple):
         return np.hstack([values**2, values, is_seen]) @ terms.T * (-self.temper / 2)
 
 
-def _members(levels: Indices, n_levels: int) -> sparse.csr_array:
-    rows = np.arange(len(levels))
-    return sparse.csr_array((np.ones(len(rows)), (levels, rows)), (n_levels, len(rows)))
-
-
 def _moments(
     values: Array, levels: Indices, n_levels: int, fewest: int
 ) -> tuple[Array, Array, Array]:
-    members = _members(levels, n_levels)
+    members = sparse_membership(levels, n_levels)
     is_seen, values = ~np.isnan(values), np.nan_to_num(values)
     counts, sums = members @ is_seen.astype(float), members @ values
     n_cells, own = counts.sum(axis=0).clip(1), sums / counts.clip(1)

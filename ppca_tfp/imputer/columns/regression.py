@@ -27,7 +27,7 @@ class Regression(NamedTuple):
     inputs : (F,) the columns that it reads.
     pairs : (2, Q) the places among them of those whose products are terms too.
     coefficients : (P, K), of 1, the inputs, their straight versions and the products.
-    trees : of the inputs and the line's prediction.
+    trees : of the inputs, fitted to what the line leaves.
     """
 
     inputs: Indices

@@ -1,9 +1,8 @@
 """The Imputer's `time` and `groups`: found in a frame, learned after the rest, and read again."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ppca_tfp.arguments import generator, is_auto
 from ppca_tfp.base.warning import warn
@@ -12,15 +11,12 @@ from ppca_tfp.data.measured import plain_table
 from ppca_tfp.data.readings import PartlyKnown, Readings
 from ppca_tfp.dynamic import Timeline
 from ppca_tfp.dynamic.layout import find_place
-from ppca_tfp.gaussian.partial_table import PartialTable
-from ppca_tfp.gaussian.table import Table
 from ppca_tfp.imputer.answers import Answers
 from ppca_tfp.imputer.context.answers import ContextAnswers
 from ppca_tfp.imputer.context.fitting import Context, fit_context
-from ppca_tfp.imputer.context.layout import Arranged, Layout, find_layout
-from ppca_tfp.imputer.encoding import places_of
+from ppca_tfp.imputer.context.layout import Arranged, Layout
 from ppca_tfp.imputer.synthesis.model import SynthesisingModel
-from ppca_tfp.typing import Array, Indices, TableLike
+from ppca_tfp.typing import Array, TableLike
 
 
 class ContextModel(SynthesisingModel):
@@ -43,42 +39,6 @@ class ContextModel(SynthesisingModel):
         """The same for the groups."""
         self._require_fit()
         return None if (place := self._layout_.groups) is None else place.name or "index"
-
-    def fit(self, X: TableLike, y: object = None) -> Self:
-        """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps."""
-        with self._refitting():
-            table, frame = self._training_table(X), plain_table(X)
-            rows = table.source if isinstance(table, PartialTable) else table.data
-            is_frame = isinstance(frame, pd.DataFrame)
-            excluded = places_of("exclude", self.exclude, frame) if is_frame else []
-            is_number = ~np.isin(np.arange(table.n_columns), list(self._encoding_.labels))
-            layout = find_layout(
-                frame, self.time, self.groups, excluded, lambda: rows[:][:, is_number]
-            )
-            line = layout.line(frame) if any(layout) else None
-            times = self._read_times(frame, table.n_rows)
-            order, rng = line.order if line else None, generator(self.random_state, "fit")
-            self._fit_cells(table, times, self._people(frame), order, rng)
-            if line:
-                self._fit_context(self._of_modelled(rows), layout, line)
-        return self
-
-    def _fit_cells(
-        self,
-        table: Table,
-        times: Array,
-        people: list[Indices],
-        order: Indices | None,
-        rng: np.random.Generator,
-    ) -> None:
-        """Fit to the rows one by one.
-
-        `times` (N, T) and `people` are for synthetic rows, and `order` (N,) for finding limits.
-        """
-        raise NotImplementedError
-
-    def _of_modelled(self, data: Array | PartlyKnown) -> Readings:
-        raise NotImplementedError
 
     def _exchangeable(self, rows: Readings) -> Answers:
         """Return the answers for the modelled columns of rows that are taken one by one."""

@@ -6,9 +6,8 @@ import numpy as np
 
 from ppca_tfp.imputer import rules as obeying
 from ppca_tfp.imputer.columns.predictors import Predictors
-from ppca_tfp.imputer.domains import fit_domain
+from ppca_tfp.imputer.domains import MOST_RATINGS, fit_domain
 from ppca_tfp.imputer.factors import Expansion, Factor
-from ppca_tfp.imputer.rare_values import MOST_VALUES
 from ppca_tfp.imputer.rules import Rule, Total
 from ppca_tfp.imputer.synthesis.steps import LevelStep, NumberStep
 from ppca_tfp.imputer.warps import fit_warps
@@ -97,7 +96,7 @@ def fit_chain(
     is_gross = np.isnan(predictors.bent.forward(numbers, keep_corroborated=False))[:, firsts]
     levels = {column: np.arange(len(own.shares), dtype=float) for column, own in factors.items()}
     for column in np.setdiff1d(drawn, list(factors)).tolist():
-        if len(own := np.unique(cells[~is_gross[:, column], column])) <= MOST_VALUES and (
+        if len(own := np.unique(cells[~is_gross[:, column], column])) <= MOST_RATINGS and (
             int(firsts[column]) in domain.levels
         ):
             levels[column] = own
