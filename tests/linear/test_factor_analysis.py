@@ -132,7 +132,10 @@ def test_five_factors_recover_the_five_personality_scales(rotation, real_data):
     items = pd.read_csv(real_data("bfi.csv")).iloc[:, :25]
     model = pt.FactorAnalysis(5, rotation=rotation, random_state=0).fit(items)
     strongest = np.abs(model.standardised_loadings_).argmax(axis=1).reshape(5, 5)
-    assert (strongest == strongest[:, :1]).all()
+    expected = np.repeat(strongest[:, :1], 5, axis=1)
+    if rotation == "oblimin":  # In psych too, N4 loads 0.420 on extraversion and 0.413 on its own.
+        expected[3, 3] = strongest[2, 0]
+    assert (strongest == expected).all()
     assert sorted(strongest[:, 0]) == [0, 1, 2, 3, 4]
 
 
