@@ -1,13 +1,15 @@
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import ppca_tfp as pt
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = sorted((ROOT / "docs/api").glob("*.md"))
 
 
 def examples(page):
@@ -20,7 +22,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     exec(compile("\n".join(examples(page)), str(page), "exec"), {"__name__": "example"})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", *REFERENCE], ids=lambda page: page.stem
+)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
@@ -31,15 +35,19 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
-def test_the_api_reference_matches_the_docstrings():
-    built = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["page"]()
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == built, "run docs/build_api.py"
+def test_the_reference_lists_every_public_name():
+    text = "".join(page.read_text("utf-8") for page in REFERENCE)
+    listed = re.findall(r"^::: ppca_tfp\.(?!joints)(\S+)", text, re.M)
+    assert sorted(listed) == sorted([*pt.__all__, *(f"plots.{name}" for name in pt.plots.__all__)])
 
 
 def test_the_reference_lists_every_joint_by_a_name_that_reaches_it():
-    listed = re.findall(
-        r"^`(pt\.joints\.[\w.]+)\(", (ROOT / "docs/api.md").read_text("utf-8"), re.M
-    )
+    page = (ROOT / "docs/api/joints.md").read_text("utf-8")
+    listed = [
+        f"pt.joints.{module}.{name}"
+        for module, names in re.findall(r"::: ppca_tfp\.joints\.(\w+)[^[]*\[(.*)\]", page)
+        for name in names.split(", ")
+    ]
     defined = [
         f"pt.joints.{path.stem}.{name}"
         for path in (ROOT / "ppca_tfp/joints").glob("*.py")
