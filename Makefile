@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH ?= $(filter-out __% harness,$(basename $(notdir $(wildcard benchmarks/*))))
 
-.PHONY: demo test lint bench notebooks
+.PHONY: demo test lint bench notebooks docs
 
 demo: .venv/installed
 	$(BIN)/ppca-tfp run configs/demo.toml
@@ -24,6 +24,10 @@ bench: .venv/installed-bench
 
 notebooks: .venv/installed-dev
 	$(BIN)/jupyter-execute --inplace notebooks/*.ipynb
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build
+	@echo 'To read it: $(PYTHON) -m http.server --bind 127.0.0.1 --directory build/site'
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -35,6 +35,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
+def test_the_site_lists_every_page_and_notebook():
+    listed = re.findall(r" (\S+\.(?:md|ipynb))$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.M)
+    found = [*PAGES, ROOT / "CHANGELOG.md", *REFERENCE, *ROOT.glob("notebooks/*.ipynb")]
+    assert sorted(ROOT / name for name in listed) == sorted(found)
+
+
 def test_the_reference_lists_every_public_name():
     text = "".join(page.read_text("utf-8") for page in REFERENCE)
     listed = re.findall(r"^::: ppca_tfp\.(?!joints)(\S+)", text, re.M)
