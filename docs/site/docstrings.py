@@ -11,6 +11,11 @@ class SectionsAsLists(Extension):
 
     def on_instance(self, *, obj: Object, **_: Any) -> None:
         """Rewrite one object's docstring."""
-        if obj.docstring:
-            text = re.sub(r"^(\w[\w ]*)\n-{3,}$", r"**\1**\n", obj.docstring.value, flags=re.M)
-            obj.docstring.value = re.sub(r"^([\w, ]+) : ", r"- `\1`: ", text, flags=re.M)
+        if not obj.docstring:
+            return
+        text = obj.docstring.value
+        if obj.is_module:
+            # A joint's module gives its model as a paragraph of aligned equations.
+            text = re.sub(r"(?<=\n\n)(.+ ~ .+(\n.+)*)", r"```text\n\1\n```", text, count=1)
+        text = re.sub(r"^(\w[\w ]*)\n-{3,}$", r"**\1**\n", text, flags=re.M)
+        obj.docstring.value = re.sub(r"^([\w, ]+) : ", r"- `\1`: ", text, flags=re.M)
