@@ -25,7 +25,9 @@ from ppca_tfp.typing import Array, Mask
 WORDS, TICKS, NOT_CHOSEN = "text", "ticks and blanks", "not chosen"
 ONLY_LIMITS, ERRORS = "nothing but limits", "errors"
 
+# Fewer numbers could count the rows, or go in steady steps, by chance.
 _FEWEST_ROWS_FOR_PATTERN, _ROWS_PROBED = 8, 100
+# Cells such as <40 or 5mg name groups if they are this few and recur this often.
 _MOST_LEVELS, _FEWEST_ROWS_A_LEVEL = 8, 4
 # Spreadsheets count days from 1900. These are the years 1927, 1982 and 2064.
 _EARLIEST_BIRTH, _EARLIEST_RECORD, _LATEST_DAY = 10_000, 30_000, 60_000
