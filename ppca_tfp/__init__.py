@@ -8,7 +8,7 @@ from typing import Any
 
 from ppca_tfp.base.registry import SAVED_MODELS
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = SAVED_MODELS | {
     "observed": "data.sources",
