@@ -40,17 +40,16 @@ def regress_with_prior(
     alpha = np.broadcast_to(prior_precision, (*systems, size))
     precision = statistics.gram / np.broadcast_to(noise, systems)
     precision[small.packed_diagonal(size)] += alpha.transpose(2, 0, 1)
-    root = small.inverse_cholesky(precision)
-    target = statistics.cross / noise
-    mean = small.multiply(root.swapaxes(0, 1), small.multiply(root, target))
-    log_determinant, packed = -small.log_determinant(root), small.packed_inverse(root)
+    compiled = small.is_worth_compiling(precision[0].size, size)
+    root, mean, explained = small.solve(precision, statistics.cross / noise, compiled)
+    log_determinant, packed = -small.log_determinant(root), small.packed_inverse(root, compiled)
     del precision, root  # On a wide table, each is as large as the table.
     covariance = small.unpack(packed)
     coefficients = mean.transpose(1, 2, 0)
 
     # tr(gram · E[c cᵀ]) without the Gram matrices, since gram / ψ is the precision less diag α.
     second_moments = coefficients**2 + covariance.diagonal(axis1=-2, axis2=-1)
-    fitted = size + np.einsum("i...,i...->...", mean, target) - (alpha * second_moments).sum(-1)
+    fitted = size + explained - (alpha * second_moments).sum(-1)
     agreement = np.einsum("i...,i...->...", mean, statistics.cross)
     residual = np.maximum(statistics.squares - 2 * agreement + noise * fitted, 0)
     if list(systems) != batch:

@@ -27,7 +27,7 @@ class HeavyTable(PartialTable):
         """Return the density's kernel under these tails."""
         can_recall = self.source.is_held and density.n_clusters <= _MOST_RECALLED_CLUSTERS
         heavy = replace(density, tails=self.tails)
-        return Kernel(heavy, self._recall.trusts(density) if can_recall else None)
+        return Kernel(heavy, self.n_rows, self._recall.trusts(density) if can_recall else None)
 
     def of_rows(self, rows: slice | Indices, jitter: Array | None = None) -> "HeavyTable":
         """Return some rows, held in memory and in these working units, plus any `jitter`."""

@@ -57,6 +57,7 @@ class Conditional:
     root : R, (M, M, K, n), with P⁻¹ = Rᵀ R. Its last axis is 1 if the rows share it.
     block : the rows, with the precisions that any errors gave them.
     sites : those that stand for the block's `sites`.
+    compiled : whether the table is large enough for compiled loops.
     """
 
     log_density: Array
@@ -65,6 +66,7 @@ class Conditional:
     root: Array
     block: Any = None
     sites: "FittedSites | None" = None
+    compiled: bool = False
 
     @property
     def precision(self) -> Array | None:
@@ -73,29 +75,31 @@ class Conditional:
 
     def covariance(self) -> Array:
         """Return P⁻¹, packed: (T, K, n), or (T, K, 1) if the rows share it."""
-        return small.packed_inverse(self.root)
+        return small.packed_inverse(self.root, self.compiled)
 
-    def second_moments(self) -> Array:
-        """Return E[(z, 1) (z, 1)ᵀ] under each component, packed (T', K, n)."""
-        moments = small.packed_outer(self.latent)
-        covariance = self.covariance()
-        moments[: len(covariance)] += covariance
-        return moments
+    def second_moments(self, weights: Array | None = None) -> Array:
+        """Return E[(z, 1) (z, 1)ᵀ] under each component, packed (T', K, n), times any (K, n)."""
+        return small.second_moments(self.root, self.latent, weights, self.compiled)
 
     def of_rows(self, rows: slice) -> "Conditional":
         """Return the part about some of the rows."""
         root = self.root if self.root.shape[-1] == 1 else self.root[..., rows]
         shares, latent = self.responsibilities[:, rows], self.latent[..., rows]
-        return Conditional(self.log_density[rows], shares, latent, root)
+        return Conditional(self.log_density[rows], shares, latent, root, compiled=self.compiled)
 
 
 class Kernel:
     """The per-column tables of a density, ready to meet blocks in the same coordinates.
 
+    `n_rows` is about how many rows it will meet, which decides whether to use compiled loops.
     Under heavy tails, a block's trust starts from its entry in any `trusts`, and replaces it.
     """
 
-    def __init__(self, density: Density, trusts: dict[Any, Array] | None = None) -> None:
+    def __init__(
+        self, density: Density, n_rows: int = 0, trusts: dict[Any, Array] | None = None
+    ) -> None:
+        # A mixture has a system for each component, and its fit takes more steps in proportion.
+        self._compiled = small.is_worth_compiling(n_rows * density.n_clusters**2, density.rank + 1)
         self._trusts = trusts
         # Another prior has its own approximation, which the variational one would only blur.
         self.density = density = density if density.prior is None else density.point_estimate()
@@ -134,7 +138,7 @@ class Kernel:
         if block.sites is not None:
             fitted = self._add_sites(block, block.sites, *sums)
         log_joint, latent, root = self._posterior(block, *sums)
-        return Conditional(*normalise(log_joint), latent, root, block, fitted)
+        return Conditional(*normalise(log_joint), latent, root, block, fitted, self._compiled)
 
     def _with_trust(self, block: Block) -> Block:
         if self._trusts is None or not isinstance(block.ids, slice):
@@ -175,11 +179,13 @@ class Kernel:
         if rank == 0:
             root = np.empty((0, 0, *cross.shape[1:]))
         elif prior is None:
-            root = self._complete_root if block.mask is None else self._factorise(precision)
-            whitened, sign = small.multiply(root, linear[:rank]), self.density.sign
-            explained = np.einsum("i...,i...->...", whitened, whitened)
-            log_joint += (sign * explained - small.log_determinant(root)) / 2
-            np.multiply(small.multiply(root.swapaxes(0, 1), whitened), sign, out=linear[:rank])
+            root, mean, explained = (
+                small.solve_by_root(self._complete_root, linear[:rank])
+                if block.mask is None
+                else small.solve(self._with_prior(precision), linear[:rank], self._compiled)
+            )
+            log_joint += (self.density.sign * explained - small.log_determinant(root)) / 2
+            np.multiply(mean, self.density.sign, out=linear[:rank])
             if self._has_faint_noise and isinstance(block.values, np.ndarray) and not block.sites:
                 log_joint = self._at_mode(block, linear[:, 0]) - small.log_determinant(root) / 2
         else:
@@ -254,14 +260,16 @@ class Kernel:
 
     @cached_property
     def _complete_root(self) -> Array:
-        return self._factorise(self._complete_row[: small.packed_size(self.density.rank)].copy())
+        precision = self._complete_row[: small.packed_size(self.density.rank)].copy()
+        return small.inverse_cholesky(self._with_prior(precision))
 
-    def _factorise(self, precision: Array) -> Array:
-        """Return R from the packed Σ t w wᵀ / ψ, which is turned into P in place."""
+    def _with_prior(self, precision: Array) -> Array:
+        """Turn the packed Σ t w wᵀ / ψ into P, in place."""
         if self.density.sign < 0:
             precision *= -1
-        precision[small.packed_diagonal(self.density.rank)] += 1
-        return small.inverse_cholesky(precision)
+        for place in small.packed_diagonal(self.density.rank).tolist():
+            precision[place] += 1
+        return precision
 
     @cached_property
     def _has_faint_noise(self) -> bool:

@@ -65,11 +65,11 @@ class CellSums:
         self._density, self._block = kernel.density, block
         self._given: Conditional = kernel.condition(block)
         self._mask = np.ones(block.values.shape) if block.mask is None else block.mask
-        self._moments = small.packed_outer(self._given.latent)
-        if self._density.rank:
+        shares = block.weighted(self._given.responsibilities)
+        self._moments = self._given.second_moments(shares)
+        if self._density.sign < 0:
             covariance = self._given.covariance()
-            self._moments[: len(covariance)] += self._density.sign * covariance
-        self._moments *= block.weighted(self._given.responsibilities)
+            self._moments[: len(covariance)] -= 2 * covariance * shares
         if block.sites is not None:
             self._by_row = np.ascontiguousarray(self._moments.transpose(1, 2, 0))
 

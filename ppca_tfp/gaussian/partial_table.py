@@ -70,7 +70,7 @@ class PartialTable(Table):
 
     def kernel(self, density: Density) -> Kernel:
         """Return the kernel for such an E-step, of a density in working units."""
-        return Kernel(density)
+        return Kernel(density, self.n_rows)
 
     def in_units(self, mean: Array, scale: Array, variance: Array) -> "PartialTable":
         """Return these rows in the working units, and with the variances, of a larger table."""
@@ -134,7 +134,7 @@ def kernel_for(table: Table, density: Density) -> tuple[Kernel, int]:
     """Return the kernel for any table's `expectation`, and the numbers that it holds for a row."""
     if isinstance(table, PartialTable):
         return (kernel := table.kernel(density)), kernel.partial_width
-    return (kernel := Kernel(density)), kernel.width
+    return (kernel := Kernel(density, table.n_rows)), kernel.width
 
 
 def independent(mean: Array, variance: Array) -> Density:

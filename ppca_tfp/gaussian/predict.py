@@ -43,7 +43,7 @@ def for_each_block(
     Unless it `needs_products` of z, rows without gaps hold far fewer, and go in longer blocks.
     """
     centre = density.mean
-    kernel = Kernel(density.shifted(-centre))
+    kernel = Kernel(density.shifted(-centre), len(data))
     source = as_rows(data)
     held = kernel.partial_width if isinstance(data, PartlyKnown) else kernel.width
     if (
@@ -112,7 +112,7 @@ def latent_posteriors(density: Density, data: Array | Rows) -> Posterior:
 def expected_projection(density: Density, data: Array | Rows, directions: Array) -> Array:
     """Return E[(x - E x)ᵀ V | observed cells], (N, M'), for directions V (D, M')."""
     tables = ColumnTables(density)
-    kernel = Kernel(density.shifted(-tables.centre))
+    kernel = Kernel(density.shifted(-tables.centre), len(data))
 
     def project(rows: slice) -> Array:
         values, mask, *_ = centred_block(data[rows], tables.centre)
@@ -140,7 +140,7 @@ def for_each_gap(
     no such cell are left out of the work, if that saves more than moving the others costs.
     """
     tables, (n_rows, n_columns) = ColumnTables(density), data.shape
-    kernel = Kernel(density.shifted(-tables.centre))
+    kernel = Kernel(density.shifted(-tables.centre), len(data))
     held = kernel.partial_width if isinstance(data, PartlyKnown) else kernel.width
     width = max(width, held, n_columns)
     parts, is_gathered = row_slices(0, n_rows, width), False

@@ -69,7 +69,7 @@ def expected_statistics(density: Density, table: Table) -> Statistics:
         from ppca_tfp.gaussian.partial_statistics import partial_statistics
 
         return partial_statistics(density, table)
-    kernel = Kernel(density)
+    kernel = Kernel(density, table.n_rows)
     return table.total(partial(block_statistics, kernel), kernel.width)
 
 
@@ -79,19 +79,18 @@ def block_statistics(kernel: Kernel, block: Block) -> Statistics:
     given = kernel.condition(block, squares)
     shares = block.weighted(given.responsibilities)
 
-    def weighted(values: Array) -> Array:
-        return values * shares if len(shares) > 1 else block.weighted(values)
-
     if kernel.density.rank == 0:  # u is only its 1.
         means = moments = shares[None]
         latent = means.sum(axis=-1)
     elif block.mask is None and given.root.shape[-1] == 1:  # The rows share one covariance.
-        means, covariance = weighted(given.latent), given.covariance()[..., 0]
+        means, covariance = given.latent * shares, given.covariance()[..., 0]
         latent = small.pack(means.swapaxes(0, 1) @ given.latent.transpose(1, 2, 0))
         latent[: len(covariance)] += covariance * latent[-1]
     else:
-        means, moments = weighted(given.latent), weighted(given.second_moments())
-        latent = moments.sum(axis=-1)
+        is_plain = len(shares) == 1 and block.weights is None
+        moments = given.second_moments(None if is_plain else shares)
+        means = moments[small.packed_row(kernel.density.rank)]
+        latent = moments @ np.ones(moments.shape[-1])
     return Statistics(
         log_likelihood=float(block.total(given.log_density)),
         latent=latent,
@@ -126,13 +125,12 @@ def regress_columns(statistics: Statistics) -> Regression:
     residual = np.empty(statistics.squares.shape)
 
     def solve(columns: slice) -> None:
-        root = small.inverse_cholesky(statistics.gram[..., columns])
-        whitened = small.multiply(root, statistics.cross[..., columns])
-        coefficients[..., columns] = small.multiply(root.swapaxes(0, 1), whitened)
-        explained = np.einsum("i...,i...->...", whitened, whitened)
+        gram, cross = statistics.gram[..., columns], statistics.cross[..., columns]
+        _, coefficients[..., columns], explained = small.solve(gram, cross, compiled)
         residual[:, columns] = np.maximum(statistics.squares[:, columns] - explained, 0)
 
     size, n_clusters, n_systems = *statistics.cross.shape[:2], statistics.gram.shape[-1]
+    compiled = small.is_worth_compiling(n_clusters * n_systems, size)
     slices = row_slices(0, n_systems, n_clusters * size**2)
     map_items(solve, slices if n_systems > 1 else [slice(None)])
     return Regression(coefficients.transpose(1, 2, 0), residual)

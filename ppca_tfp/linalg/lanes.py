@@ -117,6 +117,19 @@ def plus(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
 
 
 @_intrinsic
+def inverse_root(_: Any, lanes: Any, floor: Any) -> Any:
+    """Return 1 / √max(lanes, floor), which is NaN where the lanes are."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR])
+        root = cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{WIDTH}f64")
+        larger = builder.select(builder.fcmp_ordered("<", *arguments), *arguments[::-1])
+        return builder.fdiv(ir.Constant(_VECTOR, [1.0] * WIDTH), builder.call(root, [larger]))
+
+    return _LANES(_LANES, _LANES), build
+
+
+@_intrinsic
 def summed(_: Any, lanes: Any) -> Any:
     """Return the sum of the lanes."""
 

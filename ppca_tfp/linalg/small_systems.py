@@ -3,10 +3,13 @@
 Matrix axes come first and the batch last, so each step is one NumPy call along contiguous memory
 instead of one LAPACK call a system. A symmetric matrix of size M is *packed* as the
 T = M (M + 1) / 2 entries of its lower triangle, row by row.
+
+Where there is enough work to pay for loading Numba, `compiled_systems` takes the same steps.
 """
 
 from functools import cache
-from math import isqrt
+from math import isqrt, prod
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
@@ -19,7 +22,33 @@ _SMALLEST_PIVOT = 1e-15
 # Below this many numbers in all, the cost of a NumPy call outweighs that of a copy.
 _FEW_NUMBERS = 2**13
 
+#: What loading Numba costs, in the units of `operations`, and about how many steps a fit takes.
+LOADING_NUMBA, USUAL_STEPS = 4.5e8, 40
+# The compiled loops fill a vector register with this many systems.
+_FEWEST_COMPILED = 8
+
 _lower_triangle = cache(np.tril_indices)
+
+
+class Solved(NamedTuple):
+    """R (M, M, ...) with A⁻¹ = Rᵀ R; A⁻¹ b (M, ...); and bᵀ A⁻¹ b (...)."""
+
+    root: Array
+    solution: Array
+    explained: Array
+
+
+def operations(size: Any) -> Any:
+    """Count those that factorise and invert a symmetric matrix, and handle its entries."""
+    return size**2 * (size / 4 + 5)
+
+
+def is_worth_compiling(n_systems: float, size: int) -> bool:
+    """Say whether a fit that solves so many at each step repays loading Numba, which halves that.
+
+    It never asks what is loaded already, so a table gets the same answer in every process.
+    """
+    return USUAL_STEPS * n_systems * operations(size) / 2 > LOADING_NUMBA
 
 
 def packed_size(size: int) -> int:
@@ -87,6 +116,52 @@ def trace_weighted(packed: Array) -> Array:
     return packed
 
 
+def solve(packed: Array, vectors: Array, compiled: bool = False) -> Solved:
+    """Solve A x = b for vectors (M, K, n), and their own packed A (T, K, n) or shared (T, K, 1)."""
+    size, *batch = vectors.shape
+    if not (compiled and size and packed[0].size == prod(batch) >= _FEWEST_COMPILED):
+        return solve_by_root(inverse_cholesky(packed), vectors)
+    from ppca_tfp.linalg import compiled_systems
+
+    solved = Solved(np.empty((size, *vectors.shape)), np.empty(vectors.shape), np.empty(batch))
+    compiled_systems.solve(*_flat(batch, packed, vectors), _SMALLEST_PIVOT, *_flat(batch, *solved))
+    return solved
+
+
+def solve_by_root(root: Array, vectors: Array) -> Solved:
+    """Do the same given R."""
+    whitened = multiply(root, vectors)
+    explained = np.einsum("i...,i...->...", whitened, whitened)
+    return Solved(root, multiply(root.swapaxes(0, 1), whitened), explained)
+
+
+def second_moments(
+    root: Array, means: Array, weights: Array | None = None, compiled: bool = False
+) -> Array:
+    """Return c (A⁻¹ + v vᵀ), packed, for `means` v (M', K, n) and any `weights` c (K, n).
+
+    A⁻¹ is padded with zeros if M' exceeds M.
+    """
+    size, *batch = means.shape
+    if compiled and root.size and root[0, 0].size == prod(batch) >= _FEWEST_COMPILED:
+        from ppca_tfp.linalg import compiled_systems
+
+        packed = np.empty((packed_size(size), *batch))
+        rest = _flat(batch, means, np.ones(batch) if weights is None else weights, packed)
+        compiled_systems.moments(*_flat(batch, root), len(root), *rest)
+        return packed
+    packed = packed_outer(means)
+    if len(root):
+        packed[: packed_size(len(root))] += packed_inverse(root)
+    if weights is not None:
+        packed *= weights
+    return packed
+
+
+def _flat(batch: list[int], *arrays: Array) -> list[Array]:
+    return [np.ascontiguousarray(array).reshape(-1, prod(batch)) for array in arrays]
+
+
 def inverse_cholesky(packed: Array) -> Array:
     """Return lower-triangular R (M, M, ...) with A⁻¹ = Rᵀ R, for packed A (T, ...).
 
@@ -121,11 +196,18 @@ def _by_lapack(matrices: Array, floors: Array, root: Array) -> bool:
 
 def log_determinant(root: Array) -> Array:
     """Return log |A| (...) from R."""
-    return -2 * np.log(np.einsum("ii...->i...", root)).sum(axis=0)
+    diagonal = np.einsum("ii...->i...", root)
+    try:
+        with np.errstate(under="raise", over="raise"):
+            return -2 * np.log(diagonal.prod(axis=0))  # Logarithms are the dear part.
+    except FloatingPointError:
+        return -2 * np.log(diagonal).sum(axis=0)
 
 
-def packed_inverse(root: Array) -> Array:
+def packed_inverse(root: Array, compiled: bool = False) -> Array:
     """Return A⁻¹ = Rᵀ R, packed (T, ...)."""
+    if compiled:
+        return second_moments(root, np.zeros(root.shape[1:]), compiled=True)
     packed = np.empty((packed_size(len(root)), *root.shape[2:]))
     for row in range(len(root)):
         below = root[row:]

@@ -7,7 +7,7 @@ The choice never asks what is loaded already, so a table gets the same fit in ev
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,16 +15,16 @@ from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linalg.small_systems import LOADING_NUMBA, USUAL_STEPS, operations
 from ppca_tfp.typing import Array
 
 #: Runs EM from a start.
 Route = Callable[[Density, Controls], Fit[Density]]
 
-# In operations: loading Numba, the Python calls of a step, and the compiled calls of a row.
-_LOADING, _CALLS, _ROW_CALLS = 4.5e8, 5e5, 250
+# In operations: the Python calls of a step, and the compiled calls of a row.
+_CALLS, _ROW_CALLS = 5e5, 250
 # A matrix product makes so many multiplications for the cost of one operation elsewhere.
 _PRODUCT_SPEED = 15
-_USUAL_STEPS = 40
 
 
 class StepCosts(NamedTuple):
@@ -35,7 +35,7 @@ class StepCosts(NamedTuple):
 
     def favour_gaps(self, n_steps: int) -> bool:
         """Say whether so many steps are quicker over the gaps, loading included."""
-        return n_steps * (self.latents - self.gaps) > _LOADING
+        return n_steps * (self.latents - self.gaps) > LOADING_NUMBA
 
 
 def by_quicker_route(
@@ -51,9 +51,9 @@ def by_quicker_route(
     In a fit that drags on, one step over the gaps is as good as `worth` steps over z.
     """
     costs = step_costs(table, start.rank, worth)
-    if costs.favour_gaps(_USUAL_STEPS):
+    if costs.favour_gaps(USUAL_STEPS):
         return over_gaps(start, controls)
-    patience = max(int(_LOADING / 2 / costs.latents), _USUAL_STEPS)
+    patience = max(int(LOADING_NUMBA / 2 / costs.latents), USUAL_STEPS)
     if costs.gaps >= worth * costs.latents or patience >= controls.max_iter:
         return over_latents(start, controls)
     fit = over_latents(start, replace(controls, max_iter=patience))
@@ -71,24 +71,19 @@ def step_costs(table: Table, rank: int, worth: float = 1) -> StepCosts:
     Where the gaps cost over `worth` times as much, their count is only a lower bound.
     """
     n_rows, n_columns, size = table.n_rows, table.n_columns, rank + 1
-    latents = _CALLS + n_rows * (_solving(size) + n_columns * (size**2 / _PRODUCT_SPEED + 4))
+    latents = _CALLS + n_rows * (operations(size) + n_columns * (size**2 / _PRODUCT_SPEED + 4))
     if table.complete or table.is_partly_known:
         return StepCosts(latents, np.inf)
     per_row = _ROW_CALLS + n_columns * (2 * n_columns / _PRODUCT_SPEED + 10)
-    shared = _CALLS + _solving(n_columns) + n_rows * per_row
-    gaps = shared + n_rows * _solving(n_columns - table.n_observed / n_rows)
+    shared = _CALLS + operations(n_columns) + n_rows * per_row
+    gaps = shared + n_rows * operations(n_columns - table.n_observed / n_rows)
     if gaps < worth * latents:
         # Uneven gaps cost more than their mean suggests, which takes a pass to find out.
         gaps = shared + float(table.total(_solving_gaps))
     return StepCosts(latents, gaps)
 
 
-def _solving(size: Any) -> Any:
-    """Factorise and invert a symmetric matrix, and handle its entries."""
-    return size**2 * (size / 4 + 5)
-
-
 def _solving_gaps(block: Block) -> Array:
     if block.mask is None:
         return np.zeros(())
-    return block.total(_solving(block.mask.shape[1] - block.mask.sum(axis=1)))
+    return block.total(operations(block.mask.shape[1] - block.mask.sum(axis=1)))

@@ -185,19 +185,41 @@ def test_column_moments_survive_a_large_offset(rng):
     assert (table.mean[2], table.variance[2]) == (0.1, 0)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("size", [1, 2, 9, 20])
-def test_small_systems_equal_lapack(size, rng):
-    factor = rng.normal(size=(2, 7, size, size + 2))
+def test_small_systems_equal_lapack(size, compiled, rng):
+    factor, vectors = rng.normal(size=(2, 7, size, size + 2)), rng.normal(size=(size, 2, 7))
     matrices = factor @ factor.swapaxes(-1, -2)
-    root = small.inverse_cholesky(small.pack(matrices))
-    assert_allclose(small.unpack(small.packed_inverse(root)), np.linalg.inv(matrices), **EXACT)
-    assert_allclose(small.log_determinant(root), np.linalg.slogdet(matrices)[1], **EXACT)
+    inverses = np.linalg.inv(matrices)
+    root, solution, explained = small.solve(small.pack(matrices), vectors, compiled)
+    assert_allclose(
+        root.transpose(2, 3, 0, 1), np.linalg.inv(np.linalg.cholesky(matrices)), **EXACT
+    )
+    assert_allclose(solution, np.einsum("knij,jkn->ikn", inverses, vectors), **EXACT)
+    assert_allclose(explained, (solution * vectors).sum(axis=0), **EXACT)
+    assert_allclose(small.unpack(small.packed_inverse(root, compiled)), inverses, **EXACT)
+    for unit in 1, 1e-90, 1e90:
+        expected = np.linalg.slogdet(matrices / unit**2)[1]
+        assert_allclose(small.log_determinant(root * unit), expected, **EXACT)
 
 
-def test_small_systems_stay_stable_when_the_noise_is_at_its_floor(rng):
+def test_a_long_table_gets_the_same_statistics_from_compiled_loops(density, rng):
+    data = np.where(rng.random((43, 6)) < 0.3, np.nan, rng.normal(50, 2, (43, 6)))
+    block = centred_block(data, np.zeros(6))._replace(weights=rng.random(43))
+    short, long = Kernel(density), Kernel(density, 10**9)
+    assert long.condition(block).compiled
+    for got, expected in zip(
+        block_statistics(long, block), block_statistics(short, block), strict=True
+    ):
+        assert_allclose(got, expected, **EXACT)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_small_systems_stay_stable_when_the_noise_is_at_its_floor(compiled, rng):
     """A row with 6 cells and 10 latent dimensions has P = I + a huge matrix of rank 6."""
     factor = 1e6 * rng.normal(size=(5000, 10, 6))
-    root = small.inverse_cholesky(small.pack(factor @ factor.swapaxes(1, 2) + np.eye(10)))
+    packed = small.pack(factor @ factor.swapaxes(1, 2) + np.eye(10))[:, None]
+    root = small.solve(packed, np.ones((10, 1, 5000)), compiled).root[:, :, 0]
     expected = np.linalg.slogdet(factor.swapaxes(1, 2) @ factor + np.eye(6))[1]
     assert_allclose(small.log_determinant(root), expected, atol=0.02)
 
