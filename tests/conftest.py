@@ -32,6 +32,15 @@ def real_data():
     return locate
 
 
+@pytest.fixture(scope="session")
+def compiled_loops():
+    """Load the kernel's, so that a test of memory does not count Numba's own."""
+    from ppca_tfp.linalg import small_systems as small
+
+    ones = np.ones((1, 1, 8))
+    small.packed_inverse(small.solve(ones, ones, compiled=True).root, compiled=True)
+
+
 @pytest.fixture(autouse=True)
 def close_figures():
     yield

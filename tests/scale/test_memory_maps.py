@@ -35,12 +35,14 @@ def test_a_memory_map_gives_the_result_in_memory(name, tmp_path):
 
 @pytest.mark.parametrize("name", BY_BLOCKS)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_memory_map_is_never_copied(name, tmp_path):
+def test_a_memory_map_is_never_copied(name, tmp_path, compiled_loops):
     data = pt.make_low_rank(60_000, 100, 2, random_state=0).data
     data[::1000, 0] = np.nan
     on_disk = mapped(data.astype(np.float32), tmp_path)
+    arguments = ARGUMENTS.get(name, {}) | {"max_iter": 2}
+    fit(name, on_disk[:6000], **arguments)  # What it imports is not to be counted.
     tracemalloc.start()
-    fit(name, on_disk, max_iter=2, **ARGUMENTS.get(name, {})).score_samples(on_disk)
+    fit(name, on_disk, **arguments).score_samples(on_disk)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < data.nbytes / 2

@@ -61,7 +61,7 @@ def test_bad_cells_are_named(rows, values, message):
 
 
 @SPARSE_MODELS
-def test_a_huge_table_is_never_made_dense(name, rng):
+def test_a_huge_table_is_never_made_dense(name, rng, compiled_loops):
     """Two groups of columns, with 8 cells a row: dense, it would take 640 MB."""
     n_rows, n_columns = 40_000, 2000
     rows = np.repeat(np.arange(n_rows), 8)
