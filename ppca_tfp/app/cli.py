@@ -1,7 +1,5 @@
 """The `ppca-tfp` command. Each command imports what it needs when it runs, so help is quick."""
 
-import atexit
-import gc
 import io
 import signal
 import sys
@@ -17,8 +15,7 @@ import click
 from ppca_tfp import __version__
 from ppca_tfp.app.explorer.command import explore
 from ppca_tfp.app.options import FOLDER, INPUT_FILE, OUTPUT_FILE, SEED, request_options
-
-_OBJECTS_A_COLLECTION = 100_000
+from ppca_tfp.app.start_up import rare_collections
 
 
 class _Group(click.Group):
@@ -28,15 +25,8 @@ class _Group(click.Group):
         # A console's encoding may lack a letter of a column's name, which is no reason to stop.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        # Importing makes many objects and no garbage, and the collector would walk them again
-        # and again, and once more on exit.
-        earlier = gc.get_threshold()
-        gc.set_threshold(_OBJECTS_A_COLLECTION)
-        atexit.register(gc.freeze)
-        try:
+        with rare_collections():
             return super().main(*arguments, **options)
-        finally:
-            gc.set_threshold(*earlier)
 
     def invoke(self, context: click.Context) -> Any:
         with warnings.catch_warnings(), _unwinding_on_sigterm():

@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from ppca_tfp.app.start_up import defer_imports
+
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
@@ -59,6 +61,7 @@ def reading_options(command: Command) -> Command:
 
     @wraps(command)
     def bundled(**arguments: Any) -> None:
+        defer_imports()
         from ppca_tfp.io import ReadOptions
 
         reading = ReadOptions(**{name: arguments.pop(name) for name in _READING})

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.cluster import hierarchy
+from scipy import cluster
 
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.dynamic import search
@@ -116,5 +116,5 @@ def _blocks(
     changes = np.nan_to_num(np.diff(values, axis=0))
     changes /= np.linalg.norm(changes, axis=0) + FLOOR
     distances = 1 - np.abs(changes.T @ changes)[np.triu_indices(len(columns), 1)]
-    order = hierarchy.leaves_list(hierarchy.linkage(distances.clip(0), "average"))
+    order = cluster.hierarchy.leaves_list(cluster.hierarchy.linkage(distances.clip(0), "average"))
     return [np.sort(part) for part in np.array_split(columns[order], -(-len(columns) // widest))]

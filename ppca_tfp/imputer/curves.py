@@ -8,8 +8,8 @@ the directions in which the response bends, and in each the response is replaced
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from ppca_tfp.gaussian.full_moments import Gaussians
 from ppca_tfp.typing import Array, Indices
@@ -99,6 +99,6 @@ def _regressed(terms: Array, target: Array, weights: Array) -> tuple[Array, floa
 
 def _even_normals(size: int, width: int, rng: np.random.Generator) -> Array:
     """Return an even number of points (size, width) spread over N(0, I), with its three moments."""
-    half = ndtri(qmc.Halton(width, rng=rng).random(size // 2))
+    half = ndtri(stats.qmc.Halton(width, rng=rng).random(size // 2))
     points = np.vstack([half, -half])
     return points @ np.linalg.inv(np.linalg.cholesky(points.T @ points / size)).T

@@ -9,7 +9,7 @@ many does not.
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import stats
+from scipy.special import beta
 
 from ppca_tfp.data.readings import INTERVAL, PLAIN, Readings
 from ppca_tfp.gaussian.density import Density
@@ -91,7 +91,8 @@ class Screen(NamedTuple):
             )
             std = np.sqrt(variance * unrest.clip(1)[:, None] + (_BEND * mean) ** 2)[own]
             distance = np.abs(y - mean)[own]
-            if_real = stats.t.pdf(distance / std, _FREEDOM) / std
+            if_real = (1 + (distance / std) ** 2 / _FREEDOM) ** (-(_FREEDOM + 1) / 2)
+            if_real /= np.sqrt(_FREEDOM) * beta(0.5, _FREEDOM / 2) * std
             ratios.append(if_real * 2 * np.log(10) * np.maximum(distance, np.abs(y[own])))
         return np.flatnonzero(is_suspect), np.concatenate(ratios)
 

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.special import ndtri, pdtrc
-from scipy.stats import rankdata
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.records import record
@@ -216,7 +216,7 @@ def _predicted_extremes(warped: Array, fences: Array) -> Array:
     if len(suspects := np.argwhere(is_gross.sum(axis=1) > threshold)) == 0:
         return farthest
     is_seen = np.isfinite(warped)
-    ranks = rankdata(np.where(is_seen, warped, np.inf), axis=0)
+    ranks = pd.DataFrame(np.where(is_seen, warped, np.inf)).rank().to_numpy()
     points = is_seen * np.exp(2j * np.pi * ranks / is_seen.sum(axis=0))
     points -= is_seen * points.sum(axis=0) / is_seen.sum(axis=0)
     for side, column in suspects:

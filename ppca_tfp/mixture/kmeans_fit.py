@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from scipy.spatial.distance import pdist
+from scipy import spatial
 
 from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.density import Density
@@ -88,7 +88,7 @@ def relocate(
         order = np.argsort(-sizes, kind="stable")
         kept, spare = order[np.array(np.triu_indices(len(centres), 1))]
         shares = sizes[spare] / np.maximum(sizes[kept] + sizes[spare], 1)
-        costs = sizes[kept] * shares * pdist(centres[order], "sqeuclidean")
+        costs = sizes[kept] * shares * spatial.distance.pdist(centres[order], "sqeuclidean")
         pair, farthest = costs.argmin(), squares.argmax()
         gain = squares[farthest] * _MISSED_SHARE * table.n_rows
         if gain <= costs[pair] or (only_empty and sizes[spare[pair]]):

@@ -9,7 +9,7 @@ from math import comb, log
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+from scipy import spatial
 from scipy.special import rel_entr
 from sklearn.utils.extmath import randomized_svd
 
@@ -117,7 +117,7 @@ def _most_axes(n_rows: int, n_columns: int) -> int:
 def _replicates(scores: Array) -> float:
     """Return the rows per specimen: 1, unless they come in bunches too small to be groups."""
     asked = scores[:: 1 + len(scores) // _ROWS_ASKED]
-    distances = KDTree(scores).query(asked, range(2, FEWEST_IN_A_GROUP + 1))[0]
+    distances = spatial.KDTree(scores).query(asked, range(2, FEWEST_IN_A_GROUP + 1))[0]
     twins = (distances <= _TWIN_DISTANCE * distances[:, -1:]).sum(axis=1).mean()
     by_chance = (FEWEST_IN_A_GROUP - 2) * _TWIN_DISTANCE ** scores.shape[1]
     return float(1 + max(twins - by_chance, 0))

@@ -187,6 +187,20 @@ def test_a_mistake_gives_one_line_and_changes_nothing(line, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+def test_a_fit_leaves_slow_imports_until_they_are_used(tmp_path):
+    script = """
+import sys
+from ppca_tfp.app.cli import main
+main(["impute", "table.csv", "-o", "filled.csv"], standalone_mode=False)
+assert not {"scipy.stats.distributions", "matplotlib", "tensorflow"} & set(sys.modules)
+from scipy.stats import norm
+import scipy.spatial.distance, scipy.stats
+assert scipy.stats.norm is norm and scipy.spatial.distance.cityblock([0, 0], [1, 2]) == 3
+"""
+    np.savetxt(tmp_path / "table.csv", np.random.default_rng(0).random((30, 3)), delimiter=",")
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
 def test_help_imports_nothing_heavy():
     code = (
         "import sys; from ppca_tfp.app.cli import main\n"
