@@ -24,7 +24,7 @@ def corner(matrix):
     return np.exp(square(matrix)[0, 0])
 
 print(round(np.log(corner(np.ones((3, 3))))), corner._for_python.stats.cache_hits.total())
-print("numba.typed" in sys.modules)
+print("numba.np.arraymath" in sys.modules)
 """
 
 
