@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
 from sklearn import get_config
@@ -29,7 +29,7 @@ def any_frame_method(name: str, method: Callable[..., Any]) -> Callable[..., Any
 
     @wraps(method)
     def converting(self: Any, *arguments: Any, **options: Any) -> Any:
-        answer, form = _call(method, (self, *arguments), options)
+        answer, form = _call(partial(method, self), arguments, options)
         if "fit" in name.split("_"):
             vars(self).pop("_fitted_form", None)
             if form:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import narwhals as nw
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from narwhals.dependencies import is_into_dataframe, is_polars_lazyframe
@@ -42,9 +43,11 @@ class Form(NamedTuple):
 
 def to_pandas(X: Any) -> tuple[Any, Form | None]:
     """Return another library's frame as pandas, with its `Form`; anything else as it is."""
+    if X is None or isinstance(X, np.ndarray | pd.DataFrame):
+        return X, None  # Asking every library would take longer than some calls do.
     if is_polars_lazyframe(X):
         raise TypeError("This needs the table in memory. Pass X.collect().")
-    if isinstance(X, pd.DataFrame) or not is_into_dataframe(X):
+    if not is_into_dataframe(X):
         return X, None
     frame = nw.from_native(X, eager_only=True)
     cells = frame.to_arrow()

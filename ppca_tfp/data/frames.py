@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppca_tfp.data.rows import Rows
+from ppca_tfp.data.rows import Rows, shows_gaps_early
 from ppca_tfp.linalg.threads import map_items, row_slices
 from ppca_tfp.typing import Array, TableLike
 
@@ -135,6 +135,8 @@ def _from_objects(X: TableLike, cells: Any) -> Array:
 
 def check_finite(X: TableLike, data: np.ndarray) -> None:
     """Refuse infinity, or a number too large to square, in the cells `data` of the table `X`."""
+    if _has_modest_squares(data):
+        return
 
     def check(rows: slice) -> None:
         part = data[rows]
@@ -146,6 +148,15 @@ def check_finite(X: TableLike, data: np.ndarray) -> None:
             raise beyond_limit(X, rows.start + row, column, part[row, column])
 
     map_items(check, row_slices(0, *data.shape))
+
+
+def _has_modest_squares(data: np.ndarray) -> bool:
+    """Clear a complete array of floats by one dot product, which is quicker than its extremes."""
+    if data.dtype != np.float64 or not data.flags.forc or shows_gaps_early(data):
+        return False
+    cells = data.ravel("K")
+    parts = row_slices(0, len(cells), 1)
+    return sum(map_items(lambda part: np.vdot(cells[part], cells[part]), parts)) < LARGEST_VALUE
 
 
 def beyond_limit(X: TableLike, row: int, column: int, value: float) -> ValueError:

@@ -9,6 +9,9 @@ from ppca_tfp.limits import check_size
 from ppca_tfp.linalg.threads import Sums, row_slices, sum_items
 from ppca_tfp.typing import Array, Indices, Mask
 
+# Few enough to cost nothing, and enough to outweigh the start of a loop.
+_FEW_CELLS = 2**10
+
 
 class Sites(NamedTuple):
     """The C cells of a block that show no value, yet say something of it. They are in row order.
@@ -84,7 +87,7 @@ class Block(NamedTuple):
 
 def centred_block(rows: Array, centre: Array, scale: Array | None = None) -> Block:
     """Make a block of (rows - centre) / scale, from rows (n, D) with NaN in the gaps."""
-    values = np.subtract(rows, centre, order="C")
+    values = less(rows, centre) if rows.flags.c_contiguous else np.subtract(rows, centre, order="C")
     if scale is not None:
         values /= scale
     observed = values == values
@@ -92,6 +95,26 @@ def centred_block(rows: Array, centre: Array, scale: Array | None = None) -> Blo
         return Block(values, None)
     zero_gaps(values, observed)
     return Block(values, observed.astype(np.float64))
+
+
+def shows_gaps_early(data: Array) -> bool:
+    """Look for a gap in the first rows, before trying a route that only a complete table takes."""
+    return bool(np.isnan(data[: 1 + _FEW_CELLS // max(data.shape[1], 1)]).any())
+
+
+def less(rows: Array, centre: Array) -> Array:
+    """Return rows (n, D) - centre (D,), in the rows' own layout.
+
+    NumPy starts a loop afresh for each row, so short rows are joined into longer ones.
+    """
+    n_joined = _FEW_CELLS // max(rows.shape[1], 1)
+    if not rows.flags.c_contiguous or not 1 < n_joined < len(rows) / 4:
+        return rows - centre
+    values, end = np.empty(rows.shape), len(rows) - len(rows) % n_joined
+    shape = -1, n_joined * rows.shape[1]
+    np.subtract(rows[:end].reshape(shape), np.tile(centre, n_joined), values[:end].reshape(shape))
+    values[end:] = rows[end:] - centre
+    return values
 
 
 def zero_gaps(values: Array, keep: Mask) -> None:

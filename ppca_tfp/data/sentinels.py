@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppca_tfp.data.frames import listing
-from ppca_tfp.typing import Array
+from ppca_tfp.typing import Array, Mask
 
 # Surveys use runs such as 97, 98 and 99, for refused, unknown and not asked.
 _MOST_CODES_A_SIDE = 3
@@ -40,9 +40,10 @@ def find_sentinels(
 ) -> list[Sentinel]:
     """Find the repeated codes at the ends of the columns of `values` (N, D), commonest first."""
     counts, columns = Counter[str](), defaultdict(list)
-    low, high = (end.reduce(values, initial=np.nan).tolist() for end in (np.fmin, np.fmax))
-    for at, ends in enumerate(zip(low, high, strict=True)):
-        if not any(map(_looks_like_code, ends)):
+    by_columns = np.asfortranarray(values) if len(values) > values.shape[1] else values
+    ends = np.array([end.reduce(by_columns, initial=np.nan) for end in (np.fmin, np.fmax)])
+    for at in np.flatnonzero(_may_be_code(ends).any(axis=0)).tolist():
+        if not any(map(_looks_like_code, ends[:, at].tolist())):
             continue
         column = np.array(values[:, at])
         distinct, repeats = np.unique(column[~np.isnan(column)], return_counts=True)
@@ -62,6 +63,13 @@ def find_sentinels(
 def is_outside(value: float, low: float, high: float) -> bool:
     """Say whether a value lies as far outside a range as that is wide."""
     return max(low - value, value - high) >= high - low and not low <= value <= high
+
+
+def _may_be_code(values: Array) -> Mask:
+    """Rule out most values at once. A code is whole as typed, or starts with 9.6 or more."""
+    size = np.abs(values, dtype=np.float64).clip(1, np.finfo(np.float64).max)
+    is_whole = np.abs(size - size.round()) <= 1e-6 * size
+    return (size >= 7) & (is_whole | (np.log10(size) % 1 > np.log10(9.5)))
 
 
 def _looks_like_code(value: float) -> bool:

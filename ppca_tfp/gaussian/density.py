@@ -89,12 +89,16 @@ class Density:
     @property
     def mean(self) -> Array:
         """E[x], (D,)."""
+        if self.n_clusters == 1:
+            return self.means[0].copy()
         return self.means[0] + self.weights @ (self.means - self.means[0])
 
     @property
     def variance(self) -> Array:
         """Var[x_d], (D,), at the mean of any uncertain coefficients."""
-        within = self.noise + self.sign * np.square(self.loadings).sum(axis=2)
+        within = self.noise + self.sign * np.einsum("kdm,kdm->kd", self.loadings, self.loadings)
+        if self.n_clusters == 1:
+            return within[0]
         return self.weights @ (within + (self.means - self.mean) ** 2)
 
     @property
@@ -105,7 +109,9 @@ class Density:
     @property
     def stacked_coefficients(self) -> Array:
         """The same with the latent axis first, (M + 1, K, D), as the kernel lays them out."""
-        return np.ascontiguousarray(self.coefficients.transpose(2, 0, 1))
+        stacked = np.empty((self.rank + 1, *self.means.shape))
+        stacked[:-1], stacked[-1] = self.loadings.transpose(2, 0, 1), self.means
+        return stacked
 
     @property
     def column_noise(self) -> Array:

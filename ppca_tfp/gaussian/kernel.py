@@ -140,6 +140,14 @@ class Kernel:
         log_joint, latent, root = self._posterior(block, *sums)
         return Conditional(*normalise(log_joint), latent, root, block, fitted, self._compiled)
 
+    def complete_gain(self) -> tuple[Array, Array]:
+        """Return G (D, M) and g (M,) for which a complete row of one Gaussian has E[z] = x G + g."""
+        rank = self.density.rank
+        cross = self._complete_row[small.packed_row(rank)][:rank]
+        terms = np.concatenate([self._linear_table[:rank], -cross], axis=-1)
+        gain = self.density.sign * small.solve_by_root(self._complete_root, terms).solution[:, 0].T
+        return gain[:-1], gain[-1]
+
     def _with_trust(self, block: Block) -> Block:
         if self._trusts is None or not isinstance(block.ids, slice):
             return self._trust.weigh(block)

@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from ppca_tfp.data.readings import PartlyKnown
 from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block
+from ppca_tfp.gaussian import affine
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.cells import Cells, ColumnTables, ScatteredCells
 from ppca_tfp.gaussian.density import Density
@@ -93,6 +94,14 @@ def most_responsible(density: Density, data: Array | Rows) -> Indices:
 def latent_means(density: Density, data: Array | Rows) -> Array:
     """Return E[z | observed cells, k], (N, K, M)."""
     shape = (density.n_clusters, density.rank)
+    is_gaussian = density.n_clusters == 1 and density.prior is None and density.tails is None
+    if is_gaussian and density.rank and affine.may_be_complete(data):
+        centre = density.mean
+        gain, shift = Kernel(density.shifted(-centre)).complete_gain()
+        if not np.isnan(
+            (found := affine.project(data, centre, density.variance, gain, shift))[:, 0]
+        ).any():
+            return found[:, None]
     return collect(density, data, shape, lambda given: given.latent[:-1].T)
 
 
@@ -111,6 +120,10 @@ def latent_posteriors(density: Density, data: Array | Rows) -> Posterior:
 
 def expected_projection(density: Density, data: Array | Rows, directions: Array) -> Array:
     """Return E[(x - E x)ᵀ V | observed cells], (N, M'), for directions V (D, M')."""
+    if affine.may_be_complete(data):
+        found = affine.project(data, density.mean, density.variance, directions)
+        if not np.isnan(found[:, 0]).any():
+            return found
     tables = ColumnTables(density)
     kernel = Kernel(density.shifted(-tables.centre), len(data))
 

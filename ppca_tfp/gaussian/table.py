@@ -11,6 +11,7 @@ from ppca_tfp.caching import cached_property
 from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block, zero_gaps
 from ppca_tfp.data.sparse import ObservedCells
 from ppca_tfp.data.weighted import WeightedRows
+from ppca_tfp.gaussian.affine import complete_moments
 from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.linalg.threads import Sums, fieldwise, map_items, row_slices, sum_items
 from ppca_tfp.typing import Array, Indices, Mask
@@ -18,7 +19,6 @@ from ppca_tfp.typing import Array, Indices, Mask
 # Variances are differences of sums of squares, so below this share of the whole they are rounding.
 RELATIVE_NOISE_FLOOR = 1e-12
 
-_ROWS_SEARCHED_FOR_GAPS = 128
 _NARROW_COLUMNS = 350
 SPARSE_SHARE = 0.12
 _FEWEST_SPARSE_CELLS = 100_000
@@ -62,7 +62,9 @@ class Table:
         self.n_rows, self.n_columns = data.shape
         self.standardised = standardise
         self._covariance = None
-        if covariance_next and (moments := _complete_moments(data)):
+        is_narrow = self.n_columns <= min(self.n_rows, _NARROW_COLUMNS)
+        is_quick = covariance_next and is_narrow and isinstance(data, np.ndarray)
+        if is_quick and (moments := complete_moments(self.data)):
             self.mean, self._covariance = moments
             self.counts = np.full(self.n_columns, float(self.n_rows))
             variance = np.maximum(self._covariance.diagonal(), 0)
@@ -259,24 +261,6 @@ class CondensedTable(Table):
 
 def _is_sparse(n_observed: int, n_cells: int) -> bool:
     return n_cells >= _FEWEST_SPARSE_CELLS and n_observed <= SPARSE_SHARE * n_cells
-
-
-def _complete_moments(data: Array | Rows) -> tuple[Array, Array] | None:
-    """Return the mean and covariance of a narrow array, in one pass; None if it has gaps."""
-    if isinstance(data, Rows) or data.shape[1] > min(len(data), _NARROW_COLUMNS):
-        return None
-    if np.isnan(data[:_ROWS_SEARCHED_FOR_GAPS]).any():
-        return None
-
-    def sums_about_first_row(rows: slice) -> tuple[Array, Array]:
-        values = data[rows] - data[0]
-        return np.ones(len(values)) @ values, values.T @ values
-
-    sums, products = sum_items(sums_about_first_row, row_slices(0, *data.shape))
-    offset = sums / len(data)
-    if np.isnan(offset).any():
-        return None
-    return data[0] + offset, products / len(data) - np.outer(offset, offset)
 
 
 def _column_moments(data: Array | Rows) -> tuple[Array, Array, Array]:

@@ -10,7 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_count
 from ppca_tfp.base.report import ReportingModel, Tables
-from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian import affine, predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
@@ -85,7 +85,9 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ReportingMo
     def inverse_transform(self, Z: TableLike) -> Array:
         """Return E[x | z] = W z + μ, (N, D)."""
         self._require_fit()
-        return self._latent_rows(Z, self.n_components_) @ self.loadings_.T + self.mean_
+        return affine.reconstruct(
+            self._latent_rows(Z, self.n_components_), self.loadings_.T, self.mean_
+        )
 
     def posterior(self, X: TableLike) -> Posterior:
         """Return the mean (N, M) and covariance (N, M, M) of z given each row's observed cells."""

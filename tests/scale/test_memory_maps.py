@@ -40,7 +40,7 @@ def test_a_memory_map_is_never_copied(name, tmp_path, compiled_loops):
     data[::1000, 0] = np.nan
     on_disk = mapped(data.astype(np.float32), tmp_path)
     arguments = ARGUMENTS.get(name, {}) | {"max_iter": 2}
-    fit(name, on_disk[:6000], **arguments)  # What it imports is not to be counted.
+    fit(name, on_disk[:300], **arguments)  # What it imports is not to be counted.
     tracemalloc.start()
     fit(name, on_disk, **arguments).score_samples(on_disk)
     peak = tracemalloc.get_traced_memory()[1]

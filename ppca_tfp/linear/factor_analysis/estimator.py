@@ -186,7 +186,7 @@ class FactorAnalysis(CovariateModel):
     def transform(self, X: TableLike) -> Array:
         """Return the factor scores E[z | observed cells], (N, M)."""
         data = self._new_source(X)
-        return predict.latent_means(self.density_, data)[:, 0] @ self._to_factors_.T
+        return (self._to_factors_ @ predict.latent_means(self.density_, data)[:, 0].T).T
 
     def posterior(self, X: TableLike) -> Posterior:
         """Return the mean (N, M) and covariance (N, M, M) of each row's factors."""

@@ -9,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 
 from ppca_tfp.arguments import check_count
 from ppca_tfp.base.report import Tables
-from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian import affine, predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.limits import check_size
@@ -97,8 +97,8 @@ class SourceModel(VariationalLinearModel):
 
     def _unmix(self, data: Array) -> tuple[Array, Mask]:
         """Apply the unmixing matrix, and tell for which rows that is not the answer."""
-        found = (data - self.mean_) @ self.components_.T
-        return found, np.isnan(data @ np.ones(data.shape[1])) | (not self._is_noiseless_)
+        found = affine.project(data, self.mean_, self.density_.variance, self.components_.T)
+        return found, np.isnan(found[:, 0]) | (not self._is_noiseless_)
 
     def _noiseless_scores(self, data: Array, found: Array) -> Array:
         """The sources' density, times that of the noise at right angles to them."""

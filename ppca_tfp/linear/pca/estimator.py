@@ -11,7 +11,7 @@ from ppca_tfp.arguments import check_choice
 from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.criticism import AnomalyModel
 from ppca_tfp.base.report import Summary, Tables
-from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian import affine, predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
@@ -99,7 +99,7 @@ class PCA(LinearModel, StreamingModel, AnomalyModel):
         """Return the points of the subspace that have coordinates Z (N, M), as rows (N, D)."""
         self._require_fit()
         axes = self.components_ * self.scale_ * self._unit_lengths()[:, None]
-        return self._latent_rows(Z, self.n_components_) @ axes + self.mean_
+        return affine.reconstruct(self._latent_rows(Z, self.n_components_), axes, self.mean_)
 
     def posterior(self, X: TableLike) -> Posterior:
         """Return the posterior of the matching PPCA model's z, whose prior is N(0, I).
