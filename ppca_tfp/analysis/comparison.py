@@ -24,7 +24,7 @@ def compare_models(
     """Cross-validate copies of the models on the same folds of rows, and list the best first.
 
     `log_density` is the mean over held-out rows, in nats, for their observed cells. `difference` is
-    that less the best model's, and `standard_error` is the difference's, from the paired rows.
+    relative to the best model, and `standard_error` is its paired standard error.
 
     If some models give a column's whole numbers a probability and others a density, the latter are
     fitted and scored with uniform noise of width 1 added to it. That bounds their log probability

@@ -51,11 +51,11 @@ def select_n_components(
 ) -> Selection:
     """Score latent dimensions from 0 to `max_components`: by default min(N, D) - 1, up to 64.
 
-    `criterion` is "minka" (Laplace's approximation of the evidence; no gaps), "bic", or "cv"
-    (the predictive density of hidden cells). "auto" takes "minka" for a complete table with more
-    rows than columns and "cv" otherwise, as `PPCA(n_components="auto")` does. On a long table it
-    also drops a last run of minor axes, which a named criterion keeps. Constant columns and copies
-    are left out. A `measured` table has only "bic", which "auto" then takes.
+    `criterion` is "minka" (Laplace's approximation of the evidence; no gaps), "bic", or "cv" (the
+    predictive density of held-out cells). "auto" takes "minka" for a complete table with more rows
+    than columns and "cv" otherwise, as `PPCA(n_components="auto")` does. On a long table it also
+    drops a tail of minor components, which a named criterion keeps. Constant columns and copies are
+    left out. A `measured` table has only "bic", which "auto" then takes.
 
     "parallel" is Horn's parallel analysis, with or without gaps. It counts the leading eigenvalues
     of the correlations, whatever `scale` is, that exceed those of shuffled columns.

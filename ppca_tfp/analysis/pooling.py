@@ -47,7 +47,7 @@ def pool(
     Returns
     -------
     A row for each parameter, with `estimate`, `std_error`, `low`, `high`, `p_value` (two-sided,
-    against zero), `df`, and `missing_information`, the share of it that the gaps cost.
+    against zero), `df`, and `missing_information`, the fraction of missing information.
     """
     tail = (1 - check_between("level", level, 0, 1)) / 2
     if variances is None:

@@ -52,7 +52,7 @@ class CalibratedModel(ImputingModel):
     def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps.
 
-        `sample_weight` (N,) weighs the rows. Whole weights count as repeated rows.
+        `sample_weight` (N,) weights the rows. Integer weights count as repeated rows.
         """
         with self._refitting():
             table = self._training_table(X, sample_weight)

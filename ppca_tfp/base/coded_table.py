@@ -120,7 +120,7 @@ def underlying_rows(X: TableLike, cells: PartlyKnown, coding: Coding) -> PartlyK
     if unseen:
         warn(
             f"{_quoted(X, *unseen[0][:2], cells, coding)}, a level that the fit did not see. Such "
-            f"cells, {sum(count for *_, count in unseen):,} in all, say nothing of their rows."
+            f"cells ({sum(count for *_, count in unseen):,} in all) are not used for prediction."
         )
     return cells.changed(coding.underlying, len(coding.owners)).held()
 

@@ -31,7 +31,7 @@ class WarmModel(DensityModel):
     def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps.
 
-        `sample_weight` (N,) weighs the rows. Whole weights count as repeated rows.
+        `sample_weight` (N,) weights the rows. Integer weights count as repeated rows.
         """
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return super().fit(X, y, sample_weight)
@@ -72,7 +72,7 @@ class StreamingModel(WarmModel):
         """Learn from one more batch of rows, by a step of stepwise EM.
 
         The first batch gets an ordinary `fit`, which settles the model's size and the units of
-        `scale=True`. Early batches slowly fade, so feed the rows in random order.
+        `scale=True`. Early batches gradually lose weight, so supply the rows in random order.
         """
         if isinstance(X, Measured):
             raise TypeError(

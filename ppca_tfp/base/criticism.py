@@ -12,7 +12,7 @@ class AnomalyModel(DensityModel):
     """A model of one Gaussian or a few separate ones, whose tails are therefore known."""
 
     def anomaly_score(self, X: TableLike) -> Array:
-        """Return -log₁₀ of the share of the model's rows that are less likely than each, (N,).
+        """Return -log₁₀ of the probability of a less likely row under the model, (N,).
 
         About one row in 1,000 from the model scores above 3. Unlike `score_samples`, this can be
         compared between rows with different gaps.

@@ -36,7 +36,7 @@ class DensityModel(CalibratedModel, PredictiveModel):
     def score(
         self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Return the mean of `score_samples`, by any weights (N,)."""
+        """Return the mean of `score_samples`, weighted by any `sample_weight` (N,)."""
         scores = np.asarray(self.score_samples(X))
         return float(np.average(scores, weights=checked_weights(sample_weight, len(scores))))
 

@@ -31,19 +31,19 @@ class HeavyTailedModel(TrimmingModel, AnomalyModel):
         return np.inf if self._tails_ is None else self._tails_.degrees
 
     def outlier_cells(self, X: TableLike, threshold: float = 4.0) -> TableLike:
-        """Mark the cells of `X` (N, D) that the model distrusts. It needs "student_t".
+        """Flag the outlying cells of `X` (N, D). It requires `likelihood="student_t"`.
 
-        A marked cell lies over `threshold` standard deviations from what the rest of its row
-        predicts. The deviation counts the prediction's error, an ordinary cell's noise and any
-        known error. At 4, about one clean Gaussian cell in 10,000 is marked. A gap is marked only
-        if its limit lies that far away.
+        A flagged cell lies over `threshold` standard deviations from what the rest of its row
+        predicts. The standard deviation includes the prediction error, the noise of non-outlying
+        cells and any known error. At 4, about one cell in 10,000 is flagged in clean Gaussian data.
+        A censored value is flagged only if its limit lies that far away.
         """
         threshold = check_between("threshold", threshold, 0)
         data = self._new_source(X)
         if (tails := self.density_.tails) is None:
             raise ValueError(
                 f"This {type(self).__name__} has Gaussian noise, so it trusts every cell, and "
-                "gross ones will have bent its fit. Fit it with likelihood='student_t'."
+                "outliers may have distorted its fit. Fit it with likelihood='student_t'."
             )
         # Under lighter tails, a bad cell would pull its row's good ones away from their prediction.
         judge = replace(self.density_, tails=np.where(tails > 0, USUAL_TAILS, 0.0))
@@ -57,11 +57,11 @@ class HeavyTailedModel(TrimmingModel, AnomalyModel):
         return outliers.log_density(self._of_all_cells().density_, self._new_source(X))
 
     def anomaly_score(self, X: TableLike) -> Array:
-        """Return -log₁₀ of the share of the model's rows that are less likely than each, (N,).
+        """Return -log₁₀ of the probability of a less likely row under the model, (N,).
 
         About one row in 1,000 from the model scores above 3. Unlike `score_samples`, this can be
-        compared between rows with different gaps. Under "student_t" the model's rows are those of
-        ordinary cells, with Gaussian noise, so a row with a gross cell scores high.
+        compared between rows with different gaps. Under "student_t" the reference distribution has
+        Gaussian noise, so a single outlier gives its row a high score.
         """
         if self._tails_ is None:
             return super().anomaly_score(X)
@@ -82,7 +82,7 @@ class HeavyTailedModel(TrimmingModel, AnomalyModel):
         """Learn from one more batch of rows, by a step of stepwise EM.
 
         The first batch gets an ordinary `fit`, which settles the model's size and the units of
-        `scale=True`. Early batches slowly fade, so feed the rows in random order.
+        `scale=True`. Early batches gradually lose weight, so supply the rows in random order.
         """
         if self._tails_ is not None or self._heavy_columns(X) is not None:
             raise ValueError(

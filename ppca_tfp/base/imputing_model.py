@@ -39,9 +39,9 @@ class PredictiveModel(ImputingModel):
         return self._completed(plain_table(X), None, self._std(self._new_rows(X)))
 
     def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
-        """Return `(low, high)`, each (N, D): the central interval holding `level` of each gap.
+        """Return `(low, high)`, each (N, D): each gap's central prediction interval.
 
-        Both ends equal the cell where it is observed.
+        The interval has probability `level`. Both ends equal the value where it is observed.
         """
         tail = (1 - check_between("level", level, 0, 1)) / 2
         data = self._new_rows(X)

@@ -49,7 +49,8 @@ class PosteriorModel(PredictiveModel):
 
         Given the table `X`, it also has "x" in the groups `observed_data`, `posterior_predictive`
         and `log_likelihood`. The last is by row, with the row's own variables summed out. A table
-        with gaps beyond limits has no `posterior_predictive`, since other cells would be the gaps.
+        with gaps beyond limits has no `posterior_predictive`, because different cells would be
+        censored in each replicate.
 
         `n_draws` is for each chain, and a sampler's are thinned to it. By default it is 1,000, or
         fewer if they would take over 256 MiB. With `X`, a `JointModel` whose rows have variables of

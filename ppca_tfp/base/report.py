@@ -97,7 +97,7 @@ class ReportingModel(CountedModel):
         return frame.rename_axis(list(self._size_names)) if scores else frame
 
     def summary(self, X: TableLike | None = None) -> Summary:
-        """Return labelled tables of the fit. Given the table `X`, it adds what needs the rows."""
+        """Return labelled tables of the fit. Passing `X` adds those that depend on the rows."""
         self._require_fit()
         tables = {"overview": pd.Series(self._overview(X), dtype=object)} | self._tables(X)
         tables["size_scores"] = self.size_scores_

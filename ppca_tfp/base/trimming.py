@@ -116,8 +116,8 @@ class TrimmingModel(StreamingModel):
         places = np.flatnonzero(is_tied & is_heavy & varies).tolist()
         if named := [self._schema_.labels[d] for d in places]:
             warn(
-                f"One value fills over half of column {frames.listing(named)}, so heavy tails "
-                "would take all its others for outliers. It keeps Gaussian noise."
+                f"Over half of the values in column {frames.listing(named)} are equal, so heavy "
+                "tails would treat all the others as outliers. It keeps Gaussian noise."
             )
         return is_tied
 

@@ -20,7 +20,7 @@ _PARTS = ("below", "above", "errors")
 
 
 def measured(X: TableLike, below: Any = None, above: Any = None, errors: Any = None) -> "Measured":
-    """Say what is known of a table's gaps and of its errors. Pass the result wherever `X` would go.
+    """Attach detection limits and standard errors to a table. Pass the result in place of `X`.
 
     The gaps of `X` (N, D) lie `below` or `above` the limits given, or between them if a cell has
     both. Its observed cells have the standard `errors` given. Each argument is a number, one

@@ -47,16 +47,17 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
     """PPCA whose z follows a linear dynamical system: z_t = a + A z_(t-1) + noise.
 
     A row is x_t = μ + season(t) + W z_t + u_t + b + white noise, where u is each column's own
-    autoregression and b is the offset of the row's series. Each answer about a row draws on every
-    row of its series that is passed with it, later ones too. Text and categories pass through.
+    autoregression and b is the offset of the row's series. Each row is predicted from all the rows
+    of its series that are passed with it, including later ones. Text and categories are returned
+    unchanged.
 
     Parameters
     ----------
-    n_components : M, from 1 to 2 D, since z may also remember earlier rows. "auto" chooses it on
-        cells hidden like the table's own gaps.
+    n_components : M, from 1 to 2 D, since z can also store lagged values. "auto" chooses it by
+        cross-validation, holding out stretches that imitate the table's gaps.
     time : the name of the column, or level of the index, that holds dates or numbers. "auto" takes
         a time index or the one date column. Failing those, and for None, rows are evenly spaced.
-    groups : the name of the column, or level of the index, that tells the series apart.
+    groups : the name of the column, or level of the index, that identifies each series.
     periods : those of the seasonal mean, each in steps or as a duration such as "7D". "auto" finds
         them, and None leaves the season out.
 
@@ -115,8 +116,8 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
             self._check_columns((~np.isnan(data.rows.values)).sum(axis=0))
             if 2 * (data.line.steps == 0).sum() > len(data.rows):
                 warn(
-                    "Most rows repeat a time, and such rows can differ only by white noise. "
-                    "If they belong to different series, name the column of those with groups=."
+                    "Most rows repeat a time, so they are treated as replicates of one state. "
+                    "If they belong to different series, pass the column of series as groups=."
                 )
             size, periods = self._size(data.shape[1]), self._periods(data.line.clock)
             rng = generator(self.random_state, "fit")
@@ -145,9 +146,9 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
         return float(self.score_samples(X).mean())
 
     def outlier_cells(self, X: TableLike) -> TableLike:
-        """Mark the cells of `X` (N, D) that are taken for gross errors, in a table of its form.
+        """Return a boolean table like `X` (N, D) that flags the cells treated as gross errors.
 
-        The fit, the gaps and the forecasts do not lean on them. They are still scored.
+        Fitting, imputation and forecasting ignore them, but `score_samples` includes them.
         """
         data = self._new_rows(X)
         marks = np.zeros((len(data.rows), self.n_features_in_), bool)

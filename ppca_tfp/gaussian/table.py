@@ -20,6 +20,7 @@ from ppca_tfp.typing import Array, Indices, Mask
 RELATIVE_NOISE_FLOOR = 1e-12
 
 _NARROW_COLUMNS = 350
+# A dense array with at most this share observed, and so many cells, is fitted as a sparse one.
 SPARSE_SHARE = 0.12
 _FEWEST_SPARSE_CELLS = 100_000
 

@@ -38,36 +38,38 @@ from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
-    """Fill the gaps of a table, with error bars and multiple imputations. It needs no settings.
+    """Impute missing values, with prediction intervals and multiple imputations.
 
     It averages Bayesian factor analysis and mixtures of Gaussians, and corrects each column by a
-    regression, with weights and error bars learned on cells that it hides from itself. A frame's
-    text, category and boolean columns are predictors, and are imputed. IDs, free text and dates
-    pass through. Every call also takes a table that is `measured`.
+    regression, with weights and intervals learned by cross-validation. It needs no settings. A
+    frame's text, category and boolean columns are predictors, and are imputed. IDs, free text and
+    dates are returned unchanged. Every method also accepts a `measured` table.
 
     Parameters
     ----------
     categorical : columns of numbers that are codes for categories, by label or position.
-    exclude : columns to pass through, which are neither predictors nor imputed.
-    bounds : `{column: (low, high)}`, which every answer keeps to. None leaves an end as found.
-    time : the column, or level of the index, that holds dates or numbers. "auto" takes a time
-        index or the one date column. A row's gaps then lean on earlier and later rows.
-    groups : the column, or level of the index, of subjects, sites or series. "auto" takes labels
-        of over 12 levels, or those that tell apart rows of the same time. With None for both, a
-        row's answers do not depend on the other rows that are passed with it.
-    effort : multiplies the most work that `fit` may do. It stops sooner if more does not help.
+    exclude : columns to return unchanged, which are neither predictors nor imputed.
+    bounds : `{column: (low, high)}`, which all results respect. A bound of None is inferred from
+        the observed values.
+    time : the column, or level of the index, that holds dates or numbers. "auto" takes a time index
+        or the one date column. Imputations then use earlier and later rows.
+    groups : the column, or level of the index, of subjects, sites or series. "auto" takes labels of
+        over 12 levels, or those that tell apart rows of the same time. With None for both, a row's
+        imputations do not depend on the other rows that are passed with it.
+    effort : multiplies the computation that `fit` may use. It stops sooner if more does not help.
 
     Attributes
     ----------
-    report_ : a DataFrame with a row for each modelled column. `missing` is its share of gaps.
-        On the `hidden` cells, `rmse` is the error in the column's units, `relative_rmse` that in
-        standard deviations, and `coverage` the share inside 90% intervals. Of a categorical
-        column's, `wrong` is the share misjudged, and `commonest_wrong` that for always guessing the
-        commonest level. `outliers` counts the cells ignored as gross errors. `beyond` is the share
-        of the gaps that lie beyond a `limit`. If that is most of them, no error is reported.
+    report_ : a DataFrame with a row for each modelled column. `missing` is its fraction of gaps. On
+        the `hidden` (held-out) cells, `rmse` is the error in the column's units, `relative_rmse`
+        that in standard deviations, and `coverage` the share inside 90% intervals. For a
+        categorical column, `wrong` is the misclassification rate, and `commonest_wrong` is that of
+        always guessing the most common level. `outliers` counts the cells ignored as gross errors.
+        `beyond` is the share of the gaps that lie beyond a `limit`. If that is most of them, no
+        error is reported.
     passed_through_ : a DataFrame with a row for each other column: its `kind`, and its `gaps`.
     time_, groups_ : the names of those in use, or None. With either, `gain` in `report_` is the
-        share of a number's error that they removed on hidden cells.
+        fraction of a numeric column's held-out error that they removed.
     members_ : a DataFrame of the kinds of model in the average: how many fits, and their weight.
     n_iter_ : the number of fits in the average.
     """
@@ -169,8 +171,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
     def impute_proba(self, X: TableLike) -> dict[Any, pd.DataFrame]:
         """Return each categorical column's probabilities, with a row for each of `X`'s.
 
-        The frames have a column for each level. An observed cell has all of its level's, and a cell
-        of a level that `fit` did not meet has none.
+        The frames have a column for each level. An observed cell has probability 1 at its own
+        level, unless `fit` did not see that level.
         """
         data, frame = self._new_rows(X), as_frame(plain_table(X))
         answers, found = self._answers(data), {}
@@ -195,9 +197,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         return self.impute(X)
 
     def outlier_cells(self, X: TableLike) -> TableLike:
-        """Mark the cells of `X` (N, D) that are taken for gross errors, in a table of its form.
+        """Return a boolean table like `X` (N, D) that flags the cells treated as gross errors.
 
-        No answer leans on them, though they are returned as they are. Gaps are never marked.
+        They are not used for prediction, but are returned unchanged. Gaps are never flagged.
         """
         data = self._new_rows(X)
         marks = np.zeros((len(data), self.n_features_in_), bool)

@@ -10,6 +10,7 @@ from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.selection import holdout
 from ppca_tfp.typing import Array, Indices, Mask
 
+# A small table gets more folds, to hide about this many cells in all.
 _WANTED_CELLS = 2500
 
 

@@ -135,6 +135,7 @@ class MixedModel(PredictiveModel):
             ]
             if listed:
                 warn(
-                    f"Gaps are left in columns that pass through: {', '.join(listed)}. Name a "
-                    "column in `categorical` to impute it, or in `exclude` to silence this."
+                    f"Some columns are not imputed, so their gaps pass through: "
+                    f"{', '.join(listed)}. Name a column in `categorical` to impute it, or in "
+                    "`exclude` to silence this warning."
                 )

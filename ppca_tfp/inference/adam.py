@@ -12,6 +12,7 @@ from ppca_tfp.typing import Array
 STAGE_STEPS = 25
 FIRST_RATE = 0.1
 
+# A fit has converged once the rate is this low and a stage changes the ELBO by under `tol`.
 _LAST_RATE = FIRST_RATE / 128
 _MOST_REDRAWS = 10
 _DECAYS = 0.8, 0.95

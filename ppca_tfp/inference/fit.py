@@ -20,7 +20,7 @@ class Controls:
 
     Attributes
     ----------
-    max_iter : the most steps to take.
+    max_iter : the maximum number of steps to take.
     tol : converged once the objective has no more than this left to gain, by the loop's estimate.
     report : called with the objective as the loop goes.
     """

@@ -24,6 +24,7 @@ _SMALLEST_STEP_SHARE = 0.5
 _ENOUGH_EFFECTIVE_DRAWS = 400
 # A path whose energy errs by this much has left the posterior, as Stan and TFP's NUTS judge it.
 _DIVERGENT_ENERGY = 1000.0
+# If paths diverge, the chains start again with a smaller step, this many times at most.
 _MOST_RESTARTS = 3
 
 

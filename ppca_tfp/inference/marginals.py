@@ -40,7 +40,7 @@ def partial_table(
     if one_sided := np.flatnonzero(is_free & ((n_lower == 0) != (n_upper == 0))).tolist():
         raise ValueError(
             f"No cell is observed in column {frames.listing([labels[d] for d in one_sided])}, and "
-            "its limits do not say how far beyond them it lies. Leave it out of the table."
+            "limits on one side cannot determine its values. Leave it out of the table."
         )
     floor = np.where(rough.variance > 0, RELATIVE_NOISE_FLOOR * rough.variance, rough.noise_floor)
     information = rough.counts

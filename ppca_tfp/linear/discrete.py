@@ -87,10 +87,11 @@ class DiscreteLinearModel(StreamingLinearModel):
         return frames.like(plain_table(X), cells)
 
     def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
-        """Return `(low, high)`, each (N, D): the central interval holding `level` of each gap.
+        """Return `(low, high)`, each (N, D): each gap's central prediction interval.
 
-        Both ends equal the cell where it is observed. For counts and ordered levels the interval
-        includes its ends, and holds at least `level`. A categorical gap has none, and stays a gap.
+        The interval has probability `level`. Both ends equal the value where it is observed. For
+        counts and ordered levels the interval includes its ends, and holds at least `level`. A
+        categorical gap has none, and stays a gap.
         """
         if not self._coding_:
             return super().impute_interval(X, level)
@@ -102,7 +103,7 @@ class DiscreteLinearModel(StreamingLinearModel):
     def impute_proba(self, X: TableLike) -> dict[Any, pd.DataFrame]:
         """Return {column: frame (N, L) of each level's probability}, for the columns with levels.
 
-        An observed cell has probability 1 at its own level, and none if the fit did not see that.
+        An observed cell has probability 1 at its own level, unless `fit` did not see that level.
         """
         columns = self._levelled_columns()
         if not (coding := self._coding_) or not columns:
@@ -178,7 +179,7 @@ class DiscreteLinearModel(StreamingLinearModel):
         return coding.new_table(cells, self._schema_.names)
 
     def anomaly_score(self, X: TableLike) -> Array:
-        """Return -log₁₀ of the share of the model's rows that are less likely than each, (N,).
+        """Return -log₁₀ of the probability of a less likely row under the model, (N,).
 
         About one row in 1,000 from the model scores above 3. Unlike `score_samples`, this can be
         compared between rows with different gaps.
@@ -193,7 +194,7 @@ class DiscreteLinearModel(StreamingLinearModel):
         """Learn from one more batch of rows, by a step of stepwise EM.
 
         The first batch gets an ordinary `fit`, which settles the model's size and the units of
-        `scale=True`. Early batches slowly fade, so feed the rows in random order.
+        `scale=True`. Early batches gradually lose weight, so supply the rows in random order.
         """
         is_new = not self.__sklearn_is_fitted__()
         if self._coding_ or (is_new and self._discrete_likelihoods(X)):

@@ -294,7 +294,7 @@ class StreamingLinearModel(VariationalLinearModel, StreamingModel, AnomalyModel)
         """Learn from one more batch of rows, by a step of stepwise EM.
 
         The first batch gets an ordinary `fit`, which settles the model's size and the units of
-        `scale=True`. Early batches slowly fade, so feed the rows in random order.
+        `scale=True`. Early batches gradually lose weight, so supply the rows in random order.
         """
         if self.priors or self._prior_names_:
             raise ValueError("partial_fit takes steps of EM, which cannot use priors. Call fit.")

@@ -43,7 +43,7 @@ class DensityClassifier(ClassifierMixin, DensityModel):
     classes_ : (C,) the labels, sorted.
     priors_ : (C,).
     scale_ : (D,) what `scale=True` divided each column by, or ones.
-    n_iter_ : the most steps that any class took.
+    n_iter_ : the maximum number of steps that any class took.
     models_ : the fitted copies, each on the columns that its class observed. Under `scale=True`
         they are models of standardised rows.
     """

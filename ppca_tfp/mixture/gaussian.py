@@ -29,17 +29,18 @@ class GaussianMixture(HeavyTailedModel, model.LikelihoodMixture):
     ----------
     n_clusters : K, from 1 to N. "auto" chooses up to 64 by BIC.
     covariance_type : "full", "diagonal" (or scikit-learn's "diag") or "spherical".
-    n_init : how many starts to race. "auto" takes up to 8, or 4 on a large table.
+    n_init : the number of starts to compare. "auto" takes up to 8, or 4 on a large table.
     init : "k-means++", or centres (K, D). EM then starts from the moments of the rows nearest
         to each, and the clusters keep their order.
-    prior_rows : imaginary rows of typical spread that keep each cluster from collapsing. "auto"
-        is a small fraction of a row unless rows are scarce; 0 gives plain maximum likelihood.
-    warm_start : carry on from the present clusters, if there are any.
-    likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
-        see `outlier_cells` and `degrees_of_freedom_`. A mapping gives it by column.
+    prior_rows : the weight, in rows, of a prior that keeps each cluster from collapsing. "auto" is
+        a small fraction of a row unless rows are scarce; 0 gives plain maximum likelihood.
+    warm_start : continue from the current clusters, if there are any.
+    likelihood : "student_t" uses heavy-tailed noise, which downweights outlying cells; see
+        `outlier_cells` and `degrees_of_freedom_`. A mapping sets it per column.
     scale : standardise the columns inside the model.
-    max_iter : the most steps from the best start; by default 1,000.
-    tol : stop with about this little left to gain, in nats per observed cell; by default 1e-4.
+    max_iter : the maximum number of steps from the best start; by default 1,000.
+    tol : stop when the estimated remaining gain is below this, in nats per observed cell; by
+        default 1e-4.
 
     Attributes
     ----------

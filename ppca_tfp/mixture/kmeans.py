@@ -30,19 +30,20 @@ class KMeans(ClusterMixin, model.ClusterModel):
     ----------
     n_clusters : K, from 1 to N. "auto" takes the best silhouette, among no more clusters than
         the BIC of that mixture supports (at most 64).
-    n_init : how many k-means++ starts to race; "auto" takes 4.
+    n_init : the number of k-means++ starts to compare; "auto" takes 4.
     init : "k-means++", or centres (K, D), which then keep their order.
     scale : standardise the columns inside the model; distances are then in standard deviations.
-    max_iter : the most steps from the best start; by default 300.
-    tol : stop with about this share of the inertia left to gain; by default 1e-4.
-    warm_start : carry on from the present clusters, if there are any.
+    max_iter : the maximum number of steps from the best start; by default 300.
+    tol : stop when the estimated remaining gain is below this fraction of the inertia; by default
+        1e-4.
+    warm_start : continue from the current clusters, if there are any.
 
     Attributes
     ----------
     cluster_centers_ : (K, D), in the data's units.
     labels_ : (N,) nearest centre of each row given to `fit`, if the table was in memory.
     inertia_ : the rows' summed squared distances; the last batch's after `partial_fit`.
-    history_ : minus the inertia, as a share of one cluster's.
+    history_ : minus the inertia, relative to that of a single cluster.
     """
 
     labels_: Indices

@@ -39,13 +39,14 @@ class MixturePPCA(HeavyTailedModel, model.LikelihoodMixture, VariationalModel):
     noise : "isotropic", one variance a cluster; or "diagonal", one a cluster and column.
     method : "em" (or "auto"), or "vi" for `tfp.vi` on the joint with z and k summed out.
     n_init, init, prior_rows : as in `GaussianMixture`. "auto" fits one cluster as `PPCA` does.
-    likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
-        see `outlier_cells` and `degrees_of_freedom_`. A mapping gives it by column.
+    likelihood : "student_t" uses heavy-tailed noise, which downweights outlying cells; see
+        `outlier_cells` and `degrees_of_freedom_`. A mapping sets it per column.
     scale : standardise the columns inside the model.
-    max_iter : the most steps from the best start; by default 1,000, or 10,000 for "vi".
-    tol : stop with about this little left to gain, in nats per observed cell. By default 1e-5,
-        or 1e-4 for "vi".
-    warm_start : carry on from the present clusters, if there are any.
+    max_iter : the maximum number of steps from the best start; by default 1,000, or 10,000 for
+        "vi".
+    tol : stop when the estimated remaining gain is below this, in nats per observed cell. By
+        default 1e-5, or 1e-4 for "vi".
+    warm_start : continue from the current clusters, if there are any.
 
     Attributes
     ----------

@@ -32,15 +32,16 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CalibratedM
     learning_rate, batch_size : Adam's first rate, and the rows in each of its steps.
     validation_fraction : the share of rows (10,000 at most) held out to decide when to stop. A
         linear network has no need of them, and trains on every row.
-    density_model : the model of the gaps, which is copied and fitted; None chooses one.
+    density_model : the model of the missing values, of which a copy is fitted. None chooses one.
     scale : weigh the columns' errors equally. Otherwise they share one unit, as in PCA.
-    max_iter : the most stages, each a pass over the rows but 32 to 256 steps; by default 1,000.
-    tol : the share by which the checked error must fall to count as progress.
+    max_iter : the maximum number of stages, each one pass over the rows within 32 to 256 steps; by
+        default 1,000.
+    tol : the fraction by which the validation error must fall to count as progress.
 
     Attributes
     ----------
     encoder_, decoder_ : [weights (in, out), bias (1, out), ...], for rows in the network's units.
-    history_ : minus the checked mean squared error after each stage, as a share of the variance.
+    history_ : minus the validation mean squared error after each stage, relative to the variance.
     density_model_ : the fitted model of the gaps.
     """
 
@@ -90,7 +91,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CalibratedM
         return self._encode(self._new_rows(X))
 
     def inverse_transform(self, Z: TableLike) -> Array:
-        """Return the rows (N, D) that the decoder makes of codes (N, M)."""
+        """Decode codes (N, M) into rows (N, D)."""
         self._require_fit()
         return self._decode(self._latent_rows(Z, self._n_features_out))
 

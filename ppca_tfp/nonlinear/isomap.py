@@ -18,7 +18,7 @@ from ppca_tfp.typing import Array, Indices, Seed
 
 
 class Isomap(SpectralModel):
-    """Keep the lengths of the shortest paths through a graph that links each row to its nearest.
+    """Preserve geodesic distances: shortest paths through the graph of nearest neighbours.
 
     Parameters
     ----------
@@ -26,13 +26,13 @@ class Isomap(SpectralModel):
     n_neighbors : links from each row; by default 12, or N - 1 if that is fewer.
     n_landmarks : rows from which paths are measured. "auto" takes every row up to 2,000 rows, and
         500 (or 20 M) of a larger table. None always takes every row.
-    density_model : the model of the gaps, which is copied and fitted; None chooses one.
+    density_model : the model of the missing values, of which a copy is fitted. None chooses one.
     scale : standardise the columns inside the model.
 
     Attributes
     ----------
-    waypoints_ : (W,) the positions of the rows in the graph. These are all the rows, but for any
-        whose gaps leave it too unclear where they lie; those are placed as new rows are.
+    waypoints_ : (W,) the positions of the rows in the graph. Rows whose gaps make their position
+        too uncertain are left out, and embedded like new rows.
     geodesics_ : (W, L) the length of the shortest path from each waypoint to each landmark.
     n_neighbors_ : the number that was used.
     """

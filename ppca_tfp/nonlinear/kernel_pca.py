@@ -32,7 +32,7 @@ class KernelPCA(PairwiseModel):
     n_landmarks : rows with which the kernel is taken. "auto" takes every row up to 2,000 rows,
         and 500 (or 20 M) of a larger table, doubled until `landmark_error_` is 0.05 or less or
         there are 8,000 (or all, if that is quicker). None always takes every row.
-    density_model : the model of the gaps, which is copied and fitted; None chooses one.
+    density_model : the model of the missing values, of which a copy is fitted. None chooses one.
     scale : standardise the columns inside the model.
 
     Attributes

@@ -11,6 +11,7 @@ import numpy as np
 from ppca_tfp.nonlinear import spectral
 from ppca_tfp.typing import Array, Indices
 
+# Each round draws pilots among the rows that the earlier ones describe worst.
 _PILOT_ROUNDS, _PILOTS_A_ROUND = 3, 12
 
 

@@ -21,7 +21,7 @@ _LEAST_PIVOT = 1e-5
 
 
 class LLE(EmbeddingModel):
-    """Keep the weights w that best rebuild each row from its neighbours.
+    """Preserve the weights w that best reconstruct each row from its neighbours.
 
     The coordinates minimise Σ_i ‖z_i - Σ_j w_ij z_j‖², with axes that are centred and orthonormal.
 
@@ -32,7 +32,7 @@ class LLE(EmbeddingModel):
     reg : the share of its trace that is added to the diagonal of each local Gram matrix.
     n_landmarks : rows that are embedded together; the rest are then placed as new rows are. "auto"
         takes up to 10,000, and None every row.
-    density_model : the model of the gaps, which is copied and fitted; None chooses one.
+    density_model : the model of the missing values, of which a copy is fitted. None chooses one.
     scale : standardise the columns inside the model.
 
     Attributes

@@ -23,9 +23,10 @@ class MDS(PairwiseModel):
         distances (n, N) from new rows to the training rows.
     n_landmarks : rows to which distances are measured. "auto" takes every row up to 2,000 rows,
         and 500 (or 20 M) of a larger table. None always takes every row.
-    density_model : the model of the gaps, which is copied and fitted; None chooses one.
+    density_model : the model of the missing values, of which a copy is fitted. None chooses one.
     scale : standardise the columns inside the model.
-    max_iter, tol : for "stress"; by default 1,000 steps, and 1e-6 Σ δ² of stress left to shed.
+    max_iter, tol : for "stress"; by default at most 1,000 steps, stopping when the estimated
+        remaining decrease in stress is below 1e-6 Σ δ².
 
     Attributes
     ----------

@@ -13,6 +13,7 @@ from ppca_tfp.nonlinear.points import means, partners
 from ppca_tfp.typing import Array, Indices
 
 _DEFAULT_NEIGHBOURS = 12
+# With more columns a k-d tree prunes too little, and every pair of rows is compared.
 _MOST_COLUMNS_FOR_A_TREE = 15
 _LEAF_ROWS = 32
 

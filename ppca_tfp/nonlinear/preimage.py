@@ -10,6 +10,7 @@ from ppca_tfp.nonlinear.points import as_points
 from ppca_tfp.nonlinear.row_ascent import ascend_rows
 from ppca_tfp.typing import Array, Indices
 
+# A pre-image starts as a blend of this many training rows, the nearest on the map.
 _NEIGHBOURS, _REGULARISER = 30, 0.01
 
 

@@ -15,6 +15,7 @@ from ppca_tfp.typing import Array, Indices, Mask
 _FEWEST_STAGE_STEPS, _MOST_STAGE_STEPS = 32, 256
 _MOST_ROWS_CHECKED = 10_000
 _PATIENCE = 4
+# Adam's rate is cut each time the held-out error stalls, and one further stall ends the fit.
 _RATE_CUTS, _RATE_CUT = 4, 0.3
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-8
 

@@ -77,7 +77,7 @@ def correlation_circle(
     n_arrows: int = 30,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot each column's correlations with two components. The plane shows those near the circle.
+    """Plot each column's correlations with two components. Long arrows are well represented.
 
     For a `PCA`, `supplementary` holds further numeric columns for the rows of `X`, drawn in red.
     Only the longest `n_arrows` of the model's own columns are drawn.

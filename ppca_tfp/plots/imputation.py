@@ -167,7 +167,7 @@ def imputed_against_true(
 
 
 def imputer_report(model: Imputer, *, n_columns: int = 30, ax: Axes | None = None) -> Axes:
-    """Plot each column's error on the Imputer's own hidden cells, with its intervals' coverage.
+    """Plot each column's error on the Imputer's held-out cells, with its intervals' coverage.
 
     A number's error is relative to guessing the mean, and a category's to guessing its commonest
     level. Of a wider table, the `n_columns` with the most gaps are drawn.

@@ -50,13 +50,13 @@ def responsibilities(model: SurfaceModel, X: TableLike, *, ax: Axes | None = Non
 
 
 def magnification(model: SurfaceModel, *, ax: Axes | None = None) -> Axes:
-    """Shade the nodes by how far the map is stretched there. Dark ridges part the groups."""
+    """Shade the nodes by how far the map is stretched there. Dark ridges divide clusters."""
     _require_grid(model, "magnification", "a GTM or PPS")
     return _shade(model, model.magnification(), "magnification", ax, "Greys", PowerNorm(0.5))
 
 
 def u_matrix(model: SOM, *, ax: Axes | None = None) -> Axes:
-    """Shade the nodes by their distance from their neighbours. Dark ridges part the groups."""
+    """Shade the nodes by their distance from their neighbours. Dark ridges divide clusters."""
     _require_grid(model, "u_matrix", "a SOM")
     return _shade(model, model.u_matrix(), "distance to neighbours", ax, "Greys")
 

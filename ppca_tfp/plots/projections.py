@@ -68,7 +68,7 @@ def latent_scatter(
 ) -> Axes:
     """Plot the rows as `projection` does, and show how far their gaps could move them.
 
-    An ellipse holds about `level` of the places that a row would have if its gaps were known. Up to
+    Each ellipse is an approximate `level` region for the row's position if it were complete. Up to
     `n_ellipses` rows get one: the row with the most gaps, and others at random that do not overlap.
     A single coordinate is drawn against the row's position in the table, with intervals.
     """

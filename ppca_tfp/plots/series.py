@@ -29,10 +29,11 @@ def series(
     truth: TableLike = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot a column of `X` against time, with the model's fills and their intervals.
+    """Plot a column of `X` against time, with the imputations and their intervals.
 
     Of several series, the one labelled `group` is drawn, or else the first. A `DynamicPPCA` can add
-    a forecast of `n_ahead` steps. `truth` is a table like `X` that holds what the gaps hide.
+    a forecast of `n_ahead` steps. `truth` is a table like `X` that holds the true values of the
+    gaps.
     """
     require(model, "impute_interval", "a model with impute_interval")
     table = plain_table(X)

@@ -18,6 +18,7 @@ from ppca_tfp.typing import Array, Mask
 #: Takes rows (N, D) and chosen gaps (N, D) to their mean and any variance, (C,), by rows.
 GapMoments = Callable[[Array, Mask], tuple[Array, Array | None]]
 
+# Each fold costs a refit, so folds are added only until this many cells have been hidden.
 _ENOUGH_CELLS = 1000
 # Rows that are held out of a complete table lose up to this share of their cells.
 _MOST_NEW_GAPS = 0.6

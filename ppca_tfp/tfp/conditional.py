@@ -13,6 +13,7 @@ from ppca_tfp.tfp.posterior import Encoder
 from ppca_tfp.tfp.rows import RowGaussians, cubature
 from ppca_tfp.typing import Array, Indices
 
+# The draws that sum out a row's own variables.
 _IMPORTANCE_DRAWS = 96
 
 

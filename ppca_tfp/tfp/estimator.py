@@ -20,25 +20,27 @@ if TYPE_CHECKING:
 
 
 class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorModel):
-    """Fit a TFP program to a table with gaps, and answer from the program's own likelihood.
+    """Fit a TFP program to a table with gaps, and predict with the program's own likelihood.
 
     Parameters
     ----------
     joint : takes `(n_rows, n_columns)` to a `JointDistributionCoroutineAutoBatched`, whose "x" is
         the table in its own units. A variable with an axis of `n_rows` belongs to the rows, and the
-        others are shared. Given the shared ones, rows must be independent and alike.
+        others are shared. Given the shared ones, rows must be independent and identically
+        distributed.
     method : "vi", or "hmc" to go on from there by `tfp.mcmc`, for up to 20,000 cells.
     surrogate : a trainable TFP joint over the shared variables, or a function that builds one from
         a dict of their starting values. By default, independent normals in unconstrained space.
-    max_iter : the most steps; by default 10,000, or 2,000 draws a chain for "hmc".
-    tol : stop with about this little left to gain, in nats per observed cell; by default 1e-4. For
-        "hmc", how far R-hat may exceed 1: 0.02.
+    max_iter : the maximum number of steps; by default 10,000, or 2,000 draws a chain for "hmc".
+    tol : stop when the estimated remaining gain is below this, in nats per observed cell; by
+        default 1e-4. For "hmc", how far R-hat may exceed 1: 0.02.
 
     Attributes
     ----------
     shapes_ : each latent variable's shape, with None for an axis of rows.
     draws_ : posterior draws of each shared variable, by draw and chain; 400 of them after "vi".
-        Where the joint leaves a rotation free, a sampler's are turned to face the variational fit.
+        Where the joint leaves a rotation free, HMC's draws are rotated to match the variational
+        fit.
     history_ : the ELBO per observed cell, by step; for "hmc", the log density.
     """
 

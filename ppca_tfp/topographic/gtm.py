@@ -27,9 +27,9 @@ class GTM(SurfaceModel):
         column.
     projection : what `transform` gives: "mean", "mode", "node" or "triangle"; see `project`.
     scale : standardise the columns inside the model.
-    max_iter : the most steps; by default 1,000.
+    max_iter : the maximum number of steps; by default 1,000.
     tol : stop once four steps gain less than this each, in nats per observed cell; by default 1e-4.
-    warm_start : carry on from the present surface, which must have as many nodes.
+    warm_start : continue from the current surface, which must have the same number of nodes.
 
     Attributes
     ----------

@@ -80,7 +80,7 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
     def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps.
 
-        `sample_weight` (N,) weighs the rows. Whole weights count as repeated rows.
+        `sample_weight` (N,) weights the rows. Integer weights count as repeated rows.
         """
         self._earlier_rows = getattr(self, "_sized_for_", 0)
         try:

@@ -27,19 +27,19 @@ _FLATTEST_GROUP = 0.06
 
 
 class NegentropyClustering(ClusterMixin, Model):
-    """Groups of any size and shape, and how many there are, from a map's occupied nodes.
+    """Find separated, roughly Gaussian clusters and their number, by merging a map's nodes.
 
-    The neighbouring pair whose union looks most like one Gaussian is merged, again and again.
-    The cost is the negentropy of the union along the pair's Fisher direction.
+    The neighbouring pair whose union looks most like one Gaussian is merged repeatedly. The cost is
+    the negentropy of the union along the pair's Fisher direction.
 
     Parameters
     ----------
-    base : a map or any clusterer that cuts the table into many pieces; by default a `SOM`. A
-        clone is fitted, unless it is wrapped in scikit-learn's `FrozenEstimator`.
+    base : a map or any clusterer that produces many small clusters; by default a `SOM`. A clone is
+        fitted, unless it is wrapped in scikit-learn's `FrozenEstimator`.
     threshold : stop at the first merge that costs more than this.
-    n_clusters : or stop at this many clusters, not counting a few strays if there are enough
-        groups without them. With neither, the threshold is the middle of the widest range,
-        between 0 and 0.2, over which the number of clusters stays the same.
+    n_clusters : or stop at this many clusters, not counting tiny clusters if there are enough
+        larger ones. With neither, the threshold is the middle of the widest range, between 0 and
+        0.2, over which the number of clusters stays the same.
     scale : standardise the columns inside the model, and in the default base.
 
     Attributes
@@ -48,7 +48,8 @@ class NegentropyClustering(ClusterMixin, Model):
     linkage_ : (L - 1, 4) in SciPy's form, over the L occupied nodes.
     leaves_ : (L,) the base's label for each leaf of the linkage.
     leaf_sizes_ : (L,) rows in each.
-    threshold_, n_clusters_ : where the tree was cut, and the clusters left once strays have joined.
+    threshold_, n_clusters_ : where the tree was cut, and the number of clusters after tiny ones
+        have joined their nearest.
     base_ : the fitted base.
     scale_ : (D,) what `scale=True` divided each column by, or ones.
     """

@@ -15,6 +15,7 @@ from ppca_tfp.topographic.negentropy_merging import Cluster
 from ppca_tfp.topographic.projection import nearest_nodes
 from ppca_tfp.typing import Array, Indices, Mask
 
+# A wide table is measured along at most this many of its principal axes.
 _MOST_DIMENSIONS = 32
 # In many dimensions, nearly every two pieces of a large group share a row or two.
 _MOST_NEIGHBOURS = 20

@@ -328,7 +328,7 @@ def test_only_the_named_columns_have_heavy_tails():
 def test_a_column_of_one_value_keeps_gaussian_noise():
     table = linear_table("clean")[1].copy()
     table[:, 0] = table[:, 0] > np.quantile(table[:, 0], 0.9)
-    with pytest.warns(UserWarning, match="over half of column 0"):
+    with pytest.warns(UserWarning, match="Over half of the values in column 0"):
         model = pt.FactorAnalysis(3, **ROBUST).fit(table)
     assert model.mean_[0] == pytest.approx(0.1, abs=0.01)
 

@@ -92,7 +92,7 @@ def check_synthetic(
     *,
     random_state: Seed = 0,
 ) -> SyntheticReport:
-    """Measure how like the real table a synthetic one is, and what it gives away.
+    """Measure how well a synthetic table resembles the real one, and what it discloses.
 
     Passing is no formal guarantee of privacy. `plots.synthetic_report` draws the result.
 
@@ -100,8 +100,8 @@ def check_synthetic(
     ----------
     real : the rows that the model was fitted to.
     synthetic : rows drawn from it, any number of them. IDs and free text may be absent.
-    unseen : real rows, set aside at random before the fit. They show what chance alone gives, and
-        the classifier is judged on them. Without them, near copies can push its AUC below 0.5.
+    unseen : real rows, set aside at random before the fit. They provide a baseline, and the
+        classifier is evaluated on them. Without them, near copies can push its AUC below 0.5.
     """
     given = as_frames(
         real=real, synthetic=synthetic, **{} if unseen is None else {"unseen": unseen}

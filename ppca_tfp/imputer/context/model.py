@@ -88,5 +88,5 @@ class ContextModel(SynthesisingModel):
         except ValueError as error:
             if not all(given is None or is_auto(given) for given in (self.time, self.groups)):
                 raise
-            warn(f"Each row is imputed by itself. {error}")
+            warn(f"Each row is imputed by itself, without using time or groups. {error}")
             return data

@@ -36,7 +36,7 @@ class SynthesisingModel(MixedModel):
     def sample(
         self, n: int = 1, random_state: Seed = None, *, given: Given = None, gaps: bool = False
     ) -> TableLike:
-        """Draw `n` synthetic rows that keep the table's shapes, relations and rules.
+        """Draw `n` synthetic rows with the table's distributions, relations and constraints.
 
         A model that was fitted to a frame gives a frame with its columns, dtypes and levels. IDs,
         free text and excluded columns are left empty. `given` maps some columns to a value, or to

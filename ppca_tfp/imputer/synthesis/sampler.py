@@ -89,8 +89,8 @@ class Sampler(NamedTuple):
         if self.chain is not None and np.isnan(rows).any():
             if not np.isnan(rows[:, cells.shape[1] :]).all():
                 raise ValueError(
-                    "A given date must be one that the table's rows often have, and take at most "
-                    f"{_MOST_FORMS} values. Draw more rows without it, and pick from those."
+                    "A given date must be common in the table, and `given` may have at most "
+                    f"{_MOST_FORMS} distinct values. Draw more rows without it, and filter them."
                 )
             return self.chain.completed(rows, np.full(rows.shape[1], np.nan), rng)[0]
         return rows

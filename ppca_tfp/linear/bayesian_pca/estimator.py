@@ -39,28 +39,31 @@ class BayesianPCA(CovariateModel):
 
     Parameters
     ----------
-    max_components : the most columns in W, from 1 to min(N, D) - 1. By default that, up to 64.
+    max_components : the maximum number of components, from 1 to min(N, D) - 1. The default is that
+        upper limit, but at most 64.
     method : "vb" (conjugate variational Bayes; "auto" means this), "em" (the evidence
         approximation), "vi" (`tfp.vi`) or "hmc" (`tfp.mcmc`, for small tables).
     priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
         "precision", "mean" and "noise_variance", in the data's units.
-    likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
-        see `outlier_cells` and `degrees_of_freedom_`. "poisson", "bernoulli", "ordinal" and
-        "categorical" read cells as evidence on underlying values, which the attributes then
-        describe; see `underlying_columns_`. A mapping gives it by column. By default a frame's text
-        and categories are "categorical", or "ordinal" if ordered. Booleans beside a discrete column
-        are "bernoulli", and all else is "gaussian".
+    likelihood : "student_t" uses heavy-tailed noise, which downweights outlying cells; see
+        `outlier_cells` and `degrees_of_freedom_`. "poisson", "bernoulli", "ordinal" and
+        "categorical" model discrete columns through continuous underlying values, which the
+        attributes then describe; see `underlying_columns_`. A mapping sets it per column. By
+        default a frame's text and categories are "categorical", or "ordinal" if ordered. Booleans
+        beside a discrete column are "bernoulli", and all else is "gaussian".
     covariates : the labels or positions of columns to condition on, such as batch or age. Their
         linear effects are fitted with the model: see `effects_`, `effects_std_`, `remove_effects`.
     scale : standardise the columns inside the model.
-    max_iter : the most steps. By default 1,000; 10,000 for "vi"; 2,000 draws a chain for "hmc".
-    tol : stop with about this little left to gain, in nats per observed cell. By default 1e-4,
-        or 1e-8 for "vb" and "em" without gaps. For "hmc", how far R-hat may exceed 1: 0.02.
-    warm_start : let "vb" or "em" carry on from the present fit, with the columns that it has.
+    max_iter : the maximum number of steps. By default 1,000; 10,000 for "vi"; 2,000 draws a chain
+        for "hmc".
+    tol : stop when the estimated remaining gain is below this, in nats per observed cell. By
+        default 1e-4, or 1e-8 for "vb" and "em" without gaps. For "hmc", how far R-hat may exceed 1:
+        0.02.
+    warm_start : let "vb" or "em" continue from the current fit, without adding components.
 
     Attributes
     ----------
-    n_components_ : the columns that the data support, which may be none.
+    n_components_ : the number of components that the data support, which may be 0.
     precisions_ : α, (M,), in standardised units under `scale=True`.
     loadings_std_, mean_std_ : posterior standard deviations, (D, M) and (D,): of the draws for
         "hmc", and otherwise by Laplace's method with z integrated out.

@@ -52,7 +52,7 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
     def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to a table (N, D), in which NaN, `pd.NA` and masked entries are gaps.
 
-        `sample_weight` (N,) weighs the rows. Whole weights count as repeated rows.
+        `sample_weight` (N,) weights the rows. Integer weights count as repeated rows.
         """
         return super().fit(_framed(X) if self._covariate_keys() else X, y, sample_weight)
 
@@ -62,7 +62,7 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
         """Learn from one more batch of rows, by a step of stepwise EM.
 
         The first batch gets an ordinary `fit`, which settles the model's size and the units of
-        `scale=True`. Early batches slowly fade, so feed the rows in random order.
+        `scale=True`. Early batches gradually lose weight, so supply the rows in random order.
         """
         if self._effects_ or self._covariate_keys():
             raise ValueError(
@@ -99,10 +99,11 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
         return self._among_zeros(X, self._deviations(self._split(X))[1])
 
     def impute_interval(self, X: TableLike, level: float = 0.9) -> tuple[TableLike, TableLike]:
-        """Return `(low, high)`, each (N, D): the central interval holding `level` of each gap.
+        """Return `(low, high)`, each (N, D): each gap's central prediction interval.
 
-        Both ends equal the cell where it is observed. For counts and ordered levels the interval
-        includes its ends, and holds at least `level`. A categorical gap has none, and stays a gap.
+        The interval has probability `level`. Both ends equal the value where it is observed. For
+        counts and ordered levels the interval includes its ends, and holds at least `level`. A
+        categorical gap has none, and stays a gap.
         """
         if not self._effects_:
             return super().impute_interval(X, level)
@@ -149,12 +150,12 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
         return fill.to_numpy(), self.impute_std(some).to_numpy()[places, columns]
 
     def outlier_cells(self, X: TableLike, threshold: float = 4.0) -> TableLike:
-        """Mark the cells of `X` (N, D) that the model distrusts. It needs "student_t".
+        """Flag the outlying cells of `X` (N, D). It requires `likelihood="student_t"`.
 
-        A marked cell lies over `threshold` standard deviations from what the rest of its row
-        predicts. The deviation counts the prediction's error, an ordinary cell's noise and any
-        known error. At 4, about one clean Gaussian cell in 10,000 is marked. A gap is marked only
-        if its limit lies that far away.
+        A flagged cell lies over `threshold` standard deviations from what the rest of its row
+        predicts. The standard deviation includes the prediction error, the noise of non-outlying
+        cells and any known error. At 4, about one cell in 10,000 is flagged in clean Gaussian data.
+        A censored value is flagged only if its limit lies that far away.
         """
         if not self._effects_:
             return super().outlier_cells(X, threshold)

@@ -49,21 +49,22 @@ class FactorAnalysis(CovariateModel):
         or "oblimin", which let the factors correlate. The density is the same for all.
     priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
         "loadings", "mean" and "noise_variance", in the data's units.
-    likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
-        see `outlier_cells` and `degrees_of_freedom_`. "poisson", "bernoulli", "ordinal" and
-        "categorical" read cells as evidence on underlying values, which the attributes then
-        describe; see `underlying_columns_`. A mapping gives it by column. By default a frame's text
-        and categories are "categorical", or "ordinal" if ordered. Booleans beside a discrete column
-        are "bernoulli", and all else is "gaussian".
+    likelihood : "student_t" uses heavy-tailed noise, which downweights outlying cells; see
+        `outlier_cells` and `degrees_of_freedom_`. "poisson", "bernoulli", "ordinal" and
+        "categorical" model discrete columns through continuous underlying values, which the
+        attributes then describe; see `underlying_columns_`. A mapping sets it per column. By
+        default a frame's text and categories are "categorical", or "ordinal" if ordered. Booleans
+        beside a discrete column are "bernoulli", and all else is "gaussian".
     covariates : the labels or positions of columns to condition on, such as batch or age. Their
         linear effects are fitted with the model: see `effects_`, `effects_std_`, `remove_effects`.
-    scale : changes nothing. The likelihood's maximum is the same in any units, so the columns
-        are always standardised, and the default says so where other models' is False.
-    max_iter : the most steps; by default 1,000, or 10,000 for "vi"; 2,000 draws a chain for "hmc".
-    tol : stop with about this little left to gain, in nats per observed cell. By default 1e-9
-        for "profile", 1e-6 for "em" (1e-8 without gaps) and 1e-4 for "vi". For "hmc", how far
-        R-hat may exceed 1: 0.02.
-    warm_start : let "em", which "auto" then picks, carry on from the present fit.
+    scale : has no effect. The maximum likelihood fit does not depend on the units, so the columns
+        are always standardised.
+    max_iter : the maximum number of steps; by default 1,000, or 10,000 for "vi"; 2,000 draws a
+        chain for "hmc".
+    tol : stop when the estimated remaining gain is below this, in nats per observed cell. By
+        default 1e-9 for "profile", 1e-6 for "em" (1e-8 without gaps) and 1e-4 for "vi". For "hmc",
+        how far R-hat may exceed 1: 0.02.
+    warm_start : continue from the current fit by "em", which "auto" then selects.
 
     Attributes
     ----------
@@ -73,8 +74,8 @@ class FactorAnalysis(CovariateModel):
     standardised_loadings_ : W with each row divided by the model's deviation of its column.
     communalities_ : (D,) the share of each column's variance that the factors explain.
     factor_correlation_ : Φ, (M, M); the identity, except after promax or oblimin.
-    explained_variance_ : (M,) how many columns' worth of variance each factor explains, in
-        decreasing order. It adds up to the sum of the communalities.
+    explained_variance_ : (M,) the standardised variance that each factor explains, in decreasing
+        order. It adds up to the sum of the communalities.
     explained_variance_ratio_ : (M,) the same, divided by D.
     history_ : the log-likelihood ("vi": a noisy estimate of the ELBO) per observed cell, by step.
         With gaps, "em" subtracts the penalty of a weak prior.

@@ -33,19 +33,20 @@ class ICA(SourceModel):
 
     Parameters
     ----------
-    n_components : M, from 1 to min(N - 1, D). None takes as many as the table has independent
-        directions; with gaps or noise, D if every column has 5 D cells, or else as "auto" does.
-        "auto" takes as many as stand above the noise.
+    n_components : M, from 1 to min(N - 1, D). None takes the rank of the table. With gaps or noise
+        it takes D if every column has 5 D observed values, and otherwise acts like "auto", which
+        takes the dimension that PPCA chooses.
     method : "ml" (no noise, no gaps), "ep" (the noisy model, by expectation propagation), "vi"
         (the same by `tfp.vi`), "hmc" (the same by `tfp.mcmc`, for small tables), or "auto" for the
         first of these that applies.
     priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
         "loadings", "mean" and "noise_variance", in the data's units.
     scale : standardise the columns inside the model.
-    max_iter : the most steps; by default 1,000, or 10,000 for "vi"; 2,000 draws a chain for "hmc".
-    tol : stop with about this little left to gain, in nats per observed cell. By default 1e-9
-        for "ml", 1e-6 for "ep" (or 0.01 in all, if that is more) and 1e-4 for "vi". For "hmc",
-        how far R-hat may exceed 1: 0.02.
+    max_iter : the maximum number of steps; by default 1,000, or 10,000 for "vi"; 2,000 draws a
+        chain for "hmc".
+    tol : stop when the estimated remaining gain is below this, in nats per observed cell. By
+        default 1e-9 for "ml", 1e-6 for "ep" (or 0.01 in all, if that is more) and 1e-4 for "vi".
+        For "hmc", how far R-hat may exceed 1: 0.02.
 
     Attributes
     ----------

@@ -37,7 +37,7 @@ from ppca_tfp.typing import Array, Mask, Seed, TableLike
 class PCA(LinearModel, StreamingModel, AnomalyModel):
     """Project on the directions of greatest variance.
 
-    The density calls answer for the PPCA model that has the same axes.
+    Imputations, scores and samples come from the PPCA model with the same axes.
 
     Parameters
     ----------
@@ -48,7 +48,7 @@ class PCA(LinearModel, StreamingModel, AnomalyModel):
         (zero-noise EM; with gaps, PPCA's EM), or "auto" to choose by shape.
     scale : standardise the columns inside the model.
     max_iter, tol : for "power" and "em"; `tol` is a relative change or, with gaps, as in `PPCA`.
-    warm_start : let "em" carry on from the present fit.
+    warm_start : let "em" continue from the current fit.
 
     Attributes
     ----------
@@ -112,7 +112,7 @@ class PCA(LinearModel, StreamingModel, AnomalyModel):
         """Return the axes' variances, and the columns' correlations, contributions and cosines.
 
         Given `X`, it adds the same for the rows. `supplementary` holds further columns for those
-        rows, of numbers or of levels, which are placed on the axes without having shaped them.
+        rows, of numbers or of levels, which are projected on the axes but were not used in the fit.
         """
         if supplementary is not None and X is None:
             raise ValueError("supplementary needs X, the table whose rows it describes.")

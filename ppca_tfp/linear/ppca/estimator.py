@@ -35,25 +35,25 @@ class PPCA(CovariateModel):
     noise_variance : σ² if it is known; in standardised units under `scale=True`.
     surrogate : for "vi". "collapsed" integrates z out and takes minibatches; "mean_field" is the
         textbook surrogate, over W and every row's z.
-    init : "spectral" starts "em" from the principal axes, and "vi" from the fit that "auto" would
-        make. "random" starts either from loadings that know nothing of the table.
+    init : "spectral" starts "em" from the principal axes, and "vi" from the default fit. "random"
+        starts either method from random loadings.
     priors : for "vi" and "hmc", TFP distributions to use in place of the default priors of
         "loadings", "mean" and "noise_variance", in the data's units.
-    likelihood : "student_t" gives each cell's noise heavy tails, which discount gross cells;
-        see `outlier_cells` and `degrees_of_freedom_`. "poisson", "bernoulli", "ordinal" and
-        "categorical" read cells as evidence on underlying values, which the attributes then
-        describe; see `underlying_columns_`. A mapping gives it by column. By default a frame's text
-        and categories are "categorical", or "ordinal" if ordered. Booleans beside a discrete column
-        are "bernoulli", and all else is "gaussian".
+    likelihood : "student_t" uses heavy-tailed noise, which downweights outlying cells; see
+        `outlier_cells` and `degrees_of_freedom_`. "poisson", "bernoulli", "ordinal" and
+        "categorical" model discrete columns through continuous underlying values, which the
+        attributes then describe; see `underlying_columns_`. A mapping sets it per column. By
+        default a frame's text and categories are "categorical", or "ordinal" if ordered. Booleans
+        beside a discrete column are "bernoulli", and all else is "gaussian".
     covariates : the labels or positions of columns to condition on, such as batch or age. Their
         linear effects are fitted with the model: see `effects_`, `effects_std_`, `remove_effects`.
     scale : standardise the columns inside the model.
-    max_iter : the most steps; by default 1,000 for "em" and 10,000 for "vi"; 2,000 draws a chain
-        for "hmc".
-    tol : stop with about this little left to gain, in nats per observed cell. By default 1e-5
-        for "em" (1e-10 without gaps, where steps are cheap) and 1e-4 for "vi". For "hmc", how far
-        R-hat may exceed 1: 0.02.
-    warm_start : let "em" carry on from the present fit.
+    max_iter : the maximum number of steps; by default 1,000 for "em" and 10,000 for "vi"; 2,000
+        draws a chain for "hmc".
+    tol : stop when the estimated remaining gain is below this, in nats per observed cell. By
+        default 1e-5 for "em" (1e-10 without gaps, where steps are cheap) and 1e-4 for "vi". For
+        "hmc", how far R-hat may exceed 1: 0.02.
+    warm_start : let "em" continue from the current fit.
 
     Attributes
     ----------
