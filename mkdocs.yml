@@ -34,8 +34,6 @@ plugins:
       include: ["*.ipynb"]
       execute: false
       cache: false
-      # The notebooks write equations in Unicode, as the pages do, so nothing is fetched.
-      custom_mathjax_url: ""
   - mkdocstrings:
       handlers:
         python:
