@@ -9,6 +9,7 @@ from ppca_tfp.base.model import Model
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.limits import check_size
+from ppca_tfp.data.filled_types import with_dtypes_of
 from ppca_tfp.typing import Array, Seed, TableLike
 
 # Rows that are completed together share one draw of any uncertain parameters.
@@ -21,10 +22,14 @@ class ImputingModel(Model):
     def impute(self, X: TableLike) -> TableLike:
         """Return a copy of `X` (N, D) with each gap filled by its expected value."""
         data = self._new_rows(X)
-        return self._completed(plain_table(X), data, self._fill(data))
+        return self._as_given(X, data, self._fill(data))
 
     def _fill(self, data: Array) -> Array:
         raise NotImplementedError
+
+    def _as_given(self, X: TableLike, data: Array, cells: Array) -> TableLike:
+        """Give `cells`, which fill the gaps of `data`, the form and the dtypes of `X`."""
+        return with_dtypes_of(plain_table(X), self._completed(plain_table(X), data, cells))
 
     def _completed(self, X: TableLike, data: Array | None, cells: Array) -> TableLike:
         """Give `cells` the form of `X`. They equal any `data` but in its gaps."""
@@ -46,9 +51,7 @@ class PredictiveModel(ImputingModel):
         tail = (1 - check_between("level", level, 0, 1)) / 2
         data = self._new_rows(X)
         low, high = self._quantiles(data, [tail, 1 - tail])
-        return self._completed(plain_table(X), data, low), self._completed(
-            plain_table(X), data, high
-        )
+        return self._as_given(X, data, low), self._as_given(X, data, high)
 
     def sample_imputations(
         self, X: TableLike, n_draws: int = 5, random_state: Seed = None
@@ -62,7 +65,7 @@ class PredictiveModel(ImputingModel):
         check_size("These draws", (n_draws, *data.shape), "Ask for fewer draws at a time.")
         draws = self._draw_gaps(data, n_draws, self._generator(random_state, "imputations"))
         if isinstance(plain_table(X), pd.DataFrame):
-            return [self._completed(plain_table(X), data, draw) for draw in draws]
+            return [self._as_given(X, data, draw) for draw in draws]
         return draws
 
     def sample(self, n: int = 1, random_state: Seed = None, *, given: Given = None) -> TableLike:

@@ -51,7 +51,7 @@ def to_pandas(X: Any) -> tuple[Any, Form | None]:
         return X, None
     frame = nw.from_native(X, eager_only=True)
     cells = frame.to_arrow()
-    table = pd.DataFrame({name: as_series(cells[name]) for name in frame.columns}, copy=False)
+    table = pd.DataFrame({name: _column(cells[name]) for name in frame.columns}, copy=False)
     pairs = zip(table.dtypes, frame.schema.dtypes(), strict=True)
     return table, Form(frame.implementation, dict(zip(frame.columns, pairs, strict=True)))
 
@@ -62,3 +62,10 @@ def as_series(column: pa.ChunkedArray) -> pd.Series:
         nullable = pd.array(column.slice(0, 0).to_numpy()).dtype
         return column.to_pandas(types_mapper={column.type: nullable}.get).rename(None)
     return column.to_pandas().rename(None)
+
+
+def _column(column: pa.ChunkedArray) -> pd.Series:
+    """Convert one whose answers go back, so that decimals keep their precision and scale."""
+    if pa.types.is_decimal(column.type):
+        return column.to_pandas(types_mapper=pd.ArrowDtype).rename(None)
+    return as_series(column)

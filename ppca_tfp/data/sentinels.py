@@ -1,5 +1,6 @@
 """Numbers such as -999 that stand for gaps, but were not declared to."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -8,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppca_tfp.data.frames import listing
-from ppca_tfp.typing import Array, Mask
+from ppca_tfp.typing import Array, Indices, Mask
 
 # Surveys use runs such as 97, 98 and 99, for refused, unknown and not asked.
 _MOST_CODES_A_SIDE = 3
 _NINES = re.compile(r"9+(\.9+)?")
 # The last digit of a run of nines may vary. The rest are the ends of binary types.
 _CODE = re.compile(r"9|9+\.?9*[6-9]|([6-8])\1+|3276[78]|65535|214748364[78]|.*e\+[23]\d")
+# Of tails of counts that leave a stretch empty, few are less likely than this.
+_UNLIKELY = 1e-3
 
 
 class SentinelWarning(UserWarning):
@@ -52,6 +55,10 @@ def find_sentinels(
         while start and not _is_apart(distinct[start - 1], distinct[start:stop]):
             start -= 1
         while stop < len(distinct) and not _is_apart(distinct[stop], distinct[start:stop]):
+            stop += 1
+        if start == 1 and _is_in_tail(-distinct[:stop][::-1], repeats[:stop][::-1]):
+            start = 0
+        if stop == len(distinct) - 1 and _is_in_tail(distinct[start:], repeats[start:]):
             stop += 1
         for place in {*range(start), *range(stop, len(distinct))}:
             if float(code := _typed(distinct[place])) not in valid:
@@ -93,3 +100,24 @@ def _is_apart(code: float, rest: Array) -> bool:
     if code <= -99 and _NINES.fullmatch(_typed(-code)) and (rest >= 0).all():
         return True
     return len(rest) > 1 and is_outside(code, rest[0], rest[-1])
+
+
+def _is_in_tail(distinct: Array, repeats: Indices) -> bool:
+    """Say whether the last of some rising values could be the largest of counts that thin out.
+
+    A scale ends abruptly, and a code is a heap or far away. So with m cells at the value before
+    it, and k at the last, g further on, ask how likely those are in the best geometric tail:
+
+        max over q of C(m + k, k) (1 - q)^(m + k) q^(k g).
+    """
+    rest, sizes = distinct[:-1], repeats[:-1]
+    if len(rest) < 3 or (distinct % 1).any():
+        return False
+    if 4 * sizes[2 * rest > rest[0] + rest[-1]].sum() > sizes.sum():  # They do not thin out.
+        return False
+    # Rows that are all repeated alike tell no more than one of each.
+    m, k = (repeats[-2:] // np.gcd.reduce(repeats)).tolist()
+    n, steps = m + k, k * float(distinct[-1] - rest[-1])
+    log_ways = math.lgamma(n + 1) - math.lgamma(m + 1) - math.lgamma(k + 1)
+    log_chance = log_ways - n * math.log1p(steps / n) - steps * math.log1p(n / steps)
+    return log_chance > math.log(_UNLIKELY)

@@ -5,6 +5,7 @@ well be a row of data, since that row would be lost.
 """
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -97,6 +98,7 @@ def _as_names(line: Line, rows: list[Line]) -> list[str] | None:
 def _find_names(head: list[Line], rows: list[Line], gap_words: set[str]) -> Line | None:
     """Pick the line with the most names over columns of numbers, from those above the data."""
 
+    @cache
     def kind(cell: str) -> int:
         is_gap = cell.strip().lower() in gap_words
         return _GAP if is_gap else _NUMBER if looks_like_number(cell) else _WORD

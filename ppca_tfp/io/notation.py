@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ppca_tfp.caching import cached_property
 from ppca_tfp.io.sheet import GAP_WORDS, Grid, ReadOptions
 from ppca_tfp.io.strings import end_to_end, holds_any, is_text, to_numpy
 from ppca_tfp.typing import Array, Mask

@@ -132,12 +132,10 @@ def _read_tall(path: Path, options: ReadOptions) -> Sheet | None:
         table, names = head.measurements, first.cells.column_names
         if len(table) < 2 or head.qualifiers.notes or names != head.cells.column_names:
             return None
-        gaps = end_to_end(head.cells[name].filter(table[name].isna().to_numpy()) for name in table)
-        words, places = (
-            gaps.unique().drop_null().to_pylist(),
-            np.isin(names, table.columns).nonzero()[0],
-        )
-        whole = places[~(table % 1 > 0).any().to_numpy()]
+        places, values = np.flatnonzero(np.isin(names, table.columns)), table.to_numpy().T
+        gaps = end_to_end(head.cells[name] for name in table).filter(np.isnan(values).ravel())
+        words = gaps.unique().drop_null().to_pylist()
+        whole = places[~(values % 1 > 0).any(axis=1)]
         plain = Plain(places.tolist(), whole.tolist(), ["", *words], head.style.decimal)
         (grid,) = read_grids(path, options, plain=plain)
         if margins.empty_rows(grid).any():

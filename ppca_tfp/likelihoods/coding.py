@@ -18,6 +18,7 @@ from ppca_tfp.data.readings import Readings
 from ppca_tfp.likelihoods.categorical import Categorical
 from ppca_tfp.likelihoods.column import Column, Margin
 from ppca_tfp.records import record
+from ppca_tfp.data.filled_types import with_dtypes_of
 from ppca_tfp.typing import Array, Indices, TableLike
 
 _MOST_NAMED_LEVELS = 3
@@ -119,8 +120,7 @@ class Coding:
         for place, column, _ in self.discrete():
             if labels := self.labels[place]:
                 table.isetitem(place, labels.column(cells[:, place], given.iloc[:, place]))
-            elif hasattr(column, "levels") or not (cells[:, place] % 1).any():
-                table.isetitem(place, _typed_like(table.iloc[:, place], given.dtypes.iloc[place]))
+        table = with_dtypes_of(like, table)
         return table if isinstance(like, pd.DataFrame) else table.to_numpy(object)
 
     def new_table(self, cells: Array, names: list[str] | None) -> TableLike:
@@ -152,14 +152,3 @@ def with_codes(X: TableLike, labels: Sequence[Labels | None]) -> TableLike:
 def _few(levels: Any) -> str:
     n_hidden = len(levels) - _MOST_NAMED_LEVELS
     return ", ".join(map(str, levels[:_MOST_NAMED_LEVELS])) + f" +{n_hidden}" * (n_hidden > 0)
-
-
-def _typed_like(column: pd.Series, dtype: Any) -> pd.Series:
-    """Give numbers a column's type of integers, booleans or floats, if it holds them exactly."""
-    if dtype.kind not in "iubf" or dtype == column.dtype:
-        return column
-    try:
-        typed = column.astype(dtype)
-    except (TypeError, ValueError):
-        return column
-    return typed if column.equals(typed.astype(np.float64)) else column

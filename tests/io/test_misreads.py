@@ -42,6 +42,9 @@ def filled(source, output, **options):
     return output
 
 
+COUNTS = np.repeat(range(5), [30, 12, 5, 2, 1]).tolist()
+
+
 @pytest.mark.parametrize(
     ("values", "codes"),
     [
@@ -59,11 +62,24 @@ def filled(source, output, **options):
         ([-1, -1, 0, 1], []),
         ([1, 2, 3, 500, 500], []),
         ([1, 2, 3, 999], []),
+        (3 * [*COUNTS, 9], []),
+        (3 * [*np.negative(COUNTS), -9], []),
+        (3 * [*COUNTS, -999], ["-999"]),
+        (3 * [*COUNTS, 99], ["99"]),
+        (COUNTS + 8 * [9], ["9"]),
+        (COUNTS + 2 * [-9], ["-9"]),
+        ([-999, -999], ["-999"]),
     ],
 )
 def test_which_numbers_are_suspected(values, codes):
     found = find_sentinels(np.array(values, float)[:, None], ["x"])
     assert [each.code for each in found] == codes
+
+
+def test_a_lone_nine_in_several_columns_is_suspected_on_a_scale_but_not_among_counts():
+    counts, scale = (np.tile([[*rest, 9.0]], (2, 1)).T for rest in (COUNTS, 10 * [1, 2, 3, 4, 5]))
+    assert not find_sentinels(counts, "ab")
+    assert find_sentinels(scale, "ab") == [("9", 2, ["a", "b"])]
 
 
 @pytest.mark.parametrize("read", [read_sheet, lambda *given: Stream(*given).head])

@@ -25,6 +25,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linear.covariates.design import Design
 from ppca_tfp.linear.covariates.effects import Effects, fit_effects
 from ppca_tfp.linear.discrete import DiscreteLinearModel
+from ppca_tfp.data.filled_types import with_dtypes_of
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 
@@ -298,7 +299,8 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
     def _restored(self, X: TableLike, split: _Split, cells: Array) -> TableLike:
         """Return `X` with its gaps taken from adjusted cells (N, D)."""
         seen = split.rows.seen
-        return self._beside_covariates(X, np.where(np.isnan(seen), cells + split.offsets, seen))
+        filled = self._beside_covariates(X, np.where(np.isnan(seen), cells + split.offsets, seen))
+        return with_dtypes_of(plain_table(X), filled)
 
     def _beside_covariates(self, X: TableLike, cells: Array) -> TableLike:
         frame = plain_table(_framed(X, self._schema_.names))
