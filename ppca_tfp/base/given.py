@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from ppca_tfp.base.likelihood_argument import column_places
+from ppca_tfp.data.frames import column_places
 
 Given: TypeAlias = Mapping[Any, Any] | pd.DataFrame | None
 

@@ -7,9 +7,9 @@ from ppca_tfp.arguments import check_between, check_count, generator
 from ppca_tfp.base.given import Given, given_columns, rows_to_complete
 from ppca_tfp.base.model import Model
 from ppca_tfp.data import frames
+from ppca_tfp.data.filled_types import with_dtypes_of
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.limits import check_size
-from ppca_tfp.data.filled_types import with_dtypes_of
 from ppca_tfp.typing import Array, Seed, TableLike
 
 # Rows that are completed together share one draw of any uncertain parameters.

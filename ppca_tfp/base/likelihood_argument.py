@@ -1,13 +1,12 @@
 """Reading the argument `likelihood`: which one each column of a table has."""
 
 from collections.abc import Collection, Mapping
-from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ppca_tfp.arguments import check_choice, is_auto
+from ppca_tfp.data.frames import column_places
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.data.schema import holds_words
 from ppca_tfp.typing import Likelihood, TableLike
@@ -63,17 +62,3 @@ def _by_type(column: pd.Series) -> str:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "ordinal" if column.dtype.ordered else "categorical"
     return "categorical" if holds_words(column) else "gaussian"
-
-
-def column_places(argument: str, key: Any, labels: list[Any], n_columns: int) -> list[int]:
-    """Return the positions of the columns that an `argument` means by a label or a position."""
-    if places := [place for place, label in enumerate(labels) if str(label) == str(key)]:
-        return places
-    # A config file can only write a position as text.
-    position = int(key) if isinstance(key, str) and key.isdecimal() and not labels else key
-    if isinstance(position, Integral) and -n_columns <= int(position) < n_columns:
-        return [int(position)]
-    raise ValueError(
-        f"{argument} names column {key!r}, which is neither a label nor a position among the "
-        f"table's {n_columns} columns."
-    )

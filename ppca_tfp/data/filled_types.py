@@ -53,7 +53,7 @@ def _stored(given: pd.Series, fills: Array) -> Any:
         fits = np.abs(rounded) < 10.0 ** (kind.precision - kind.scale)
         fits &= (kind.scale > 0) | (rounded == fills)
         return pd.array(pa.array(rounded).cast(kind), dtype) if fits.all() else None
-    if dtype == object and pd.api.types.infer_dtype(given) == "decimal":
+    if pd.api.types.is_object_dtype(dtype) and pd.api.types.infer_dtype(given) == "decimal":
         return [Decimal(repr(fill)) for fill in fills.tolist()]
     if dtype.kind not in "fiub" or isinstance(dtype, pd.SparseDtype):
         return None

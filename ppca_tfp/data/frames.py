@@ -1,6 +1,7 @@
 """Users' tables in, as float64 arrays with NaN in the gaps, and answers out in their own form."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,21 @@ def column_names(X: TableLike) -> list[str] | None:
     """Return a table's column labels as text, or None if it has none."""
     labels = getattr(X, "columns", None)
     return [str(label) for label in labels.tolist()] if isinstance(labels, pd.Index) else None
+
+
+def column_places(argument: str, key: Any, labels: Sequence[Any], n_columns: int) -> list[int]:
+    """Return the positions of the columns that an `argument` means by a label, or else a position.
+
+    `labels` is empty for a table that has none. A model remembers labels as text, so 1 matches "1".
+    """
+    if places := [at for at, label in enumerate(labels) if str(label) == str(key) or label == key]:
+        return places
+    # A config file can only write a position as text.
+    position = int(key) if isinstance(key, str) and key.isdecimal() and not labels else key
+    if isinstance(position, Integral) and -n_columns <= int(position) < n_columns:
+        return [int(position) % n_columns]
+    known = listing(labels) if labels else f"numbered from 0 to {n_columns - 1}"
+    raise ValueError(f"{argument} names column {key!r}, but the columns are {known}.")
 
 
 def check_same_columns(fitted: Sequence[str], given: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ppca_tfp.data.dates import in_seconds
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
 
@@ -56,7 +57,7 @@ class Clock(NamedTuple):
             # A month's last day is as far through it as any other month's.
             months = 12 * times.year + times.month + (times.day - 1) / times.days_in_month
             return (months.to_numpy(float) - self.origin) / self.unit
-        return _seconds(times, self.origin) / self.unit
+        return in_seconds(times, self.origin) / self.unit
 
 
 class Timeline(NamedTuple):
@@ -150,17 +151,10 @@ def _codes(groups: Any) -> Indices:
     return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
 
 
-def _seconds(times: pd.Index, origin: float) -> Array:
-    """Subtract the origin first, so that short waits keep their digits. A naive date is in UTC."""
-    ticks = int(np.timedelta64(1, "s") / np.timedelta64(1, times.unit))
-    whole, part = np.divmod(times.asi8, ticks)
-    return np.where(times.isna(), np.nan, (whole - origin) + part / ticks)
-
-
 def _plain_clock(times: pd.Index) -> Clock:
     if not isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):
         return Clock("numbers", 0.0, 1.0)
-    seconds = _seconds(times.dropna(), 0.0)
+    seconds = in_seconds(times.dropna())
     return Clock("seconds", float(seconds.min() // _DAY * _DAY) if len(seconds) else 0.0, 1.0)
 
 

@@ -136,18 +136,10 @@ def fit_encoding(table: TableLike, found: list[str] | None, bounds: Bounds) -> E
 
 
 def places_of(argument: str, names: Columns, frame: pd.DataFrame) -> list[int]:
-    """Find columns by label, or else by position."""
-    labels, places = frame.columns.tolist(), []
-    for name in [] if names is None else [names] if isinstance(names, str | Integral) else names:
-        if name in labels:
-            places += [place for place, label in enumerate(labels) if label == name]
-        elif isinstance(name, Integral) and -len(labels) <= int(name) < len(labels):
-            places.append(int(name) % len(labels))
-        else:
-            raise ValueError(
-                f"{argument} names {name!r}, but the columns are {frames.listing(labels)}."
-            )
-    return places
+    """Return the positions of the columns that an `argument` lists, or of the one that it names."""
+    keys = [] if names is None else [names] if isinstance(names, str | Integral) else names
+    labels = frame.columns.tolist()
+    return [at for key in keys for at in frames.column_places(argument, key, labels, len(labels))]
 
 
 def _checked_bounds(name: Any, pair: Any, column: pd.DataFrame) -> tuple[float, float]:

@@ -11,8 +11,7 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.tensorflow import new_seed, tf, tfp
 from ppca_tfp.typing import Array
 
-#: The largest table to sample, and the chains to run.
-MOST_CELLS, N_CHAINS = 20_000, 4
+N_CHAINS = 4
 
 _WARM_UP_DRAWS = 250
 _DRAWS_BETWEEN_CHECKS = 100

@@ -13,12 +13,12 @@ import pandas as pd
 
 from ppca_tfp.caching import cached_property
 from ppca_tfp.data import frames
+from ppca_tfp.data.filled_types import with_dtypes_of
 from ppca_tfp.data.labels import Labels
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.likelihoods.categorical import Categorical
 from ppca_tfp.likelihoods.column import Column, Margin
 from ppca_tfp.records import record
-from ppca_tfp.data.filled_types import with_dtypes_of
 from ppca_tfp.typing import Array, Indices, TableLike
 
 _MOST_NAMED_LEVELS = 3
@@ -117,8 +117,8 @@ class Coding:
             return cells
         given = pd.DataFrame(like)
         table = frames.like(given, cells)
-        for place, column, _ in self.discrete():
-            if labels := self.labels[place]:
+        for place, labels in enumerate(self.labels):
+            if labels:
                 table.isetitem(place, labels.column(cells[:, place], given.iloc[:, place]))
         table = with_dtypes_of(like, table)
         return table if isinstance(like, pd.DataFrame) else table.to_numpy(object)

@@ -17,10 +17,11 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import expected_statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.inference.hmc import MOST_CELLS, N_CHAINS, run_hmc
+from ppca_tfp.inference.hmc import N_CHAINS, run_hmc
 from ppca_tfp.inference.minibatch import Minibatches
 from ppca_tfp.inference.tensorflow import tf
 from ppca_tfp.inference.vi import log_joint
+from ppca_tfp.limits import check_sampled_cells
 from ppca_tfp.linalg.eigen import facing, leading_eigenpairs
 from ppca_tfp.linear.charts import Chart
 from ppca_tfp.linear.draws import Sampled, matching
@@ -36,12 +37,8 @@ def check_small_enough(table: Table, rank: int, size_name: str, is_collapsed: bo
     """With z collapsed, a tall table without gaps is sampled through its covariance."""
     is_condensed = table.complete and is_collapsed
     n_rows = min(table.n_rows, 4 * table.n_columns) if is_condensed else table.n_rows
-    if n_rows * table.n_columns > MOST_CELLS:
-        relief = " (without gaps, only 4 rows a column count)" * is_collapsed
-        raise ValueError(
-            f"method='hmc' takes up to {MOST_CELLS:,} cells{relief}; got {table.n_rows:,} x "
-            f"{table.n_columns:,}. Use method='vi'."
-        )
+    relief = " (without gaps, only 4 rows a column count)" * is_collapsed
+    check_sampled_cells((table.n_rows, table.n_columns), n_rows, relief)
     if table.n_columns * rank > _MOST_LOADINGS:
         raise ValueError(
             f"method='hmc' takes up to {_MOST_LOADINGS:,} loadings; got {table.n_columns:,} x "

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-from ppca_tfp.arguments import check_count
 from ppca_tfp.data import frames
 
 MOST_NAMED_ROWS = 60
@@ -39,10 +38,5 @@ def name_rows(ax: Axes, names: Sequence[object]) -> None:
 
 def find_column(column: int | str, names: list[str] | None, n_columns: int) -> tuple[int, str]:
     """Return the position and the label of a column that is given by name or position."""
-    if isinstance(column, str):
-        if not names or column not in names:
-            known = f"one of {frames.listing(names)}, or " if names else ""
-            raise ValueError(f"There is no column {column!r}. Give {known}a position.")
-        column = names.index(column)
-    place = check_count("A column's position", column, 0, n_columns - 1)
+    place = frames.column_places("The plot", column, names or (), n_columns)[0]
     return place, literal(names[place]) if names else f"column {place}"

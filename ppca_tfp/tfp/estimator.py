@@ -11,6 +11,7 @@ from ppca_tfp.arguments import check_choice
 from ppca_tfp.base.posterior_model import Draws, PosteriorModel, thinned
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.limits import check_sampled_cells
 from ppca_tfp.tfp.posterior import KEPT_DRAWS, Encoder, Response, SharedPosterior, typical_cells
 from ppca_tfp.typing import Array, Seed, TableLike
 
@@ -105,17 +106,13 @@ class JointModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PosteriorMod
         return float(self.score_samples(X).mean())
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
-        from ppca_tfp.inference.hmc import MOST_CELLS
         from ppca_tfp.inference.minibatch import batch_rows
         from ppca_tfp.tfp import fitting, sampler
         from ppca_tfp.tfp.compiled import Compiled
 
         check_choice("method", self.method, ("vi", "hmc"))
-        if self.method == "hmc" and table.data.size > MOST_CELLS:
-            raise ValueError(
-                f"method='hmc' takes up to {MOST_CELLS:,} cells; got {table.n_rows:,} x "
-                f"{table.n_columns:,}. Use method='vi'."
-            )
+        if self.method == "hmc":
+            check_sampled_cells(table.data.shape, table.n_rows)
         self._compiled = compiled = Compiled(self.joint, typical_cells(table.data))
         problem = compiled, table.data, self._schema_.labels, self.surrogate, rng
         fit: Fit[Any]

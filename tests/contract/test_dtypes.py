@@ -40,7 +40,9 @@ def test_fills_take_their_columns_dtypes(name):
     assert errors["e"] <= 0.005 and errors.drop("e").max() < 1e-6
 
 
-@pytest.mark.parametrize("options", [{"covariates": ["count"]}, {"likelihood": {"count": "poisson"}}])
+@pytest.mark.parametrize(
+    "options", [{"covariates": ["count"]}, {"likelihood": {"count": "poisson"}}]
+)
 def test_so_do_those_beside_covariates_and_counts(options):
     assert pt.PPCA(1, **options).fit(TYPED).impute(TYPED).dtypes.equals(TYPED.dtypes)
 

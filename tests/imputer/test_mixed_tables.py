@@ -204,7 +204,7 @@ def test_a_shape_does_not_move_a_cell_that_is_known_precisely(rng):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"exclude": ["q"]}, "exclude names 'q', but the columns are 'a', 'b'"),
+        ({"exclude": ["q"]}, "exclude names column 'q', but the columns are 'a', 'b'"),
         ({"exclude": "a", "categorical": "a"}, "'a' is categorical and excluded"),
         ({"bounds": {"a": (2, None)}}, r"row 0, column 'a' holds 1, outside the bounds"),
         ({"bounds": {"a": (5, 0)}}, "must have low < high"),

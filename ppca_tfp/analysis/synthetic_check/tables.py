@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.data import frames, kinds
+from ppca_tfp.data.dates import in_seconds
 from ppca_tfp.data.labels import plain
 from ppca_tfp.data.measured import plain_table
 from ppca_tfp.typing import Array, Mask, TableLike
@@ -107,8 +108,5 @@ def _encoded(columns: list[pd.Series], kind: str) -> tuple[bool, list[Array]]:
 
 
 def _seconds(column: pd.Series) -> Array:
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
-    if column.dtype.kind != "m":
-        column = pd.to_datetime(column, utc=True, format="mixed") - pd.Timestamp(0, tz="UTC")
-    return column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+    is_typed = column.dtype.kind == "m" or isinstance(column.dtype, pd.PeriodDtype)
+    return in_seconds(column if is_typed else pd.to_datetime(column, utc=True, format="mixed"))

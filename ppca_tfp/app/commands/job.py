@@ -20,6 +20,7 @@ from ppca_tfp.arguments import generator
 from ppca_tfp.base.registry import model_name
 from ppca_tfp.base.saving import load
 from ppca_tfp.data.codes import at_codes, find_codes
+from ppca_tfp.data.dates import layout_of
 from ppca_tfp.data.frames import listing
 from ppca_tfp.data.kinds import CATEGORY, DATE
 from ppca_tfp.data.measured import Measured, plain_table
@@ -28,7 +29,6 @@ from ppca_tfp.data.sentinels import SentinelWarning
 from ppca_tfp.io import ReadOptions, Sheet, read_sheet
 from ppca_tfp.io.choices import matching
 from ppca_tfp.io.columns import TICKS
-from ppca_tfp.io.dates import layout_of
 from ppca_tfp.io.levels import BLANK, Levels, valid_words
 from ppca_tfp.io.streaming import Stream, should_stream
 from ppca_tfp.typing import TableLike

@@ -7,22 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ppca_tfp.data.dates import in_seconds, layout_of
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array
-
-_SECOND = pd.Timedelta(seconds=1)
-# Text is written back in the first of these that every cell has.
-_FORMATS = (
-    "%Y-%m-%d",
-    "%Y-%m-%d %H:%M:%S",
-    "%Y-%m-%dT%H:%M:%S",
-    "%Y-%m-%dT%H:%M:%SZ",
-    "%Y-%m-%d %H:%M",
-    "%Y/%m/%d",
-    "%d.%m.%Y",
-    "%m/%d/%Y",
-    "%d/%m/%Y",
-)
 
 
 @record("date_form")
@@ -47,21 +34,18 @@ class DateForm(NamedTuple):
         if column.dtype.kind == "M" or held in ("datetime", "date"):
             zone = pd.to_datetime(cells[:1]).dt.tz if held != "date" else None
             return cls("date" if held == "date" else "datetime", zone and _zone_name(zone))
-        for form in _FORMATS if held == "string" else ():
-            if pd.to_datetime(cells, format=form, errors="coerce").notna().all():
-                return cls(form)
-        return None
+        layout = layout_of(cells.astype("string")) if held == "string" else None
+        # Each cell may have its own offset from UTC, which one zone cannot give back.
+        return cls(layout) if layout and "%z" not in layout.lower() else None
 
     def seconds(self, column: pd.Series) -> Array:
         """Return a column's times (N,), with NaN in its gaps."""
-        if isinstance(column.dtype, pd.PeriodDtype):
-            column = column.dt.to_timestamp()
         if self.kind == "duration":
-            spans = pd.to_timedelta(column)
-        else:
-            times = pd.to_datetime(column, format=self.kind if "%" in self.kind else None)
-            spans = times.dt.tz_localize(None) - pd.Timestamp(0).as_unit("s")
-        return (spans / _SECOND).to_numpy(np.float64, na_value=np.nan)
+            return in_seconds(pd.to_timedelta(column))
+        if isinstance(column.dtype, pd.PeriodDtype):
+            return in_seconds(column)
+        times = pd.to_datetime(column, format=self.kind if "%" in self.kind else None)
+        return in_seconds(times.dt.tz_localize(None))
 
     def column(self, seconds: Array) -> pd.Series:
         """Return times (n,) in this form."""

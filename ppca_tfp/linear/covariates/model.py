@@ -13,9 +13,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ppca_tfp.arguments import generator
 from ppca_tfp.base.heavy_tails import HeavyTailedModel
-from ppca_tfp.base.likelihood_argument import DISCRETE, column_places
+from ppca_tfp.base.likelihood_argument import DISCRETE
 from ppca_tfp.base.warning import silenced, warn
 from ppca_tfp.data import frames, sources
+from ppca_tfp.data.filled_types import with_dtypes_of
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.data.schema import Schema, of_columns
@@ -25,7 +26,6 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linear.covariates.design import Design
 from ppca_tfp.linear.covariates.effects import Effects, fit_effects
 from ppca_tfp.linear.discrete import DiscreteLinearModel
-from ppca_tfp.data.filled_types import with_dtypes_of
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 
@@ -177,7 +177,9 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
             return super()._training_table(X, sample_weight)
         is_modelled = np.ones(X.shape[1], bool)
         for key in keys:
-            is_modelled[column_places("covariates", key, X.columns.tolist(), X.shape[1])] = False
+            is_modelled[frames.column_places("covariates", key, X.columns.tolist(), X.shape[1])] = (
+                False
+            )
         modelled, covariates = of_columns(X, is_modelled), plain_table(X).iloc[:, ~is_modelled]
         names, rows = modelled.columns.tolist(), self._continuous_rows(modelled)
         weights = checked_weights(sample_weight, len(X))
