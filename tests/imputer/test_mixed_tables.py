@@ -141,7 +141,9 @@ def test_decimals_are_numbers(rng):
     cells = [None if row % 7 == 0 else Decimal(row) / 4 for row in range(60)]
     table = pd.DataFrame({"a": np.arange(60.0) + rng.normal(size=60) / 9})
     table["b"] = pd.array(cells, pd.ArrowDtype(pa.decimal128(10, 2)))
-    assert_allclose(quick(table).impute(table)["b"], np.arange(60) / 4, atol=0.2)
+    filled = quick(table).impute(table)["b"]
+    assert_allclose(filled.astype(float), np.arange(60) / 4, atol=0.2)
+    assert {type(cell) for cell in filled} == {Decimal}
 
 
 @pytest.fixture(scope="module")
