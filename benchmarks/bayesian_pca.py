@@ -5,9 +5,10 @@ Everyone gets the same limit on components, and is otherwise left at their defau
 
 import time
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
+from sklearn.datasets import load_digits
 
 import ppca_tfp as pt
 from benchmarks import harness
@@ -85,6 +86,18 @@ def compare(name, truth, hidden, rank):
     return row
 
 
+def against_ppca():
+    """Yield what each model costs under its defaults, on tables that keep many components."""
+    for name, truth in [("digits", load_digits().data), ("NCI60", harness.real_table("nci60"))]:
+        for hidden in () if truth is None else (0, 0.2):
+            data, row = harness.hide(truth, hidden), {"table": f"{name}, {hidden:.0%} hidden"}
+            for model in pt.PPCA(random_state=0), pt.BayesianPCA(random_state=0):
+                label = type(model).__name__
+                row[f"{label} (s)"] = harness.timed(partial(model.fit, data), 3)[0]
+                row[f"{label}'s rank"] = model.n_components_
+            yield row
+
+
 def import_peer(load):
     load()
 
@@ -100,3 +113,4 @@ def start_up_seconds(peer):
 if __name__ == "__main__":
     ours(harness.hide(pt.make_low_rank(20, 5, 2).data, 0.1), 2)  # Imports are not timed.
     harness.show("BayesianPCA with gaps", [compare(*case) for case in tables()])
+    harness.show("BayesianPCA beside PPCA", list(against_ppca()))

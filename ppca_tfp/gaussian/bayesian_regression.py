@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppca_tfp.gaussian.statistics import Statistics
+from ppca_tfp.gaussian.statistics import Statistics, column_slices
 from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.typing import Array
 
 
@@ -38,12 +39,20 @@ def regress_with_prior(
         statistics.gram.shape[1:], np.shape(noise), np.shape(prior_precision)[:-1]
     )
     alpha = np.broadcast_to(prior_precision, (*systems, size))
-    precision = statistics.gram / np.broadcast_to(noise, systems)
-    precision[small.packed_diagonal(size)] += alpha.transpose(2, 0, 1)
-    compiled = small.is_worth_compiling(precision[0].size, size)
-    root, mean, explained = small.solve(precision, statistics.cross / noise, compiled)
-    log_determinant, packed = -small.log_determinant(root), small.packed_inverse(root, compiled)
-    del precision, root  # On a wide table, each is as large as the table.
+    noise, mean = np.broadcast_to(noise, systems), np.empty(statistics.cross.shape)
+    gram = np.broadcast_to(statistics.gram, (len(statistics.gram), *systems))
+    packed, explained, log_determinant = np.empty(gram.shape), np.empty(batch), np.empty(systems)
+    compiled = statistics.is_worth_compiling()
+
+    def solve(columns: slice) -> None:
+        precision = gram[..., columns] / noise[:, columns]
+        precision[small.packed_diagonal(size)] += alpha[:, columns].transpose(2, 0, 1)
+        target = statistics.cross[..., columns] / noise[:, columns]
+        root, mean[..., columns], explained[:, columns] = small.solve(precision, target, compiled)
+        log_determinant[:, columns] = -small.log_determinant(root)
+        packed[..., columns] = small.packed_inverse(root, compiled)
+
+    map_items(solve, column_slices(size, *systems))
     covariance = small.unpack(packed)
     coefficients = mean.transpose(1, 2, 0)
 

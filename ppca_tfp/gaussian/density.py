@@ -148,15 +148,27 @@ class Density:
         affine[:, :-1, -1] = 0 if offset is None else offset
         affine[:, -1, -1] = 1
         coefficients = self.coefficients @ affine
-        uncertainty = self.uncertainty
-        if uncertainty is not None:
-            old, size, right = uncertainty, n_new + 1, affine[:, None]
-            uncertainty = np.empty((*old.shape[:2], size, size))
-            for part in row_slices(0, old.shape[1], old[:, 0].size):
-                np.matmul(right.swapaxes(2, 3) @ old[:, part], right, out=uncertainty[:, part])
         return replace(
             self,
             loadings=coefficients[..., :-1],
             means=coefficients[..., -1],
-            uncertainty=uncertainty,
+            uncertainty=None if self.uncertainty is None else _mapped(self.uncertainty, affine),
         )
+
+
+def _mapped(covariances: Array, maps: Array) -> Array:
+    """Return Aᵀ Σ A, for covariances (K, D, M, M) and maps (K, M, M').
+
+    The columns go last in memory, as in `small_systems`, which makes a few long matrix products.
+    """
+    (n_clusters, n_columns, size, _), new = covariances.shape, maps.shape[-1]
+    if n_columns > 1 and covariances.strides[1] == 0:  # The columns share a view of one matrix.
+        return np.broadcast_to(_mapped(covariances[:, :1], maps), (n_clusters, n_columns, new, new))
+    mapped = np.empty((n_clusters, new, new, n_columns))
+    for old, left, out in zip(
+        covariances.transpose(0, 2, 3, 1), maps.swapaxes(1, 2), mapped, strict=True
+    ):
+        for part in row_slices(0, n_columns, size**2):
+            half = left @ old[..., part].reshape(size, -1)
+            np.matmul(left, half.reshape(new, size, -1), out=out[..., part])
+    return mapped.transpose(0, 3, 1, 2)

@@ -141,7 +141,7 @@ class Kernel:
         return Conditional(*normalise(log_joint), latent, root, block, fitted, self._compiled)
 
     def complete_gain(self) -> tuple[Array, Array]:
-        """Return G (D, M) and g (M,) for which a complete row of one Gaussian has E[z] = x G + g."""
+        """Return G (D, M) and g (M,) with E[z] = x G + g for one Gaussian's complete rows."""
         rank = self.density.rank
         cross = self._complete_row[small.packed_row(rank)][:rank]
         terms = np.concatenate([self._linear_table[:rank], -cross], axis=-1)

@@ -45,6 +45,12 @@ class Statistics(NamedTuple):
         """Expected number of observed cells in each component and column, (K, D)."""
         return np.broadcast_to(self.gram[-1], self.squares.shape)
 
+    def is_worth_compiling(self) -> bool:
+        """Say whether the columns' systems are, or the rows' were, many enough for that."""
+        _, n_clusters, n_systems = self.gram.shape
+        most = max(n_systems, self.cluster_sizes.sum())
+        return n_systems > 1 and small.is_worth_compiling(n_clusters * most, len(self.cross))
+
     def latent_moments(self) -> tuple[Array, Array]:
         """Return the mean (K, M) and covariance (K, M, M) of z over each component's rows."""
         moments = small.unpack(self.latent / self.cluster_sizes)
@@ -129,11 +135,14 @@ def regress_columns(statistics: Statistics) -> Regression:
         _, coefficients[..., columns], explained = small.solve(gram, cross, compiled)
         residual[:, columns] = np.maximum(statistics.squares[:, columns] - explained, 0)
 
-    size, n_clusters, n_systems = *statistics.cross.shape[:2], statistics.gram.shape[-1]
-    compiled = small.is_worth_compiling(n_clusters * n_systems, size)
-    slices = row_slices(0, n_systems, n_clusters * size**2)
-    map_items(solve, slices if n_systems > 1 else [slice(None)])
+    compiled = statistics.is_worth_compiling()
+    map_items(solve, column_slices(len(statistics.cross), *statistics.gram.shape[1:]))
     return Regression(coefficients.transpose(1, 2, 0), residual)
+
+
+def column_slices(size: int, n_clusters: int, n_systems: int) -> list[slice]:
+    """Cut the columns into blocks, for a system of this size each, unless they share one."""
+    return row_slices(0, n_systems, n_clusters * size**2) if n_systems > 1 else [slice(None)]
 
 
 def maximise(statistics: Statistics, is_isotropic: bool, noise_floor: Array | float) -> Density:

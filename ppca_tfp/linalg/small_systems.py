@@ -206,6 +206,9 @@ def log_determinant(root: Array) -> Array:
 
 def packed_inverse(root: Array, compiled: bool = False) -> Array:
     """Return A⁻¹ = Rᵀ R, packed (T, ...)."""
+    if 0 < root[:1, :1].size <= len(root):  # Few systems, as in `inverse_cholesky`.
+        matrices = np.ascontiguousarray(np.moveaxis(root, (0, 1), (-2, -1)))
+        return pack(matrices.swapaxes(-1, -2) @ matrices)
     if compiled:
         return second_moments(root, np.zeros(root.shape[1:]), compiled=True)
     packed = np.empty((packed_size(len(root)), *root.shape[2:]))

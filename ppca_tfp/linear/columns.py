@@ -56,6 +56,8 @@ class DistinctColumns:
     def restore(self, density: Density) -> Density:
         """Put back the copies, as their originals, and the constants, with the shared noise."""
         assert density.uncertainty is not None
+        if self.table is self.whole:
+            return density
         noise = density.noise[0, 0] * self._slopes**2
         uncertainty = self.widen(density.uncertainty[0]) * self._slopes[:, None, None]
         # A covariance must stay positive definite to be sampled from.

@@ -9,6 +9,7 @@ from ppca_tfp.gaussian.statistics import expected_statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linalg.small_systems import unpack
+from ppca_tfp.linear.bayesian_pca.analytic import analytic_posterior
 from ppca_tfp.linear.bayesian_pca.vb import fit_vb
 from ppca_tfp.linear.starts import random_start
 
@@ -94,3 +95,14 @@ def test_the_regression_matches_dense_algebra(hidden, n_own, rng):
         wanted = mean, covariance, np.linalg.slogdet(covariance)[1], residual
         for got, part in zip(posterior, wanted, strict=True):
             assert_allclose(got[0, d], part, rtol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(200, 15), (30, 90)])
+def test_the_closed_form_is_where_sweeps_end_on_a_complete_table(shape, rng):
+    table = Table(pt.make_low_rank(*shape, 3, random_state=0).data)
+    swept = fit_vb(table, 8, rng, Controls(tol=1e-13), start=random_start(table, 8, rng)).parameters
+    closed = analytic_posterior(table, 8)
+    assert closed.rank == swept.rank == 3
+    assert_allclose(closed.noise, swept.noise, rtol=1e-6)
+    assert_allclose(np.abs(closed.loadings), np.abs(swept.loadings), atol=1e-5)
+    assert_allclose(closed.uncertainty[0, 0], swept.uncertainty[0, 0], rtol=1e-5, atol=1e-8)

@@ -16,7 +16,7 @@ from ppca_tfp.inference.em import Coordinates, run_em
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.limits import AFFORDABLE_CELLS
 from ppca_tfp.linalg.eigen import RESOLUTION
-from ppca_tfp.linalg.threads import serial_blas
+from ppca_tfp.linalg.threads import row_slices, serial_blas
 from ppca_tfp.linear.bayesian_pca.priors import Priors, expected_squares
 from ppca_tfp.linear.starts import (
     DOUBTFUL_FALL,
@@ -82,13 +82,14 @@ def fit_ard(
             state = _keep_columns(state, stands_out(state.density, table))
         return fit.with_parameters(state.density)
 
+    guide = None
+
     def fit_at(rank: int) -> Fit[Density]:
-        first = spectral_start(table, rank, rng)
-        if 2 * rank > table.n_rows:
-            # So many columns all but fit the rows. Take the last for the most that noise gives.
-            edge = (1 + np.sqrt(table.n_columns / table.n_rows)) ** 2
-            last = np.square(first.loadings[0, :, -1]).sum()
-            first = replace(first, noise=np.maximum(first.noise, last / edge))
+        nonlocal guide
+        if guide and is_worth_completing(table) and 2 * rank <= table.n_rows:
+            first = completed_start(table, guide, rank, rng)
+        else:
+            first = with_room_for_noise(spectral_start(table, rank, rng), table)
         fit = fit_from(first)
         has_fallen = np.mean(first.noise / fit.parameters.noise) > DOUBTFUL_FALL
         is_in_doubt = has_fallen and is_worth_completing(table)
@@ -97,19 +98,36 @@ def fit_ard(
             if again.parameters.rank <= fit.parameters.rank:
                 break
             fit, is_in_doubt = again, again.history[-1] - fit.history[-1] > _TELLING_GAIN
+        guide = fit.parameters.point_estimate()
         return fit
 
     with serial_blas():
         if start is not None:
             return fit_from(start)
-        # A sweep costs M² a cell, so a generous `max_rank` is paid for only if most columns live.
-        # It also holds several matrices for each column, so a very wide table starts lower still.
-        is_wide = table.n_columns * _LARGEST_FIRST_RANK**2 > AFFORDABLE_CELLS
-        return grow(fit_at, _has_room, _LARGEST_FIRST_RANK // (2 if is_wide else 1), max_rank)
+        return by_doubling(fit_at, table, max_rank)
+
+
+def by_doubling(fit_at: Callable[[int], Fit[Density]], table: Table, max_rank: int) -> Fit[Density]:
+    """Double the columns of W until a fit leaves some to spare.
+
+    A sweep costs M² a cell, so a generous `max_rank` is paid for only if most columns live. It
+    also holds several matrices for each column, so a very wide table starts lower still.
+    """
+    is_wide = table.n_columns * _LARGEST_FIRST_RANK**2 > AFFORDABLE_CELLS
+    return grow(fit_at, _has_room, _LARGEST_FIRST_RANK // (2 if is_wide else 1), max_rank)
 
 
 def _has_room(fit: Fit[Density], rank: int) -> bool:
     return fit.parameters.rank <= _CROWDED_SHARE * rank
+
+
+def with_room_for_noise(start: Density, table: Table) -> Density:
+    """If a start's columns all but fit the rows, take the last for the most that noise gives."""
+    if 2 * start.rank <= table.n_rows:
+        return start
+    edge = (1 + np.sqrt(table.n_columns / table.n_rows)) ** 2
+    last = np.square(start.loadings[0, :, -1]).sum()
+    return replace(start, noise=np.maximum(start.noise, last / edge))
 
 
 def strengths(density: Density, table: Table) -> Array:
@@ -277,8 +295,17 @@ def _best_basis(density: Density, statistics: Statistics, priors: Priors) -> tup
 
 
 def _keep_columns(state: _State, is_live: Mask) -> _State:
-    density = state.density.with_latent_map(np.eye(len(is_live))[:, is_live])
-    log_determinant = 0.0
-    if density.uncertainty is not None:
-        log_determinant = density.n_columns * np.linalg.slogdet(density.uncertainty)[1].mean()
-    return _State(density, log_determinant, state.frame[is_live])
+    density = replace(state.density, loadings=state.density.loadings[..., is_live])
+    if density.uncertainty is None:
+        return _State(density, 0.0, state.frame[is_live])
+    kept = np.flatnonzero(np.append(is_live, True))
+    uncertainty = density.uncertainty.transpose(2, 3, 0, 1)[kept[:, None], kept].transpose(
+        2, 3, 0, 1
+    )
+    # In blocks, so that the copies that LAPACK needs are made within the cache.
+    blocks = (
+        uncertainty[0, part].copy() for part in row_slices(0, uncertainty.shape[1], len(kept) ** 2)
+    )
+    each = np.concatenate([np.linalg.slogdet(block)[1] for block in blocks])
+    log_determinant = density.n_columns * each.mean()
+    return _State(replace(density, uncertainty=uncertainty), log_determinant, state.frame[is_live])

@@ -12,6 +12,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import Statistics
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
+from ppca_tfp.linear.bayesian_pca.analytic import analytic_posterior
 from ppca_tfp.linear.bayesian_pca.ard import Rule, fit_ard
 from ppca_tfp.linear.bayesian_pca.priors import Priors
 
@@ -42,9 +43,13 @@ def fit_vb(
         updated = Density.gaussian(coefficients[:, -1], coefficients[:, :-1], variances, covariance)
         return updated, columns.log_determinant.sum()
 
+    if start is None and priors.is_shared:
+        start = analytic_posterior(table, max_rank)
     rule = Rule(update, priors.divergence)
     fit = fit_ard(table, max_rank, rng, controls, priors, rule, start)
     density = fit.parameters
     assert density.uncertainty is not None
-    uncertainty = density.uncertainty.repeat(table.n_columns if priors.is_shared else 1, axis=1)
+    uncertainty = np.broadcast_to(
+        density.uncertainty, (*density.coefficients.shape, density.rank + 1)
+    )
     return replace(fit, parameters=replace(density, uncertainty=uncertainty))
