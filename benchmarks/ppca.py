@@ -5,14 +5,15 @@ import sys
 import time
 import warnings
 from functools import partial
-from itertools import count
+from itertools import count, product
 
 import numpy as np
 import pandas as pd
 from sklearn import decomposition
+from threadpoolctl import threadpool_limits
 
 import ppca_tfp as pt
-from benchmarks.harness import capped, hide, peak_bytes, real_table, show, timed
+from benchmarks.harness import capped, hide, peak_bytes, processor_timed, real_table, show, timed
 from ppca_tfp.base.progress import listening
 from ppca_tfp.gaussian.statistics import expected_statistics
 from ppca_tfp.gaussian.table import Table
@@ -171,6 +172,30 @@ def complete_fits():
     show("Complete tables: times quicker than scikit-learn's PCA", rows)
 
 
+@threadpool_limits.wrap(limits=1)
+def complete_calls():
+    """On a table near zero and on one far from it, where scikit-learn's PCA loses digits."""
+    peers = {"FactorAnalysis": decomposition.FactorAnalysis, "ICA": decomposition.FastICA}
+    shapes, rng, rows = [(100_000, 16), (10_000, 150), (150, 3000)], np.random.default_rng(0), []
+    for (n_rows, n_columns), offset in product(shapes, [0, 1e6]):
+        X = rng.laplace(size=(n_rows, 5)) @ rng.normal(size=(5, n_columns))
+        X += rng.normal(offset, 1, X.shape)
+        for name in "PCA", "PPCA", "FactorAnalysis", "ICA":
+            ours, peer = getattr(pt, name)(5), peers.get(name, decomposition.PCA)(5)
+            row = {"model": name, "table": f"{n_rows:,} x {n_columns:,}", "offset": int(offset)}
+            for call in "fit", "transform", "inverse_transform", "score_samples":
+                # The peers' scores invert a D x D matrix.
+                if hasattr(peer, call) and (call != "score_samples" or n_rows > n_columns):
+                    given = ours.transform(X) if call == "inverse_transform" else X
+                    theirs, own = (
+                        min(processor_timed(partial(getattr(m, call), given))[0] for _ in range(3))
+                        for m in (peer, ours)
+                    )
+                    row[call] = theirs / own
+            rows.append(row)
+    show("Complete arrays: scikit-learn's processor time over ours", rows)
+
+
 def answers_and_memory():
     times, memory = [], []
     for name, data, rank in list(tables())[:4]:
@@ -257,6 +282,7 @@ PARTS = [
     fits_with_gaps,
     iteration_against_its_products,
     complete_fits,
+    complete_calls,
     answers_and_memory,
     start_up,
     variational,

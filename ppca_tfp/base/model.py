@@ -153,11 +153,13 @@ class Model(BaseEstimator, metaclass=LazyForDask):
             labels = self._schema_.labels
             raise frames.empty_columns([labels[d] for d in np.flatnonzero(counts == 0).tolist()])
 
-    def _partial_table(self, source: PartlyKnown, weights: Array | None) -> Table:
+    def _require_em(self, obstacle: str, alternative: str = "") -> None:
+        """Refuse a `method` with no E-step, which is where cells that are not plain come in."""
         if (method := getattr(self, "method", None)) in ("closed_form", "profile", "vi", "hmc"):
-            raise ValueError(
-                f"method={method!r} needs cells that are exact or missing. Use method='auto'."
-            )
+            raise ValueError(f"method={method!r} {obstacle}. Use method='auto'{alternative}.")
+
+    def _partial_table(self, source: PartlyKnown, weights: Array | None) -> Table:
+        self._require_em("needs cells that are exact or missing")
         table = partial_table(source, weights, self._schema_.labels)
         return table.standardise() if self.scale else table
 

@@ -90,11 +90,10 @@ class TrimmingModel(StreamingModel):
         """Make the first step, and return the table without its gross cells."""
         if self._is_heavy is None:
             return super()._partial_table(source, weights)
-        if (method := getattr(self, "method", None)) in ("closed_form", "profile", "vi", "hmc"):
-            raise ValueError(
-                f"method={method!r} needs Gaussian noise. With likelihood='student_t', use "
-                "method='auto', or give JointModel a program from joints.student_t."
-            )
+        self._require_em(
+            "needs Gaussian noise, not likelihood='student_t'",
+            ", or give JointModel a program from joints.student_t",
+        )
         sample = _sample(source, weights)
         is_heavy = self._is_heavy & ~self._warn_if_tied(sample.seen, self._is_heavy)
         if is_heavy.any():

@@ -63,9 +63,8 @@ class Table:
         self.n_rows, self.n_columns = data.shape
         self.standardised = standardise
         self._covariance = None
-        is_narrow = self.n_columns <= min(self.n_rows, _NARROW_COLUMNS)
-        is_quick = covariance_next and is_narrow and isinstance(data, np.ndarray)
-        if is_quick and (moments := complete_moments(self.data)):
+        is_quick = covariance_next and self.n_columns <= min(self.n_rows, _NARROW_COLUMNS)
+        if is_quick and isinstance(data, np.ndarray) and (moments := complete_moments(data)):
             self.mean, self._covariance = moments
             self.counts = np.full(self.n_columns, float(self.n_rows))
             variance = np.maximum(self._covariance.diagonal(), 0)

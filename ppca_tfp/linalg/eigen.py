@@ -85,8 +85,13 @@ def orthonormal(columns: Array) -> Array:
 
 def facing(columns: Array, target: Array) -> Array:
     """Turn columns (..., D, M₀) as near as they go to `target` (D, M): orthogonal Procrustes."""
-    left, _, right = np.linalg.svd(columns.swapaxes(-1, -2) @ target, full_matrices=False)
-    return columns @ (left @ right)
+    return columns @ nearest_rotation(columns.swapaxes(-1, -2) @ target)
+
+
+def nearest_rotation(matrices: Array) -> Array:
+    """Return the nearest matrices with orthonormal columns or rows (Schönemann, 1966)."""
+    left, _, right = np.linalg.svd(matrices, full_matrices=False)
+    return left @ right
 
 
 def _lanczos(matrix: Array, rank: int, start: Array, tol: float) -> Eigenpairs:

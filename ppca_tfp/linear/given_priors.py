@@ -10,6 +10,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.tensorflow import tf, tfd
 from ppca_tfp.joints.units import Units
+from ppca_tfp.linalg.eigen import nearest_rotation
 from ppca_tfp.linear.factor_analysis.rotation import varimax
 from ppca_tfp.tfp.likelihood import unwrapped
 from ppca_tfp.tfp.program import support
@@ -66,8 +67,7 @@ def facing_prior(table: Table, start: Density, priors: Mapping[str, Any]) -> Den
     sparse, pull = varimax(start.loadings[0]), precision / precision.max() / 2
 
     def towards(target: Array) -> Array:
-        left, _, right = np.linalg.svd(loadings.T @ target)
-        return left @ right
+        return nearest_rotation(loadings.T @ target)
 
     def settled(turn: Array) -> Array:
         for _ in range(_TURNING_STEPS):

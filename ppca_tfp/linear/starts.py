@@ -7,6 +7,7 @@ from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls
+from ppca_tfp.linalg.eigen import SPARE_DIRECTIONS
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.linear.spectrum import exact_spectrum, power_iteration
 
@@ -27,8 +28,10 @@ def spectral_start(table: Table, rank: int, rng: np.random.Generator) -> Density
     If column d is observed in a share p_d of the rows, that filling shrinks its loadings by
     p_d, which is undone here.
     """
+    # Only the iteration corrects for gaps, so with any it is preferred sooner.
+    most_rows = 20 * (rank + SPARE_DIRECTIONS * table.complete)
     with serial_blas():
-        if table.n_rows <= min(table.n_columns, 20 * rank) and table.is_at_hand:
+        if table.n_rows <= min(table.n_columns, most_rows) and table.is_at_hand:
             spectrum = exact_spectrum(table, rank, "gram")
         else:
             spectrum = power_iteration(table, rank, rng, Controls(_START_STEPS)).parameters

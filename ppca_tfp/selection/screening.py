@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ppca_tfp.data.readings import Readings
+from ppca_tfp.selection.strays import bulk
 from ppca_tfp.typing import Array, Indices, Mask
 
 # A column's bulk leaves out this share of its cells at each end. Its fences lie its own width
@@ -39,9 +40,7 @@ class Screen:
     @classmethod
     def of(cls, sample: Array, is_screened: Mask, spares_groups: bool) -> Self:
         """Learn from rows (N, D), for the columns (D,) that are marked."""
-        ordered, counts = np.sort(sample, axis=0), np.isfinite(sample).sum(axis=0)
-        every, depth = np.arange(len(counts)), np.ceil(_TAIL_SHARE * counts).astype(np.intp)
-        first, last = ordered[depth, every], ordered[(counts - 1 - depth).clip(0), every]
+        first, last, counts = bulk(sample, _TAIL_SHARE)
         has_bulk = is_screened & (last > first) & (counts >= 2 * _SMALLEST_GROUP)
         fences = np.where(has_bulk, [2 * last - first, last - 2 * first], np.inf).ravel()
         screen = cls(fences, np.arange(len(fences)), fences.copy())

@@ -16,11 +16,16 @@ from ppca_tfp.typing import Array, Mask
 _TAIL_SHARE, _FENCE = 0.01, 2
 
 
+def bulk(sample: Array, tail_share: float) -> tuple[Array, Array, Array]:
+    """Return each column's ends (D,) without this share of its cells at each, and its count."""
+    ordered, counts = np.sort(sample, axis=0), np.isfinite(sample).sum(axis=0)
+    every, depth = np.arange(len(counts)), np.ceil(tail_share * counts).astype(np.intp)
+    return ordered[depth, every], ordered[(counts - 1 - depth).clip(0), every], counts
+
+
 def beyond_bulk(sample: Array, fewest: Array | float) -> tuple[Array, Array]:
     """Return where strays begin in each column of (N, D): nowhere, without its `fewest` cells."""
-    ordered, counts = np.sort(sample, axis=0), np.isfinite(sample).sum(axis=0)
-    every, depth = np.arange(len(counts)), np.ceil(_TAIL_SHARE * counts).astype(np.intp)
-    first, last = ordered[depth, every], ordered[(counts - 1 - depth).clip(0), every]
+    first, last, counts = bulk(sample, _TAIL_SHARE)
     has_bulk, reach = (last > first) & (counts >= fewest), _FENCE * (last - first)
     return np.where(has_bulk, first - reach, -np.inf), np.where(has_bulk, last + reach, np.inf)
 

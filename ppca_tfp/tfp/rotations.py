@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 from scipy.stats import special_ortho_group
 
+from ppca_tfp.linalg.eigen import nearest_rotation
 from ppca_tfp.tfp.checks import terms_at
 from ppca_tfp.tfp.compiled import Compiled
 from ppca_tfp.tfp.program import Program
@@ -57,8 +58,8 @@ def aligned(program: Program, draws: Array, target: Array, axes: Axes) -> Array:
     """Turn each draw of u, (S, C, P), as near to `target` (P,) as it goes (Schönemann, 1966)."""
     wanted, turned = _vectors(program, target, axes), np.empty(draws.shape)
     for place in np.ndindex(draws.shape[:-1]):
-        left, _, right = np.linalg.svd(_vectors(program, draws[place], axes).T @ wanted)
-        turned[place] = _turned(program, draws[place], axes, left @ right, of_rows=False)
+        rotation = nearest_rotation(_vectors(program, draws[place], axes).T @ wanted)
+        turned[place] = _turned(program, draws[place], axes, rotation, of_rows=False)
     return turned
 
 

@@ -78,7 +78,7 @@ class BayesianPCA(CovariateModel):
     """
 
     _sampled_std_: Array
-    _carried_: Density
+    _unpruned_density_: Density
     _has_uncertain_cells_: bool = False
 
     def __init__(
@@ -149,7 +149,7 @@ class BayesianPCA(CovariateModel):
 
     def _laplace_posterior(self) -> tuple[Density, Array]:
         memory, fitted = self._memory_, self.density_.scaled(1 / self.scale_)
-        is_mode = self.method_ == "em" and not hasattr(self, "_carried_")
+        is_mode = self.method_ == "em" and not hasattr(self, "_unpruned_density_")
         density, coupling = laplace_posterior(fitted, memory.n_rows, memory.counts, is_mode)
         assert density.uncertainty is not None
         assert fitted.uncertainty is not None
@@ -255,7 +255,7 @@ class BayesianPCA(CovariateModel):
         return fit
 
     def _streamed_density(self) -> Density:
-        carried = getattr(self, "_carried_", self.density_.point_estimate())
+        carried = getattr(self, "_unpruned_density_", self.density_.point_estimate())
         most = min(self.max_components or MOST_COMPONENTS, self.n_features_in_ - 1)
         rng = self._generator(None, f"spare columns beyond {carried.rank}")
         return with_spare_columns(carried, self.n_components_, most, rng)
@@ -264,7 +264,7 @@ class BayesianPCA(CovariateModel):
         statistics = blended_statistics(density, memory, batch)
         updated = maximise(statistics, True, batch.noise_floor)
         self.method_ = "em"
-        self._carried_ = updated.scaled(batch.scale).shifted(batch.mean)
+        self._unpruned_density_ = updated.scaled(batch.scale).shifted(batch.mean)
         self._adopt(
             supported_posterior(updated, memory.after(batch), batch.typical_variance), batch
         )

@@ -25,7 +25,7 @@ from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linear.covariates.design import Design
 from ppca_tfp.linear.covariates.effects import Effects, fit_effects
-from ppca_tfp.linear.discrete import DiscreteLinearModel
+from ppca_tfp.linear.discrete.answers import DiscreteLinearModel
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 

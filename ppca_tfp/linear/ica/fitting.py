@@ -12,6 +12,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
 from ppca_tfp.linalg import small_systems as small
+from ppca_tfp.linalg.eigen import nearest_rotation
 from ppca_tfp.linalg.threads import add_up
 from ppca_tfp.linear import em
 from ppca_tfp.linear.ica import separation
@@ -129,8 +130,8 @@ def gaussian_start(table: Table, rank: int, rng: np.random.Generator) -> Mixing:
         return Mixing(density, ["peaked"] * rank, rank)
     found = separation.separate(separation.whiten(latent, whitening), rng, Controls()).parameters
     # The nearest rotation keeps PPCA's covariance, which all the rows informed.
-    left, _, right = np.linalg.svd(found.unmixing)
-    return Mixing(density.with_latent_map((left @ right).T), found.families, found.n_gaussian)
+    rotation = nearest_rotation(found.unmixing)
+    return Mixing(density.with_latent_map(rotation.T), found.families, found.n_gaussian)
 
 
 def fit_noisy(table: Table, start: Mixing, controls: Controls) -> Fit[Mixing]:

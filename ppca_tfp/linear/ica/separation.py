@@ -9,7 +9,7 @@ import numpy as np
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.quasi_newton import Slope, run_quasi_newton
-from ppca_tfp.linalg.eigen import orthonormal
+from ppca_tfp.linalg.eigen import nearest_rotation, orthonormal
 from ppca_tfp.linalg.threads import fieldwise, map_items, row_slices, sum_items
 from ppca_tfp.linear.ica import sources
 from ppca_tfp.typing import Array
@@ -127,8 +127,7 @@ def _fixed_point(blocks: list[Array], rotation: Array, skewed: list[int]) -> Arr
 
     for _ in range(_MOST_START_STEPS):
         cross, curvature = sum_items(partial(sums, rotation.astype(np.float32)), blocks)
-        left, _, right = np.linalg.svd(cross - curvature[:, None] * rotation)
-        previous, rotation = rotation, left @ right
+        previous, rotation = rotation, nearest_rotation(cross - curvature[:, None] * rotation)
         if 1 - np.abs(np.vecdot(previous, rotation)).min() < _START_TOLERANCE:
             break
     return rotation
