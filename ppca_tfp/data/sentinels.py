@@ -73,10 +73,11 @@ def is_outside(value: float, low: float, high: float) -> bool:
 
 
 def _may_be_code(values: Array) -> Mask:
-    """Rule out most values at once. A code is whole as typed, or starts with 9.6 or more."""
+    """Rule out most values at once, by what `_CODE` needs of a number that is not quite whole."""
     size = np.abs(values, dtype=np.float64).clip(1, np.finfo(np.float64).max)
-    is_whole = np.abs(size - size.round()) <= 1e-6 * size
-    return (size >= 7) & (is_whole | (np.log10(size) % 1 > np.log10(9.5)))
+    fraction, leading = np.abs(size - size.round()), 10 ** (np.log10(size) % 1)
+    is_typed_whole = (fraction <= 1e-6 * size) & ((leading > 6.5) | (size < 2**15 + 1))
+    return (size >= 7) & ((fraction == 0) | is_typed_whole | (leading > 9.5))
 
 
 def _looks_like_code(value: float) -> bool:
