@@ -6,7 +6,7 @@ which are imported only then, since Numba takes a moment to load.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -21,6 +21,9 @@ from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import add_up, map_items, row_slices
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Mask
+
+if TYPE_CHECKING:
+    from ppca_tfp.gaussian.full_row import Parameters, Room
 
 # A responsibility of exp(-32) is lost in rounding.
 _EXACT_CUTOFF = 32.0
@@ -85,10 +88,12 @@ class Gaussians:
         return roots @ roots.swapaxes(1, 2)
 
     @cached_property
-    def precisions(self) -> Array:
-        """Λ, (K, D, D). The clusters are last in memory, as the compiled loops need."""
+    def for_loops(self) -> "Parameters":
+        """The parameters, as the compiled loops take them."""
+        from ppca_tfp.gaussian.full_row import Parameters
+
         inverse = self._inverse_roots()
-        return np.asfortranarray(inverse.swapaxes(1, 2) @ inverse)
+        return Parameters.of(self._log_peaks, self.means, inverse.swapaxes(1, 2) @ inverse)
 
     @property
     def precision_diagonals(self) -> Array:
@@ -124,10 +129,8 @@ class Gaussians:
 
         ends = np.append(0, chosen.sum(axis=1).cumsum())
         for part in row_slices(0, len(data), self.means.size):
-            own, rows = slice(ends[part.start], ends[part.stop]), data[part].copy()
-            add_distributions(
-                rows, self._parameters, weight, chosen[part].copy(), points[own], sums[own]
-            )
+            own, inputs = slice(ends[part.start], ends[part.stop]), self._loop_inputs(data[part])
+            add_distributions(*inputs, weight, chosen[part].copy(), points[own], sums[own])
 
     def filled(self, data: Array) -> Array:
         """Return rows with each gap at its conditional mean, under a single Gaussian."""
@@ -141,7 +144,7 @@ class Gaussians:
         from ppca_tfp.gaussian.full_gaps import draw_rows
 
         for part in row_slices(0, len(data), self.means.size):
-            draw_rows(data[part].copy(), self._parameters, self.cutoff, picks[part], shocks[part])
+            draw_rows(*self._loop_inputs(data[part]), self.cutoff, picks[part], shocks[part])
         return shocks.swapaxes(0, 1)
 
     def sample_gaps(self, data: Array, n_draws: int, rng: np.random.Generator) -> Array:
@@ -165,9 +168,11 @@ class Gaussians:
     def _log_peaks(self) -> Array:
         return np.log(self.weights) - self.log_determinants / 2
 
-    @cached_property
-    def _parameters(self) -> tuple[Array, Array, Array]:
-        return self._log_peaks, self.means.T.copy(), self.precisions.T
+    def _loop_inputs(self, rows: Array) -> tuple[Array, "Parameters", "Room"]:
+        from ppca_tfp.gaussian.full_row import Room
+
+        rows = np.require(rows, requirements="CW")  # Any other kind would be compiled for anew.
+        return rows, self.for_loops, Room.of(rows, self.for_loops)
 
     @cached_property
     def _affine(self) -> Array:
@@ -236,19 +241,16 @@ class Gaussians:
 
     def _of_rows_with_gaps(self, rows: Array, weights: Array) -> Moments:
         from ppca_tfp.gaussian.full_gaps import condition_rows
+        from ppca_tfp.gaussian.full_row import as_matrices, no_products
 
-        n_clusters, n_columns = self.means.shape
-        products = np.zeros((n_clusters, n_columns + 1, n_columns + 1))
-        rows, no_moments = np.ascontiguousarray(rows), np.empty((0, 0, 0))
-        total = condition_rows(rows, self._parameters, self.cutoff, weights, no_moments, products)
-        return Moments(total, products)
+        sums, no_moments = no_products(*self.means.shape), np.empty((0, 0, 0))
+        total = condition_rows(*self._loop_inputs(rows), self.cutoff, weights, no_moments, sums)
+        return Moments(total, as_matrices(sums, rows.shape[1]))
 
     def _of_partly_known_rows(self, block: Block) -> Moments:
         from ppca_tfp.gaussian.full_partial import condition_block
 
-        n_clusters, n_columns = self.means.shape
-        products = np.zeros((n_clusters, n_columns + 1, n_columns + 1))
-        return Moments(condition_block(block, self._parameters, products), products)
+        return Moments(*condition_block(block, self.for_loops))
 
 
 def average_gap_moments(mixtures: Sequence[Gaussians], data: Array, chosen: Mask) -> Array:
@@ -256,10 +258,10 @@ def average_gap_moments(mixtures: Sequence[Gaussians], data: Array, chosen: Mask
     from ppca_tfp.gaussian.full_gaps import condition_rows
 
     def of_rows(part: slice) -> Array:
-        rows, no_products = data[part].copy(), np.empty((0, 0, 0))
+        rows, no_products = data[part], np.empty((0, 0))
         sums, weights = np.zeros((2, *rows.shape)), np.full(len(rows), 1 / len(mixtures))
         for mixture in mixtures:
-            condition_rows(rows, mixture._parameters, mixture.cutoff, weights, sums, no_products)
+            condition_rows(*mixture._loop_inputs(rows), mixture.cutoff, weights, sums, no_products)
         return sums.reshape(2, -1).compress(chosen[part].ravel(), axis=1)
 
     slices = row_slices(0, len(data), mixtures[0].means.size) or [slice(0)]

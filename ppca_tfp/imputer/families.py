@@ -126,7 +126,7 @@ class Mixtures:
                 sizes = finished.moments(whole).products[:, 0, 0]
                 finished = without_small_clusters(finished, whole.n_rows, sizes)
             if isinstance(finished, Gaussians):
-                _ = finished.precisions  # Spares the first call on the model from finding them.
+                _ = finished.for_loops  # Spares the first call on the model from finding them.
             return finished
 
         member = fit(fold.table, start, self.n_steps)
