@@ -19,42 +19,59 @@ def grow(
     gradient: Array,
     curvature: Array,
     penalty: float,
+    sums: Array,
     splits: np.ndarray,
 ) -> None:
     """Choose the feature and the last left bin of each level, `splits` (depth, 2).
 
     `bins` is (F, N). The gradient and curvature (n,) are those of the chosen `rows` (n,). A split
-    maximises Σ G² / (H + penalty) over the leaves.
+    maximises Σ G² / (H + penalty) over the leaves. `sums` (F, leaves, 2, B) is room for G and H,
+    cumulated over the bins. Only the smaller side of each split is summed, into the new leaves,
+    and the other side is what that leaves of the old ones.
     """
-    leaves = np.zeros(len(rows), np.uint32)
-    sums, gains = np.empty(n_bins.max() << len(splits)), np.empty(n_bins.max())
+    n_moved, gains = len(rows), np.empty(sums.shape[3])
+    leaves, moved = np.empty(len(rows), np.uint64), np.empty(len(rows), np.uint64)
+    for i in range(len(rows)):
+        leaves[i], moved[i] = 0, i
     for level in range(len(splits)):
         best, n_leaves = -1.0, 1 << level
-        for feature in features:
-            size, own = n_bins[feature], bins[feature]
-            for place in range(2 * size * n_leaves):
-                sums[place] = 0
-            for i in range(len(rows)):
-                at = np.uint64(2 * (own[np.uint64(rows[i])] * n_leaves + leaves[i]))
-                sums[at] += gradient[i]
-                sums[at + np.uint64(1)] += curvature[i]
-            width, last = np.uint64(2 * n_leaves), np.uint64(2 * n_leaves * (size - 1))
-            for later in range(width, last + width):
-                sums[later] += sums[np.uint64(later) - width]
-            for cut in range(size - 1):
-                gain, start = 0.0, np.uint64(cut) * width
-                for leaf in range(n_leaves):
-                    g, h = np.uint64(2 * leaf), np.uint64(2 * leaf + 1)
-                    left, weight = sums[start + g], sums[start + h]
-                    right, rest = sums[last + g] - left, sums[last + h] - weight
-                    gain += left * left / (weight + penalty) + right * right / (rest + penalty)
-                gains[cut] = gain
+        for place, feature in enumerate(features):
+            size, own, table = n_bins[feature], bins[feature], sums[place]
+            for leaf in range(n_leaves // 2, n_leaves):
+                for cut in range(size):
+                    table[leaf, 0, cut] = table[leaf, 1, cut] = 0
+            for at in range(n_moved):
+                row = moved[at]
+                leaf_of_row, number = leaves[row], own[np.uint64(rows[row])]
+                table[leaf_of_row, 0, number] += gradient[row]
+                table[leaf_of_row, 1, number] += curvature[row]
+            for leaf in range(n_leaves // 2, n_leaves):
+                left = weight = 0.0
+                for cut in range(size):
+                    left, weight = left + table[leaf, 0, cut], weight + table[leaf, 1, cut]
+                    table[leaf, 0, cut], table[leaf, 1, cut] = left, weight
+                    if level:
+                        table[leaf - n_leaves // 2, 0, cut] -= left
+                        table[leaf - n_leaves // 2, 1, cut] -= weight
+            for cut in range(size):
+                gains[cut] = 0
+            for leaf in range(n_leaves):
+                total, whole = table[leaf, 0, size - 1], table[leaf, 1, size - 1] + 2 * penalty
+                for cut in range(size):
+                    left, weight = table[leaf, 0, cut], table[leaf, 1, cut] + penalty
+                    right, rest = total - left, whole - weight
+                    gains[cut] += (left * left * rest + right * right * weight) / (weight * rest)
             for cut in range(size - 1):
                 if gains[cut] > best * (1 + 1e-8):  # Rounding must not settle a tie.
                     best, splits[level, 0], splits[level, 1] = gains[cut], feature, cut
-        own, cut = bins[splits[level, 0]], splits[level, 1]
+        own, cut, n_above, n_moved = bins[splits[level, 0]], splits[level, 1], 0, 0
         for i in range(len(rows)):
-            leaves[i] = 2 * leaves[i] + (own[rows[i]] > cut)
+            n_above += own[np.uint64(rows[i])] > cut
+        for i in range(len(rows)):
+            is_moved = (own[np.uint64(rows[i])] > cut) == (2 * n_above < len(rows))
+            leaves[i] += np.uint64(is_moved * n_leaves)
+            moved[np.uint64(n_moved)] = i
+            n_moved += is_moved
 
 
 @_compiled
@@ -141,6 +158,7 @@ def boost(
     shares: tuple[float, float],
     patience: int,
     uniforms: Array,
+    sums: Array,
     splits: np.ndarray,
     values: np.ndarray,
 ) -> tuple[int, Array]:
@@ -183,7 +201,7 @@ def boost(
                 n_seen += uniforms[place + 1 + n_rows + feature] < shares[1]
             own = splits[fold, done]
             seen = features[: max(n_seen, 1)]
-            grow(bins, n_bins, rows[:size], seen, own_pull, own_curvature, settings[1], own)
+            grow(bins, n_bins, rows[:size], seen, own_pull, own_curvature, settings[1], sums, own)
             add_tree(
                 bins, own, (low, high), pull, curvature, settings, values[fold, done], scores[fold]
             )

@@ -48,8 +48,10 @@ def fit_odds(
     covariances = np.zeros((n_classes, len(most), len(most)))
     for _ in range(_ROUNDS):
         penalties[0] = 0.1  # It keeps the log odds of a class finite.
+        peaks = logits.max(axis=0)
+        odds = np.exp(logits - peaks)
         for k in free:
-            chance, offsets = softmax(logits, axis=0)[k], slopes[k].copy()
+            chance, offsets = odds[k] / (odds.sum(axis=0) + 1e-300), slopes[k].copy()
             offsets[0] -= prior[k]
             scaled = design * np.sqrt(chance * (1 - chance))[:, None]
             covariances[k] = np.linalg.inv(scaled.T @ scaled + np.diag(penalties))
@@ -59,6 +61,7 @@ def fit_odds(
             size = min(1, 8 / (np.abs(change)[change * (is_in[k] - chance) < 0].max(initial=1)))
             slopes[k] += size * step
             logits[k] += size * change
+            odds[k] = np.exp(np.minimum(logits[k] - peaks, 300))
         found = 1 - penalties * covariances[free].diagonal(0, 1, 2)
         penalties = _penalties(np.square(slopes[free]).sum(axis=0), found.sum(axis=0), groups)
         penalties = penalties.clip(_LEAST_ODDS_PENALTY, most)

@@ -120,6 +120,7 @@ def fit_trees(
             ),
             growth.patience,
             rng.random(4 * (n_rows + n_features)),
+            np.empty((n_features, 2 ** (depth - 1), 2, bins.sizes.max())),
             splits,
             values,
         )
