@@ -33,17 +33,19 @@ class Group(NamedTuple):
 
     warp : the units that the members are in.
     weights : (D,) the group's share in the prediction of each column. A fit makes them equal.
+    n_averaged : how many of the members predictions need, or None for all. Draws use every one.
     """
 
     name: str
     warp: Warp
     members: list[Member]
     weights: Array
+    n_averaged: int | None = None
 
     def moments(self, data: Array) -> Array:
         """Return the gaps' mean and variance in the data's units, then in the warp's: (4, C)."""
         gaps = np.isnan(data)
-        warped = gap_moments(self.members, self.warp.forward(data), gaps)
+        warped = gap_moments(self.members[: self.n_averaged], self.warp.forward(data), gaps)
         return np.array([*self.warp.of_columns(np.nonzero(gaps)[1]).moments(*warped), *warped])
 
     def distributions(self, data: Array, moments: Array) -> Array:
@@ -54,10 +56,10 @@ class Group(NamedTuple):
         if not isinstance(first, Gaussians) or len(first.weights) == 1:
             return ndtr((points - moments[2, :, None]) / np.sqrt(moments[3, :, None]))
         sums, rows = np.zeros(points.shape), gaps.any(axis=1)
-        warped = self.warp.forward(data[rows])
-        for member in self.members:
+        warped, members = self.warp.forward(data[rows]), self.members[: self.n_averaged]
+        for member in members:
             assert isinstance(member, Gaussians)
-            member.add_distributions(warped, gaps[rows], 1 / len(self.members), points, sums)
+            member.add_distributions(warped, gaps[rows], 1 / len(members), points, sums)
         return sums
 
 

@@ -112,7 +112,7 @@ class Mixtures:
         weights = fold.table.n_rows * rng.dirichlet(np.ones(fold.table.n_rows))
 
         def fit(table: Table, start: Any, n_steps: int) -> Any:
-            weighted = table.reweighted(weights) if self.is_bagged else table
+            weighted = table.reweighted(_for_rows(weights, table, rng)) if self.is_bagged else table
 
             def own(member: Member) -> tuple[float, Member]:
                 objective, member = step(weighted, member)
@@ -209,9 +209,10 @@ class CurvedMixtures(Mixtures):
 
     def trial(self, fold: Fold, n_clusters: int, rng: np.random.Generator) -> Trial:
         """Fit a member, from the fold's filled rows."""
-        weights = np.tile(rng.exponential(size=fold.table.n_rows), _COMPLETIONS)
+        drawn = rng.exponential(size=fold.table.n_rows)
 
         def fit(table: Table, member: Gaussians, n_steps: int) -> Gaussians:
+            weights = np.tile(_for_rows(drawn, table, rng), _COMPLETIONS)
             for _ in range(n_steps):
                 rows = member.sample_gaps(table.data, _COMPLETIONS, rng).reshape(len(weights), -1)
                 member = self.curve.mixture(rows, weights, n_clusters, rng)
@@ -221,6 +222,11 @@ class CurvedMixtures(Mixtures):
         member = fit(fold.table, start, self.n_steps)
         moments = member.gap_moments(fold.table.data, fold.hidden)
         return Trial(member, moments, lambda whole: fit(whole, member, self.n_steps // 2))
+
+
+def _for_rows(weights: Array, table: Table, rng: np.random.Generator) -> Array:
+    """Keep a fold's bootstrap weights, unless the table has more rows than the fold had."""
+    return weights if len(weights) == table.n_rows else rng.exponential(size=table.n_rows)
 
 
 FACTORS, PCA = Linear("Bayesian factor analysis", "diagonal"), Linear("Bayesian PCA", "isotropic")

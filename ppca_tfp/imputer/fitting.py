@@ -33,6 +33,8 @@ from ppca_tfp.typing import Array, Indices, Mask
 
 # A table with more cells and more rows than these is learned from a sample of its rows.
 _MOST_CELLS, _MOST_ROWS = 2_000_000, 5000
+# Members are compared on this many of those cells, and the chosen ones then learn from them all.
+_MOST_COMPARED_CELLS = 400_000
 _SCARCE_CELLS = 200
 # At its peak, a fit to a wide table holds up to about this many times the rows that it learns from.
 _PEAK_COPIES = 20
@@ -116,11 +118,14 @@ def _fit_ensemble(
 ) -> tuple[Ensemble, dict[int, Classifier], dict[str, Array]]:
     """Fit to a table (N, E). Also return what the hidden cells showed of each column."""
     rows = sampled_rows(data, rng)
-    sample = np.ascontiguousarray(data) if len(rows) == len(data) else data[rows]
-    warps = fit_warps(sample)
+    learned = np.ascontiguousarray(data) if len(rows) == len(data) else data[rows]
+    warps = fit_warps(learned)
+    compared = sampled_rows(learned, rng, max(_MOST_COMPARED_CELLS // data.shape[1], _MOST_ROWS))
+    sample, rows = (learned if len(compared) == len(rows) else learned[compared]), rows[compared]
     hidden = hide_cells(sample, warps, domain, expansion, rng)
     allowed = Effort.of(sample, hidden.masks, effort * expansion.share_of_numbers)
-    groups, forecast, linear = Search(sample, warps, hidden, allowed, rng, report).run()
+    search = Search(sample, warps, hidden, allowed, rng, report)
+    groups, forecast, linear = search.run(np.delete(learned, compared, axis=0))
     numbers, two_valued = _modelled_singly(sample, expansion, domain)
     predictors, corrections = None, None
     if codes or len(numbers) or len(two_valued):
@@ -142,7 +147,7 @@ def _fit_ensemble(
             sample, codes, two_valued, expansion, domain, predictors, hidden, *moments, rng
         )
     findings = column_findings(tested, hidden, trials, expansion, domain, marginals)
-    parts = groups, trend, domain, calibration, marginals, find_separations(sample)
+    parts = groups, trend, domain, calibration, marginals, find_separations(learned)
     ensemble = Ensemble(*parts, predictors, corrections)
     is_shaped = (domain.is_piled | np.isin(np.arange(data.shape[1]), numbers)) & expansion.is_plain
     sound = np.where(is_gross[rows], np.nan, sample)

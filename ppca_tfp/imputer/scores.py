@@ -13,6 +13,8 @@ from ppca_tfp.typing import Array
 
 #: Kinds are compared as if each had this many members.
 EXPECTED_MEMBERS = 20
+#: Predictions skip work that would remove less than this share of the squared error.
+NEGLIGIBLE_SHARE = 3e-3
 # The share by which simplifying may raise the squared error: always, and if it may be chance.
 _TOLERATED_RISE = (0.003, 0.02)
 
@@ -79,6 +81,18 @@ def losses(records: Records) -> Array:
     errors, reducible = evidence(records)
     shares = stacking.best_weights(errors, reducible)
     return (shares @ errors) ** 2 - shares**2 @ reducible
+
+
+def members_needed(records: Records) -> dict[Kind, int]:
+    """Count the starts of each kind that make the noise of their average negligible.
+
+    With weight w and variance V between starts, m of them misstate the variance by w V / m.
+    """
+    negligible = NEGLIGIBLE_SHARE * abs(losses(records).sum()) or 1.0
+    return {
+        kind: 1 + int(weight * records[kind].start_variance.sum() / negligible)
+        for kind, weight in weights(records, 0).items()
+    }
 
 
 def forecast(records: Records, hidden: HiddenCells) -> Forecast:

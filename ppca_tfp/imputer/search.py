@@ -46,8 +46,11 @@ class Search:
         self._records: scores.Records = {}
         self._left = effort.budget
 
-    def run(self) -> tuple[list[Group], scores.Forecast, Density]:
-        """Return the groups, their average's forecast, and the linear fit in straight units."""
+    def run(self, further: Array) -> tuple[list[Group], scores.Forecast, Density]:
+        """Return the groups, their average's forecast, and the linear fit in straight units.
+
+        The chosen members also learn from the `further` rows (n, D), of which there may be none.
+        """
         effort, masks = self._effort, self._hidden.masks
         self._try(families.linear_kinds(len(self._warps), effort.n_columns))
         for view in range(len(self._warps)):
@@ -64,7 +67,7 @@ class Search:
         while chosen := self._most_gainful():
             self._try(chosen)
         linear = self._folds[0][0].parent
-        return *self._finish(), linear
+        return *self._finish(further), linear
 
     def _map(self, fit: Callable[[Any], Any], jobs: list[Any]) -> list[Any]:
         """Fit side by side, unless each member holds many copies of a large, wide table."""
@@ -72,9 +75,9 @@ class Search:
             return [fit(job) for job in jobs]
         return map_items(fit, jobs)
 
-    def _rows(self, view: int, hidden: Mask | bool = False) -> Array:
-        rows = self._warps[view].forward(self._data, keep_corroborated=False)
-        rows[hidden] = np.nan
+    def _rows(self, view: int, hidden: Mask, *further: Array) -> Array:
+        rows = self._warps[view].forward(np.vstack([self._data, *further]), keep_corroborated=False)
+        rows[: len(hidden)][hidden] = np.nan
         return rows
 
     def _loss(self, straight: list[Fold]) -> float:
@@ -160,9 +163,13 @@ class Search:
             return 0
         return kind.family.cost(self._folds[kind.view], kind.n_clusters)
 
-    def _finish(self) -> tuple[list[Group], scores.Forecast]:
-        """Drop the kinds that earned no weight, and show the others the hidden cells too."""
-        shares = scores.weights(self._records, 0)
+    def _finish(self, further: Array) -> tuple[list[Group], scores.Forecast]:
+        """Drop the kinds that earned no weight, and let the others learn from every cell.
+
+        Further rows change the members too much for their trials to vouch for them. So then the
+        hidden cells, which can be spared, stay hidden, and the finished members are scored anew.
+        """
+        shares, masks = scores.weights(self._records, 0), self._hidden.masks
         least = min(_SMALLEST_WEIGHT, max(shares.values()))
         kept = {kind: record for kind, record in self._records.items() if shares[kind] >= least}
         jobs = [
@@ -175,13 +182,39 @@ class Search:
             )
         ]
         self._records, self._folds = {}, []
-        views = [uncentred(self._rows(view)) for view in range(len(self._warps))]
-        fitted = self._map(lambda job: job[1].finish(views[job[0].view]), jobs)
-        groups, weights = [], scores.weights(kept, 0)
-        for kind, weight in weights.items():
-            members = [member for job, member in zip(jobs, fitted, strict=True) if job[0] == kind]
-            each_column = np.full(self._effort.n_columns, weight)
-            groups.append(Group(kind.name, self._warps[kind.view], members, each_column))
+        is_retested = len(further) > 0 and len(masks) == 1
+        views = [
+            uncentred(self._rows(view, masks[0] & is_retested, further))
+            for view in range(len(self._warps))
+        ]
+
+        def finished(job: tuple[Kind, Trial]) -> Trial:
+            table, trial = views[job[0].view], job[1]
+            member = trial.finish(table)
+            if is_retested:
+                moments = member.gap_moments(table.data[: len(self._data)], masks[0])
+                trial = trial._replace(moments=moments)
+            return trial._replace(member=member)
+
+        trials: dict[Kind, list[Trial]] = {kind: [] for kind in kept}
+        for (kind, _), trial in zip(jobs, self._map(finished, jobs), strict=True):
+            trials[kind].append(trial)
+        needed: dict[Kind, int] = {}
+        if is_retested:
+            for kind, own in trials.items():
+                kept[kind] = scores.scored([[t] for t in own], self._warps[kind.view], self._hidden)
+            needed = scores.members_needed(kept)
+        groups = [
+            Group(
+                kind.name,
+                self._warps[kind.view],
+                [trial.member for trial in trials[kind]],
+                np.full(self._effort.n_columns, weight),
+                needed.get(kind),
+            )
+            for kind, weight in scores.weights(kept, 0).items()
+            if weight > 0
+        ]
         return groups, scores.forecast(kept, self._hidden)
 
 

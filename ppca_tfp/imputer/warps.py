@@ -28,6 +28,8 @@ _RECURRING_ROWS, _RECURRING_SHARE, _RECURRING_MARGIN = 3, 0.3, 1.5
 # Or if another column foretells them, by a test that errors pass this often.
 _FALSE_ALARMS = 0.01
 _LARGEST_EXPONENT = 30.0
+# Below this, asinh x = x to eleven digits.
+_LINEAR_REACH = 1e-5
 
 
 @record("warp")
@@ -67,7 +69,12 @@ class Warp(NamedTuple):
     def unfenced(self, data: Array) -> Array:
         """Return y for any x (..., D)."""
         warped = data - self.centre
-        np.arcsinh(np.divide(warped, self.width, out=warped), out=warped)
+        warped /= self.width
+        # It is slow, and a straight warp needs it only for cells that are far out.
+        is_straight = self.scale.max(initial=0) < _LINEAR_REACH
+        np.arcsinh(
+            warped, out=warped, where=np.abs(warped) > _LINEAR_REACH if is_straight else True
+        )
         warped -= self.offset
         warped /= self.scale
         return warped

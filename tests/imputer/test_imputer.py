@@ -340,6 +340,23 @@ def test_many_columns_in_clusters_get_local_gaussians(rng, tmp_path):
     assert error(model.impute(data), truth, data) < 0.35
 
 
+def test_members_of_a_long_table_learn_from_more_rows_than_they_are_compared_on(monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_COMPARED_CELLS", 0)
+    monkeypatch.setattr(fitting, "_MOST_ROWS", 1200)
+    made = low_rank(12_000, 30, 3)
+    data = hidden(made.data)
+    model = quick(data, 1)
+    assert model.report_["hidden"].sum() < 3000
+    # Thirty slopes from 1,200 rows would add over 1% to the error of the true parameters.
+    best = oracle(made, data)
+    assert error(model.impute(data), made.data, data) < 1.005 * error(best, made.data, data)
+    low, high = model.impute_interval(data[:1500], 0.9)
+    is_covered = (low <= made.data[:1500]) & (made.data[:1500] <= high)
+    assert 0.88 < is_covered[np.isnan(data[:1500])].mean() < 0.92
+    groups = model._ensemble_.groups
+    assert sum(group.n_averaged for group in groups) < model.n_iter_ / 2
+
+
 def test_a_long_table_is_sampled_without_losing_a_scarce_column(rng, monkeypatch):
     monkeypatch.setattr(fitting, "_MOST_CELLS", 0)
     monkeypatch.setattr(fitting, "_MOST_ROWS", 200)

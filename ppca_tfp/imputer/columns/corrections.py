@@ -13,7 +13,7 @@ from ppca_tfp.imputer.columns.trees import N_FOLDS, folds_of
 from ppca_tfp.imputer.domains import by_column
 from ppca_tfp.imputer.folds import HiddenCells
 from ppca_tfp.imputer.members import Moments
-from ppca_tfp.imputer.scores import Forecast
+from ppca_tfp.imputer.scores import NEGLIGIBLE_SHARE, Forecast
 from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
@@ -138,6 +138,9 @@ def fit_corrections(
     weights[weights < _SMALLEST_WEIGHT] = 0
     # Where the latent models are right, a correction only adds noise, and flattens relations.
     weights *= steps @ forecast.errors > _CLEAR_SCORE * np.linalg.norm(steps * forecast.errors)
+    left = forecast.errors - weights[hidden.columns] * steps
+    # On a long table even a clear gain can be too small to pay for applying it.
+    weights *= left @ left < (1 - NEGLIGIBLE_SHARE) * (forecast.errors @ forecast.errors)
     own = weights[hidden.columns] * relevance
     kept = {
         column: fitted._replace(weight=float(weights[column]))
