@@ -15,7 +15,7 @@ import click
 from ppca_tfp import __version__
 from ppca_tfp.app.explorer.command import explore
 from ppca_tfp.app.options import FOLDER, INPUT_FILE, OUTPUT_FILE, SEED, request_options
-from ppca_tfp.app.start_up import rare_collections
+from ppca_tfp.app.start_up import defer_imports, rare_collections
 
 
 class _Group(click.Group):
@@ -156,6 +156,7 @@ def run(config: Path, output: Path | None, data: Path | None) -> None:
 @click.argument("name", required=False)
 def models(name: str | None) -> None:
     """List the models, or describe one and its arguments."""
+    defer_imports()
     from ppca_tfp.app.commands.printing import print_models
 
     print_models(name)
@@ -184,6 +185,7 @@ def separate(**arguments: Any) -> None:
 
     Each channel must be a weighted sum of the sources, without delays or echoes.
     """
+    defer_imports()
     from ppca_tfp.app.commands.separate import separate
 
     separate(**arguments)

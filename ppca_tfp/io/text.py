@@ -3,7 +3,6 @@
 import codecs
 import csv
 import io
-import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -69,9 +68,8 @@ def _utf8_parts(
     """Yield runs of whole rows, each with the number of lines before it."""
     lines_before = 0
     try:
-        codec = codecs.lookup(options.encoding or "utf-8").name
-        text = io.TextIOWrapper(stream, "utf-8-sig" if codec == "utf-8" else codec, newline="")
-        while data := _as_utf8(text, size):
+        text = io.TextIOWrapper(stream, options.encoding or "utf-8", newline="")
+        while data := (text.read(size) + text.readline()).removeprefix("\ufeff").encode():
             if size and data.count(b'"') % 2:  # Read on to the end of the quoted cell.
                 for line in islice(text, _MOST_LINES_IN_A_CELL):
                     data += line.encode()
@@ -90,17 +88,6 @@ def _utf8_parts(
             f"This is not {options.encoding or 'UTF-8'} text ({error}). Name its encoding with "
             "--encoding: Excel on Windows saves CSV as cp1252, and Unicode text as utf-16."
         ) from None
-
-
-def _as_utf8(text: io.TextIOWrapper, size: int | None) -> bytes:
-    """Read to the end of a line after `size` characters, or else all."""
-    if size:
-        return (text.read(size) + text.readline()).encode()
-    # Without its size, a file that has been peeked at is copied twice.
-    n_bytes = os.fstat(text.fileno()).st_size if text.seekable() else 0
-    data = bytes(text.buffer.read(n_bytes or -1))
-    is_plain = not data or (text.encoding == "utf-8-sig" and data.isascii())
-    return data if is_plain else data.decode(text.encoding).encode()
 
 
 def _split_opening(data: bytes, options: ReadOptions) -> tuple[str, list[Line]]:
