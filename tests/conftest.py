@@ -13,6 +13,16 @@ import pytest
 
 REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
 _EM_USERS = "linear.em", "linear.bayesian_pca.ard", "mixture.full", "mixture.low_rank"
+# Long tests that share nothing. They go out last, one by one, so that the workers end together.
+_SPREAD = "test_defaults.py", "test_docs.py", "test_notebooks.py"
+
+
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
+def pytest_collection_modifyitems(items):
+    """Give a file to one worker, so that its fixtures and compiled loops are made only once."""
+    for item in items:
+        if item.path.name not in _SPREAD:
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}/{item.path.stem}"))
 
 
 @pytest.fixture

@@ -21,6 +21,12 @@ SMALL = {
     "SOM": {"grid": (5, 4)},
     "NegentropyClustering": {},
     "Imputer": {},
+    "Autoencoder": {
+        "n_components": 2,
+        "hidden_layer_sizes": (16,),
+        "learning_rate": 0.02,
+        "tol": 0.1,
+    },
 }
 # These answer about a row from the rows around it too.
 IN_TIME = ["DynamicPPCA"]

@@ -25,7 +25,7 @@ def numbers(frame):
     return np.column_stack([frame[name].to_numpy(float, na_value=np.nan) for name in frame])
 
 
-@models("impute", without=["Autoencoder"])
+@models("impute")
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_fills_take_their_columns_dtypes(name):
     model = fit(name, TYPED)

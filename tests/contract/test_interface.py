@@ -1,6 +1,8 @@
 """What every model promises, whatever it is."""
 
 import pickle
+from copy import deepcopy
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -22,9 +24,12 @@ from tests.contract.cases import (
     table_with_gaps,
 )
 
+FRAME = pd.DataFrame(table_with_gaps(), [f"row {i}" for i in range(120)], ["<b>depth", *"bcde"])
 
-def as_frame(data):
-    return pd.DataFrame(data, index=[f"row {i}" for i in range(len(data))], columns=list("abcde"))
+
+@cache
+def fitted_to_frame(name):
+    return fit(name, FRAME)
 
 
 @models()
@@ -51,14 +56,13 @@ def test_fit_is_silent_repeatable_and_leaves_its_input_alone(name, capfd):
 
 @models()
 def test_a_saved_model_gives_identical_answers(name, tmp_path):
-    frame = as_frame(table_with_gaps())
-    model = fit(name, frame)
+    model = fitted_to_frame(name)
     model.save(tmp_path / "model.ppca")
     for copy in pt.load(tmp_path / "model.ppca"), pickle.loads(pickle.dumps(model)):
         assert type(copy) is type(model)
         assert repr(copy) == repr(model)
         assert vars(copy).keys() == vars(model).keys()
-        assert_same_answers(answers(copy, frame), answers(model, frame))
+        assert_same_answers(answers(copy, FRAME), answers(model, FRAME))
     assert [path.name for path in tmp_path.iterdir()] == ["model.ppca"]
 
 
@@ -73,7 +77,7 @@ def test_an_unfitted_model_says_so(name, tmp_path):
 @models()
 def test_a_failed_fit_keeps_the_earlier_one(name):
     data = table_with_gaps()
-    model = fit(name, data)
+    model = deepcopy(fitted(name))
     with pytest.raises(ValueError, match="missing"):
         model.fit(np.column_stack([data, np.full(len(data), np.nan)]), np.arange(len(data)) % 2)
     assert_same_answers(answers(model, data), answers(fitted(name), data))
@@ -90,25 +94,23 @@ def test_a_row_gets_the_same_answer_alone_or_in_a_batch(name):
 
 @models("impute")
 def test_imputing_fills_every_gap_and_keeps_the_frame(name):
-    frame = as_frame(table_with_gaps())
-    filled = fit(name, frame).impute(frame)
-    pd.testing.assert_frame_equal(filled.where(frame.notna()), frame, check_exact=True)
+    filled = fitted_to_frame(name).impute(FRAME)
+    pd.testing.assert_frame_equal(filled.where(FRAME.notna()), FRAME, check_exact=True)
     error = np.mean((filled.to_numpy() - complete_table()) ** 2)
-    assert error < 0.6 * np.mean((frame.fillna(frame.mean()).to_numpy() - complete_table()) ** 2)
+    assert error < 0.6 * np.mean((FRAME.fillna(FRAME.mean()).to_numpy() - complete_table()) ** 2)
 
 
 @models("impute_interval")
 def test_error_bars_belong_to_the_gaps_alone(name):
-    frame = as_frame(table_with_gaps())
-    model, gaps = fit(name, frame), frame.isna()
-    low, high = model.impute_interval(frame, level=0.9)
-    narrow_low, narrow_high = model.impute_interval(frame, level=0.5)
-    assert_array_equal(model.impute_std(frame) > 0, gaps)
+    model, gaps = fitted_to_frame(name), FRAME.isna()
+    low, high = model.impute_interval(FRAME, level=0.9)
+    narrow_low, narrow_high = model.impute_interval(FRAME, level=0.5)
+    assert_array_equal(model.impute_std(FRAME) > 0, gaps)
     assert_array_equal((low < narrow_low) & (narrow_low < narrow_high) & (narrow_high < high), gaps)
-    for table in low, high, *model.sample_imputations(frame, 2, random_state=0):
-        pd.testing.assert_frame_equal(table.mask(gaps), frame, check_exact=True)
+    for table in low, high, *model.sample_imputations(FRAME, 2, random_state=0):
+        pd.testing.assert_frame_equal(table.mask(gaps), FRAME, check_exact=True)
     with pytest.raises(ValueError, match="level"):
-        model.impute_interval(frame, level=90)
+        model.impute_interval(FRAME, level=90)
 
 
 @models("sample_imputations")
@@ -146,16 +148,14 @@ def test_the_tfp_objects_are_the_fitted_density(name):
 
 @models("transform")
 def test_transform_can_give_a_frame(name):
-    frame = as_frame(table_with_gaps())
-    result = fit(name, frame).set_output(transform="pandas").transform(frame)
-    assert result.index.equals(frame.index)
+    result = deepcopy(fitted_to_frame(name)).set_output(transform="pandas").transform(FRAME)
+    assert result.index.equals(FRAME.index)
     assert result.columns.is_unique
 
 
 @models()
 def test_a_notebook_shows_a_summary_with_text_as_text(name):
-    frame = as_frame(table_with_gaps()).rename(columns={"a": "<b>depth"})
-    html = fit(name, frame)._repr_mimebundle_()["text/html"]
+    html = fitted_to_frame(name)._repr_mimebundle_()["text/html"]
     assert name in html
     assert "&lt;b&gt;depth" in html
     assert "<b>depth" not in html

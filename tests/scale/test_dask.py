@@ -43,7 +43,6 @@ def client(cluster):
         yield client
 
 
-@pytest.mark.xdist_group("cluster")
 @pytest.mark.parametrize("name", BY_BLOCKS)
 def test_a_fit_on_a_cluster_equals_the_fit_in_memory(name, client):
     data = table_with_gaps()
@@ -51,7 +50,6 @@ def test_a_fit_on_a_cluster_equals_the_fit_in_memory(name, client):
     assert_same_answers(answers(model, data), answers(fitted(name), data), 1e-8)
 
 
-@pytest.mark.xdist_group("cluster")
 def test_a_fit_survives_the_death_of_a_worker(client):
     data = pt.hide_at_random(pt.make_low_rank(4000, 12, 3, random_state=0).data, 0.4, 0)
     process_ids, steps = client.run(os.getpid), []

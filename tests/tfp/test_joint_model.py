@@ -15,8 +15,6 @@ from ppca_tfp.tfp.intervals import central_interval
 from tests.tfp import programs
 from tests.tfp.programs import program, signal, simulated
 
-pytestmark = pytest.mark.xdist_group("joint_model")
-
 JOINTS = {name: getattr(programs, name) for name in ("robust", "counts", "topics", "clusters")}
 JOINTS["gaussian"] = programs.gaussian()
 N_FITTED = 600
