@@ -228,6 +228,17 @@ def test_intervals_hold_far_beyond_the_rows_that_show_a_column(relation, noise, 
     assert np.mean(high - low) < 10 * np.sqrt(np.mean((by_line - truth)[gaps, 0] ** 2))
 
 
+def test_intervals_follow_a_precise_fill_just_past_the_largest_observed_value():
+    rng = np.random.default_rng(1)
+    x = rng.uniform(0.01, 1, 30_000)
+    truth = np.column_stack([rng.normal(x, 0.01), x, rng.normal(size=(len(x), 4))])
+    data = truth.copy()
+    data[x > 0.5, 0] = np.nan
+    near = (x > 0.55) & (x < 0.6)
+    low, high = (end[:, 0] for end in quick(data).impute_interval(data[near]))
+    assert np.mean((low <= truth[near, 0]) & (truth[near, 0] <= high)) > 0.8
+
+
 @pytest.mark.parametrize("n_dropped", [0, 1])
 def test_one_hot_columns_are_drawn_as_one_category(rng, n_dropped, tmp_path):
     level, size = rng.choice(4, 600, p=[0.55, 0.25, 0.12, 0.08]), 4 - n_dropped

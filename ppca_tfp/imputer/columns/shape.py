@@ -38,7 +38,7 @@ class Shape(NamedTuple):
     stretch : makes up for the way that the map flattens the relation of a draw to its mean.
     spread : below this, a cell is too well known to be moved by the whole map.
     piles : the values that take in every cell near them, however well it is known.
-    reach : (2,) the range of the means that it was fitted to. It fades out beyond them.
+    reach : (2,) the range that its cells and their means share. It fades out beyond that.
     ends : (2,) how far the tails go on, if they are as long as their last stretch suggests.
     """
 
@@ -89,7 +89,7 @@ class Shape(NamedTuple):
             1.0,
             spread,
             piles,
-            centre + unit * reach,
+            (centre + unit * reach).clip(*outer),
             ends,
         )
         draws, centred, noise = mean + errors, mean - centre, 0.0
