@@ -1,11 +1,15 @@
-"""How often default fits go wrong: `python -m benchmarks.defaults [TABLES] [MODEL ...]`."""
+"""How often default fits go wrong: `python -m benchmarks.defaults [TABLES] [MODEL ...]`.
+
+A model named as in "frames:Imputer" gets the frames with text, limits, dates and groups.
+"""
 
 import sys
 
 import pandas as pd
 
+from benchmarks.defaults.frames import varied_frame
 from benchmarks.defaults.tables import varied_table
-from benchmarks.defaults.verdicts import TOO_SELDOM, WORSE, judge
+from benchmarks.defaults.verdicts import TOO_SELDOM, WORSE, judge, judge_frame
 from benchmarks.harness import show
 
 FIRST_SEED = 10_000
@@ -14,14 +18,23 @@ QUICK = """Imputer PCA PPCA BayesianPCA FactorAnalysis ICA KMeans GaussianMixtur
 # These trace a TensorFlow graph for every fit, and get a fifth as many tables.
 SLOW = ["Autoencoder"]
 SLOW += [f"{name}:vi" for name in ("PPCA", "BayesianPCA", "FactorAnalysis", "ICA", "MixturePPCA")]
+# These get half as many.
+FRAMES = [
+    f"frames:{name}" for name in ("Imputer", "PPCA", "BayesianPCA", "FactorAnalysis", "DynamicPPCA")
+]
 
 
 def rates(label, n_tables):
     verdicts, n_failed = [], 0
-    for seed in range(FIRST_SEED, FIRST_SEED + n_tables // (5 if label in SLOW else 1)):
-        case = varied_table(seed)
+    name = label.removeprefix("frames:")
+    make, assess = (varied_table, judge) if name == label else (varied_frame, judge_frame)
+    n_tables //= 5 if label in SLOW else 2 if label in FRAMES else 1
+    for seed in range(FIRST_SEED, FIRST_SEED + n_tables):
+        case = make(seed)
+        if label == "frames:DynamicPPCA" and not case.has_times:
+            continue
         try:
-            verdicts.append(judge(label, case))
+            verdicts.append(assess(name, case))
         except Exception as error:
             n_failed += 1
             print(f"{label} on seed {seed} ({case.about}): {error!r}", file=sys.stderr)
@@ -44,5 +57,5 @@ def rates(label, n_tables):
 
 if __name__ == "__main__":
     n_tables = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    rows = [rates(label, n_tables) for label in sys.argv[2:] or QUICK + SLOW]
+    rows = [rates(label, n_tables) for label in sys.argv[2:] or QUICK + SLOW + FRAMES]
     show("Default fits of varied tables", rows)

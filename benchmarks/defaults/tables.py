@@ -23,12 +23,12 @@ def varied_table(seed: int, most_cells: int = MOST_CELLS) -> Case:
     rng = np.random.default_rng([seed, 1999])
     n_rows, n_columns = stats.loguniform([6, 2], [2000, 150]).rvs(random_state=rng).astype(int)
     n_rows = min(n_rows, most_cells // n_columns)
-    source = rng.choice([*_PUBLISHED, *_MARGINS, "mixed", "mixed", "proportions"])
+    source = rng.choice([*_PUBLISHED, *MARGINS, "mixed", "mixed", "proportions"])
     if source in _PUBLISHED:
         whole = _published(source)
         truth = rng.permutation(rng.permutation(whole)[:n_rows], axis=1)[:, :n_columns]
     else:
-        truth = _simulated(source, _scores(n_rows, n_columns, rng), rng)
+        truth = _simulated(source, factor_scores(n_rows, n_columns, rng), rng)
     blemishes = [name for name in _BLEMISHES if rng.random() < _BLEMISH_CHANCE]
     for name in blemishes:
         truth = _BLEMISHES[name](truth, rng)
@@ -38,12 +38,17 @@ def varied_table(seed: int, most_cells: int = MOST_CELLS) -> Case:
         cells = rng.integers(truth.size, size=1 + truth.size // 400)
         table.flat[cells] += 10.0 ** rng.integers(1, 5) * truth.std(0)[cells % truth.shape[1]]
         truth.flat[cells] = np.nan
-    pattern = rng.choice([*_PATTERNS, "scattered", "scattered"])
-    gaps = _PATTERNS[pattern](truth, rng.choice([0.05, 0.1, 0.2, 0.3, 0.5, 0.8]), rng)
-    gaps &= np.argsort(np.argsort(gaps + rng.random(gaps.shape), axis=0), axis=0) >= 2
+    pattern = rng.choice([*PATTERNS, "scattered", "scattered"])
+    gaps = PATTERNS[pattern](truth, rng.choice([0.05, 0.1, 0.2, 0.3, 0.5, 0.8]), rng)
+    gaps = sparing(2, gaps, rng)
     table[gaps] = np.nan
     about = [f"{source} {len(table)} x {table.shape[1]}", f"{gaps.mean():.0%} {pattern}"]
     return Case(truth, table, ", ".join(about + blemishes))
+
+
+def sparing(n_cells, gaps, rng):
+    """Leave each column at least so many cells."""
+    return gaps & (np.argsort(np.argsort(gaps + rng.random(gaps.shape), axis=0), axis=0) >= n_cells)
 
 
 @cache
@@ -51,7 +56,7 @@ def _published(name):
     return getattr(datasets, f"load_{name}")().data
 
 
-def _scores(n_rows, n_columns, rng):
+def factor_scores(n_rows, n_columns, rng):
     """Standardised columns that share a few factors, which may curve or form clusters."""
     latent = rng.standard_normal((n_rows, rng.integers(1, 7)))
     match rng.integers(4):
@@ -67,10 +72,8 @@ def _scores(n_rows, n_columns, rng):
 def _simulated(source, scores, rng):
     if source == "proportions":
         return special.softmax(scores, axis=1)
-    names = rng.choice(list(_MARGINS) if source == "mixed" else [source], scores.shape[1])
-    return (
-        np.column_stack([_MARGINS[n](z, rng) for n, z in zip(names, scores.T, strict=True)]) * 1.0
-    )
+    names = rng.choice(list(MARGINS) if source == "mixed" else [source], scores.shape[1])
+    return np.column_stack([MARGINS[n](z, rng) for n, z in zip(names, scores.T, strict=True)]) * 1.0
 
 
 def _with_column(table, rng, values):
@@ -101,7 +104,7 @@ def _dependent(truth, share, rng):
 
 
 _PUBLISHED = ["breast_cancer", "diabetes", "digits", "iris", "wine"]
-_MARGINS = {
+MARGINS = {
     "gaussian": lambda z, rng: z,
     "heavy tails": lambda z, rng: stats.t.ppf(special.ndtr(z), 3),
     "lognormal": lambda z, rng: np.exp(rng.uniform(0.4, 1.6) * z),
@@ -118,7 +121,7 @@ _BLEMISHES = {
     "unlike units": lambda t, rng: t * 10 ** rng.uniform(-5, 5, t.shape[1]),
     "extreme units": lambda t, rng: t * rng.choice([1e-11, 1e11]),
 }
-_PATTERNS = {
+PATTERNS = {
     "scattered": lambda t, share, rng: rng.random(t.shape) < share,
     "uneven": lambda t, share, rng: rng.random(t.shape) < rng.beta(share, 1 - share, t.shape[1]),
     "outages": _outages,
