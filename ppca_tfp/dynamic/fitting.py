@@ -40,8 +40,8 @@ def fit_series(
 ) -> Fit[SeriesModel]:
     """Fit to rows (N, D). The size of z and the `periods`, in steps, are found if they are None.
 
-    The size is chosen on cells hidden like the table's gaps. Those `calibrate` the intervals too;
-    otherwise each gap is Gaussian, as the system states it.
+    The size is chosen on cells hidden like the table's gaps. Those `calibrate` the intervals too.
+    Otherwise the fit is for a blend: each gap is Gaussian, and the size is chosen in haste.
     """
     rows, has_offsets = as_readings(X), 1 < (line.steps == BEGINS).sum() < len(line.steps)
     fits, errors, places = [], [np.empty(0)], [np.empty(0, np.intp)]
@@ -60,6 +60,8 @@ def fit_series(
             n_states = len(columns) * (2 + has_offsets)
             n_rows = int(np.clip(_SEARCH_WORK / n_states**3, *_SEARCH_ROWS))
             part, system = excerpt(line.steps, n_rows), None
+            if not calibrate and len(part.rows) > n_rows:  # Empty rows cost as much as any.
+                part = excerpt(line.steps, n_rows * int((part.rows >= 0).sum()) // len(part.rows))
             size = None if n_components is None else search.size_of(n_components, len(columns))
             cells, limits = excerpt(line.steps, _LAST_RUN * n_rows).of(
                 *units.cells(rows, line, columns)
@@ -67,7 +69,7 @@ def fit_series(
             usual[columns] = Volatility.of(cells.values, cells.steps).usual
             for fold in folds:
                 trial = Trial(rows, line, fold, columns, part)
-                size, system = search.search(trial, has_offsets, size, controls)
+                size, system = search.search(trial, has_offsets, size, controls, not calibrate)
                 if calibrate:
                     system = search.run(system, trial.cells, trial.limits, controls).parameters
                     errors.append(trial.standard_errors(system))

@@ -17,6 +17,8 @@ from ppca_tfp.inference.fit import Controls, Fit
 Size = tuple[int, int]
 
 _MOST_AXES, _SEARCH_STEPS = 24, 20
+# Sizes take their ranks within a few steps, and a z that is too long costs the fills little.
+_HASTY_AXES, _HASTY_STEPS = 8, 5
 # A column needs so many values for each of its loadings.
 _VALUES_A_FACTOR = 3
 # The first state's distribution follows the fit, so the likelihood may dip and recover.
@@ -48,11 +50,13 @@ def size_of(n_components: int, n_columns: int) -> Size:
 
 
 def search(
-    trial: Trial, has_offsets: bool, size: Size | None, controls: Controls
+    trial: Trial, has_offsets: bool, size: Size | None, controls: Controls, is_hasty: bool
 ) -> tuple[Size, System]:
-    """Briefly fit the `size` given, or else sizes that double, and return the least costly."""
+    """Briefly fit the `size` given, or else sizes that grow, and return the least costly."""
     cells, rough = trial.cells, sketch(trial.cells, has_offsets)
-    brief = replace(controls, max_iter=min(controls.max_iter, _SEARCH_STEPS))
+    brief = replace(
+        controls, max_iter=min(controls.max_iter, _HASTY_STEPS if is_hasty else _SEARCH_STEPS)
+    )
 
     def fitted(size: Size) -> System:
         return run(first_system(rough, *size), cells, trial.limits, brief).parameters
@@ -68,11 +72,12 @@ def search(
 
     affordable = int(np.median((~np.isnan(cells.values)).sum(axis=0))) // _VALUES_A_FACTOR
     most = max(min(cells.values.shape[1], _MOST_AXES, affordable), 1)
-    ladder = [*(2**power for power in range(most.bit_length()) if 3 * 2**power <= 2 * most), most]
+    sizes = [_HASTY_AXES] if is_hasty else [2**power for power in range(most.bit_length())]
+    ladder = [*(own for own in sizes if 3 * own <= 2 * most), most]
     for rung, n_axes in enumerate(ladder):
         best = attempt((n_axes, 0))[0]
         if rung - ladder.index(best) > 1:
             break
-    if 2 * best <= affordable:
+    if 2 * best <= affordable and not (is_hasty and best > _HASTY_AXES):
         attempt((best, best))
     return min(tried)[1:]

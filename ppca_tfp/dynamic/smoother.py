@@ -1,18 +1,21 @@
 """The states given every row, a stretch of rows at a time.
 
 The filter runs once to note the state at the start of each stretch, and again as the smoother
-comes back to it. So the covariances of only one stretch are ever held.
+comes back to it. So the covariances of only one stretch are ever held. The first run is spared
+where a stretch begins afresh.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from ppca_tfp.dynamic import kalman
 from ppca_tfp.dynamic.system import System
+from ppca_tfp.dynamic.times import BEGINS
 from ppca_tfp.linalg.lanes import aligned_empty, aligned_zeros, padded
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
 _STRETCH_NUMBERS = 2**22
 
@@ -64,14 +67,15 @@ def smoothed(
     Any `tables` (N, D, S) take the place of the values, as departures from the system's mean.
     """
     values = cells.values[:, :, None] if tables is None else tables
-    (n_rows, D, S), K = values.shape, len(system.transition)
+    (_, D, S), K = values.shape, len(system.transition)
     L = padded(K)
-    if not (stretches := _stretches(n_rows, (K + D + 2 * S) * L)):
+    is_fresh = cells.steps == BEGINS if len(system.offsets) else cells.steps < 0
+    if not (stretches := _stretches(is_fresh, (K + D + 2 * S) * L)):
         return
     kinds, transitions, innovations = system.moves(cells.steps)
     H, T, reversed_T = map(kalman.Sparse.of, (system.emission, transitions, transitions.mT))
     emission, innovations = _widened(system.emission, L), _widened(innovations.reshape(-1, K), L)
-    n, work = stretches[0].stop, aligned_zeros(4, L, L)
+    n, work = max(rows.stop - rows.start for rows in stretches), aligned_zeros(4, L, L)
     lanes = np.split(aligned_empty(n * (S + K + D), L), [n * S, n * (S + K)])
     track = kalman.Track._make([*lanes, np.empty((n, D)), np.empty((n * D, S)), np.empty(n)])
     state, later = aligned_zeros(2, S + L, L)
@@ -85,7 +89,10 @@ def smoothed(
 
     starts = [state.copy()]
     for rows in stretches[:-1]:
-        run_filter(rows)
+        if is_fresh[rows.stop]:
+            state[:] = starts[0]
+        else:
+            run_filter(rows)
         starts.append(state.copy())
     next_kinds, is_step = np.roll(kinds, -1), np.append(cells.steps[1:] == 1, False)
     for rows in reversed(stretches):
@@ -139,7 +146,7 @@ def simulate(system: System, steps: Indices, n_draws: int, rng: np.random.Genera
     roots[:, 0] = 0
     (D, K), draws = system.emission.shape, np.empty((len(steps), len(system.noise), n_draws))
     state = np.zeros((K, n_draws))
-    for rows in _stretches(len(steps), K * (K + n_draws)):
+    for rows in _stretches(steps == BEGINS, K * (K + n_draws)):
         n = len(kinds[rows])
         states = roots[kinds[rows]] @ rng.standard_normal((n, K, n_draws))
         kalman.advance(kinds[rows], transitions, state, states)
@@ -169,6 +176,9 @@ def _widened(matrix: Array, width: int) -> Array:
     return wide
 
 
-def _stretches(n_rows: int, numbers_a_row: int) -> list[slice]:
-    length = max(_STRETCH_NUMBERS // numbers_a_row, 1)
-    return [slice(start, min(start + length, n_rows)) for start in range(0, n_rows, length)]
+def _stretches(is_fresh: Mask, numbers_a_row: int) -> list[slice]:
+    """Cut the rows (N,) to fit in memory, before one that `is_fresh` wherever there is one."""
+    length, edges = max(_STRETCH_NUMBERS // numbers_a_row, 1), [0]
+    while (stop := edges[-1] + length) < len(is_fresh):
+        edges.append(stop - int(is_fresh[stop : edges[-1] : -1].argmax()))
+    return [slice(*ends) for ends in pairwise([*edges, len(is_fresh)]) if len(is_fresh)]

@@ -8,6 +8,7 @@ import numpy as np
 from ppca_tfp.dynamic import SeriesModel, Timeline, fit_series
 from ppca_tfp.dynamic.times import BEGINS
 from ppca_tfp.imputer.context.multilevel import Multilevel
+from ppca_tfp.imputer.warps import Warp, fit_warps
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
@@ -70,7 +71,7 @@ class TimeExpert(NamedTuple):
     def of(cls, rows: Array, is_modelled: Mask, line: Timeline, rng: np.random.Generator) -> Self:
         """Fit to standardised rows (N, F)."""
         # The blend has a shape of its own, for which it needs Gaussian scores.
-        fit = fit_series(rows[:, is_modelled], line, rng, calibrate=False)
+        fit = fit_series(rows[:, is_modelled], line, rng, controls=_ROUGH, calibrate=False)
         return cls(is_modelled, fit.parameters)
 
     def refitted(self, rows: Array, line: Timeline, rng: np.random.Generator) -> Self:
@@ -98,3 +99,29 @@ class TimeExpert(NamedTuple):
 
 
 Expert = GroupsExpert | TimeExpert
+
+
+def fit_experts(
+    values: Array,
+    is_constant: Mask,
+    line: Timeline,
+    in_time: bool,
+    in_groups: bool,
+    rng: np.random.Generator,
+) -> list[tuple[Warp, Expert]]:
+    """Fit each kind that is called for to features (N, F), as they are and as they are best bent."""
+    experts: list[tuple[Warp, Expert]] = []
+    series: TimeExpert | None = None
+    # The bent columns choose the size and the periods, which no few large cells then decide.
+    for warp in reversed(fit_warps(values)):
+        rows = warp.forward(values, keep_corroborated=False)
+        if in_time:
+            series = (
+                series.refitted(rows, line, rng)
+                if series
+                else TimeExpert.of(rows, ~is_constant, line, rng)
+            )
+            experts.append((warp, series))
+        if in_groups or is_constant.any():
+            experts.append((warp, GroupsExpert.of(rows, line, rng)))
+    return experts[::-1]

@@ -14,7 +14,7 @@ from ppca_tfp.dynamic.spikes import spikes, tallest_real
 from ppca_tfp.dynamic.volatility import Volatility
 from ppca_tfp.imputer.context import constants
 from ppca_tfp.imputer.context.blend import Blend
-from ppca_tfp.imputer.context.experts import Expert, GroupsExpert, TimeExpert, group_starts
+from ppca_tfp.imputer.context.experts import fit_experts, group_starts
 from ppca_tfp.imputer.context.features import Ask, Features
 from ppca_tfp.imputer.context.hidden import Hidden, hidden_forecasts
 from ppca_tfp.imputer.context.margins import Margins, feature_domain
@@ -30,13 +30,12 @@ from ppca_tfp.imputer.context.panel import (
 from ppca_tfp.imputer.domains import Domain
 from ppca_tfp.imputer.findings import REPORTED_ENDS
 from ppca_tfp.imputer.rules import Total
-from ppca_tfp.imputer.warps import Warp, fit_warps
 from ppca_tfp.records import record
 from ppca_tfp.selection.calibration import PRIOR_CELLS
 from ppca_tfp.typing import Array, Indices, Mask
 
 # A longer table is learned from stretches that hold this many cells, or at least this many rows.
-_MOST_CELLS, _MOST_ROWS = 200_000, 2000
+_MOST_CELLS, _MOST_ROWS = 100_000, 2000
 # How often rows that are independent pass for alike: in a table, and in one of its columns.
 _TABLE_ALARMS, _COLUMN_ALARMS = 0.01, 0.05
 # The decay by which neighbours in time are first looked for.
@@ -108,13 +107,7 @@ def fit_context(
     tallest = np.where(in_time, tallest_real(features.readings(rows), line), np.inf)
     values[spikes(features.readings(rows), line, tallest)] = np.nan
     residuals, stated = features.residuals(ask, rows, np.where(is_constant, np.nan, values))
-    experts: list[tuple[Warp, Expert]] = []
-    for warp in fit_warps(values):
-        warped = warp.forward(values, keep_corroborated=False)
-        if in_groups or is_constant.any():
-            experts.append((warp, GroupsExpert.of(warped, line, rng)))
-        if in_time:
-            experts.append((warp, TimeExpert.of(warped, ~is_constant, line, rng)))
+    experts = fit_experts(values, is_constant, line, in_time, in_groups, rng)
     pooling = Pooling.of(residuals, line.steps, in_time)
     typical = np.nansum(stated, axis=0) / np.isfinite(stated).sum(axis=0).clip(1)
     unit, volatility = np.nanstd(values, axis=0), Volatility.of(values, line.steps)
@@ -165,13 +158,24 @@ def _screened(
     return is_kept, in_time, in_groups
 
 
+def _is_gain(
+    gains: Array, features: Indices, size: int, alarms: float, least: Array | float = 0
+) -> Mask:
+    """Test whether each feature's cells (C,) gain more in all than `least`, and than by chance."""
+    chance = -ndtri(alarms) * np.sqrt(np.bincount(features, gains**2, size))
+    return np.bincount(features, gains, size) > np.maximum(chance, least)
+
+
 def _without_idle_pooling(panel: Panel, hidden: Hidden) -> tuple[Panel, Hidden]:
     """Residuals cost several passes over a table, so keep them only where they lower the error."""
+    if np.isinf(panel.pooling.prior_count).all():
+        return panel, hidden
     pooled, alone, truth, features, *_ = hidden
     plain, size = np.concatenate([alone[None], pooled[1:]]), len(panel.unit)
     means = (hidden._replace(forecasts=own).blend()(own, features)[0] for own in (pooled, plain))
-    better, worse = (np.bincount(features, (mean - truth) ** 2, size) for mean in means)
-    is_kept = better < (1 - _LEAST_POOLED_GAIN) * worse
+    better, worse = ((mean - truth) ** 2 for mean in means)
+    least = _LEAST_POOLED_GAIN * np.bincount(features, worse, size)
+    is_kept = _is_gain(worse - better, features, size, _COLUMN_ALARMS, least)
     pooling = panel.pooling._replace(
         prior_count=np.where(is_kept, panel.pooling.prior_count, np.inf)
     )
@@ -204,8 +208,7 @@ def _weighed(
     after, before = (np.bincount(features, (m - truth) ** 2, size) for m in (mean / unit, alone))
     # A cycle can make a column predictable, though it is not like its nearest neighbours.
     gains = (alone - truth) ** 2 - (mean / unit - truth) ** 2
-    chance = np.sqrt(np.bincount(features, gains**2, size))
-    is_alike = is_alike | (before - after > -ndtri(_TABLE_ALARMS) * chance)
+    is_alike = is_alike | _is_gain(gains, features, size, _TABLE_ALARMS)
     # The indicators of one category stand or fall together, as do a total and its parts.
     sets = np.arange(size)
     for category in domain.categories:
