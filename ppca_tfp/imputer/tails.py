@@ -12,14 +12,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri, softmax
 
-from ppca_tfp.imputer.warps import STRAIGHT, Warp
+from ppca_tfp.imputer.warps import LOG_WIDTH, STRAIGHT, Warp
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices
 
 # Where a logarithm starts, as a share of the column's span beyond its lowest or highest cell.
 _SHIFTS = np.array([1.5, 0.5, 0.15])
-# asinh is a logarithm from a few widths on.
-_LOG_WIDTH = 1e-3
 # Cells above a limit show only so much of what lies below it, however many they are. So no
 # likelihood counts for more rows than this (Miller and Dunson's coarsened posterior, 2019).
 _TELLING_ROWS = 20
@@ -95,14 +93,14 @@ def _shapes(known: Array, floor: float) -> Iterator[tuple[float, float]]:
     yield median, STRAIGHT * span
     above = known[known > floor]
     if np.isfinite(floor) and len(above):
-        yield floor, _LOG_WIDTH * (above[0] - floor)
+        yield floor, LOG_WIDTH * (above[0] - floor)
     else:
         yield median, span / 5
     yield median, span / 2
     for shift in _SHIFTS * span:
-        yield known[0] - shift, _LOG_WIDTH * shift
+        yield known[0] - shift, LOG_WIDTH * shift
     for shift in _SHIFTS[:-1] * span:  # A strong skew to the left is rare.
-        yield known[-1] + shift, _LOG_WIDTH * shift
+        yield known[-1] + shift, LOG_WIDTH * shift
     # These are much like two of the logarithms where cells are seen, but set no end to the rest.
     for shift in _SHIFTS[1:] * span:
         yield known[0], 2 * shift

@@ -9,7 +9,7 @@ from scipy.special import ndtri, pdtrc
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.records import record
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
 # Shapes are judged between these quantiles, so that outliers have no say in them.
 _LEVELS = np.linspace(0.04, 0.96, 24)
@@ -30,6 +30,8 @@ _FALSE_ALARMS = 0.01
 _LARGEST_EXPONENT = 30.0
 # Below this, asinh x = x to eleven digits.
 _LINEAR_REACH = 1e-5
+#: asinh is a logarithm from a few widths on.
+LOG_WIDTH = 1e-3
 
 
 @record("warp")
@@ -104,6 +106,18 @@ class Warp(NamedTuple):
             np.minimum(self.width**2 * spread, ((self.most - self.least) / 3) ** 2),
         )
 
+    def matched(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """Return the mean and variance of the Gaussian y under which x has these `moments`."""
+        sinh, spread = (mean - self.centre) / self.width, 2 * variance / self.width**2
+        excess = spread / (1 + sinh**2 + np.sqrt((1 + sinh**2) ** 2 + spread))
+        inner = np.arcsinh(sinh / np.sqrt(1 + excess))
+        return (inner - self.offset) / self.scale, np.log1p(excess) / self.scale**2
+
+    @property
+    def is_log(self) -> Mask:
+        """Whether each column's map is a plain logarithm."""
+        return (self.centre == 0) & (self.offset > -np.log(LOG_WIDTH))
+
     @property
     def unit(self) -> Array:
         """The change in x for each unit of y, if the warp is straight."""
@@ -114,10 +128,11 @@ class Warp(NamedTuple):
         return Warp(*(field[columns] for field in self))
 
 
-def fit_warps(data: Array, fence: float = _FENCE) -> list[Warp]:
+def fit_warps(data: Array, fence: float = _FENCE, with_logs: bool = False) -> list[Warp]:
     """Return the straight map of a table (N, D), and the bent one if any column needs a bend.
 
-    The fences lie `fence` times the width of each column's bulk beyond it.
+    The fences lie `fence` times the width of each column's bulk beyond it. `with_logs`, a positive
+    column that needs a bend gets a plain logarithm, unless another is clearly better.
     """
     ordered = np.sort(data, axis=0)
     quantiles = _quantiles(ordered, _LEVELS)
@@ -127,6 +142,12 @@ def fit_warps(data: Array, fence: float = _FENCE) -> list[Warp]:
     best = _misfit(quantiles - low) - np.maximum(_SMALLEST_GAIN, 1 / np.isfinite(data).sum(axis=0))
     straight = low, STRAIGHT * span
     centre, width = straight
+    if with_logs:
+        log_width = LOG_WIDTH * np.where(ordered[0] > 0, low, span)
+        misfit = _misfit(np.arcsinh(quantiles / log_width))
+        is_log = (ordered[0] > 0) & (misfit < best)
+        best = np.where(is_log, misfit - _SMALLEST_GAIN, best)
+        centre, width = np.where(is_log, 0, centre), np.where(is_log, log_width, width)
     for position in _CENTRES:
         for share in _WIDTHS:
             candidate = low + position * span, share * span

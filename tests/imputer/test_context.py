@@ -164,6 +164,20 @@ def test_spikes_inside_a_columns_range_do_not_reach_the_gaps_beside_them():
     assert (model.impute(X)["a"] - truth)[gaps].abs().max() < 0.4
 
 
+def test_a_skewed_series_gets_fills_intervals_and_draws_in_proportion_to_its_level():
+    rng = np.random.default_rng(1)
+    logs = lfilter([1], [1, -0.97], rng.normal(size=(600, 2)), axis=0)
+    full = pd.DataFrame(np.exp(1.5 * logs / logs.std(axis=0)), pd.date_range("2020", periods=600))
+    X = full.mask(np.repeat(rng.random((200, 2)) < 0.25, 3, axis=0))
+    model, gaps = fitted(X), X.isna().to_numpy()
+    tables = full, model.impute(X), *model.impute_interval(X), *model.sample_imputations(X, 10)
+    truth, fills, low, high, *draws = np.log([own.to_numpy()[gaps] for own in tables])
+    assert np.abs(fills - truth).max() < 2.5
+    assert np.quantile(np.abs(draws - truth), 0.999) < 3.5
+    is_held = ((low <= truth) & (truth <= high))[np.argsort(fills)]
+    assert all(0.8 < half.mean() < 0.98 for half in np.array_split(is_held, 2))
+
+
 def test_a_curved_relation_and_a_drift_are_used_together():
     rng = np.random.default_rng(0)
     x, drift = rng.normal(size=600), lfilter([0.19], [1, -0.95], rng.normal(size=600))

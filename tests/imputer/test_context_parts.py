@@ -9,6 +9,7 @@ from ppca_tfp.imputer.context import constants, multilevel
 from ppca_tfp.imputer.context.blend import Blend
 from ppca_tfp.imputer.context.multilevel import Multilevel
 from ppca_tfp.imputer.context.neighbours import Pooling, dependence
+from ppca_tfp.imputer.warps import fit_warps
 
 TRUE = Multilevel(
     np.array([1.0, 0, -1]),
@@ -87,3 +88,15 @@ def test_a_column_is_constant_only_if_luck_would_not_explain_its_agreement():
     rare = np.where(groups == 0, 1.0, 0)
     cells = np.column_stack([groups % 3, rare, np.arange(60) % 3])
     assert constants.constant_columns(cells, np.arange(0, 60, 2)).tolist() == [0]
+
+
+def test_a_warp_recovers_the_gaussian_behind_a_lognormals_moments():
+    rng = np.random.default_rng(0)
+    table = np.column_stack([np.exp(rng.normal(size=500)), rng.normal(50, 1, 500)])
+    warp = fit_warps(table, with_logs=True)[-1]
+    assert warp.is_log.tolist() == [True, False]
+    known = stats.lognorm(0.8, scale=2), stats.norm(49, 0.5)
+    centre, variance = warp.matched(*np.transpose([own.stats() for own in known]))
+    for score in -1, 2:
+        wanted = [own.ppf(stats.norm.cdf(score)) for own in known]
+        np.testing.assert_allclose(warp.inverse(centre + score * variance**0.5), wanted, rtol=1e-5)

@@ -14,6 +14,7 @@ from ppca_tfp.imputer.context import constants
 from ppca_tfp.imputer.context.experts import group_starts
 from ppca_tfp.imputer.context.features import Ask
 from ppca_tfp.imputer.context.fitting import Context, Layer
+from ppca_tfp.imputer.context.margins import Forecast
 from ppca_tfp.imputer.context.panel import (
     Evidence,
     in_order,
@@ -36,6 +37,7 @@ class _Blended(NamedTuple):
     features: Indices
     mean: Array
     std: Array
+    forecast: Forecast
     weights: Array
     moments: list[Array]
 
@@ -79,7 +81,7 @@ class ContextAnswers:
         table = np.zeros(self._gaps.shape)
         table[self._gaps] = self._alone.std()
         if own := self._blended:
-            self._put_numbers(table, own.std * self._layer.margins.calibration.scale[own.features])
+            self._put_numbers(table, own.std)
         return self._answer(table)
 
     def quantiles(self, levels: list[float]) -> Array:
@@ -87,7 +89,7 @@ class ContextAnswers:
         tables = [self._table(values) for values in self._alone.quantiles(levels)]
         if own := self._blended:
             for table, score in zip(tables, ndtri(levels), strict=True):
-                values = self._layer.margins.quantile(own.mean, own.std, score, own.features)
+                values = self._layer.margins.quantile(own.forecast, score)
                 self._put_numbers(table, values)
                 self._keep_to_rules(table)
         return np.array([self._answer(table) for table in tables])
@@ -106,7 +108,7 @@ class ContextAnswers:
         each = panel.scores(own.seen, own.chosen, own.moments, own.weights[1:], n_draws, rng)
         for scores in each:
             table = self._rows.values.copy()
-            values = margins.draw(given, own.mean, own.std, scores, rng)
+            values = margins.draw(given, own.mean, own.forecast, scores, rng)
             self._put_numbers(table, values)
             self._put_levels(table, values)
             self._settle(table)
@@ -150,20 +152,23 @@ class ContextAnswers:
             np.nonzero(chosen),
             panel.forecasts(self._ask, seen, chosen),
         )
-        mean, std, weights = blend(forecasts, features)
-        factors = panel.volatility.factors(values, self._line.steps)[chosen]
-        std *= np.where(panel.is_restless[features], factors, 1)
-        mean, std = mean * panel.unit[features], std * panel.unit[features]
-        mean = margins.domain.expected(
-            np.where(chosen, np.nan, np.nan_to_num(values)), mean, features
-        )
+        centre, spread, weights = blend(panel.bent(forecasts, features), features)
+        factors = panel.volatility.factors(panel.warp.unfenced(values), self._line.steps)[chosen]
+        spread *= np.where(panel.is_restless[features], factors, 1)
+        forecast = Forecast(centre, spread, features).within(margins.domain, panel.warp)
+        free, std = margins.moments(forecast)
+        given = np.where(chosen, np.nan, np.nan_to_num(values))
+        mean = margins.domain.expected(given, free, features)
         if (ruled := self._alone.ruled).totals:
             is_number = panel.features.levels[features] < 0
             cells = rows[is_number], panel.features.columns[features[is_number]]
             table, variances = np.full(self._gaps.shape, np.nan), np.zeros(self._gaps.shape)
             table[cells], variances[cells] = mean[is_number], std[is_number] ** 2
             mean[is_number] = self._table(ruled.balanced(table[self._gaps], variances))[cells]
-        return _Blended(seen, chosen, rows, features, mean, std, weights, moments)
+            warp = panel.warp.of_columns(features)
+            shift = warp.unfenced(margins.domain.clip(mean, features)) - warp.unfenced(free)
+            forecast = forecast._replace(centre=forecast.centre + shift)
+        return _Blended(seen, chosen, rows, features, mean, std, forecast, weights, moments)
 
     def _chances(self, column: int) -> Array:
         """Return a categorical column's chances in every row, (N, L)."""

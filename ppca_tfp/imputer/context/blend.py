@@ -2,7 +2,7 @@
 
 An expert's weight is proportional to exp(a) / v^p. So a series model counts for much beside a seen
 cell, and for less deep in an outage. Forecasts are (K, 2, C): the mean and variance of C cells, in
-their columns' standard deviations. An expert that has no say in a cell gives it infinite variance.
+standardised units. An expert that has no say in a cell gives it infinite variance.
 """
 
 from typing import NamedTuple
@@ -47,7 +47,9 @@ class Blend(NamedTuple):
             return np.array([np.bincount(columns, own, n_columns) for own in values])
 
         has_say = np.isfinite(variances)
-        ratios = (sums(errors**2) + _TINY) / (sums(np.where(has_say, variances, 0)) + _TINY)
+        ratios = (sums(has_say * errors**2) + _TINY) / (
+            sums(np.where(has_say, variances, 0)) + _TINY
+        )
         factors = np.where(sums(has_say) > 0, ratios ** (counts / (counts + PRIOR_CELLS)), 1)
         logs = np.where(has_say, np.log(variances * factors[:, columns] + _TINY), 0)
 

@@ -8,7 +8,7 @@ import numpy as np
 from ppca_tfp.dynamic import SeriesModel, Timeline, fit_series
 from ppca_tfp.dynamic.times import BEGINS
 from ppca_tfp.imputer.context.multilevel import Multilevel
-from ppca_tfp.imputer.warps import Warp, fit_warps
+from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
@@ -103,17 +103,18 @@ Expert = GroupsExpert | TimeExpert
 
 def fit_experts(
     values: Array,
+    warps: list[Warp],
     is_constant: Mask,
     line: Timeline,
     in_time: bool,
     in_groups: bool,
     rng: np.random.Generator,
 ) -> list[tuple[Warp, Expert]]:
-    """Fit each kind that is called for to features (N, F), as they are and as they are best bent."""
+    """Fit each kind that is called for to features (N, F), under each of the warps."""
     experts: list[tuple[Warp, Expert]] = []
     series: TimeExpert | None = None
     # The bent columns choose the size and the periods, which no few large cells then decide.
-    for warp in reversed(fit_warps(values)):
+    for warp in reversed(warps):
         rows = warp.forward(values, keep_corroborated=False)
         if in_time:
             series = (

@@ -17,7 +17,7 @@ from ppca_tfp.imputer.context.blend import Blend
 from ppca_tfp.imputer.context.experts import fit_experts, group_starts
 from ppca_tfp.imputer.context.features import Ask, Features
 from ppca_tfp.imputer.context.hidden import Hidden, hidden_forecasts
-from ppca_tfp.imputer.context.margins import Margins, feature_domain
+from ppca_tfp.imputer.context.margins import Forecast, Margins, feature_domain, margin_warp
 from ppca_tfp.imputer.context.neighbours import Pooling, dependence
 from ppca_tfp.imputer.context.panel import (
     Evidence,
@@ -30,6 +30,7 @@ from ppca_tfp.imputer.context.panel import (
 from ppca_tfp.imputer.domains import Domain
 from ppca_tfp.imputer.findings import REPORTED_ENDS
 from ppca_tfp.imputer.rules import Total
+from ppca_tfp.imputer.warps import fit_warps
 from ppca_tfp.records import record
 from ppca_tfp.selection.calibration import PRIOR_CELLS
 from ppca_tfp.typing import Array, Indices, Mask
@@ -107,12 +108,14 @@ def fit_context(
     tallest = np.where(in_time, tallest_real(features.readings(rows), line), np.inf)
     values[spikes(features.readings(rows), line, tallest)] = np.nan
     residuals, stated = features.residuals(ask, rows, np.where(is_constant, np.nan, values))
-    experts = fit_experts(values, is_constant, line, in_time, in_groups, rng)
+    warps, domain = fit_warps(values, with_logs=True), feature_domain(values, features, bounds)
+    experts = fit_experts(values, warps, is_constant, line, in_time, in_groups, rng)
     pooling = Pooling.of(residuals, line.steps, in_time)
     typical = np.nansum(stated, axis=0) / np.isfinite(stated).sum(axis=0).clip(1)
-    unit, volatility = np.nanstd(values, axis=0), Volatility.of(values, line.steps)
-    panel = Panel(features, is_constant, unit, pooling, typical, experts, volatility, tallest)
-    seen, domain = Evidence(rows, line, values, residuals), feature_domain(values, features, bounds)
+    units = np.nanstd(values, axis=0), margin_warp(warps, domain)
+    volatility = Volatility.of(units[1].unfenced(values), line.steps)
+    panel = Panel(features, is_constant, *units, pooling, typical, experts, volatility, tallest)
+    seen = Evidence(rows, line, values, residuals)
     hidden = hidden_forecasts(ask, panel, seen, stated, rng)
     likeness = np.max([_likeness(part, line, in_time) for part in (values, residuals)], axis=(0, 1))
     is_alike = likeness > -ndtri(_COLUMN_ALARMS)
@@ -170,7 +173,7 @@ def _without_idle_pooling(panel: Panel, hidden: Hidden) -> tuple[Panel, Hidden]:
     """Residuals cost several passes over a table, so keep them only where they lower the error."""
     if np.isinf(panel.pooling.prior_count).all():
         return panel, hidden
-    pooled, alone, truth, features, *_ = hidden
+    (pooled, alone, truth), features = hidden[:3], hidden.features
     plain, size = np.concatenate([alone[None], pooled[1:]]), len(panel.unit)
     means = (hidden._replace(forecasts=own).blend()(own, features)[0] for own in (pooled, plain))
     better, worse = ((mean - truth) ** 2 for mean in means)
@@ -193,21 +196,23 @@ def _weighed(
 ) -> tuple[Layer, pd.DataFrame]:
     """Weigh and calibrate the experts, for the features (F,) that are like their neighbours."""
     panel, hidden = _without_idle_pooling(panel, hidden)
-    forecasts, (alone, _), truth, features, _, unrest, _ = hidden
-    size, unit = len(panel.unit), panel.unit[features]
-    blend = hidden.blend()
-    mean, std, _ = blend(forecasts, features)
+    forecasts, _, truth, values, plain_fills, features, _, unrest, _ = hidden
+    size, warp, blend = len(panel.unit), panel.warp.of_columns(features), hidden.blend()
+    centre, spread, _ = blend(forecasts, features)
     own = panel.is_restless[features]
     volatility, factors = panel.volatility.tuned(
-        ((truth - mean) / std)[own], unrest[:, own], features[own]
+        ((truth - centre) / spread)[own], unrest[:, own], features[own]
     )
     panel = panel._replace(volatility=volatility)
-    std[own] *= factors
-    mean = domain.clip(mean * unit, features)
+    spread[own] *= factors
+    forecast = Forecast(centre, spread, features).within(domain, panel.warp)
+    margins = Margins.of(domain, panel.warp, forecast, values, rng)
+    fills = np.array([margins.moments(forecast)[0], domain.clip(plain_fills, features)])
     counts = np.bincount(features, minlength=size)
-    after, before = (np.bincount(features, (m - truth) ** 2, size) for m in (mean / unit, alone))
+    after, before = (np.bincount(features, (own - values) ** 2, size) for own in fills)
+    # Under the warp, a few large cells do not decide for the rest.
+    gains = np.diff((warp.unfenced(fills) - truth) ** 2, axis=0)[0]
     # A cycle can make a column predictable, though it is not like its nearest neighbours.
-    gains = (alone - truth) ** 2 - (mean / unit - truth) ** 2
     is_alike = is_alike | _is_gain(gains, features, size, _TABLE_ALARMS)
     # The indicators of one category stand or fall together, as do a total and its parts.
     sets = np.arange(size)
@@ -217,19 +222,18 @@ def _weighed(
         if (own := np.isin(panel.features.columns, total.columns)).any():
             sets[np.isin(sets, sets[own])] = sets[own][0]
     is_alike = np.bincount(sets, is_alike)[sets] > 0
-    is_used = is_alike & (np.bincount(sets, before - after)[sets] > 0) & (counts >= PRIOR_CELLS)
-    is_used |= panel.is_constant
-    margins = Margins.of(domain, panel.unit, (mean, std * unit), truth * unit, features, rng)
-    shown = is_used & (panel.features.levels < 0) & (counts > 0)
-    low, high = (
-        margins.quantile(mean, std * unit, score, features) for score in ndtri(REPORTED_ENDS)
+    is_used = (
+        is_alike & (np.bincount(sets[features], gains, size)[sets] > 0) & (counts >= PRIOR_CELLS)
     )
-    covered = np.bincount(features, (low <= truth * unit) & (truth * unit <= high), size)
-    relative = np.sqrt(after / counts.clip(1))
+    is_used |= panel.is_constant
+    shown = is_used & (panel.features.levels < 0) & (counts > 0)
+    low, high = (margins.quantile(forecast, score) for score in ndtri(REPORTED_ENDS))
+    covered = np.bincount(features, (low <= values) & (values <= high), size)
+    rmse = np.sqrt(after / counts.clip(1))
     findings = {
         "hidden": counts,
-        "rmse": relative * panel.unit,
-        "relative_rmse": relative,
+        "rmse": rmse,
+        "relative_rmse": rmse / panel.unit,
         "coverage": covered / counts.clip(1),
         "limit": np.nan,
         "beyond": 0.0,

@@ -21,10 +21,11 @@ _AMPLE_ROWS = 100
 
 
 class Hidden(NamedTuple):
-    """C cells, in their features' standard deviations.
+    """C cells, under the panel's warp.
 
     forecasts : (K, 2, C) each expert's mean and variance.
     alone : (2, C) the exchangeable model's.
+    values, plain_fills : (C,) the truth and the exchangeable mean, in the data's units.
     begins : (C,) whether each is the first of an outage, whose cells err together.
     unrest : (decays, C) as `Volatility` has it.
     recall : (F,) how well each feature's fellows give away a row's stretch or group.
@@ -33,6 +34,8 @@ class Hidden(NamedTuple):
     forecasts: Array
     alone: Array
     truth: Array
+    values: Array
+    plain_fills: Array
     features: Indices
     begins: Mask
     unrest: Array
@@ -50,6 +53,7 @@ def hidden_forecasts(
     """Hide cells and forecast them. `stated` (N, F) are the variances claimed for the residuals."""
     parts, starts = [], group_starts(seen.line)
     is_first = np.isin(np.arange(len(seen.values)), starts)[:, None]
+    warped = panel.warp.unfenced(seen.values)
     own, honest = (np.nansum(part, axis=0) for part in (seen.residuals**2, stated))
     n_cells = np.isfinite(stated).sum(axis=0).clip(1) * panel.unit**2
     for hidden, is_like_gaps in _folds(panel, seen, rng):
@@ -67,8 +71,10 @@ def hidden_forecasts(
         is_open = np.isnan(panel.features.values(with_decided(ask, left.rows).seen))
         counted = np.where(panel.is_constant, is_first, is_open)[hidden]
         begins = _first_of_outages(hidden, np.isnan(left.values), is_first)
-        unrest = panel.volatility.unrest(left.values, left.line.steps)[:, hidden]
-        found = forecasts, alone, truth, features, begins, unrest
+        unrest = panel.volatility.unrest(panel.warp.unfenced(left.values), left.line.steps)
+        bent = panel.bent(forecasts, features), panel.bent(alone, features), warped[hidden]
+        plain = seen.values[hidden], alone[0] * panel.unit[features]
+        found = *bent, *plain, features, begins, unrest[:, hidden]
         parts.append([part[..., counted] for part in found])
     shares = explained_shares(seen.values, seen.line.steps, panel.has_times)
     recall = (shares * (panel.features.columns != panel.features.columns[:, None])).max(axis=1)

@@ -10,6 +10,7 @@ from ppca_tfp.imputer.columns.shape import Shape
 from ppca_tfp.imputer.context.features import Features
 from ppca_tfp.imputer.domains import Domain, by_column, fit_domain
 from ppca_tfp.imputer.predictive import eased_within, easing_rooms
+from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.records import record
 from ppca_tfp.selection.calibration import PRIOR_CELLS
 from ppca_tfp.typing import Array, Indices
@@ -26,60 +27,105 @@ def feature_domain(values: Array, features: Features, bounds: Array) -> Domain:
     return domain._replace(categories=domain.categories + own)
 
 
+def margin_warp(warps: list[Warp], domain: Domain) -> Warp:
+    """Choose the bent warp for each feature, unless its values are few or pile up."""
+    is_straight = domain.is_piled | np.isin(np.arange(len(domain.low)), list(domain.levels))
+    return Warp(*np.where(is_straight, warps[0], warps[-1]))
+
+
+class Forecast(NamedTuple):
+    """The centre and spread of C gaps under the warp, and their features."""
+
+    centre: Array
+    spread: Array
+    features: Indices
+
+    def within(self, domain: Domain, warp: Warp) -> Self:
+        """Bring the centres within their features' limits."""
+        ends = warp.unfenced(np.array([domain.low, domain.high]))[:, self.features]
+        return self._replace(centre=self.centre.clip(*ends))
+
+
 @record("context_margins")
 class Margins(NamedTuple):
-    """The errors' distribution by feature, the shapes of those that pile up, and valid values."""
+    """The errors' distribution under a warp, the shapes of features with piles, and valid values."""
 
     calibration: Calibration
     shapes: dict[int, Shape]
     domain: Domain
+    warp: Warp
 
     @classmethod
     def of(
-        cls,
-        domain: Domain,
-        unit: Array,
-        forecast: tuple[Array, Array],
-        truth: Array,
-        features: Indices,
-        rng: np.random.Generator,
+        cls, domain: Domain, warp: Warp, forecast: Forecast, truth: Array, rng: np.random.Generator
     ) -> Self:
-        """Learn from the mean and std (C,) of hidden cells, whose features have this unit (F,)."""
-        (mean, std), units = forecast, unit[features]
-        fitted = calibrate((truth - mean) / units, std / units, features, np.ones(len(unit)))
-        errors = std * fitted.scores(rng.standard_normal((_TRIAL_DRAWS, len(mean))), features)
+        """Learn from the forecast of hidden cells, and their values (C,)."""
+        (centre, spread, features), size = forecast, len(domain.low)
+        errors = warp.of_columns(features).unfenced(truth) - centre
+        margins = cls(calibrate(errors, spread, features, np.ones(size)), {}, domain, warp)
+        mean, std = margins._moments(forecast)
+        draws = margins._unshaped(forecast, rng.standard_normal((_TRIAL_DRAWS, len(truth))))
         shapes = {
             feature: Shape.of(
                 mean[cells],
-                std[cells] * fitted.scale[feature],
-                errors[:, cells],
+                std[cells],
+                draws[:, cells] - mean[cells],
                 truth[cells],
                 domain.margins(feature, truth[cells]),
             )
-            for feature, cells in enumerate(by_column(features, len(unit)))
+            for feature, cells in enumerate(by_column(features, size))
             if len(cells) >= PRIOR_CELLS and domain.is_piled[feature]
         }
-        return cls(fitted, shapes, domain)
+        return margins._replace(shapes=shapes)
 
-    def quantile(self, mean: Array, std: Array, score: float, features: Indices) -> Array:
+    def moments(self, forecast: Forecast) -> tuple[Array, Array]:
+        """Return the mean and standard deviation (C,) of each gap."""
+        mean, std = self._moments(forecast)
+        return self.domain.clip(self._eased(mean.copy(), forecast), forecast.features), std
+
+    def quantile(self, forecast: Forecast, score: float) -> Array:
         """Return the value (C,) of each gap at one normal score."""
-        scores = np.full(len(mean), score)
-        values = self._unrounded(mean, std, scores, features)
-        return self.domain.nearest(mean, values[None], scores[None], features)[0]
+        scores, mean = np.full(len(forecast.centre), score), self.moments(forecast)[0]
+        values = self._unrounded(forecast, scores)
+        return self.domain.nearest(mean, values[None], scores[None], forecast.features)[0]
 
     def draw(
-        self, table: Array, mean: Array, std: Array, scores: Array, rng: np.random.Generator
+        self, table: Array, mean: Array, forecast: Forecast, scores: Array, rng: np.random.Generator
     ) -> Array:
         """Return the value (C,) of each gap of `table` (N, F) at its normal score."""
-        values = self._unrounded(mean, std, scores, np.nonzero(np.isnan(table))[1])
+        values = self._unrounded(forecast, scores)
         return self.domain.valid(table, mean, values[None], scores[None], rng)[0]
 
-    def _unrounded(self, mean: Array, std: Array, scores: Array, features: Indices) -> Array:
-        errors = std * self.calibration.scores(scores, features)
-        values, spread = mean + errors, std * self.calibration.scale[features]
+    def _warp(self, forecast: Forecast) -> Warp:
+        """Return each gap's, with ends that leave it the data's range on both sides."""
+        warp = self.warp.of_columns(forecast.features)
+        middle, room = warp.inverse(forecast.centre), (warp.most - warp.least) / 3
+        least, most = np.minimum(warp.least, middle - room), np.maximum(warp.most, middle + room)
+        return warp._replace(least=least, most=most)
+
+    def _moments(self, forecast: Forecast) -> tuple[Array, Array]:
+        spread = forecast.spread * self.calibration.scale[forecast.features]
+        warp = self._warp(forecast)
+        mean, variance = warp.moments(forecast.centre, spread**2)
+        return mean, np.where(np.isinf(warp.most), warp.unit * spread, np.sqrt(variance))
+
+    def _unshaped(self, forecast: Forecast, scores: Array) -> Array:
+        errors = forecast.spread * self.calibration.scores(scores, forecast.features)
+        return self._warp(forecast).inverse(forecast.centre + errors)
+
+    def _unrounded(self, forecast: Forecast, scores: Array) -> Array:
+        values, (mean, std) = self._unshaped(forecast, scores), self._moments(forecast)
         for feature, shape in self.shapes.items():
-            own = features == feature
-            values[own] = shape.values(mean[own], spread[own], errors[own])
-        floor = np.where(self.domain.is_open, self.domain.low, -np.inf)[features]
-        limits = np.array([floor, np.full(len(mean), np.inf)])
-        return eased_within(values, limits, easing_rooms(mean, spread, limits))
+            own = forecast.features == feature
+            values[own] = shape.values(mean[own], std[own], values[own] - mean[own])
+        return self._eased(values, forecast)
+
+    def _eased(self, values: Array, forecast: Forecast) -> Array:
+        """Keep values (C,) within the warp's ends and any open floor, in place."""
+        warp, domain = self._warp(forecast), self.domain
+        floor = np.where(domain.is_open, domain.low, -np.inf)[forecast.features]
+        limits = np.array([np.maximum(floor, warp.least), warp.most])
+        rooms = easing_rooms(*self._moments(forecast), limits)
+        # A logarithm keeps above the floor by itself.
+        rooms[0, warp.is_log] = limits[0, warp.is_log]
+        return eased_within(values, limits, rooms)

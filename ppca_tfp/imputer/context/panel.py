@@ -51,6 +51,7 @@ class Panel(NamedTuple):
 
     is_constant : (F,) whether each is the same throughout a group.
     unit : (F,) their standard deviations, the units of every forecast.
+    warp : under which the forecasts are blended, and their errors are alike at every level.
     pooling : of the exchangeable residuals, which makes the first expert.
     residual_variance : (F,) their mean stated variance.
     experts : the others, each with the units in which it sees the features.
@@ -60,6 +61,7 @@ class Panel(NamedTuple):
     features: Features
     is_constant: Mask
     unit: Array
+    warp: Warp
     pooling: Pooling
     residual_variance: Array
     experts: list[tuple[Warp, Expert]]
@@ -106,6 +108,15 @@ class Panel(NamedTuple):
         unit = self.unit[features]
         units = np.array([unit, unit**2])
         return Forecasts(np.array(forecasts) / units, alone[:, chosen] / units, own)
+
+    def bent(self, forecasts: Array, features: Indices) -> Array:
+        """Restate forecasts (..., 2, C) under the `warp`."""
+        warp, unit = self.warp.of_columns(features), self.unit[features]
+        mean, variance = forecasts[..., 0, :] * unit, forecasts[..., 1, :] * unit**2
+        # An expert that gives an amount a negative mean has nothing to say of its logarithm.
+        has_say = np.isfinite(variance) & ((mean > 0) | ~warp.is_log)
+        mean, variance = warp.matched(mean, np.where(has_say, variance, 0))
+        return np.stack([mean, np.where(has_say, variance, np.inf)], axis=-2)
 
     def scores(
         self,
