@@ -79,8 +79,11 @@ def _span(known: Array) -> float:
 
 
 def _reach(known: Array, ranges: float, is_amount: bool) -> tuple[float, float]:
-    """Go so many `ranges` beyond a column's sorted values, and for amounts as far in logarithms."""
-    margin, median = ranges * (np.ptp(known) or _span(known)), known[len(known) // 2]
+    """Go so many `ranges` beyond a column's sorted values, and for amounts as far in logarithms.
+
+    A limit counts once toward the median, which it would be if most cells lay beyond it.
+    """
+    margin, median = ranges * (np.ptp(known) or _span(known)), np.median(np.unique(known))
     most = known[-1] + margin
     if is_amount and median > 0:
         most = max(most, known[-1] * np.exp(min(2 * ranges * np.log(known[-1] / median), _FAR)))

@@ -19,8 +19,9 @@ _TINY = 1e-12
 # The prior deviations of an expert's typical a, of its columns' a about that, and of p about 1.
 _TABLE_SPREAD, _COLUMN_SPREAD, _POWER_SPREAD = 2.0, 1.0, 0.5
 # The first expert was fitted to the hidden cells, and can recall them if the rest of a row gives
-# away its stretch or group. No real gap has that help, so its a is lowered by up to this much.
-_HANDICAP = 2.0
+# away its stretch or group. No gap inside an outage has that help, so its a is lowered by up to
+# this much.
+_HANDICAP = 6.0
 
 
 @record("blend")
@@ -73,8 +74,11 @@ class Blend(NamedTuple):
 
         start = np.zeros(1 + len(errors) * (1 + n_columns))
         best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 60})
-        blend = unpacked(best.x)
-        blend.merits[0] -= _HANDICAP * recall
+        blend, inside = (
+            unpacked(best.x),
+            1 - counts / np.bincount(columns, minlength=n_columns).clip(1),
+        )
+        blend.merits[0] -= _HANDICAP * recall * inside
         return blend
 
     def weights(self, variances: Array, columns: Indices) -> Array:

@@ -98,7 +98,7 @@ def fit_context(
     features = Features.of(rows.seen, columns, categorical)
     touched = np.intersect1d(np.append(constant, features.columns), list(categorical))
     context = Context(line.clock, constant, touched.astype(np.intp), None)
-    values = trusted_values(ask, rows, features)
+    values = trusted_values(ask, rows, features, rng)
     is_kept, in_time, in_groups = _screened(features, values, line, has_times)
     if not (in_time or in_groups):
         return context, pd.DataFrame()
@@ -196,7 +196,7 @@ def _weighed(
 ) -> tuple[Layer, pd.DataFrame]:
     """Weigh and calibrate the experts, for the features (F,) that are like their neighbours."""
     panel, hidden = _without_idle_pooling(panel, hidden)
-    forecasts, _, truth, values, plain_fills, features, _, unrest, _ = hidden
+    forecasts, _, truth, values, plain_fills, features, _, unrest, *_ = hidden
     size, warp, blend = len(panel.unit), panel.warp.of_columns(features), hidden.blend()
     centre, spread, _ = blend(forecasts, features)
     own = panel.is_restless[features]
@@ -206,7 +206,7 @@ def _weighed(
     panel = panel._replace(volatility=volatility)
     spread[own] *= factors
     forecast = Forecast(centre, spread, features).within(domain, panel.warp)
-    margins = Margins.of(domain, panel.warp, forecast, values, rng)
+    margins = Margins.of(domain, panel.warp, forecast, values, hidden.n_outages, rng)
     fills = np.array([margins.moments(forecast)[0], domain.clip(plain_fills, features)])
     counts = np.bincount(features, minlength=size)
     after, before = (np.bincount(features, (own - values) ** 2, size) for own in fills)
@@ -222,9 +222,10 @@ def _weighed(
         if (own := np.isin(panel.features.columns, total.columns)).any():
             sets[np.isin(sets, sets[own])] = sets[own][0]
     is_alike = np.bincount(sets, is_alike)[sets] > 0
-    is_used = (
-        is_alike & (np.bincount(sets[features], gains, size)[sets] > 0) & (counts >= PRIOR_CELLS)
-    )
+    # Where the exchangeable model can recall the hidden cells, its seeming win there is no win.
+    is_better = np.bincount(sets[features], gains, size) > 0
+    is_better |= np.bincount(sets, hidden.is_recalled, size) > 0
+    is_used = is_alike & is_better[sets] & (counts >= PRIOR_CELLS)
     is_used |= panel.is_constant
     shown = is_used & (panel.features.levels < 0) & (counts > 0)
     low, high = (margins.quantile(forecast, score) for score in ndtri(REPORTED_ENDS))
@@ -235,8 +236,6 @@ def _weighed(
         "rmse": rmse,
         "relative_rmse": rmse / panel.unit,
         "coverage": covered / counts.clip(1),
-        "limit": np.nan,
-        "beyond": 0.0,
         "gain": 1 - np.sqrt(after / np.where(before > 0, before, 1)),
     }
     trial = pd.DataFrame(findings, panel.features.columns)[shown]

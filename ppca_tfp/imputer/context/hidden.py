@@ -16,8 +16,11 @@ from ppca_tfp.typing import Array, Indices, Mask
 
 # Each fold hides this share of a table. There are enough folds to pass over so many cells.
 _HIDDEN_SHARE, _TESTED_CELLS, _FOLDS = 0.1, 100_000, (2, 4)
-# With so many rows for each feature, a fit predicts its own cells about as well as new ones.
-_AMPLE_ROWS = 100
+# With so many rows for each feature, a fit predicts its own cells about as well as new ones,
+# unless the table is so short that it has few groups or slow swings.
+_AMPLE_ROWS, _AMPLE_TABLE = 100, 1000
+# Of a feature's variance.
+_RECALLED_SHARE = 0.25
 
 
 class Hidden(NamedTuple):
@@ -29,6 +32,7 @@ class Hidden(NamedTuple):
     begins : (C,) whether each is the first of an outage, whose cells err together.
     unrest : (decays, C) as `Volatility` has it.
     recall : (F,) how well each feature's fellows give away a row's stretch or group.
+    is_recalled : (F,) whether they do, and that in turn gives away much of the feature.
     """
 
     forecasts: Array
@@ -40,11 +44,16 @@ class Hidden(NamedTuple):
     begins: Mask
     unrest: Array
     recall: Array
+    is_recalled: Mask
+
+    @property
+    def n_outages(self) -> Indices:
+        """How many independent errors (F,) each feature's cells amount to."""
+        return np.bincount(self.features[self.begins], minlength=len(self.recall))
 
     def blend(self) -> Blend:
         """Weigh the experts, counting each outage as one error."""
-        counts = np.bincount(self.features[self.begins], minlength=len(self.recall))
-        return Blend.of(self.forecasts, self.truth, self.features, counts, self.recall)
+        return Blend.of(self.forecasts, self.truth, self.features, self.n_outages, self.recall)
 
 
 def hidden_forecasts(
@@ -58,7 +67,7 @@ def hidden_forecasts(
     n_cells = np.isfinite(stated).sum(axis=0).clip(1) * panel.unit**2
     for hidden, is_like_gaps in _folds(panel, seen, rng):
         left = seen.without(hidden, panel.features)
-        is_ample = len(seen.values) >= _AMPLE_ROWS * len(panel.unit)
+        is_ample = len(seen.values) >= max(_AMPLE_ROWS * len(panel.unit), _AMPLE_TABLE)
         tested = panel.refitted(left, rng) if is_like_gaps and not is_ample else panel
         (forecasts, alone, _), features = tested.forecasts(ask, left, hidden), np.nonzero(hidden)[1]
         truth = (seen.values / panel.unit)[hidden]
@@ -79,7 +88,7 @@ def hidden_forecasts(
     shares = explained_shares(seen.values, seen.line.steps, panel.has_times)
     recall = (shares * (panel.features.columns != panel.features.columns[:, None])).max(axis=1)
     joined = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-    return Hidden._make([*joined, recall])
+    return Hidden._make([*joined, recall, shares * recall > _RECALLED_SHARE])
 
 
 def _first_of_outages(hidden: Mask, gaps: Mask, is_first: Mask) -> Mask:

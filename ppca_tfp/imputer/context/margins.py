@@ -10,12 +10,15 @@ from ppca_tfp.imputer.columns.shape import Shape
 from ppca_tfp.imputer.context.features import Features
 from ppca_tfp.imputer.domains import Domain, by_column, fit_domain
 from ppca_tfp.imputer.predictive import eased_within, easing_rooms
+from ppca_tfp.imputer.scarcity import bounded_scores
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.records import record
-from ppca_tfp.selection.calibration import PRIOR_CELLS
+from ppca_tfp.selection.calibration import PRIOR_CELLS, Marginals
 from ppca_tfp.typing import Array, Indices
 
 _TRIAL_DRAWS = 8
+# The errors of a feature of two values have a shape that tells little of the others'.
+_TWO_VALUED_VOTE = 0.01
 
 
 def feature_domain(values: Array, features: Features, bounds: Array) -> Domain:
@@ -57,12 +60,27 @@ class Margins(NamedTuple):
 
     @classmethod
     def of(
-        cls, domain: Domain, warp: Warp, forecast: Forecast, truth: Array, rng: np.random.Generator
+        cls,
+        domain: Domain,
+        warp: Warp,
+        forecast: Forecast,
+        truth: Array,
+        n_outages: Indices,
+        rng: np.random.Generator,
     ) -> Self:
-        """Learn from the forecast of hidden cells, and their values (C,)."""
+        """Learn from the forecast of hidden cells, their values (C,), and their outages (F,)."""
         (centre, spread, features), size = forecast, len(domain.low)
         errors = warp.of_columns(features).unfenced(truth) - centre
-        margins = cls(calibrate(errors, spread, features, np.ones(size)), {}, domain, warp)
+        # An expert may be all but sure of a rare level's absence. One miss must not set all tails.
+        scores = Marginals(np.bincount(features)[features], 0 * errors, np.ones(len(errors)))
+        errors = spread * bounded_scores(scores, errors / spread)
+        fitted = calibrate(
+            errors, spread, features, np.where(domain.is_two_valued, _TWO_VALUED_VOTE, 1)
+        )
+        # An outage's cells err together, so their scale is known only as from so many errors.
+        doubt = np.sqrt(1 + 2 / np.maximum(n_outages - 1, 2))
+        fitted = fitted._replace(scale=fitted.scale * doubt, quantiles=fitted.quantiles * doubt)
+        margins = cls(fitted, {}, domain, warp)
         mean, std = margins._moments(forecast)
         draws = margins._unshaped(forecast, rng.standard_normal((_TRIAL_DRAWS, len(truth))))
         shapes = {

@@ -62,13 +62,15 @@ class ContextModel(SynthesisingModel):
         own = np.flatnonzero(self._is_modelled_)
         keys = [place.position for place in layout if place and not place.is_index]
         is_key = np.isin(np.flatnonzero(self._schema_.is_numeric)[own], keys)
-        is_plain = self.report_["beyond"].to_numpy()[own] == 0
+        # Any gap of a column whose limit was only found may lie beyond it.
+        is_told = (np.isnan(rows.seen) & ~np.isnan(rows.values)).any(axis=0)
+        is_taken = is_told | (self.report_["beyond"].to_numpy()[own] == 0)
         context, findings = fit_context(
             self._exchangeable,
             rows,
             line,
             layout.time is not None,
-            np.flatnonzero(~is_key & is_plain),
+            np.flatnonzero(~is_key & is_taken),
             np.flatnonzero(np.isin(own, list(self._encoding_.labels))).tolist(),
             self._encoding_.bounds[:, own],
             generator(self.random_state, "context"),
@@ -76,6 +78,10 @@ class ContextModel(SynthesisingModel):
         if context.layer or len(context.constant):
             self._context_, self.report_["gain"] = context, np.nan
             self._layout_ = layout if context.has_times else layout._replace(time=None)
+            # No hidden cell can stand for a gap beyond a limit.
+            findings = findings[
+                self.report_["beyond"].to_numpy()[own[findings.index.to_numpy(int)]] <= 0.5
+            ]
             for name, found in findings.items():
                 self.report_.iloc[own[found.index], self.report_.columns.get_loc(name)] = found
 

@@ -178,7 +178,7 @@ def _step(
 
     Both u and e get a mean, which μ absorbs (Liu, Rubin and Wu, 1998).
     """
-    posterior, n_imaginary = _Posterior(model, layout), max(len(model.mean) / 4, 1)
+    posterior, size = _Posterior(model, layout), len(model.mean)
     objective, noise_sum, noise_squares = posterior.statistics(weights)
     offset_squares = (posterior.offsets.T * weights) @ posterior.offsets
     offset_squares += np.tensordot(weights, posterior.spreads, 1)
@@ -187,6 +187,8 @@ def _step(
         (weights.sum(), weights @ posterior.offsets, offset_squares, model.between, prior.between),
         (weights @ layout.sizes, noise_sum, noise_squares, model.within, prior.within),
     ):
+        # With hardly more groups than columns, any column would seem to follow from the others.
+        n_imaginary = max(size * max(1 / 4, size / count), 1)
         objective -= n_imaginary / 2 * (_log_determinant(old) + np.vdot(np.linalg.inv(old), target))
         scatter = (squares + squares.T) / 2 - np.outer(total, total) / count
         covariances.append((scatter + n_imaginary * target) / (count + n_imaginary))

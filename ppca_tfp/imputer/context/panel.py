@@ -164,9 +164,21 @@ def with_decided(ask: Ask, rows: Readings) -> Readings:
     return replace(rows, values=np.where(np.isnan(rows.values), values, rows.values))
 
 
-def trusted_values(ask: Ask, rows: Readings, features: Features) -> Array:
-    """Return the features (N, F), less those of gross errors."""
-    return features.values(np.where(ask(rows).outliers, np.nan, rows.seen))
+def trusted_values(
+    ask: Ask, rows: Readings, features: Features, rng: np.random.Generator | None = None
+) -> Array:
+    """Return the features (N, F), less those of gross errors.
+
+    A gap beyond a limit stands at its expected value, or with `rng` at a draw, which a fit needs
+    lest such cells seem easy to predict.
+    """
+    cells = np.where(ask(rows).outliers, np.nan, rows.seen)
+    is_beyond = np.isnan(rows.seen) & ~np.isnan(rows.values)
+    if (wanted := is_beyond.any(axis=1)).any():
+        answers, gaps = ask(rows[wanted]), np.isnan(rows.seen[wanted])
+        found = answers.draws(1, rng)[0] if rng else answers.mean()
+        cells[is_beyond] = found[is_beyond[wanted][gaps]]
+    return features.values(cells)
 
 
 def in_order(line: Timeline) -> Timeline:
