@@ -87,6 +87,9 @@ def _level_misses(truth: pd.Series, table: pd.Series, filled: pd.Series):
     variance = 1 - np.square(truth.value_counts(normalize=True)).sum()
     guesses = filled.to_numpy(object), table.mode().iloc[0]
     misses = np.array([truth.to_numpy(object) != own for own in guesses])[:, table.isna()]
+    if filled.dtype.kind == "f":  # A linear model may fill a boolean with its chance.
+        errors = np.square(filled.to_numpy(float) - truth.to_numpy(float))
+        misses = np.array([errors[table.isna()], misses[1]])
     return 2 * misses / (variance or 1)
 
 
@@ -95,7 +98,7 @@ def _is_valid(completed, table, limits):
         own, is_seen = completed[name], given.notna().to_numpy()
         if own.isna().any() or (own[is_seen] != given[is_seen]).any():
             return False
-        if given.dtype == object and not own.isin(given).all():
+        if pd.api.types.is_string_dtype(given.dtype) and not own.isin(given).all():
             return False
         for side, sign in ("below", 1), ("above", -1):
             if side in limits and given.dtype == float:

@@ -17,8 +17,9 @@ from ppca_tfp.inference.fit import Controls, Fit
 Size = tuple[int, int]
 
 _MOST_AXES, _SEARCH_STEPS = 24, 20
-# Sizes take their ranks within a few steps, and a z that is too long costs the fills little.
-_HASTY_AXES, _HASTY_STEPS = 8, 5
+# A z that is too long costs the fills little, and sizes take their rough ranks within a few steps.
+# So a hasty search starts at so many axes, and takes the steps that this much work buys.
+_HASTY_AXES, _HASTY_WORK, _FEWEST_STEPS = 8, 4e8, 5
 # A column needs so many values for each of its loadings.
 _VALUES_A_FACTOR = 3
 # The first state's distribution follows the fit, so the likelihood may dip and recover.
@@ -54,9 +55,9 @@ def search(
 ) -> tuple[Size, System]:
     """Briefly fit the `size` given, or else sizes that grow, and return the least costly."""
     cells, rough = trial.cells, sketch(trial.cells, has_offsets)
-    brief = replace(
-        controls, max_iter=min(controls.max_iter, _HASTY_STEPS if is_hasty else _SEARCH_STEPS)
-    )
+    work = len(cells.values) * (cells.values.shape[1] * (2 + has_offsets)) ** 3
+    n_steps = max(int(_HASTY_WORK / work), _FEWEST_STEPS) if is_hasty else _SEARCH_STEPS
+    brief = replace(controls, max_iter=min(controls.max_iter, _SEARCH_STEPS, n_steps))
 
     def fitted(size: Size) -> System:
         return run(first_system(rough, *size), cells, trial.limits, brief).parameters

@@ -6,6 +6,8 @@ import pytest
 from scipy.signal import lfilter
 
 import ppca_tfp as pt
+from benchmarks.defaults.frames import varied_frame
+from benchmarks.defaults.verdicts import judge_frame
 
 pytestmark = pytest.mark.filterwarnings("error")
 NUMBERS = ["a", "b", "c"]
@@ -176,6 +178,25 @@ def test_a_skewed_series_gets_fills_intervals_and_draws_in_proportion_to_its_lev
     assert np.quantile(np.abs(draws - truth), 0.999) < 3.5
     is_held = ((low <= truth) & (truth <= high))[np.argsort(fills)]
     assert all(0.8 < half.mean() < 0.98 for half in np.array_split(is_held, 2))
+
+
+def test_a_column_with_a_told_limit_leans_on_time_for_its_other_gaps(log):
+    full = log[0][["a", "b"]][:400]
+    limit, is_lost = full["a"].quantile(0.2), np.arange(400) % 7 == 3
+    is_low = (full["a"] < limit) & ~is_lost
+    X = full.assign(a=full["a"].mask(is_low | is_lost))
+    told = pt.measured(X, below={"a": np.where(is_low, limit, np.nan)})
+    model = fitted(told)
+    filled = model.impute(told)["a"]
+    assert (filled - full["a"])[is_lost].std() < 0.35 * full["a"].std()
+    assert model.report_["limit"]["a"] == limit
+    for own in filled, model.sample_imputations(told, 1)[0]["a"]:
+        assert (own[is_low] <= limit).all()
+
+
+@pytest.mark.parametrize("seed", [11, 73], ids=["outages of whole series", "a rare level"])
+def test_intervals_hold_on_frames_where_they_once_failed(seed):
+    assert judge_frame("Imputer", varied_frame(seed)).coverage > 0.8
 
 
 def test_a_curved_relation_and_a_drift_are_used_together():

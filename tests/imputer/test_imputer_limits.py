@@ -232,3 +232,12 @@ def test_draws_of_whole_numbers_lie_strictly_beyond_their_limits(rng):
     assert not (draws[..., 1:] % 1).any()
     assert draws[:, gaps[:, 0], 0].mean() == pytest.approx(amounts[gaps[:, 0], 0].mean(), abs=0.15)
     assert imputer.report_["beyond"].tolist() == [1, 1, 1, 0]
+
+
+def test_a_limit_that_hides_most_of_a_skewed_column_leaves_its_tail_room():
+    rng = np.random.default_rng(0)
+    truth = np.exp(rng.normal(size=(300, 1)) + 0.5 * rng.normal(size=(300, 3)))
+    gaps = (truth > np.quantile(truth[:, 0], 0.4)) & (np.arange(3) == 0)
+    told = pt.measured(np.where(gaps, np.nan, truth), above=np.quantile(truth[:, 0], 0.4))
+    low, high = pt.Imputer(effort=0.1, random_state=0).fit(told).impute_interval(told)
+    assert ((low <= truth) & (truth <= high))[gaps].mean() > 0.8

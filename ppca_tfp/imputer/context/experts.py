@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ppca_tfp.dynamic import SeriesModel, Timeline, fit_series
+from ppca_tfp.dynamic.fitting import CONTROLS
 from ppca_tfp.dynamic.times import BEGINS
 from ppca_tfp.imputer.context.multilevel import Multilevel
 from ppca_tfp.imputer.warps import Warp
@@ -71,15 +72,17 @@ class TimeExpert(NamedTuple):
     def of(cls, rows: Array, is_modelled: Mask, line: Timeline, rng: np.random.Generator) -> Self:
         """Fit to standardised rows (N, F)."""
         # The blend has a shape of its own, for which it needs Gaussian scores.
-        fit = fit_series(rows[:, is_modelled], line, rng, controls=_ROUGH, calibrate=False)
+        fit = fit_series(rows[:, is_modelled], line, rng, calibrate=False)
         return cls(is_modelled, fit.parameters)
 
-    def refitted(self, rows: Array, line: Timeline, rng: np.random.Generator) -> Self:
+    def refitted(
+        self, rows: Array, line: Timeline, rng: np.random.Generator, controls: Controls = _ROUGH
+    ) -> Self:
         """Fit a model of the same size afresh. A warm start would recall the hidden cells."""
         size = max((system.n_components for system in self.model.systems), default=0)
         periods = self.model.units.season.periods.tolist()
         chosen = rows[:, self.is_modelled]
-        fit = fit_series(chosen, line, rng, size, periods, _ROUGH, calibrate=False)
+        fit = fit_series(chosen, line, rng, size, periods, controls, calibrate=False)
         return self._replace(model=fit.parameters)
 
     def moments(self, rows: Array, line: Timeline) -> Array:
@@ -118,7 +121,7 @@ def fit_experts(
         rows = warp.forward(values, keep_corroborated=False)
         if in_time:
             series = (
-                series.refitted(rows, line, rng)
+                series.refitted(rows, line, rng, CONTROLS)
                 if series
                 else TimeExpert.of(rows, ~is_constant, line, rng)
             )
