@@ -101,9 +101,9 @@ def _is_valid(completed, table, limits):
         if pd.api.types.is_string_dtype(given.dtype) and not own.isin(given).all():
             return False
         for side, sign in ("below", 1), ("above", -1):
-            if side in limits and given.dtype == float:
-                if (sign * (own - limits[side][name]) > 0).any():
-                    return False
+            is_bounded = side in limits and given.dtype == float
+            if is_bounded and (sign * (own - limits[side][name]) > 0).any():
+                return False
     return True
 
 

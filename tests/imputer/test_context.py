@@ -168,9 +168,9 @@ def test_spikes_inside_a_columns_range_do_not_reach_the_gaps_beside_them():
 
 def test_a_skewed_series_gets_fills_intervals_and_draws_in_proportion_to_its_level():
     rng = np.random.default_rng(1)
-    logs = lfilter([1], [1, -0.97], rng.normal(size=(600, 2)), axis=0)
-    full = pd.DataFrame(np.exp(1.5 * logs / logs.std(axis=0)), pd.date_range("2020", periods=600))
-    X = full.mask(np.repeat(rng.random((200, 2)) < 0.25, 3, axis=0))
+    logs = lfilter([1], [1, -0.97], rng.normal(size=(1500, 2)), axis=0)
+    full = pd.DataFrame(np.exp(1.5 * logs / logs.std(axis=0)), pd.date_range("2020", periods=1500))
+    X = full.mask(np.repeat(rng.random((500, 2)) < 0.25, 3, axis=0))
     model, gaps = fitted(X), X.isna().to_numpy()
     tables = full, model.impute(X), *model.impute_interval(X), *model.sample_imputations(X, 10)
     truth, fills, low, high, *draws = np.log([own.to_numpy()[gaps] for own in tables])
@@ -188,7 +188,9 @@ def test_a_column_with_a_told_limit_leans_on_time_for_its_other_gaps(log):
     told = pt.measured(X, below={"a": np.where(is_low, limit, np.nan)})
     model = fitted(told)
     filled = model.impute(told)["a"]
-    assert (filled - full["a"])[is_lost].std() < 0.35 * full["a"].std()
+    assert (filled - full["a"])[is_lost & (full["a"] > limit)].std() < 0.25 * full["a"].std()
+    low, high = model.impute_interval(told)
+    assert ((low <= full) & (full <= high))["a"][is_lost & (full["a"] < limit)].mean() >= 0.7
     assert model.report_["limit"]["a"] == limit
     for own in filled, model.sample_imputations(told, 1)[0]["a"]:
         assert (own[is_low] <= limit).all()

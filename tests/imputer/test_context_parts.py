@@ -77,9 +77,9 @@ def test_a_blend_finds_each_columns_best_weights():
     rng, columns = np.random.default_rng(0), np.arange(6000) % 2
     errors = rng.normal(size=(2, 6000)) * np.where(columns, [[1], [1]], [[1], [2]])
     forecasts = np.stack([errors, np.ones(errors.shape)], axis=1)
-    weights = Blend.of(forecasts, np.zeros(6000), columns, np.full(2, 3000), np.zeros(2))(
-        forecasts, columns
-    )[2]
+    weights = Blend.of(
+        forecasts, np.zeros(6000), columns, np.full(2, 3000), np.zeros(2), np.zeros(2, bool)
+    )(forecasts, columns)[2]
     np.testing.assert_allclose(weights[0, :2], [0.8, 0.5], atol=0.03)
 
 

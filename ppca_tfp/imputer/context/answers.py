@@ -155,6 +155,7 @@ class ContextAnswers:
         centre, spread, weights = blend(panel.bent(forecasts, features), features)
         factors = panel.volatility.factors(panel.warp.unfenced(values), self._line.steps)[chosen]
         spread *= np.where(panel.is_restless[features], factors, 1)
+        spread = np.sqrt(spread**2 + panel.borrowed_variance(self._ask, seen)[chosen])
         forecast = Forecast(centre, spread, features).within(margins.domain, panel.warp)
         free, std = margins.moments(forecast)
         given = np.where(chosen, np.nan, np.nan_to_num(values))

@@ -20,6 +20,7 @@ from ppca_tfp.imputer.context.hidden import Hidden, hidden_forecasts
 from ppca_tfp.imputer.context.margins import Forecast, Margins, feature_domain, margin_warp
 from ppca_tfp.imputer.context.neighbours import Pooling, dependence
 from ppca_tfp.imputer.context.panel import (
+    NEAR,
     Evidence,
     Panel,
     in_order,
@@ -39,8 +40,6 @@ from ppca_tfp.typing import Array, Indices, Mask
 _MOST_CELLS, _MOST_ROWS = 100_000, 2000
 # How often rows that are independent pass for alike: in a table, and in one of its columns.
 _TABLE_ALARMS, _COLUMN_ALARMS = 0.01, 0.05
-# The decay by which neighbours in time are first looked for.
-_NEAR = 0.5
 # A share of the squared error.
 _LEAST_POOLED_GAIN = 0.01
 
@@ -137,7 +136,7 @@ def _likeness(values: Array, line: Timeline, has_times: bool) -> Array:
     """Return `dependence` in time and in groups, (2, F)."""
     scores = np.zeros((2, values.shape[1]))
     if has_times:
-        scores[0] = np.abs(dependence(values, line.steps, _NEAR))
+        scores[0] = np.abs(dependence(values, line.steps, NEAR))
     if len(group_starts(line)) > 1:
         scores[1] = dependence(values, line.steps, 1.0)
     return scores

@@ -33,6 +33,7 @@ class Hidden(NamedTuple):
     unrest : (decays, C) as `Volatility` has it.
     recall : (F,) how well each feature's fellows give away a row's stretch or group.
     is_recalled : (F,) whether they do, and that in turn gives away much of the feature.
+    is_bent : (F,) whether the warp bends it.
     """
 
     forecasts: Array
@@ -45,6 +46,7 @@ class Hidden(NamedTuple):
     unrest: Array
     recall: Array
     is_recalled: Mask
+    is_bent: Mask
 
     @property
     def n_outages(self) -> Indices:
@@ -53,7 +55,9 @@ class Hidden(NamedTuple):
 
     def blend(self) -> Blend:
         """Weigh the experts, counting each outage as one error."""
-        return Blend.of(self.forecasts, self.truth, self.features, self.n_outages, self.recall)
+        return Blend.of(
+            self.forecasts, self.truth, self.features, self.n_outages, self.recall, self.is_bent
+        )
 
 
 def hidden_forecasts(
@@ -88,7 +92,9 @@ def hidden_forecasts(
     shares = explained_shares(seen.values, seen.line.steps, panel.has_times)
     recall = (shares * (panel.features.columns != panel.features.columns[:, None])).max(axis=1)
     joined = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-    return Hidden._make([*joined, recall, shares * recall > _RECALLED_SHARE])
+    return Hidden._make(
+        [*joined, recall, shares * recall > _RECALLED_SHARE, np.isfinite(panel.warp.most)]
+    )
 
 
 def _first_of_outages(hidden: Mask, gaps: Mask, is_first: Mask) -> Mask:

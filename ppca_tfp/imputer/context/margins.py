@@ -51,7 +51,7 @@ class Forecast(NamedTuple):
 
 @record("context_margins")
 class Margins(NamedTuple):
-    """The errors' distribution under a warp, the shapes of features with piles, and valid values."""
+    """The errors' distribution under a warp, the shapes of piled features, and valid values."""
 
     calibration: Calibration
     shapes: dict[int, Shape]

@@ -1,6 +1,6 @@
 """The experts together, and their forecasts for a table whose rows follow the timeline's order."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ import numpy as np
 
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.dynamic import Timeline
+from ppca_tfp.dynamic.neighbours import sums_and_counts
 from ppca_tfp.dynamic.spikes import spikes
 from ppca_tfp.dynamic.volatility import Volatility
+from ppca_tfp.imputer.answers import Answers
 from ppca_tfp.imputer.context import constants
 from ppca_tfp.imputer.context.experts import Expert, TimeExpert, group_starts
 from ppca_tfp.imputer.context.features import Ask, Features
@@ -17,6 +19,9 @@ from ppca_tfp.imputer.context.neighbours import Pooling
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
+
+#: The decay by which neighbours in time are first looked for.
+NEAR = 0.5
 
 
 class Evidence(NamedTuple):
@@ -118,6 +123,20 @@ class Panel(NamedTuple):
         mean, variance = warp.matched(mean, np.where(has_say, variance, 0))
         return np.stack([mean, np.where(has_say, variance, np.inf)], axis=-2)
 
+    def borrowed_variance(self, ask: Ask, seen: Evidence) -> Array:
+        """Return what each cell (N, F) inherits, under the warp, from neighbours beyond limits.
+
+        The experts take the expected values of those for exact.
+        """
+        std = np.zeros(seen.rows.values.shape)
+        put_beyond(std, ask, seen.rows, Answers.std)
+        if not std.any():
+            return np.zeros(seen.values.shape)
+        variance = (std[:, self.features.columns] / self.warp.slope(seen.values)) ** 2
+        decay = np.full(len(self.unit), NEAR if self.has_times else 1.0)
+        sums, counts = sums_and_counts(variance, seen.line.steps, decay)
+        return sums / (counts + np.finfo(float).eps)
+
     def scores(
         self,
         seen: Evidence,
@@ -173,12 +192,16 @@ def trusted_values(
     lest such cells seem easy to predict.
     """
     cells = np.where(ask(rows).outliers, np.nan, rows.seen)
+    put_beyond(cells, ask, rows, lambda own: own.draws(1, rng)[0] if rng else own.mean())
+    return features.values(cells)
+
+
+def put_beyond(cells: Array, ask: Ask, rows: Readings, answer: Callable[[Answers], Array]) -> None:
+    """Write an answer into the `cells` (N, D) of the gaps that lie beyond limits."""
     is_beyond = np.isnan(rows.seen) & ~np.isnan(rows.values)
     if (wanted := is_beyond.any(axis=1)).any():
-        answers, gaps = ask(rows[wanted]), np.isnan(rows.seen[wanted])
-        found = answers.draws(1, rng)[0] if rng else answers.mean()
-        cells[is_beyond] = found[is_beyond[wanted][gaps]]
-    return features.values(cells)
+        own = is_beyond[wanted][np.isnan(rows.seen[wanted])]
+        cells[is_beyond] = answer(ask(rows[wanted]))[own]
 
 
 def in_order(line: Timeline) -> Timeline:
