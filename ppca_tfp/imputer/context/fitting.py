@@ -176,7 +176,7 @@ def _without_idle_pooling(panel: Panel, hidden: Hidden) -> tuple[Panel, Hidden]:
     plain, size = np.concatenate([alone[None], pooled[1:]]), len(panel.unit)
     means = (hidden._replace(forecasts=own).blend()(own, features)[0] for own in (pooled, plain))
     better, worse = ((mean - truth) ** 2 for mean in means)
-    least = _LEAST_POOLED_GAIN * np.bincount(features, worse, size)
+    least = _LEAST_POOLED_GAIN * np.bincount(features, worse, size).astype(float)
     is_kept = _is_gain(worse - better, features, size, _COLUMN_ALARMS, least)
     pooling = panel.pooling._replace(
         prior_count=np.where(is_kept, panel.pooling.prior_count, np.inf)

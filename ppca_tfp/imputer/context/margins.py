@@ -72,8 +72,10 @@ class Margins(NamedTuple):
         (centre, spread, features), size = forecast, len(domain.low)
         errors = warp.of_columns(features).unfenced(truth) - centre
         # An expert may be all but sure of a rare level's absence. One miss must not set all tails.
-        scores = Marginals(np.bincount(features)[features], 0 * errors, np.ones(len(errors)))
-        errors = spread * bounded_scores(scores, errors / spread)
+        standard = Marginals(
+            np.bincount(features).astype(float)[features], 0 * errors, np.ones(len(errors))
+        )
+        errors = spread * bounded_scores(standard, errors / spread)
         fitted = calibrate(
             errors, spread, features, np.where(domain.is_two_valued, _TWO_VALUED_VOTE, 1)
         )
