@@ -1,78 +1,24 @@
 """The Imputer's answers for a table of cells, in which a categorical column holds level codes."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
 import numpy as np
 
 from ppca_tfp.caching import cached_property
-from ppca_tfp.data.readings import Readings
 from ppca_tfp.imputer import rules as obeying
-from ppca_tfp.imputer.categories import Category, normalised
-from ppca_tfp.imputer.columns.classifier import Classifier
-from ppca_tfp.imputer.ensemble import Ensemble
-from ppca_tfp.imputer.factors import Expansion
-from ppca_tfp.imputer.numeric_answers import NumericAnswers
+from ppca_tfp.imputer.categories import normalised
+from ppca_tfp.imputer.chances import Chances
 from ppca_tfp.imputer.ruled_gaps import RuledGaps
-from ppca_tfp.imputer.rules import Rule
-from ppca_tfp.imputer.screen import Screen
-from ppca_tfp.imputer.underlying import Underlying
 from ppca_tfp.linalg.threads import map_items, row_slices
-from ppca_tfp.typing import Array, Indices, Mask
+from ppca_tfp.typing import Array
 
 # The fewest and the most spare draws of a row.
 _SPARES = 10, 40
 
 
-class Parts(NamedTuple):
-    """What a fit learns. The first three know the table as the numbers of `expansion`.
-
-    underlying : None if the fit met no partly known cell.
-    classifiers : by column, for the categorical ones and the numbers that take two values.
-    rules : that every row obeyed.
-    """
-
-    screen: Screen | None
-    underlying: Underlying | None
-    ensemble: Ensemble
-    expansion: Expansion
-    classifiers: dict[int, Classifier]
-    rules: Sequence[Rule] = ()
-
-    @property
-    def runs(self) -> list[Category]:
-        """The runs of one-hot columns, by their places among the cells."""
-        sources = self.expansion.sources.tolist()
-        return [
-            run._replace(start=sources[run.start], stop=sources[run.stop - 1] + 1)
-            for run in self.ensemble.domain.categories
-        ]
-
-    def stored(self, column: int, levels: Indices) -> Array:
-        """Return the cells that stand for a classifier's levels: codes, or a number's values."""
-        if column in self.expansion.factors:
-            return levels.astype(np.float64)
-        return self.ensemble.domain.levels[int(self.expansion.firsts[column])][levels]
-
-
-class Answers:
+class Answers(Chances):
     """Each call answers for the C cells of a table (N, D) that show no value, by rows.
 
     A categorical gap has its most probable code for a mean, and NaN for a spread or a quantile.
     """
-
-    def __init__(self, parts: Parts, rows: Readings) -> None:
-        self._parts, self._rows, self._cells = parts, rows, rows.seen
-        self._gaps, self._expanded = np.isnan(self._cells), parts.expansion.readings(rows)
-        self._numeric = NumericAnswers(
-            parts.screen, parts.underlying, parts.ensemble, self._expanded
-        )
-
-    @cached_property
-    def outliers(self) -> Mask:
-        """The cells (N, D) that are taken for gross errors."""
-        expansion = self._parts.expansion
-        return (self._numeric.outliers & expansion.is_plain)[:, expansion.firsts]
 
     def mean(self) -> Array:
         """Return the expected value of each gap, (C,)."""
@@ -113,10 +59,6 @@ class Answers:
                 chance = self.chances(column)[:, 1]
                 found[:, cells] = low + (high - low) * two_valued_quantiles(chance, levels)
         return found
-
-    def chances(self, column: int) -> Array:
-        """Return the probability (n, L) of each level, for the gaps of a classified column."""
-        return np.vstack(list(self._chances(column)))
 
     def draws(self, n_draws: int, rng: np.random.Generator) -> Array:
         """Draw the gaps, (n_draws, C). A row that breaks a rule takes a spare that does not."""
@@ -235,64 +177,6 @@ class Answers:
             numbers = parts.expansion.of_column(column, cells[chosen, column])
             warped[np.ix_(chosen, places)] = predictors.bent.of_columns(places).unfenced(numbers)
         return tables[:, gaps]
-
-    def _allowed(self, column: int, chances: Array, cells: Array) -> Array:
-        """Keep the chances (n, L) of a column's levels to what the rows' cells (n, D) allow."""
-        if rules := obeying.rules_of(self._parts.rules, column):
-            levels = self._parts.stored(column, np.arange(chances.shape[1]))
-            kept = (chances + 1e-300) * obeying.allowed(rules, column, cells, levels)
-            totals = kept.sum(axis=1, keepdims=True)
-            return np.divide(kept, totals, out=chances, where=totals > 0)
-        return chances
-
-    def _chances(self, column: int) -> Iterator[Array]:
-        """Yield them by blocks of gaps, since the levels may be many."""
-        own, rows = self._parts.classifiers[column], np.flatnonzero(self._gaps[:, column])
-        evidence = np.stack(self._evidence(column), axis=2) @ own.weights
-        for part in row_slices(0, len(rows), len(own.factor.shares)) or [slice(0)]:
-            chances = own.chances(evidence[part], self._warped[rows[part]])
-            yield self._allowed(column, chances, self._cells[rows[part]])
-
-    def _evidence(self, column: int) -> tuple[Array, Array]:
-        """Return the latent models' and the regression's, each (n, K), for a column's gaps."""
-        parts, rows = self._parts, np.flatnonzero(self._gaps[:, column])
-        own, places = parts.classifiers[column], parts.expansion.places(column)
-        assert parts.ensemble.predictors is not None
-        gaps = self._numeric_places[np.ix_(rows, places)]
-        mean = self._numeric.mean[gaps]
-        std = self._numeric.std[gaps] if own.factor.is_ordered else 0 * mean
-        if column not in parts.expansion.factors:
-            low, high = parts.stored(column, np.arange(2))
-            mean = (mean - low) / (high - low)
-        return own.factor.evidence(mean, std**2), own.evidence(
-            parts.ensemble.predictors, self._warped[rows]
-        )
-
-    @cached_property
-    def _numeric_places(self) -> Indices:
-        """The place (N, E) of each gap among the numbers' gaps."""
-        gaps = np.isnan(self._expanded.seen)
-        return gaps.cumsum().reshape(gaps.shape) - 1
-
-    @cached_property
-    def _warped(self) -> Array:
-        assert self._parts.ensemble.predictors is not None
-        numbers = np.where(self._numeric.outliers, np.nan, self._expanded.seen)
-        return self._parts.ensemble.predictors.warped(numbers)
-
-    def _classified(self) -> Iterator[tuple[int, Indices]]:
-        """Yield each column with a classifier and gaps, and the places of those among all gaps."""
-        if self._parts.classifiers:
-            columns = np.nonzero(self._gaps)[1]
-            for column in self._parts.classifiers:
-                if len(cells := np.flatnonzero(columns == column)):
-                    yield column, cells
-
-    def _of_cells(self, answers: Array) -> Array:
-        """Keep one answer (..., C) for each gap, of those for the numbers that stand for it."""
-        if not self._parts.expansion.factors:
-            return answers
-        return answers[..., self._numeric_places[:, self._parts.expansion.firsts][self._gaps]]
 
 
 def two_valued_quantiles(chance: Array, levels: list[float]) -> Array:

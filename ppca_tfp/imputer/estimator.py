@@ -14,7 +14,7 @@ from ppca_tfp.data.measured import plain_table
 from ppca_tfp.data.readings import PartlyKnown, Readings
 from ppca_tfp.gaussian.partial_table import PartialTable
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.imputer.answers import Answers, Parts
+from ppca_tfp.imputer.answers import Answers
 from ppca_tfp.imputer.columns.classifier import Classifier
 from ppca_tfp.imputer.constants import Doubt
 from ppca_tfp.imputer.context.answers import ContextAnswers
@@ -29,6 +29,7 @@ from ppca_tfp.imputer.encoding import (
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion, Factor
 from ppca_tfp.imputer.fitting import fit_imputer
+from ppca_tfp.imputer.parts import Parts
 from ppca_tfp.imputer.rare_values import blurred
 from ppca_tfp.imputer.report import column_report
 from ppca_tfp.imputer.screen import Screen

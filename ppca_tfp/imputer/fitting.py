@@ -6,7 +6,6 @@ import numpy as np
 
 from ppca_tfp.data.readings import Readings
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.imputer.answers import Parts
 from ppca_tfp.imputer.columns.classifier import Classifier
 from ppca_tfp.imputer.columns.classifying import fit_classifiers
 from ppca_tfp.imputer.columns.corrections import FEWEST_ROWS, MOST_ROWS, fit_corrections
@@ -19,6 +18,7 @@ from ppca_tfp.imputer.factors import Expansion, Factor
 from ppca_tfp.imputer.findings import calibrated, column_findings
 from ppca_tfp.imputer.folds import hide_cells
 from ppca_tfp.imputer.limits import Limits
+from ppca_tfp.imputer.parts import Parts
 from ppca_tfp.imputer.rare_values import blurred, detached
 from ppca_tfp.imputer.redrawing import fit_predictive
 from ppca_tfp.imputer.screen import Screen, without

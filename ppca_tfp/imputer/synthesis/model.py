@@ -8,11 +8,11 @@ from ppca_tfp.base.given import Given, given_columns, rows_to_complete
 from ppca_tfp.base.warning import warn
 from ppca_tfp.data import frames, kinds
 from ppca_tfp.data.readings import Readings
-from ppca_tfp.imputer.answers import Parts
 from ppca_tfp.imputer.columns.corrections import MOST_ROWS
 from ppca_tfp.imputer.encoding import EXCLUDED
 from ppca_tfp.imputer.fitting import sampled_rows
 from ppca_tfp.imputer.mixed_model import MixedModel
+from ppca_tfp.imputer.parts import Parts
 from ppca_tfp.imputer.rare_values import people_of
 from ppca_tfp.imputer.rule_search import find_rules
 from ppca_tfp.imputer.rules import Rule, firm

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.data.readings import Readings
-from ppca_tfp.imputer.answers import Answers, Parts
+from ppca_tfp.imputer.answers import Answers
 from ppca_tfp.imputer.columns.corrections import FEWEST_ROWS
 from ppca_tfp.imputer.columns.predictors import MOST_COLUMNS
+from ppca_tfp.imputer.parts import Parts
 from ppca_tfp.imputer.rules import Rule
 from ppca_tfp.imputer.synthesis.chain import Chain, fit_chain
 from ppca_tfp.imputer.synthesis.gaps import GapPattern
