@@ -55,17 +55,18 @@ def complete_moments(data: Array) -> tuple[Array, Array] | None:
     if shows_gaps_early(data):
         return None
     some = data[:: max(len(data) // _ROWS_FOR_SPREAD, 1)]
-    if _is_near_zero(some.mean(axis=0), some.var(axis=0)):
+    if is_near_zero(some.mean(axis=0), some.var(axis=0)):
         mean, covariance = _moments_about(data, None)
         if np.isnan(mean).any():
             return None
-        if _is_near_zero(mean, covariance.diagonal()):
+        if is_near_zero(mean, covariance.diagonal()):
             return mean, covariance
     offset, covariance = _moments_about(data, data[0])
     return None if np.isnan(offset).any() else (data[0] + offset, covariance)
 
 
-def _is_near_zero(mean: Array, variance: Array) -> bool:
+def is_near_zero(mean: Array, variance: Array) -> bool:
+    """Say whether columns can be squared without being centred first."""
     return bool((mean**2 <= _HARMLESS_SQUARED_OFFSET**2 * variance).all())
 
 

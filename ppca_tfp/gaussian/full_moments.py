@@ -117,6 +117,14 @@ class Gaussians:
             sums = table.expectation(self._of_block, n_clusters * held + n_columns)
         return Moments(sums[0] - table.seen_counts.sum() * np.log(2 * np.pi) / 2, sums[1])
 
+    def log_joint(self, rows: Array) -> Array:
+        """Return log π N(x | μ, C) + D log(2π) / 2, (K, n), for complete rows (1, x)."""
+        distances = np.zeros((len(self.weights), len(rows)))
+        for panel in self._panels:
+            white = (panel @ rows[:, : panel.shape[1]].T).reshape(len(distances), -1, len(rows))
+            distances += np.einsum("kdn,kdn->kn", white, white)
+        return self._log_peaks[:, None] - distances / 2
+
     def gap_moments(self, data: Array, chosen: Mask) -> Array:
         """Return the mean and variance (2, C) of the `chosen` (N, D) gaps, by rows."""
         return average_gap_moments([self], data, chosen)
@@ -226,11 +234,7 @@ class Gaussians:
         n_clusters, n_columns = self.means.shape
         rows = np.empty((len(values), n_columns + 1))
         rows[:, 0], rows[:, 1:] = 1, values
-        distances = np.zeros((n_clusters, len(rows)))
-        for panel in self._panels:
-            white = (panel @ rows[:, : panel.shape[1]].T).reshape(n_clusters, -1, len(rows))
-            distances += np.einsum("kdn,kdn->kn", white, white)
-        log_density, responsibilities = normalise(self._log_peaks[:, None] - distances / 2)
+        log_density, responsibilities = normalise(self.log_joint(rows))
         products = np.empty((n_clusters, n_columns + 1, n_columns + 1))
         for cluster, shares in enumerate(responsibilities):
             live = np.flatnonzero(shares > np.exp(-self.cutoff))

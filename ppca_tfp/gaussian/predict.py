@@ -14,8 +14,9 @@ from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block
 from ppca_tfp.gaussian import affine
 from ppca_tfp.gaussian.calibration import EXACT, Calibration
 from ppca_tfp.gaussian.cells import Cells, ColumnTables, ScatteredCells
+from ppca_tfp.gaussian.complete_scores import first_largest, from_log_joint
 from ppca_tfp.gaussian.density import Density
-from ppca_tfp.gaussian.kernel import Conditional, Kernel
+from ppca_tfp.gaussian.kernel import Conditional, Kernel, normalise
 from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import by_blocks, map_items, row_slices
 from ppca_tfp.typing import Array, Indices, Mask
@@ -77,17 +78,24 @@ def collect(
 
 def log_density(density: Density, data: Array | Rows) -> Array:
     """Return log p(observed cells), (N,), at the mean of any uncertain coefficients."""
+    if (found := from_log_joint(density, data, (), lambda logs: normalise(logs)[0])) is not None:
+        return found
     return collect(density.point_estimate(), data, (), lambda given: given.log_density)
 
 
 def responsibilities(density: Density, data: Array | Rows) -> Array:
     """Return p(k | observed cells), (N, K)."""
-    return collect(density, data, (density.n_clusters,), lambda given: given.responsibilities.T)
+    shape = (density.n_clusters,)
+    found = from_log_joint(density, data, shape, lambda logs: normalise(logs)[1].T)
+    if found is not None:
+        return found
+    return collect(density, data, shape, lambda given: given.responsibilities.T)
 
 
 def most_responsible(density: Density, data: Array | Rows) -> Indices:
     """Return argmax_k p(k | observed cells), (N,), without holding all N x K of them."""
-    labels = collect(density, data, (), lambda given: given.responsibilities.argmax(axis=0))
+    if (labels := from_log_joint(density, data, (), first_largest)) is None:
+        labels = collect(density, data, (), lambda given: given.responsibilities.argmax(axis=0))
     return labels.astype(np.intp)
 
 
