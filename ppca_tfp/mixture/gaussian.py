@@ -30,6 +30,7 @@ class GaussianMixture(HeavyTailedModel, model.LikelihoodMixture):
     n_clusters : K, from 1 to N. "auto" chooses up to 64 by BIC.
     covariance_type : "full", "diagonal" (or scikit-learn's "diag") or "spherical".
     n_init : the number of starts to compare. "auto" takes up to 8, or 4 on a large table.
+        If clusters have fewer rows than columns, k-means compares them.
     init : "k-means++", or centres (K, D). EM then starts from the moments of the rows nearest
         to each, and the clusters keep their order.
     prior_rows : the weight, in rows, of a prior that keeps each cluster from collapsing. "auto" is
@@ -40,7 +41,7 @@ class GaussianMixture(HeavyTailedModel, model.LikelihoodMixture):
     scale : standardise the columns inside the model.
     max_iter : the maximum number of steps from the best start; by default 1,000.
     tol : stop when the estimated remaining gain is below this, in nats per observed cell; by
-        default 1e-4.
+        default 1e-4, or 1e-3 a row if that is less.
 
     Attributes
     ----------
@@ -120,7 +121,7 @@ class GaussianMixture(HeavyTailedModel, model.LikelihoodMixture):
 
     def _fit(self, table: Table, rng: np.random.Generator) -> None:
         table = guided(table, rng)
-        with self._controls(1000, 1e-4) as controls:
+        with self._controls(1000, min(1e-4, 1e-3 * table.n_rows / table.n_observed)) as controls:
             family = self._family()
             if table.tails is not None and self.covariance_type == "full":
                 family = full.NearlyFull.of(table.n_columns)

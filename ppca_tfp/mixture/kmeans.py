@@ -9,13 +9,15 @@ from sklearn.base import ClusterMixin
 
 from ppca_tfp.data.rows import Block, Rows, centred_block
 from ppca_tfp.data.weighted import WeightedRows
+from ppca_tfp.gaussian import affine
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.stepwise import Memory
-from ppca_tfp.linalg.threads import by_blocks
+from ppca_tfp.linalg.threads import by_blocks, map_items, row_slices
 from ppca_tfp.mixture import kmeans_fit, model
-from ppca_tfp.mixture.nearest import nearest, squared_distances
-from ppca_tfp.mixture.partition import USUAL_STARTS, run_lloyd, sample_rows
+from ppca_tfp.mixture.nearest import least, nearest, squared_distances
+from ppca_tfp.mixture.partition import USUAL_STARTS, run_lloyd
+from ppca_tfp.mixture.samples import sample_rows
 from ppca_tfp.typing import Array, Indices, Seed, TableLike
 
 
@@ -106,18 +108,39 @@ class KMeans(ClusterMixin, model.ClusterModel):
         Squared distances over the observed cells are scaled up to all D columns, so that rows
         with gaps do not seem closer to everything.
         """
-
-        def distances(block: Block, centres: Array) -> Array:
-            squares = squared_distances(block, centres)
-            if block.mask is not None:
-                squares *= centres.shape[1] / np.maximum(block.mask.sum(axis=1), 1)
-            return np.sqrt(squares).T
-
-        return self._measure(self._new_source(X), distances, self.n_clusters_)
+        data, density = self._new_source(X), self.density_
+        is_plain = not self.scale and affine.is_near_zero(density.mean, density.noise[0])
+        if is_plain and affine.may_be_complete(data):
+            found = by_blocks(
+                lambda rows: _distances(Block(data[rows], None), self.means_),
+                len(data),
+                sum(self.means_.shape),
+                self.n_clusters_,
+            )
+            if not np.isnan(found[:, 0]).any():
+                return found
+        return self._measure(data, _distances, self.n_clusters_)
 
     def _nearest(self, data: Array | Rows) -> Indices:
-        labels = self._measure(data, lambda block, centres: nearest(block, centres)[:, None], 1)
-        return labels[:, 0].astype(np.intp)
+        if affine.may_be_complete(data) and (labels := self._nearest_if_complete(data)) is not None:
+            return labels
+        found = self._measure(data, lambda block, centres: nearest(block, centres)[:, None], 1)
+        return found[:, 0].astype(np.intp)
+
+    def _nearest_if_complete(self, data: Array) -> Indices | None:
+        """Centre the centres alone, which loses no digit that the rows hold, and saves a copy."""
+        origin, labels = self.density_.mean, np.empty(len(data), np.intp)
+        offsets = self.means_ - origin
+        slopes = offsets * (-2 / self.scale_**2)
+        heights = -np.einsum("kd,kd->k", slopes, offsets / 2 + origin)
+
+        def is_labelled(rows: slice) -> bool:
+            products = slopes @ data[rows].T
+            labels[rows] = least(products[None], heights[None])[0]
+            return not np.isnan(products[0]).any()
+
+        slices = row_slices(0, len(data), 4 * len(slopes))
+        return labels if all(map_items(is_labelled, slices)) else None
 
     def _measure(
         self, data: Array | Rows, answer: Callable[[Block, Array], Any], n_answers: int
@@ -164,6 +187,13 @@ class KMeans(ClusterMixin, model.ClusterModel):
         # `partial_fit` restates this per cell in the data's units, which leaves minus the share.
         share = inertia / (float(batch.counts @ batch.variance) or 1.0)
         return (batch.log_scale - share) * batch.n_observed
+
+
+def _distances(block: Block, centres: Array) -> Array:
+    squares = squared_distances(block, centres)
+    if block.mask is not None:
+        squares *= centres.shape[1] / np.maximum(block.mask.sum(axis=1), 1)
+    return np.sqrt(squares, out=squares).T
 
 
 def _rows_to_search(table: Table, rng: np.random.Generator) -> Table:

@@ -12,14 +12,9 @@ from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.stepwise import Memory
 from ppca_tfp.mixture import selection
 from ppca_tfp.mixture.nearest import cluster_sums, nearest_centres, squared_distances
-from ppca_tfp.mixture.partition import (
-    ROWS_PER_CENTRE,
-    Partition,
-    best_centres,
-    run_lloyd,
-    sample_rows,
-)
+from ppca_tfp.mixture.partition import Partition, best_centres, run_lloyd
 from ppca_tfp.mixture.prior import FEWEST_ROWS
+from ppca_tfp.mixture.samples import ROWS_PER_CENTRE, sample_rows
 from ppca_tfp.selection.size_search import Scores, best_size, climb, close_in
 from ppca_tfp.typing import Array, Indices
 

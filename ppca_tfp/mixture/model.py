@@ -174,6 +174,7 @@ class LikelihoodMixture(ClusterModel):
     ----------
     history_ : the penalised log-likelihood per observed cell at each step from the best start.
     bic_scores_ : the BIC of each size that "auto" tried; empty if there was nothing to choose.
+        A long table's are estimated from a sample of its rows.
     """
 
     _takes_measured = True

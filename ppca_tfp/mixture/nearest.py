@@ -7,17 +7,17 @@ Several sets of them, (S, K, D), can be searched at once; every answer then gain
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from ppca_tfp.data.rows import Block
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.linalg.threads import by_blocks
 from ppca_tfp.typing import Array, Indices
 
-# NumPy is quick along the axis that is long and contiguous. Up to this many centres that is the
-# rows' axis, and beyond it the centres'.
-_FEW_CENTRES = 48
 _RESOLVED_SHARE = 1e-6
+_NO_MASK, _NO_WEIGHTS = np.empty((0, 0)), np.empty(0)
+
+_compiled = compiler(error_model="numpy")
 
 
 class ClusterSums(NamedTuple):
@@ -37,33 +37,28 @@ class ClusterSums(NamedTuple):
 
 def cluster_sums(table: Table, centres: Array) -> ClusterSums:
     """Make one pass over a table, for centres in its working units."""
-    *sets, n_centres, n_columns = centres.shape
-    n_all = centres.size // n_columns
+    sets = centres.reshape(-1, *centres.shape[-2:])
 
     def of_block(block: Block) -> ClusterSums:
-        labels, least = _least(scores(block, centres))
-        if n_centres <= _FEW_CENTRES:
-            members = block.weighted(membership(labels, n_centres).reshape(n_all, -1))
-        else:
-            places = labels.T + np.arange(0, n_all, n_centres).reshape(sets)
-            starts = np.arange(0, places.size + 1, n_all // n_centres)
-            entries = block.weighted(np.ones(len(places))).repeat(n_all // n_centres)
-            members = sparse.csc_array((entries, places.ravel(), starts), (n_all, len(places)))
-        sizes = members @ np.ones(len(block.values))
-        counts = sizes if block.mask is None else members @ block.mask
-        return ClusterSums(
-            _inertia(block, centres, labels, least),
-            sizes.reshape(*sets, n_centres),
-            counts.reshape(*sets, n_centres, -1),
-            (members @ block.values).reshape(centres.shape),
+        values, mask = np.ascontiguousarray(block.values), block.mask
+        labels, lowest = least(*_terms(block, sets))
+        sizes, counts, cells = _add_rows(
+            labels,
+            sets.shape[1],
+            values,
+            _NO_MASK if mask is None else np.ascontiguousarray(mask),
+            _NO_WEIGHTS if block.weights is None else np.asarray(block.weights, np.float64),
         )
+        inertia = _inertia(block, sets, labels, lowest)
+        return ClusterSums(inertia, sizes, sizes[..., None] if mask is None else counts, cells)
 
-    return table.total(of_block, n_all + 2 * n_columns)
+    sums = table.total(of_block, centres.size // table.n_columns + 2 * table.n_columns)
+    return sums if centres.ndim == 3 else ClusterSums(*(field[0] for field in sums))
 
 
 def nearest(block: Block, centres: Array) -> Indices:
     """Return each row's nearest centre, (n,); the first, if several tie."""
-    return _least(scores(block, centres))[0].astype(np.intp)
+    return least(*_terms(block, centres[None]))[0][0]
 
 
 def nearest_centres(table: Table, centres: Array) -> tuple[Indices, Array]:
@@ -71,8 +66,8 @@ def nearest_centres(table: Table, centres: Array) -> tuple[Indices, Array]:
 
     def of_rows(rows: slice) -> Array:
         block = table.block(rows)
-        labels, least = _least(scores(block, centres))
-        return np.column_stack([labels, least + np.einsum("nd,nd->n", block.values, block.values)])
+        (labels,), (lowest,) = least(*_terms(block, centres[None]))
+        return np.column_stack([labels, lowest + np.einsum("nd,nd->n", block.values, block.values)])
 
     labels, squares = by_blocks(of_rows, table.n_rows, sum(centres.shape), 2).T
     return labels.astype(np.intp), squares
@@ -87,18 +82,9 @@ def squared_distances(block: Block, centres: Array) -> Array:
 
 def scores(block: Block, centres: Array) -> Array:
     """Return the squared distances less each row's own squared length, (K, n)."""
-    values, mask = block.values, block.mask
-    flat = centres.reshape(-1, centres.shape[-1])
-    squares = np.square(flat)
-    if mask is None:
-        squares = squares.sum(axis=1, keepdims=True)
-    if centres.shape[-2] <= _FEW_CENTRES:
-        products = (-2 * flat) @ values.T
-        products += squares if mask is None else squares @ mask.T
-    else:
-        features = np.hstack([values, np.ones((len(values), 1)) if mask is None else mask])
-        products = (features @ np.hstack([-2 * flat, squares]).T).T
-    return products.reshape(*centres.shape[:-1], len(values))
+    products, offsets = _terms(block, centres)
+    products += offsets[..., None]
+    return products
 
 
 def membership(labels: np.ndarray, n_clusters: int) -> Array:
@@ -107,24 +93,59 @@ def membership(labels: np.ndarray, n_clusters: int) -> Array:
     return (labels[..., None, :] == clusters).astype(np.float64)
 
 
-def _inertia(block: Block, centres: Array, labels: np.ndarray, least: Array) -> Any:
+def _terms(block: Block, centres: Array) -> tuple[Array, Array]:
+    """Return the scores as the sum of a part (..., K, n), and a part (..., K) that rows share."""
+    flat, shape = centres.reshape(-1, centres.shape[-1]), centres.shape[:-1]
+    products = (-2 * flat) @ block.values.T
+    if block.mask is None:
+        return products.reshape(*shape, -1), np.einsum("...d,...d->...", centres, centres)
+    products += np.square(flat) @ block.mask.T
+    return products.reshape(*shape, -1), np.zeros(shape)
+
+
+def _inertia(block: Block, centres: Array, labels: Indices, lowest: Array) -> Array:
     """Add up the least scores, unless groups lie so far apart that this would cancel the digits."""
     values, mask = block.values, block.mask
     total = np.vdot(block.weighted(values.T).T, values)
-    inertia = total + block.total(least)
+    inertia = total + block.total(lowest)
     if inertia.min() > _RESOLVED_SHARE * total:
         return inertia
     offsets = values - np.take_along_axis(centres, labels[..., None], -2)
     return block.total(np.square(offsets if mask is None else offsets * mask).sum(axis=-1))
 
 
-def _least(scores: Array) -> tuple[np.ndarray, Array]:
-    """Return the place (n,) and value (n,) of the least in each column of scores (K, n)."""
-    n_centres = scores.shape[-2]
-    if n_centres > _FEW_CENTRES:
-        labels = scores.swapaxes(-1, -2).argmin(axis=-1)
-        return labels, np.take_along_axis(scores, labels[..., None, :], -2)[..., 0, :]
-    # `argmin` would take each short column by itself, at several times the cost.
-    least = scores.min(axis=-2)
-    countdown = np.arange(n_centres, 0, -1, dtype=np.uint8)[:, None]
-    return n_centres - ((scores == least[..., None, :]) * countdown).max(axis=-2), least
+@_compiled
+def least(products: Array, offsets: Array) -> tuple[Indices, Array]:
+    """Return the first place and the value, each (S, n), of the least (S, K, n) + (S, K)."""
+    n_sets, n_centres, n_rows = products.shape
+    labels, lowest = np.zeros((n_sets, n_rows), np.intp), np.full((n_sets, n_rows), np.inf)
+    for each in range(n_sets):
+        places, values = labels[each], lowest[each]
+        for centre in range(n_centres):
+            line, offset = products[each, centre], offsets[each, centre]
+            for row in range(n_rows):
+                score, value, place = line[row] + offset, values[row], places[row]
+                # Arithmetic in place of a branch, which would become a slow masked store.
+                places[row] = place + (score < value) * (centre - place)
+                values[row] = min(score, value)
+    return labels, lowest
+
+
+@_compiled
+def _add_rows(
+    labels: Indices, n_centres: int, values: Array, mask: Array, weights: Array
+) -> tuple[Array, Array, Array]:
+    """Add up the rows' weights, masks and values by their labels (S, n)."""
+    sizes = np.zeros((len(labels), n_centres))
+    counts = np.zeros((len(labels), n_centres, mask.shape[1]))
+    cells = np.zeros((len(labels), n_centres, values.shape[1]))
+    for row in range(len(values)):
+        weight = weights[row] if len(weights) else 1.0
+        for each in range(len(labels)):
+            centre = np.uintp(labels[each, row])
+            sizes[each, centre] += weight
+            for column in range(values.shape[1]):
+                cells[each, centre, column] += weight * values[row, column]
+            for column in range(mask.shape[1]):
+                counts[each, centre, column] += weight * mask[row, column]
+    return sizes, counts, cells

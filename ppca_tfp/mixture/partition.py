@@ -9,19 +9,16 @@ from typing import Any
 import numpy as np
 
 from ppca_tfp.caching import cached_property
-from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.restarts import race
+from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.linalg.threads import row_slices
 from ppca_tfp.mixture.nearest import ClusterSums, cluster_sums, nearest_centres, scores
+from ppca_tfp.mixture.samples import MOST_SAMPLED_CELLS, ROWS_PER_CENTRE, sample_rows
 from ppca_tfp.typing import Array, Indices
 
-#: A sample holds this share of a table's rows, between these bounds.
-_SAMPLED_SHARE, FEWEST_SAMPLED_ROWS, MOST_SAMPLED_CELLS = 0.1, 1500, 2**18
-#: It also holds this many rows for each centre that it is to place.
-ROWS_PER_CENTRE = 40
 #: The starts that race by default.
 USUAL_STARTS = 4
 
@@ -43,18 +40,6 @@ class Partition:
         _, _, counts, cells = self.sums
         means = np.divide(cells, counts, out=self.centres.copy(), where=counts > 0)
         return self if (means == self.centres).all() else Partition(self.table, means)
-
-
-def sample_rows(table: Table, fewest: int, rng: np.random.Generator) -> Table:
-    """Return enough rows to try starts on, held in memory and in the table's working units.
-
-    Up to a bound the sample grows with the table, so that a small cluster is still seen.
-    """
-    share = min(int(_SAMPLED_SHARE * table.n_rows), MOST_SAMPLED_CELLS // table.n_columns)
-    size = max(fewest, FEWEST_SAMPLED_ROWS, share)
-    if 1.5 * size <= table.n_rows:
-        return table.of_rows(some_rows(table.n_rows, size, rng))
-    return table if isinstance(table.data, np.ndarray) else table.of_rows(slice(None))
 
 
 def rough_labels(
@@ -95,26 +80,52 @@ def seed_centres(
     n_trials = 2 + int(np.log(n_clusters))
     chosen, closest = [], np.full((n_starts, len(rows)), np.inf)
     trials = rng.integers(len(rows), size=(n_starts, 1))
-    while True:
-        distances = scores(block, rows[trials])
-        distances += lengths
-        best = np.minimum(distances, closest[:, None], out=distances).sum(axis=2).argmin(axis=1)
+    for _ in range(n_clusters - 1):
+        best = _take_best(scores(block, rows[trials]), lengths, closest)
         chosen.append(trials[starts, best])
-        if len(chosen) == n_clusters:
-            return rows[np.transpose(chosen)]
-        closest = np.maximum(distances[starts, best], 0)
-        totals = closest.cumsum(axis=1)
-        draws = rng.random((n_starts, n_trials)) * totals[:, -1:]
-        trials = np.array(
-            [total.searchsorted(own) for total, own in zip(totals, draws, strict=True)]
-        )
+        trials = _draw(closest, rng.random((n_starts, n_trials)))
+    chosen.append(trials[starts, _take_best(scores(block, rows[trials]), lengths, closest)])
+    return rows[np.transpose(chosen)]
+
+
+@compiler(fastmath={"reassoc", "nsz", "nnan"})
+def _take_best(trials: Array, lengths: Array, closest: Array) -> Indices:
+    """Choose by their scores (S, T, n) the trials (S,) that most lower `closest`, and lower it."""
+    best = np.zeros(len(trials), np.intp)
+    for start in range(len(trials)):
+        lowest, own = np.inf, closest[start]
+        for trial in range(trials.shape[1]):
+            total, line = 0.0, trials[start, trial]
+            for row in range(len(own)):
+                total += min(line[row] + lengths[row], own[row])
+            if total < lowest:
+                lowest, best[start] = total, trial
+        line = trials[start, best[start]]
+        for row in range(len(own)):
+            own[row] = max(min(line[row] + lengths[row], own[row]), 0.0)
+    return best
+
+
+@compiler()
+def _draw(shares: Array, uniforms: Array) -> Indices:
+    """Turn uniform numbers (S, T) into rows, drawn in proportion to their shares (S, n)."""
+    drawn, totals = np.zeros(uniforms.shape, np.intp), np.empty(shares.shape[1])
+    for start in range(len(shares)):
+        total = 0.0
+        for row in range(len(totals)):
+            total += shares[start, row]
+            totals[row] = total
+        for trial in range(uniforms.shape[1]):
+            drawn[start, trial] = np.searchsorted(totals, uniforms[start, trial] * total)
+    return drawn
 
 
 def run_lloyd(table: Table, centres: Array, controls: Controls) -> Fit[Partition]:
     """Take Lloyd's steps. The history is minus the inertia, as a share of one cluster's."""
+    n_sets = len(centres) if centres.ndim == 3 else 1
 
     def step(partition: Partition) -> tuple[float, Partition]:
-        return _objective(table, partition.sums.inertia.mean()), partition.improved()
+        return _objective(table, partition.sums.inertia.sum() / n_sets), partition.improved()
 
     def report(objective: float) -> None:
         controls.report(-np.exp(-objective))

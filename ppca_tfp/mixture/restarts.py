@@ -14,8 +14,9 @@ from ppca_tfp.inference.restarts import ROUGH, race
 from ppca_tfp.mixture.covariance_family import PLAIN_STEPS, Family
 from ppca_tfp.mixture.groups import Groups
 from ppca_tfp.mixture.nearest import nearest_centres
-from ppca_tfp.mixture.partition import MOST_SAMPLED_CELLS, USUAL_STARTS, rough_labels, sample_rows
+from ppca_tfp.mixture.partition import USUAL_STARTS, rough_labels
 from ppca_tfp.mixture.prior import Prior
+from ppca_tfp.mixture.samples import MOST_SAMPLED_CELLS, sample_rows
 from ppca_tfp.typing import Array, Indices
 
 _PIECES_PER_CLUSTER = 4
@@ -113,6 +114,9 @@ def _partitions(
 
     Every second one by k-means is of the standardised columns, since the widest may not hold the
     clusters. Subspaces that cross are cut by any k-means, so half of their starts are scattered.
+
+    With fewer rows than columns in a cluster, each row shapes its own too well for EM to move it.
+    There it is k-means that races, which costs far less.
     """
     n_clusters = plan.n_clusters
     views = [table, table if table.standardised else Table(table.data, standardise=True)]
@@ -120,12 +124,16 @@ def _partitions(
     if n_clusters == 1:
         yield np.zeros(table.n_rows, np.intp)
         return
+    is_wide = table.n_rows < n_clusters * table.n_columns
+    if leaves_it_to_kmeans := is_wide and not (plan.n_starts or plan.family.seeks_subspaces):
+        n_starts = len(views)
+    n_steps = ROUGH.max_iter if leaves_it_to_kmeans else PLAIN_STEPS
     n_scattered = n_starts // 2 if plan.family.seeks_subspaces else 0
     seen: list[Indices] = []
     for number in range(n_starts - n_scattered):
         # A sample has few starts, and a single seeding often passes over a small group.
-        n_tries = USUAL_STARTS if is_sample and number == 0 else 1
-        labels = rough_labels(views[number % 2], n_clusters, rng, PLAIN_STEPS, n_tries)
+        n_tries = USUAL_STARTS if leaves_it_to_kmeans or (is_sample and number == 0) else 1
+        labels = rough_labels(views[number % 2], n_clusters, rng, n_steps, n_tries)
         if not any(_is_same(labels, earlier, n_clusters) for earlier in seen):
             seen.append(labels)
             yield labels

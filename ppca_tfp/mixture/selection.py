@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -15,9 +16,16 @@ from ppca_tfp.inference.fit import Controls
 from ppca_tfp.inference.restarts import ROUGH
 from ppca_tfp.mixture.covariance_family import count_parameters
 from ppca_tfp.mixture.groups import Groups
-from ppca_tfp.mixture.partition import FEWEST_SAMPLED_ROWS, MOST_SAMPLED_CELLS, sample_rows
 from ppca_tfp.mixture.restarts import Plan, fit_mixture, rows_to_shape, starting_rows
+from ppca_tfp.mixture.samples import (
+    FEWEST_SAMPLED_ROWS,
+    GROWTH,
+    MOST_SAMPLED_CELLS,
+    growing_samples,
+    sample_rows,
+)
 from ppca_tfp.mixture.separation import separate_groups
+from ppca_tfp.mixture.small_clusters import with_small_clusters
 from ppca_tfp.selection import criteria
 from ppca_tfp.selection.size_search import Scores, best_size, climb, close_in, walk
 from ppca_tfp.typing import Array, Indices
@@ -28,6 +36,8 @@ MOST_TRIED = 64
 _TRIAL_STARTS = 3
 # Starts race at no higher a rank than this, since a step's cost grows with its square.
 _HIGHEST_RACED_RANK = 4
+# The first sample of a long table leaves each of the most clusters some hundred rows.
+_FEWEST_SEARCHED_ROWS = 10_000
 
 
 class Trials:
@@ -36,6 +46,8 @@ class Trials:
     Starts race only once for each K. Other ranks begin from the clusters of the best fit so far.
     Any plainly separate `groups` start a trial of their own number. No search tries fewer than
     `fewest` clusters, which is that number or 1.
+
+    A long table is searched in growing samples, until two in a row choose the same size.
     """
 
     def __init__(
@@ -47,10 +59,12 @@ class Trials:
         groups: Groups | None,
         fewest: int,
     ) -> None:
-        self._table, self._plan, self._rng = dequantised(table, rng), plan, rng
+        self._whole = self._table = dequantised(table, rng)
+        self._plan, self._rng = plan, rng
         self._groups, self._fewest = groups, fewest
         self._controls = replace(ROUGH, report=controls.report)
         self._fits: dict[tuple[int, int], Density] = {}
+        self._earlier_fits: dict[tuple[int, int], Density] = {}
         self.bic: dict[tuple[int, int], float] = {}
 
     @property
@@ -64,6 +78,9 @@ class Trials:
         if size in self.bic:
             return -self.bic[size]
         plan = self._plan(self._table, *size)
+        if size in self._earlier_fits:
+            self._try(replace(plan, earlier=self._earlier_fits[size]))
+            return -self.bic[size]
         if not self._keeps_groups(n_clusters):
             if others := [other for other in self.bic if other[0] == n_clusters]:
                 guide = self._fits[min(others, key=self.bic.__getitem__)]
@@ -76,28 +93,65 @@ class Trials:
 
     def with_best_fit(self, plan: Plan) -> Plan:
         """Enter the best trial in a plan's race; or let it replace the race, as at a high rank."""
-        is_costly = plan.family.seeks_subspaces and plan.family.rank > _HIGHEST_RACED_RANK
-        if is_costly or self._keeps_groups(plan.n_clusters):
-            return replace(plan, earlier=self._fits[self.best])
-        return replace(plan, rival=self._fits[self.best])
+        if self._table is self._whole and self._is_worth_a_race(plan):
+            return replace(plan, rival=self._fits[self.best])
+        return replace(plan, earlier=self._fits[self.best])
 
     def search(self, n_clusters: int | None, ranks: range) -> None:
+        """Find the best size, with K as given unless it is None."""
+        whole = self._whole
+        fewest = max(MOST_SAMPLED_CELLS // whole.n_columns, _FEWEST_SEARCHED_ROWS)
+        samples = [] if whole.is_partly_known else growing_samples(whole, fewest, self._rng)
+        if not samples:
+            return self._search(n_clusters, ranks, None)
+        guess = None
+        for rows in samples:
+            self._earlier_fits |= self._fits
+            self._table, self._fits, self.bic = whole.of_rows(rows), {}, {}
+            self._search(n_clusters, ranks, guess)
+            if guess == self.best:
+                break
+            guess = self.best
+        self._finish_sample(may_add_clusters=n_clusters is None)
+
+    def _finish_sample(self, may_add_clusters: bool) -> None:
+        """Hold the best size's race here, and look in the whole table for what the sample lacks."""
+        n_clusters, rank = self.best
+        plan = self._plan(self._table, n_clusters, rank)
+        if self._is_worth_a_race(plan):
+            self._try(replace(plan, rival=self._fits[self.best]))
+        if may_add_clusters:
+            larger = with_small_clusters(self._whole, self._fits[self.best], plan.family, self._rng)
+            for density, fall in islice(larger, MOST_TRIED - n_clusters):
+                size = density.n_clusters, rank
+                self._fits[size], self.bic[size] = density, self.bic[self.best] - fall
+
+    def _search(self, n_clusters: int | None, ranks: range, near: tuple[int, int] | None) -> None:
         """Try values of K, unless it is given, each at a rough best rank; then close in on M."""
         walks: dict[int, Scores] = {}
+        first_k, first_rank = near or (None, 2)
 
         def score_at_own_rank(k: int) -> float:
             roomy = [rank for rank in ranks if k * rows_to_shape(rank) <= self._table.n_rows]
             most = max(roomy, default=ranks[0])
-            guess = best_size(walks[min(walks, key=lambda other: abs(other - k))]) if walks else 2
-            self.score(k, max(min(guess, most, _HIGHEST_RACED_RANK), ranks[0]))
+            nearest = min(walks, key=lambda other: abs(other - k), default=None)
+            guess = first_rank if nearest is None else best_size(walks[nearest])
+            if (k, guess) not in self._earlier_fits:
+                self.score(k, max(min(guess, most, _HIGHEST_RACED_RANK), ranks[0]))
             walks[k] = walk(partial(self.score, k), ranks[0], most, guess)
             return max(walks[k].values())
 
         fewest = n_clusters or self._fewest
         most = n_clusters or max(most_clusters(self._table, ranks[0]), fewest)
-        best = best_size(climb(score_at_own_rank, fewest, most))
+        best = best_size(climb(score_at_own_rank, fewest, most, first_k))
         close_in(partial(self.score, best), walks[best])
+        if near in self._earlier_fits:
+            self.score(*near)
         self._prune(fewest)
+
+    def _is_worth_a_race(self, plan: Plan) -> bool:
+        is_costly = plan.family.seeks_subspaces and plan.family.rank > _HIGHEST_RACED_RANK
+        return not (is_costly or self._keeps_groups(plan.n_clusters))
 
     def _keeps_groups(self, n_clusters: int) -> bool:
         """Tell whether the groups set this K. A race could then only trade them for an overfit."""
@@ -107,9 +161,22 @@ class Trials:
         """Fit a plan, and keep the best fit of its size."""
         size, table = (plan.n_clusters, plan.family.rank), self._table
         fit = fit_mixture(table, plan, self._rng, self._controls).parameters
-        score = bic(fit, count_parameters(plan.family, plan.n_clusters, table.n_columns), table)
+        score = self._criterion(fit, count_parameters(plan.family, size[0], table.n_columns))
         if size not in self.bic or score < self.bic[size]:
             self._fits[size], self.bic[size] = fit, score
+
+    def _criterion(self, fit: Density, n_parameters: int) -> float:
+        """Return the BIC; or from a sample, estimate that of one `GROWTH` times as long.
+
+        A fit to n rows flatters them by p / 2 nats, whatever n is. A longer reach would leave too
+        small a penalty to outweigh chance. The estimate is scaled up to the whole table's length.
+        """
+        table = self._table
+        if table is self._whole:
+            return bic(fit, n_parameters, table)
+        n_rows = GROWTH * table.n_rows
+        likelihood = GROWTH * log_likelihood(fit, table) - (GROWTH - 1) * n_parameters / 2
+        return criteria.bic(likelihood, n_parameters, n_rows) * self._whole.n_rows / n_rows
 
     def _prune(self, fewest: int) -> None:
         """Drop the best fit's least needed cluster, and so on until that plainly harms.
@@ -117,16 +184,20 @@ class Trials:
         A trial of the true K that lands on a poor optimum makes a larger K look better.
         """
         # On a long table, a trial may stop further from its optimum than a cluster costs.
-        slack = 2 * ROUGH.tol * self._table.n_observed
+        slack = 2 * ROUGH.tol * self._whole.n_observed
         most, rank = self.best
         for n_clusters in range(most, fewest, -1):
             if self.bic[n_clusters, rank] > self.bic[self.best] + slack:
                 return
             fit, each = self._fits[n_clusters, rank], np.arange(n_clusters)
             # Scored exactly and on every row, or a few far rows would seem cheap to abandon.
-            smaller = (select_clusters(fit, np.delete(each, k)) for k in each)
-            start = min(smaller, key=lambda density: bic(density, 0, self._table))
-            self._try(replace(self._plan(self._table, n_clusters - 1, rank), earlier=start))
+            smaller = [select_clusters(fit, np.delete(each, k)) for k in each]
+            rest = np.array([log_likelihood(density, self._table) for density in smaller])
+            losses = log_likelihood(fit, self._table) - rest
+            # Half of a large group costs much until the other half has spread, but little a row.
+            for k in sorted({losses.argmin(), (losses / fit.weights).argmin()}):
+                plan = self._plan(self._table, n_clusters - 1, rank)
+                self._try(replace(plan, earlier=smaller[k]))
 
     def _start_from(self, guide: Density, plan: Plan) -> Density:
         """Fit the plan's family to the guide's clusters, with the gaps as the guide fills them."""
@@ -163,10 +234,14 @@ def most_clusters(table: Table, rank: int) -> int:
 
 def bic(density: Density, n_parameters: int, table: Table) -> float:
     """Return the BIC in the data's units, for a density in working units."""
+    return criteria.bic(log_likelihood(density, table), n_parameters, table.n_rows)
+
+
+def log_likelihood(density: Density, table: Table) -> float:
+    """Return Σ log p(observed cells) likewise."""
     kernel, width = kernel_for(table, density)
     total = table.expectation(lambda block: block.total(kernel.condition(block).log_density), width)
-    log_likelihood = float(total) - table.n_observed * table.log_scale
-    return criteria.bic(log_likelihood, n_parameters, table.n_rows)
+    return float(total) - table.n_observed * table.log_scale
 
 
 def dequantised(table: Table, rng: np.random.Generator) -> Table:

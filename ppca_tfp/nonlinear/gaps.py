@@ -12,8 +12,8 @@ from ppca_tfp.inference.restarts import ROUGH
 from ppca_tfp.linear.bayesian_pca import BayesianPCA
 from ppca_tfp.linear.ppca import PPCA
 from ppca_tfp.mixture.inner_models import inner_copy
-from ppca_tfp.mixture.partition import FEWEST_SAMPLED_ROWS, ROWS_PER_CENTRE
 from ppca_tfp.mixture.ppca import MixturePPCA
+from ppca_tfp.mixture.samples import FEWEST_SAMPLED_ROWS, ROWS_PER_CENTRE
 from ppca_tfp.selection.holdout import hide_cells
 from ppca_tfp.typing import Array
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from ppca_tfp.mixture.partition import FEWEST_SAMPLED_ROWS
+from ppca_tfp.mixture.samples import FEWEST_SAMPLED_ROWS
 from ppca_tfp.mixture.separation import FEWEST_IN_A_GROUP
 from ppca_tfp.typing import Array, Indices, Mask
 

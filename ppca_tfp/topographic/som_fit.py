@@ -8,7 +8,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linalg.compiled import compiler
 from ppca_tfp.linalg.threads import row_slices
 from ppca_tfp.mixture.nearest import cluster_sums
-from ppca_tfp.mixture.partition import ROWS_PER_CENTRE, sample_rows
+from ppca_tfp.mixture.samples import ROWS_PER_CENTRE, sample_rows
 from ppca_tfp.typing import Array, Indices
 
 _FIRST_RATE, _LAST_RATE = 0.5, 0.01

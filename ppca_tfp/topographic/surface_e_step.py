@@ -7,7 +7,7 @@ single product with the row's features f = (x, mask), and the exponentials are c
 
 from functools import partial
 from math import factorial, log
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,10 @@ _LOG_2 = log(2)
 _SERIES = tuple(_LOG_2**power / factorial(power) for power in range(10, -1, -1))
 # Adding this to a whole number leaves it in the low bits, biased as a double's exponent is.
 _TO_EXPONENT = 2.0**52 + 1023
+_SINGLE_SERIES = tuple(map(np.float32, _SERIES[-7:]))
+# Single precision doubles the speed. It resolves a row's log density to about 1e-4 while the noise
+# has this share of a column's variance, and a sum over this many rows averages that away.
+_FAINTEST_SINGLE_NOISE, _FEWEST_SINGLE_ROWS = 1e-3, 10_000
 
 # Rows with gaps need six numbers for each oriented node. These many nodes' worth stay in cache.
 _NODES_AT_ONCE = 64
@@ -54,9 +58,12 @@ def node_sums(surface: Surface, table: Table) -> NodeSums:
     if table.is_partly_known:
         kernel = Kernel(surface.density())
         return table.expectation(partial(_underlying_sums, kernel), kernel.partial_width)
-    nodes = Nodes(surface, table.complete)
-    sums = table.total(nodes.sums, nodes.width)
-    variance = surface.normal_variance
+    nodes, variance = Nodes(surface, table.complete), surface.normal_variance
+    is_resolved = variance > _FAINTEST_SINGLE_NOISE * table.typical_variance
+    if nodes.rank == 0 and is_resolved and table.n_rows >= _FEWEST_SINGLE_ROWS:
+        sums = table.total(nodes.single_sums, nodes.width // 4)
+    else:
+        sums = table.total(nodes.sums, nodes.width)
     shared = table.n_observed * np.log(2 * np.pi * variance)
     squares = float(table.counts @ table.variance)
     shared += squares / variance
@@ -124,6 +131,31 @@ class Nodes:
             float(block.total(log_scale + np.log(total))), sums[:, :n_columns], sums[:, n_columns:]
         )
 
+    def single_sums(self, block: Block) -> NodeSums:
+        """Return the same for round nodes, working in single precision and in units of √ψ."""
+        values, mask, unit = block.values, block.mask, np.sqrt(self._variance)
+        table = self._single_tables[mask is not None]
+        n_columns, features = values.shape[1], np.empty((len(values), table.shape[1]), np.float32)
+        features[:, :n_columns], features[:, n_columns:] = (
+            values / unit,
+            1 if mask is None else mask,
+        )
+        joint = table @ features.T
+        peak = _exponentiate(joint).astype(np.float64)
+        total = np.ones(len(joint), np.float32) @ joint
+        features *= block.weighted(1 / total)[:, None]
+        sums = (joint @ features).astype(np.float64)
+        log_likelihood = float(block.total(peak + np.log(total)))
+        return NodeSums(log_likelihood, unit * sums[:, :n_columns], sums[:, n_columns:])
+
+    @cached_property
+    def _single_tables(self) -> list[np.ndarray]:
+        """The weights on the features of complete rows, and on those of rows with gaps."""
+        means = self._surface.means / np.sqrt(self._variance)
+        on_mask = np.square(means) / -2
+        ends = on_mask.sum(axis=1, keepdims=True), on_mask
+        return [np.hstack([means, end], dtype=np.float32) for end in ends]
+
     def responsibilities(self, block: Block) -> Array:
         """Return p(k | observed cells), (K, n)."""
         joint = self._weigh(block)[2]
@@ -175,12 +207,32 @@ class Nodes:
 
 
 @_compiled
-def _exponentiate(logs: Array) -> Array:
-    """Turn logs (K, n) into exp(logs - peak) in place, to 1e-12, and return each column's peak.
+def _exp(value: Any) -> Any:
+    """Return exp of a number below 0: to 1e-12 in double precision, or to 1e-7 in single.
 
     The library's exp does not vectorise. This is 2^whole, written into the bits of the exponent,
     times a short series for 2^fraction.
     """
+    if isinstance(value, np.float32):
+        power = max(value * np.float32(1 / _LOG_2), np.float32(_LOWEST_POWER))
+        scale = np.int32((np.int32(np.rint(power)) + 127) << 23).view(np.float32)
+        return scale * _polynomial(_SINGLE_SERIES, power - np.rint(power))
+    power64 = max(value / _LOG_2, _LOWEST_POWER)
+    bits = np.float64(np.rint(power64) + _TO_EXPONENT).view(np.int64) << 52
+    return np.int64(bits).view(np.float64) * _polynomial(_SERIES, power64 - np.rint(power64))
+
+
+@_compiled
+def _polynomial(coefficients: Any, at: Any) -> Any:
+    value = at - at
+    for coefficient in coefficients:
+        value = value * at + coefficient
+    return value
+
+
+@_compiled
+def _exponentiate(logs: Array) -> Array:
+    """Turn logs (K, n) into exp(logs - peak) in place, and return each column's peak."""
     peak = logs[0].copy()
     for node in range(len(logs)):
         line = logs[node]
@@ -189,13 +241,7 @@ def _exponentiate(logs: Array) -> Array:
     for node in range(len(logs)):
         line = logs[node]
         for row in range(len(peak)):
-            power = max((line[row] - peak[row]) / _LOG_2, _LOWEST_POWER)
-            whole = np.rint(power)
-            value = 0.0
-            for coefficient in _SERIES:
-                value = value * (power - whole) + coefficient
-            bits = np.float64(whole + _TO_EXPONENT).view(np.int64) << 52
-            line[row] = value * np.int64(bits).view(np.float64)
+            line[row] = _exp(line[row] - peak[row])
     return peak
 
 

@@ -7,12 +7,11 @@ from functools import cache
 import numpy as np
 from scipy import linalg
 
-from ppca_tfp.data.rows import some_rows
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.em import run_em
 from ppca_tfp.inference.fit import Controls, Fit
-from ppca_tfp.mixture.partition import ROWS_PER_CENTRE
+from ppca_tfp.mixture.samples import GROWTH, ROWS_PER_CENTRE, growing_samples
 from ppca_tfp.topographic.surface import Design, Surface
 from ppca_tfp.topographic.surface_e_step import NodeSums, node_sums
 from ppca_tfp.typing import Array
@@ -23,7 +22,7 @@ _RELATIVE_NOISE_FLOOR = 1e-6
 # Four fill real tables as well as one does, in fewer steps and with less drift of the mean.
 _HOLDING_ROWS = 4
 _OVERSHOOT, _PATIENCE = 1.4, 4
-_SAMPLE_GROWTH, _FEWEST_SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 4, 1000, 2**19
+_FEWEST_SAMPLED_ROWS, _MOST_CELLS_READ = 1000, 2**19
 
 # A surface that is solved for only once it is wanted, so that a failed leap costs no M-step.
 _Lazy = Callable[[], Surface]
@@ -36,14 +35,23 @@ def fit_surface(
     rng: np.random.Generator,
     controls: Controls,
 ) -> Fit[Surface]:
-    """Climb from `start`. A long table's first steps are taken on ever larger samples of it."""
-    n_sampled = min(table.n_rows // _SAMPLE_GROWTH, _MOST_SAMPLED_CELLS // table.n_columns)
-    if n_sampled >= max(_FEWEST_SAMPLED_ROWS, ROWS_PER_CENTRE * len(start.weights)):
-        sample = Table(table.working_rows(some_rows(table.n_rows, n_sampled, rng)))
+    """Climb from `start`. A long table's first steps are taken on ever larger samples of it.
+
+    Steps on the smaller samples are cheap, so they go further. A fit of p weights to n cells falls
+    short on other cells by about p / 2n nats each. Once that is less than patience would wait for,
+    the surface has unfolded, and the first small gain ends a climb.
+    """
+    fewest, patience = max(_FEWEST_SAMPLED_ROWS, ROWS_PER_CENTRE * len(start.weights)), _PATIENCE
+    samples = growing_samples(table, fewest, rng, _MOST_CELLS_READ)
+    for rows in samples:
+        sample = Table(table.working_rows(rows))
         if sample.counts.all() and sample.variance.any():
-            rough = fit_surface(sample, start.shifted(-sample.mean), regularisation, rng, controls)
+            heat = controls if rows is samples[-1] else replace(controls, tol=controls.tol / GROWTH)
+            rough = climb(sample, start.shifted(-sample.mean), regularisation, heat, patience)
             start = rough.parameters.shifted(sample.mean)
-    return climb(table, start, regularisation, controls)
+            if start.weights.size / (2 * sample.n_observed) < _PATIENCE * controls.tol:
+                patience = 1
+    return climb(table, start, regularisation, controls, patience)
 
 
 def flat_start(design: Design, places: Array, left_out: float, table: Table) -> Surface:
@@ -60,7 +68,13 @@ def resumed(design: Design, density: Density) -> Surface:
     return Surface(design, weights, density.noise.mean() + oriented)
 
 
-def climb(table: Table, start: Surface, regularisation: float, controls: Controls) -> Fit[Surface]:
+def climb(
+    table: Table,
+    start: Surface,
+    regularisation: float,
+    controls: Controls,
+    patience: int = _PATIENCE,
+) -> Fit[Surface]:
     """Maximise the log-likelihood less λ |W|² / 2v, per observed cell.
 
     Where cells are partly known, a prior also holds the nodes near `start`: imaginary rows for
@@ -90,7 +104,7 @@ def climb(table: Table, start: Surface, regularisation: float, controls: Control
         return (sums.log_likelihood - penalty) / table.n_observed, plain
 
     # Oriented noise makes the M-step approximate, and a surface unfolds in fits and starts.
-    fit = run_em(step, lambda: start, controls, leaps=_Momentum(), patience=_PATIENCE)
+    fit = run_em(step, lambda: start, controls, leaps=_Momentum(), patience=patience)
     return fit.with_parameters(fit.parameters())
 
 

@@ -58,6 +58,17 @@ def test_a_few_far_rows_that_a_sample_would_miss_get_their_own_centre(seed, rng)
     assert np.bincount(pt.KMeans(3, random_state=seed).fit_predict(data))[-1] == 2
 
 
+@pytest.mark.parametrize(("offset", "scale"), [(0, False), (1e9, False), (1e9, True)])
+@pytest.mark.parametrize("last_cell", [1, np.nan])
+def test_rows_are_measured_wherever_they_lie_and_however_late_a_gap(offset, scale, last_cell):
+    data = table(separation=1) * [1, 1, 1, 1, 1, 5] + offset
+    model = pt.KMeans(3, scale=scale, random_state=0).fit(data)
+    data[-1, -1] *= last_cell
+    squares = 6 * np.nanmean(np.square((data[:, None] - model.means_) / model.scale_), axis=2)
+    assert_array_equal(model.predict(data), squares.argmin(axis=1))
+    assert_allclose(model.transform(data), np.sqrt(squares), rtol=1e-6)
+
+
 def test_an_empty_row_is_labelled_as_it_is_predicted():
     data = np.vstack([table(), np.full(6, np.nan)])
     assert {pt.KMeans(3, random_state=seed).fit_predict(data)[-1] for seed in range(6)} == {0}

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 
 import ppca_tfp as pt
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.mixture.low_rank import LowRank
 from ppca_tfp.mixture.selection import plain_groups
-from tests.mixture.simulated import groups
+from ppca_tfp.mixture.small_clusters import with_small_clusters
+from tests.mixture.simulated import groups, table, truth
 
 
 @pytest.mark.parametrize(
@@ -67,3 +70,25 @@ def test_the_cluster_to_drop_is_not_a_small_far_one(rng):
     data = centres + rng.normal(size=centres.shape)
     found = [pt.GaussianMixture(random_state=seed).fit(data).n_clusters_ for seed in range(6)]
     assert found == [3] * 6
+
+
+def test_a_long_table_is_searched_on_a_sample_yet_keeps_a_cluster_too_small_for_it(rng):
+    sizes = [30_000, 14_000, 12]
+    data = (np.eye(3, 24) * [[4], [4], [30]]).repeat(sizes, axis=0) + rng.normal(size=(44_012, 24))
+    model = pt.GaussianMixture(covariance_type="spherical", random_state=0).fit(data)
+    assert_allclose(model.weights_ * len(data), sizes, rtol=0.01)
+    assert min(model.bic_scores_, key=model.bic_scores_.get) == 3
+    assert model.bic_scores_[3] == pytest.approx(model.bic(data), rel=0.01)
+
+
+@pytest.mark.parametrize("sizes", [[], [40, 25]])
+def test_the_worst_rows_give_only_the_clusters_that_are_there(sizes, rng):
+    far = [rng.normal(rng.normal(0, 15, 6), 0.5, (size, 6)) for size in sizes]
+    data = pt.hide_at_random(np.vstack([table(20_000), *far]), 0.1, random_state=0)
+    rows = Table(data)
+    known = truth().density_.shifted(-rows.mean)
+    found = list(with_small_clusters(rows, known, LowRank(2, is_isotropic=True), rng))
+    assert len(found) == len(sizes)
+    for density, fall in found[-1:]:
+        assert_allclose(np.sort(density.weights[3:])[::-1] * len(data), sizes, atol=1)
+        assert fall > 0

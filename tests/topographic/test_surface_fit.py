@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 
 import ppca_tfp as pt
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.topographic import lattice, surface_fit
+from ppca_tfp.topographic import lattice, surface_e_step, surface_fit
 from ppca_tfp.topographic.surface import Design, Surface
 from ppca_tfp.topographic.surface_e_step import node_sums
 
@@ -54,6 +54,19 @@ def test_the_e_step_and_the_density_match_dense_algebra(rng, shape, alpha, hidde
     assert sums.log_likelihood == pytest.approx(logsumexp(logs, 0, 1 / len(nodes)).sum(), rel=1e-7)
     assert_allclose(sums.cells, shares @ np.nan_to_num(rows), atol=1e-6)
     assert_allclose(sums.counts * np.ones(5), shares @ ~np.isnan(rows), atol=1e-6)
+
+
+@pytest.mark.parametrize(("hidden", "unit"), [(0, 1e-60), (0.3, 1e60)])
+def test_a_long_table_loses_little_to_single_precision(rng, monkeypatch, hidden, unit):
+    data = unit * pt.hide_at_random(sheet(rng, 10_000), hidden, random_state=0)
+    model, table = pt.GTM((6, 6)).fit(data[:300]), Table(data, weights=rng.integers(1, 3, 10_000))
+    surface = Surface(model._design(), model.basis_weights_, model.noise_variance_)
+    single = node_sums(surface := surface.shifted(-table.mean), table)
+    monkeypatch.setattr(surface_e_step, "_FEWEST_SINGLE_ROWS", np.inf)
+    double = node_sums(surface, table)
+    assert 0 < abs(single.log_likelihood - double.log_likelihood) < 1e-6 * table.n_observed
+    assert_allclose(single.cells / unit, double.cells / unit, atol=0.01)
+    assert_allclose(single.counts, double.counts, atol=0.01)
 
 
 @pytest.mark.parametrize("hidden", [0, 0.3])
