@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import ppca_rs
 from sklearn import cluster, datasets, mixture
 from sklearn.exceptions import ConvergenceWarning
 
@@ -17,6 +16,9 @@ SEEDS = (0, 1, 2)
 # ppca-rs has reached our likelihood once it is this close, in nats per observed cell.
 SAME_LIKELIHOOD = 1e-3
 PEER_SECONDS = 15.0
+# scikit-learn is as good once it is this close: in nats a row, or as a share of the inertia.
+SAME_QUALITY, PEER_STARTS = 1e-3, (1, 2, 4)
+CALLS = ("predict", "predict_proba", "transform", "score_samples")
 
 
 def clustered(n_rows, n_columns, n_clusters, rank, separation):
@@ -32,6 +34,8 @@ def clustered(n_rows, n_columns, n_clusters, rank, separation):
 
 
 def complete_tables():
+    yield "200 x 8", clustered(200, 8, 4, 3, 1.0), 4
+    yield "100 x 800", clustered(100, 800, 4, 3, 0.4), 4
     yield "10,000 x 2", clustered(10_000, 2, 3, 1, 3.0), 3
     yield "10,000 x 10, apart", clustered(10_000, 10, 5, 3, 3.0), 5
     yield "10,000 x 10, overlapping", clustered(10_000, 10, 5, 3, 0.5), 5
@@ -47,36 +51,46 @@ def over_seeds(make, data, quality):
     return np.mean([(seconds, quality(model)) for seconds, model in runs], axis=0)
 
 
-def gaussian_mixture_row(name, data, n_clusters, kind):
-    def score(model):
-        return model.score(data)
+def against_peer(ours, peer, data, quality):
+    """Compare with the peer's default, and with as many starts as it needs to be as good.
 
-    ours = over_seeds(partial(pt.GaussianMixture, n_clusters, covariance_type=kind), data, score)
-    peer = over_seeds(
-        partial(mixture.GaussianMixture, n_clusters, covariance_type=kind), data, score
-    )
-    return {
-        "table": name,
-        "K": n_clusters,
-        "covariance": kind,
-        "seconds": ours[0],
-        "times quicker": peer[0] / ours[0],
-        "nats a row gained": ours[1] - peer[1],
+    Return the row of results, and the quality of our fits and of the peer's default.
+    """
+    seconds, reached = over_seeds(ours, data, quality)
+    tries = []
+    for n_starts in PEER_STARTS:
+        tries.append(over_seeds(partial(peer, n_init=n_starts), data, quality))
+        if is_matched := tries[-1][1] >= reached - SAME_QUALITY:
+            break
+    models = [make(random_state=0).fit(data) for make in (ours, peer)]
+    calls = [
+        [harness.timed(partial(getattr(model, call), data), 0.02)[0] for model in models]
+        for call in CALLS
+        if hasattr(models[1], call)
+    ]
+    row = {
+        "seconds": seconds,
+        "times quicker": tries[0][0] / seconds,
+        "at equal quality": f"{'' if is_matched else '> '}{tries[-1][0] / seconds:.2g}",
+        "worst call": min(theirs / own for own, theirs in calls),
     }
+    return row, reached, tries[0][1]
+
+
+def gaussian_mixture_row(name, data, n_clusters, kind):
+    ours, peer = (
+        partial(each, n_clusters, covariance_type=kind)
+        for each in (pt.GaussianMixture, mixture.GaussianMixture)
+    )
+    row, own, theirs = against_peer(ours, peer, data, lambda model: model.score(data))
+    named = {"table": name, "K": n_clusters, "covariance": kind}
+    return named | row | {"nats a row gained": own - theirs}
 
 
 def kmeans_row(name, data, n_clusters):
-    ours, peer = (
-        over_seeds(partial(kind, n_clusters), data, lambda model: model.inertia_)
-        for kind in (pt.KMeans, cluster.KMeans)
-    )
-    return {
-        "table": name,
-        "K": n_clusters,
-        "seconds": ours[0],
-        "times quicker": peer[0] / ours[0],
-        "inertia, ours / theirs": ours[1] / peer[1],
-    }
+    ours, peer = (partial(each, n_clusters) for each in (pt.KMeans, cluster.KMeans))
+    row, own, theirs = against_peer(ours, peer, data, lambda model: -np.log(model.inertia_))
+    return {"table": name, "K": n_clusters} | row | {"inertia, ours / theirs": np.exp(theirs - own)}
 
 
 def tables_with_gaps():
@@ -89,6 +103,8 @@ def tables_with_gaps():
 
 def ppca_rs_until(data, n_clusters, rank, target):
     """Return the seconds that ppca-rs iterates for, and the log-likelihood that it reaches."""
+    import ppca_rs
+
     dataset = ppca_rs.Dataset(data)
     model, seconds, reached = ppca_rs.PPCAMix.init(n_clusters, rank, dataset), 0.0, -np.inf
     while seconds < PEER_SECONDS and reached < target:
@@ -138,7 +154,12 @@ def main():
     tables = list(complete_tables())
     harness.show(
         "GaussianMixture against scikit-learn's, both with their defaults",
-        [gaussian_mixture_row(*table, kind) for kind in ("full", "diag") for table in tables],
+        [
+            gaussian_mixture_row(*table, kind)
+            for kind in ("full", "diag")
+            for table in tables
+            if kind == "diag" or len(table[1]) > table[1].shape[1]
+        ],
     )
     harness.show(
         "KMeans against scikit-learn's, both with their defaults",

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import ppca_tfp as pt
-from benchmarks.harness import capped, hide, peak_bytes, show, timed
+from benchmarks.harness import capped, hide, peak_bytes, processor_timed, show, timed
+from benchmarks.mixtures import clustered
 from ppca_tfp.base.progress import listening
 
 RANK = 10
@@ -132,8 +134,35 @@ def growth():
     show("Growth from 30,000 x 50 with 30% hidden: one iteration's time, and peak memory", rows)
 
 
+def fit_long(name, kind, n_rows):
+    rows = (
+        clustered(n_rows + 20_000, 20, 5, 3, 1.0)
+        if kind == "clusters"
+        else (pt.make_low_rank(n_rows + 20_000, 20, 5, random_state=0).data)
+    )
+    X, model = hide(rows, 0.2), getattr(pt, name)(random_state=0, progress=False)
+    with threadpool_limits(1):
+        seconds, _ = processor_timed(partial(model.fit, X[:n_rows]))
+    unseen = X[n_rows:]
+    misses = (model.impute(unseen) - rows[n_rows:])[np.isnan(unseen)]
+    quality = {
+        "nats a new row": f"{model.score(unseen):.3f}",
+        "RMSE": f"{np.sqrt(np.mean(misses**2)):.4f}",
+    }
+    return {"model": name, "table": kind, "seconds": seconds} | quality
+
+
+def million_rows(n_rows=10**6):
+    rows = [
+        fit_long(name, kind, n_rows)
+        for name in ("MixturePPCA", "GTM")
+        for kind in ("rank 5", "clusters")
+    ]
+    show(f"Default fits to {n_rows:,} x 20 with 20% hidden, on one thread", rows)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in mostly_missing, larger_than_memory, cluster, growth:
+    for part in mostly_missing, larger_than_memory, cluster, growth, million_rows:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
