@@ -8,7 +8,7 @@ MOST_NUMBERS = 2**30
 #: The cells that may be copied or kept without a second thought: 32 MiB.
 AFFORDABLE_CELLS = 2**22
 
-#: Nothing that the Imputer learns rests on fewer rows than this, lest it give them away.
+#: The Imputer's clusters, leaves and knots rest on at least so many rows, lest they give them away.
 FEWEST_ROWS_BEHIND = 5
 
 # Each step of HMC visits every cell, and a chain takes thousands of steps.

@@ -151,7 +151,7 @@ class Answers(Chances):
         tables = np.repeat(self._cells[None, rows], len(draws), axis=0)
         tables[:, gaps] = draws
         tables[:, gaps & np.isin(np.arange(gaps.shape[1]), classified)] = np.nan
-        tables[:, self.outliers[rows]] = np.nan
+        tables[:, self.outliers[rows] | parts.uninformative(self._cells[rows])] = np.nan
         cells = tables.reshape(-1, gaps.shape[1])
         warped = predictors.warped(parts.expansion.numbers(cells))
         for column in classified:

@@ -19,8 +19,9 @@ class Chances:
     def __init__(self, parts: Parts, rows: Readings) -> None:
         self._parts, self._rows, self._cells = parts, rows, rows.seen
         self._gaps, self._expanded = np.isnan(self._cells), parts.expansion.readings(rows)
+        self._is_muted = parts.uninformative(self._cells).take(parts.expansion.sources, axis=1)
         self._numeric = NumericAnswers(
-            parts.screen, parts.underlying, parts.ensemble, self._expanded
+            parts.screen, parts.underlying, parts.ensemble, self._expanded, self._is_muted
         )
 
     @cached_property
@@ -74,7 +75,7 @@ class Chances:
     @cached_property
     def _warped(self) -> Array:
         assert self._parts.ensemble.predictors is not None
-        numbers = np.where(self._numeric.outliers, np.nan, self._expanded.seen)
+        numbers = np.where(self._numeric.outliers | self._is_muted, np.nan, self._expanded.seen)
         return self._parts.ensemble.predictors.warped(numbers)
 
     def _classified(self) -> Iterator[tuple[int, Indices]]:

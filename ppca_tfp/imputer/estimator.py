@@ -82,6 +82,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
     _expansion_: Expansion
     _ensemble_: Ensemble
     _classifiers_: dict[int, Classifier]
+    _untested_: dict[int, Array]
     _screen_: Screen | None = None
     _underlying_: Underlying | None = None
 
@@ -161,6 +162,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
             )
         self._screen_, self._underlying_, self._ensemble_ = parts[:3]
         self._expansion_, self._classifiers_, self._rules_ = parts.expansion, parts.classifiers, []
+        self._untested_ = parts.untested
         self._fit_sampler(rows, understood, blurred(times, people, rng), rng)
         self.n_iter_ = sum(len(group.members) for group in parts.ensemble.groups)
         self.report_ = column_report(table, findings, self._is_modelled_, self._schema_.labels)
@@ -211,7 +213,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
     @property
     def _parts(self) -> Parts:
         parts = self._screen_, self._underlying_, self._ensemble_
-        return Parts(*parts, self._expansion_, self._classifiers_, self._rules_)
+        return Parts(*parts, self._expansion_, self._classifiers_, self._untested_, self._rules_)
 
     def _own_place(self, place: int) -> int:
         """Return a column's place among those that vary."""

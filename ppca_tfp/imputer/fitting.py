@@ -72,7 +72,7 @@ def fit_imputer(
     understood = blurred(understood, people, rng)
     for column in factors:
         understood[:, column] = cells.seen[:, column]
-    understood = detached(understood, factors)
+    understood, untested = detached(understood, factors)
     ensemble, classifiers, findings = _fit_ensemble(
         expansion.numbers(understood),
         {column: understood[:, column] for column in factors},
@@ -89,7 +89,8 @@ def fit_imputer(
     for name in "hidden", "rmse", "relative_rmse", "coverage":
         findings[name] = np.where(findings["beyond"] > 0.5, np.nan, findings[name])
     findings = {name: found[expansion.firsts] for name, found in findings.items()}
-    return Parts(screen, underlying, ensemble, expansion, classifiers), findings, understood
+    parts = Parts(screen, underlying, ensemble, expansion, classifiers, untested)
+    return parts, findings, understood
 
 
 def examine(rows: Readings, order: Indices | None = None) -> tuple[Screen, Mask, Limits]:

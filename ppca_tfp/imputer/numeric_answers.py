@@ -18,8 +18,8 @@ from ppca_tfp.typing import Array, Mask
 class NumericAnswers:
     """Each call answers as `Ensemble`'s does, for the C cells that show no value, by rows.
 
-    The cells that the screen distrusts become gaps. `Underlying` then answers for the gaps beyond
-    limits, and the ensemble for the rest.
+    The cells that are muted, or that the screen distrusts, become gaps. `Underlying` then answers
+    for the gaps beyond limits, and the ensemble for the rest.
     """
 
     def __init__(
@@ -28,6 +28,7 @@ class NumericAnswers:
         underlying: Underlying | None,
         ensemble: Ensemble,
         rows: Readings,
+        is_muted: Mask,
     ) -> None:
         self._screen, self._underlying, self._ensemble, self._rows = (
             screen,
@@ -38,14 +39,13 @@ class NumericAnswers:
         if self._underlying is None and rows.is_uncertain.any():
             self._underlying = _of_trend(self._ensemble)
         self._gaps = np.isnan(rows.seen)
-        self._is_screened = (
-            self._screen.distrusted(rows) if self._screen else np.zeros(self._gaps.shape, bool)
-        )
+        self._is_muted = is_muted
+        self._is_screened = is_muted | self._screen.distrusted(rows) if self._screen else is_muted
 
     @cached_property
     def outliers(self) -> Mask:
         """The cells (N, D) that are taken for gross errors."""
-        return self._is_screened | self._ensemble.ignored(self._trusted.seen)
+        return (self._is_screened & ~self._is_muted) | self._ensemble.ignored(self._trusted.seen)
 
     @cached_property
     def mean(self) -> Array:

@@ -12,7 +12,7 @@ from ppca_tfp.imputer.factors import Expansion
 from ppca_tfp.imputer.rules import Rule
 from ppca_tfp.imputer.screen import Screen
 from ppca_tfp.imputer.underlying import Underlying
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
 
 class Parts(NamedTuple):
@@ -20,6 +20,7 @@ class Parts(NamedTuple):
 
     underlying : None if the fit met no partly known cell.
     classifiers : by column, for the categorical ones and the numbers that take two values.
+    untested : by column, the values that were too rare to show how they bear on other columns.
     rules : that every row obeyed.
     """
 
@@ -28,6 +29,7 @@ class Parts(NamedTuple):
     ensemble: Ensemble
     expansion: Expansion
     classifiers: dict[int, Classifier]
+    untested: dict[int, Array]
     rules: Sequence[Rule] = ()
 
     @property
@@ -38,6 +40,16 @@ class Parts(NamedTuple):
             run._replace(start=sources[run.start], stop=sources[run.stop - 1] + 1)
             for run in self.ensemble.domain.categories
         ]
+
+    def uninformative(self, cells: Array) -> Mask:
+        """Mark the cells (N, D) that hold an untested value, which must not be a predictor."""
+        marks = np.zeros(cells.shape, bool)
+        for column, values in self.untested.items():
+            marks[:, column] = np.isin(cells[:, column], values)
+        for run in self.runs if self.untested else ():  # A 1 still settles the rest of its run.
+            own = slice(run.start, run.stop)
+            marks[np.isnan(cells[:, own]).any(axis=1), own] = False
+        return marks
 
     def stored(self, column: int, levels: Indices) -> Array:
         """Return the cells that stand for a classifier's levels: codes, or a number's values."""

@@ -15,32 +15,39 @@ _ROWS_PROBED = 200
 _CONSTANT_SHARE = 0.5
 
 
-def detached(cells: Array, factors: dict[int, Factor]) -> Array:
+def detached(cells: Array, factors: dict[int, Factor]) -> tuple[Array, dict[int, Array]]:
     """Move each such cell of a table (N, D) to a new row of its own, at the end.
 
     The value keeps its share of the column, but nothing can be learned of the rows that had it.
-    A wide table would gain too many rows, and is left as it is.
+    In a wide table, where nearly empty rows are costly and rare numbers are everywhere, only the
+    cells of `factors` go, and they get no row. The factors know their shares anyway.
+
+    Also return, by column, the values whose effect is then unknown, as no others show a slope.
     """
-    if cells.shape[1] > MOST_COLUMNS:
-        return cells
+    is_wide = cells.shape[1] > MOST_COLUMNS
     probed = np.sort(cells[:_ROWS_PROBED], axis=0)
-    is_few = (np.diff(probed, axis=0) > 0).sum(axis=0) < MOST_RATINGS
-    moved = []
+    is_few = ((np.diff(probed, axis=0) > 0).sum(axis=0) < MOST_RATINGS) & (not is_wide)
+    moved, untested = [], {}
     for column in sorted({*np.flatnonzero(is_few).tolist(), *factors}):
         rows = np.flatnonzero(~np.isnan(cells[:, column]))
         own, fewest = cells[rows, column], fewest_rows(len(rows))
         own = factors[column].classes[own.astype(np.intp)] if column in factors else own
         _, places, counts = np.unique(own, return_inverse=True, return_counts=True)
         is_discrete = column in factors or len(counts) <= min(MOST_RATINGS, len(rows) / 10)
-        if is_discrete and counts.max(initial=0) >= fewest:
-            moved += [(row, column) for row in rows[counts[places] < fewest]]
+        if is_discrete and counts.max(initial=0) >= fewest > counts.min():
+            rows = rows[counts[places] < fewest]
+            moved += [(row, column) for row in rows]
+            is_unordered = column in factors and not factors[column].is_ordered
+            if is_unordered or np.count_nonzero(counts >= fewest) == 1:
+                untested[column] = np.unique(cells[rows, column])
     if not moved:
-        return cells
+        return cells, untested
     rows, columns = np.transpose(moved)
-    table = np.vstack([cells, np.full((len(moved), cells.shape[1]), np.nan)])
-    table[len(cells) + np.arange(len(moved)), columns] = cells[rows, columns]
+    new = np.arange(0 if is_wide else len(moved))
+    table = np.vstack([cells, np.full((len(new), cells.shape[1]), np.nan)])
+    table[len(cells) + new, columns[new]] = cells[rows[new], columns[new]]
     table[rows, columns] = np.nan
-    return table
+    return table, untested
 
 
 def people_of(ids: pd.DataFrame) -> list[Indices]:

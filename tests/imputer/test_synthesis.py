@@ -223,3 +223,29 @@ def test_a_slope_within_many_sites_is_kept(rng):
     real = pd.DataFrame({"site": site.astype(str), "x": rng.normal(offset)})
     real["y"] = rng.normal(0.5 * real["x"] + 2 * offset)
     assert within(quick(real, groups=None).sample(9000)) == pytest.approx(within(real), abs=0.07)
+
+
+@pytest.mark.parametrize("n_labelled", [1, 15])
+def test_a_lone_level_of_a_wide_table_does_not_lead_to_its_row(n_labelled, rng):
+    numbers = pt.make_low_rank(100, 110, 6, noise_variance=0.1, random_state=0).data
+    labels = rng.choice(["clerk", "nurse"], (100, n_labelled)).astype(object)
+    labels[np.arange(n_labelled), np.arange(n_labelled)] = "bishop"
+    table = pd.DataFrame(numbers).add_prefix("x").join(pd.DataFrame(labels).add_prefix("job"))
+    model, row = pt.Imputer(effort=0.2, random_state=0).fit(table), n_labelled - 1
+    drawn = model.sample(200, given={f"job{row}": "bishop"}).iloc[:, :110].mean().to_numpy()
+    offset, own = drawn - numbers.mean(axis=0), numbers[row] - numbers.mean(axis=0)
+    assert abs(offset @ own) < 0.25 * own @ own
+    assert model.impute(table.mask(rng.random(table.shape) < 0.1)).notna().all(axis=None)
+
+
+@pytest.mark.parametrize("usual, lone", [(0.0, 1.0), ("clerk", "bishop")])
+def test_a_value_seen_once_does_not_move_the_other_fills(usual, lone):
+    table = pd.DataFrame(pt.make_low_rank(60, 20, 3, random_state=0).data).add_prefix("x")
+    table["job"] = [lone] + [usual] * 59
+    model, rows = pt.Imputer(effort=0.2, random_state=0).fit(table), table.iloc[[0, 0]].copy()
+    rows.iloc[:, 2:20], rows.iloc[1, 20] = np.nan, np.nan
+    filled = model.impute(rows)
+    assert filled["job"].iloc[0] == lone
+    assert np.allclose(*filled.iloc[:, :20].to_numpy())
+    assert not model.outlier_cells(rows).any(axis=None)
+    assert [draw["job"].iloc[0] for draw in model.sample_imputations(rows, 2)] == [lone, lone]

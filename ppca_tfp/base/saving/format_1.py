@@ -51,7 +51,7 @@ def migrate(name: str, arguments: dict[str, Any], state: dict[str, Any]) -> None
         state["_encoding_"] = _record(
             "encoding", labels={}, bounds=np.full((2, len(floor)), np.nan)
         )
-        state["_classifiers_"], schema = {}, state["_schema_"].fields
+        state["_classifiers_"], state["_untested_"], schema = {}, {}, state["_schema_"].fields
         state |= {"_rules_": [], "_dates_": {}, "_fixed_times_": np.empty(0), "_sampler_": None}
         others = np.array(schema["names"] or [], object)[np.flatnonzero(~schema["is_numeric"])]
         index = pd.Index(others.tolist(), name="column")
