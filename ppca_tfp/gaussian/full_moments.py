@@ -179,7 +179,7 @@ class Gaussians:
     def _loop_inputs(self, rows: Array) -> tuple[Array, "Parameters", "Room"]:
         from ppca_tfp.gaussian.full_row import Room
 
-        rows = np.require(rows, requirements="CW")  # Any other kind would be compiled for anew.
+        rows = np.require(rows, requirements=["C", "W"])  # Other kinds would be compiled anew.
         return rows, self.for_loops, Room.of(rows, self.for_loops)
 
     @cached_property

@@ -61,7 +61,7 @@ def _condition_rows(
                 extra[d], log_errors = 1 / errors[row, d], log_errors + np.log(errors[row, d])
             size += np.isnan(rows[row, d]) or errors[row, d] > 0
         weigh(rows, row, size, model, room)
-        likeliest, best = logs[0, :n_clusters].argmax(), -np.inf
+        likeliest, best = int(logs[0, :n_clusters].argmax()), -np.inf
         for turn in range(n_clusters):
             k = likeliest if turn == 0 else turn - (turn <= likeliest)
             if logs[0, k] < best - CUTOFF:

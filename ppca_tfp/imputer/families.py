@@ -209,7 +209,7 @@ class CurvedMixtures(Mixtures):
 
     def trial(self, fold: Fold, n_clusters: int, rng: np.random.Generator) -> Trial:
         """Fit a member, from the fold's filled rows."""
-        drawn = rng.exponential(size=fold.table.n_rows)
+        drawn = rng.exponential(size=(fold.table.n_rows,))
 
         def fit(table: Table, member: Gaussians, n_steps: int) -> Gaussians:
             weights = np.tile(_for_rows(drawn, table, rng), _COMPLETIONS)
@@ -226,7 +226,7 @@ class CurvedMixtures(Mixtures):
 
 def _for_rows(weights: Array, table: Table, rng: np.random.Generator) -> Array:
     """Keep a fold's bootstrap weights, unless the table has more rows than the fold had."""
-    return weights if len(weights) == table.n_rows else rng.exponential(size=table.n_rows)
+    return weights if len(weights) == table.n_rows else rng.exponential(size=(table.n_rows,))
 
 
 FACTORS, PCA = Linear("Bayesian factor analysis", "diagonal"), Linear("Bayesian PCA", "isotropic")

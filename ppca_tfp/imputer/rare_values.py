@@ -42,7 +42,7 @@ def detached(cells: Array, factors: dict[int, Factor]) -> tuple[Array, dict[int,
                 untested[column] = np.unique(cells[rows, column])
     if not moved:
         return cells, untested
-    rows, columns = np.transpose(moved)
+    rows, columns = np.array(moved).T
     new = np.arange(0 if is_wide else len(moved))
     table = np.vstack([cells, np.full((len(new), cells.shape[1]), np.nan)])
     table[len(cells) + new, columns[new]] = cells[rows[new], columns[new]]
