@@ -98,8 +98,7 @@ class Kernel:
     def __init__(
         self, density: Density, n_rows: int = 0, trusts: dict[Any, Array] | None = None
     ) -> None:
-        # A mixture has a system for each component, and its fit takes more steps in proportion.
-        self._compiled = small.is_worth_compiling(n_rows * density.n_clusters**2, density.rank + 1)
+        self._compiled = small.is_worth_compiling(n_rows, density.rank + 1, density.n_clusters)
         self._trusts = trusts
         # Another prior has its own approximation, which the variational one would only blur.
         self.density = density = density if density.prior is None else density.point_estimate()

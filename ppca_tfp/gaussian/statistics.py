@@ -49,7 +49,7 @@ class Statistics(NamedTuple):
         """Say whether the columns' systems are, or the rows' were, many enough for that."""
         _, n_clusters, n_systems = self.gram.shape
         most = max(n_systems, self.cluster_sizes.sum())
-        return n_systems > 1 and small.is_worth_compiling(n_clusters * most, len(self.cross))
+        return n_systems > 1 and small.is_worth_compiling(most, len(self.cross), n_clusters)
 
     def latent_moments(self) -> tuple[Array, Array]:
         """Return the mean (K, M) and covariance (K, M, M) of z over each component's rows."""

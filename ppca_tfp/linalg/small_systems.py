@@ -43,12 +43,14 @@ def operations(size: Any) -> Any:
     return size**2 * (size / 4 + 5)
 
 
-def is_worth_compiling(n_systems: float, size: int) -> bool:
-    """Say whether a fit that solves so many at each step repays loading Numba, which halves that.
+def is_worth_compiling(n_systems: float, size: int, n_clusters: int) -> bool:
+    """Say whether a fit repays loading Numba, which halves the work on its systems.
 
-    It never asks what is loaded already, so a table gets the same answer in every process.
+    Each cluster has `n_systems` a step. One Gaussian takes few steps, and a mixture more for each
+    cluster. It never asks what is loaded already, so a table gets the same answer in every process.
     """
-    return USUAL_STEPS * n_systems * operations(size) / 2 > LOADING_NUMBA
+    n_steps = USUAL_STEPS * n_clusters if n_clusters > 1 else USUAL_STEPS / 4
+    return n_steps * n_clusters * n_systems * operations(size) / 2 > LOADING_NUMBA
 
 
 def packed_size(size: int) -> int:

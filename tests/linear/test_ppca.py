@@ -10,7 +10,6 @@ from sklearn.datasets import load_digits, load_wine
 from sklearn.model_selection import GridSearchCV
 
 import ppca_tfp as pt
-from ppca_tfp.gaussian.density import Density
 from tests.gaussian import dense
 
 
@@ -72,10 +71,13 @@ def test_em_with_gaps_finds_the_maximum_that_a_general_optimiser_does(known_nois
 
     def loss(vector):
         noise = known_noise or np.exp(vector[8])
-        density = Density.gaussian(vector[:4], vector[4:8, None], noise)
         covariance = np.outer(vector[4:8], vector[4:8]) + noise * np.eye(4)
         penalty = dense.weak_prior_penalty(X, covariance, 1)
-        return penalty - sum(dense.condition(density, row)[0] for row in X)
+        # Each gap becomes an independent 0 of density 1.
+        seen, residuals = np.isfinite(X), np.nan_to_num(X - vector[:4])
+        each = np.where(seen[:, None] & seen[..., None], covariance, np.eye(4) / (2 * np.pi))
+        squares = np.einsum("ni,nij,nj->", residuals, np.linalg.inv(each), residuals)
+        return penalty + (np.linalg.slogdet(2 * np.pi * each)[1].sum() + squares) / 2
 
     start = np.concatenate([truth.mean, truth.loadings[:, 0], [0]])
     best = optimize.minimize(loss, start, method="L-BFGS-B")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ppca_tfp as pt
-from tests.contract.cases import answers, assert_same_answers, fit, models, table_with_gaps
+from tests.contract.cases import answers, assert_same_answers, fit, fitted, models, table_with_gaps
 
 BY_BLOCKS = [
     "PCA",
@@ -28,9 +28,13 @@ def mapped(data, folder):
 
 @models()
 def test_a_memory_map_gives_the_result_in_memory(name, tmp_path):
-    data = table_with_gaps().astype(np.float32)
-    on_disk = mapped(data, tmp_path)
-    assert_same_answers(answers(fit(name, on_disk), on_disk), answers(fit(name, data), data), 1e-6)
+    """Those that read by blocks convert each from float32. The rest load the table whole."""
+    data = table_with_gaps().astype(np.float32 if name in BY_BLOCKS else np.float64)
+    on_disk, in_memory = (
+        mapped(data, tmp_path),
+        fit(name, data) if name in BY_BLOCKS else fitted(name),
+    )
+    assert_same_answers(answers(fit(name, on_disk), on_disk), answers(in_memory, data), 1e-6)
 
 
 @pytest.mark.parametrize("name", BY_BLOCKS)
