@@ -152,6 +152,7 @@ def automatic_size_row(kind):
 def main():
     warnings.simplefilter("ignore", ConvergenceWarning)
     tables = list(complete_tables())
+    pt.KMeans(2).fit(tables[0][1])  # Load the compiled loops before the clock starts.
     harness.show(
         "GaussianMixture against scikit-learn's, both with their defaults",
         [

@@ -61,6 +61,16 @@ def nearest(block: Block, centres: Array) -> Indices:
     return least(*_terms(block, centres[None]))[0][0]
 
 
+def nearest_few(block: Block, centres: Array, count: int) -> Indices:
+    """Return each row's `count` nearest centres, (n, count), the nearest first."""
+    products, offsets = _terms(block, centres[None])
+    found = np.empty((count, len(block.values)), np.intp)
+    for place in found:
+        place[:] = least(products, offsets)[0]
+        products[0, place, np.arange(len(place))] = np.inf
+    return found.T
+
+
 def nearest_centres(table: Table, centres: Array) -> tuple[Indices, Array]:
     """Return each row's nearest centre (N,) and squared distance (N,), in working units."""
 
@@ -96,10 +106,14 @@ def membership(labels: np.ndarray, n_clusters: int) -> Array:
 def _terms(block: Block, centres: Array) -> tuple[Array, Array]:
     """Return the scores as the sum of a part (..., K, n), and a part (..., K) that rows share."""
     flat, shape = centres.reshape(-1, centres.shape[-1]), centres.shape[:-1]
-    products = (-2 * flat) @ block.values.T
-    if block.mask is None:
+    values, mask = block.values, block.mask
+    if mask is None:
+        products = (-2 * flat) @ values.T
         return products.reshape(*shape, -1), np.einsum("...d,...d->...", centres, centres)
-    products += np.square(flat) @ block.mask.T
+    if len(flat) > values.shape[1]:  # Copying the rows costs less than a second product.
+        products = np.hstack([-2 * flat, np.square(flat)]) @ np.hstack([values, mask]).T
+    else:
+        products = (-2 * flat) @ values.T + np.square(flat) @ mask.T
     return products.reshape(*shape, -1), np.zeros(shape)
 
 

@@ -1,13 +1,14 @@
 """The part of a map that is nearest to each row's observed cells. Nodes are in the data's units."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppca_tfp.data.rows import Block, centred_block
 from ppca_tfp.linalg.threads import by_blocks
-from ppca_tfp.mixture.nearest import scores, squared_distances
+from ppca_tfp.mixture.nearest import nearest_few, squared_distances
 from ppca_tfp.typing import Array, Indices
 
 
@@ -27,14 +28,7 @@ def nearest_nodes(data: Array, nodes: Array, scale: Array, count: int = 1) -> In
 
     A row with no observed cell is placed at the mean of the nodes.
     """
-
-    def search(block: Block, centred: Array) -> Indices:
-        distances, found = scores(block, centred), np.empty((len(block.values), count), np.intp)
-        for place in found.T:
-            place[:] = distances.argmin(axis=0)
-            distances[place, np.arange(len(place))] = np.inf
-        return found
-
+    search = partial(nearest_few, count=count)
     return _search_rows(search, data, nodes, scale, count).astype(np.intp)
 
 
@@ -52,7 +46,7 @@ def nearest_triangles(data: Array, nodes: Array, scale: Array, triangles: Indice
     reach = lengths.max(axis=0)[:, None] / 3
 
     def search(block: Block, centred: Array) -> Array:
-        distances = np.ascontiguousarray(squared_distances(block, centred))
+        distances = squared_distances(block, centred)
         is_close = distances[triangles.T].min(axis=0) - reach <= distances.min(axis=0)
         row, triangle = np.nonzero(is_close.T)
         if block.mask is None:
