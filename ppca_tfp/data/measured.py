@@ -148,6 +148,19 @@ class Measured:
         is_within = (rows.values >= rows.first) & (rows.values <= rows.second)
         return int((is_within & (np.isfinite(rows.first) | np.isfinite(rows.second))).sum())
 
+    def amounts_without_floor(self) -> list[Any]:
+        """Name the positive columns whose limits lie so near 0 that a Gaussian tail passes it."""
+        if self.below is None or self.above is not None:
+            return []
+        rows = self.readings()
+        if (columns := np.flatnonzero(rows.kinds.any(axis=0))).size == 0:
+            return []
+        values = np.ma.masked_invalid(rows.values[:, columns])
+        limits = np.ma.masked_where(rows.kinds[:, columns] == 0, values)
+        is_near = (values.min(axis=0) > 0) & (limits.mean(axis=0) < values.std(axis=0))
+        labels = np.asarray(getattr(self.table, "columns", range(rows.values.shape[1])), object)
+        return list(labels[columns[is_near.filled(False)]])
+
     def readings(self) -> Readings:
         """Return what the cells of a table in memory say."""
         values = frames.as_array(self.table)

@@ -75,7 +75,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
     n_iter_ : the number of fits in the average.
     """
 
-    _takes_measured = True
+    _takes_measured = _finds_floors = True
 
     members_: pd.DataFrame
     _doubt_: Doubt
