@@ -78,7 +78,8 @@ def fit_series(
             if system is None:
                 assert size is not None
                 system = first_system(sketch(cells, has_offsets), *size)
-            fits.append(search.run(system, cells, limits, controls))
+            last = controls if calibrate else search.hastened(controls, cells, has_offsets)
+            fits.append(search.run(system, cells, limits, last))
     counts = (~np.isnan(rows.values)).sum(axis=0)
     tails, volatility = Tails.gaussian(len(counts)), Volatility(usual)
     if calibrate:

@@ -20,6 +20,10 @@ _MOST_AXES, _SEARCH_STEPS = 24, 20
 # A z that is too long costs the fills little, and sizes take their rough ranks within a few steps.
 # So a hasty search starts at so many axes, and takes the steps that this much work buys.
 _HASTY_AXES, _HASTY_WORK, _FEWEST_STEPS = 8, 4e8, 5
+# The last run of a hasty fit may do this much, and takes at least twice those steps.
+_LAST_WORK = 3e9
+# Where work is short, a z twice as long must remove this share of the error.
+_PRICE = 0.02
 # A column needs so many values for each of its loadings.
 _VALUES_A_FACTOR = 3
 # The first state's distribution follows the fit, so the likelihood may dip and recover.
@@ -45,6 +49,17 @@ def run(system: System, cells: Cells, limits: Limits | None, controls: Controls)
     return run_em(step, system, controls, patience=_PATIENCE)
 
 
+def hastened(controls: Controls, cells: Cells, has_offsets: bool) -> Controls:
+    """Limit the last run of a hasty fit. Its late steps hardly change the fills."""
+    n_steps = max(int(_steps(cells, has_offsets, _LAST_WORK)), 2 * _FEWEST_STEPS)
+    return replace(controls, max_iter=min(controls.max_iter, n_steps))
+
+
+def _steps(cells: Cells, has_offsets: bool, work: float) -> float:
+    """Return how many steps this work buys. A row costs the cube of the most states."""
+    return work / (len(cells.values) * (cells.values.shape[1] * (2 + has_offsets)) ** 3)
+
+
 def size_of(n_components: int, n_columns: int) -> Size:
     """Return how a z of this length starts."""
     return min(n_components, n_columns), max(n_components - n_columns, 0)
@@ -55,9 +70,9 @@ def search(
 ) -> tuple[Size, System]:
     """Briefly fit the `size` given, or else sizes that grow, and return the least costly."""
     cells, rough = trial.cells, sketch(trial.cells, has_offsets)
-    work = len(cells.values) * (cells.values.shape[1] * (2 + has_offsets)) ** 3
-    n_steps = max(int(_HASTY_WORK / work), _FEWEST_STEPS) if is_hasty else _SEARCH_STEPS
-    brief = replace(controls, max_iter=min(controls.max_iter, _SEARCH_STEPS, n_steps))
+    n_steps = min(_steps(cells, has_offsets, _HASTY_WORK) if is_hasty else np.inf, _SEARCH_STEPS)
+    brief = replace(controls, max_iter=min(controls.max_iter, max(int(n_steps), _FEWEST_STEPS)))
+    price = _PRICE * (1 - n_steps / _SEARCH_STEPS) * len(trial.columns)
 
     def fitted(size: Size) -> System:
         return run(first_system(rough, *size), cells, trial.limits, brief).parameters
@@ -68,7 +83,7 @@ def search(
 
     def attempt(size: Size) -> Size:
         system = fitted(size)
-        tried.append((trial.cost(system), size, system))
+        tried.append((trial.cost(system) + price * np.log2(sum(size)), size, system))
         return min(tried)[1]
 
     affordable = int(np.median((~np.isnan(cells.values)).sum(axis=0))) // _VALUES_A_FACTOR

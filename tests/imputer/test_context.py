@@ -201,6 +201,10 @@ def test_intervals_hold_on_frames_where_they_once_failed(seed):
     assert judge_frame("Imputer", varied_frame(seed)).coverage > 0.8
 
 
+def test_a_constant_that_is_mostly_zero_is_not_guessed_row_by_row():
+    assert judge_frame("Imputer", varied_frame(35)).error < 1.1
+
+
 def test_a_curved_relation_and_a_drift_are_used_together():
     rng = np.random.default_rng(0)
     x, drift = rng.normal(size=600), lfilter([0.19], [1, -0.95], rng.normal(size=600))

@@ -99,7 +99,11 @@ def fit_context(
     context = Context(line.clock, constant, touched.astype(np.intp), None)
     values = trusted_values(ask, rows, features, rng)
     is_kept, in_time, in_groups = _screened(features, values, line, has_times)
-    if not (in_time or in_groups):
+    # The row-by-row model counts a constant once for each row, and must not answer for it.
+    is_kept |= np.isin(features.columns, constant) & (
+        np.fmax.reduce(values) > np.fmin.reduce(values)
+    )
+    if not (in_time or in_groups or np.isin(features.columns[is_kept], constant).any()):
         return context, pd.DataFrame()
     features, values = features.chosen(is_kept), values[:, is_kept]
     is_constant = np.isin(features.columns, constant)
