@@ -20,7 +20,7 @@ _MOST_AXES, _SEARCH_STEPS = 24, 20
 # A z that is too long costs the fills little, and sizes take their rough ranks within a few steps.
 # So a hasty search starts at so many axes, and takes the steps that this much work buys.
 _HASTY_AXES, _HASTY_WORK, _FEWEST_STEPS = 8, 4e8, 5
-# The last run of a hasty fit may do this much, and takes at least twice those steps.
+# The last run of a hasty fit may do this much, and is never cut shorter than a full search's.
 _LAST_WORK = 3e9
 # Where work is short, a z twice as long must remove this share of the error.
 _PRICE = 0.02
@@ -51,7 +51,7 @@ def run(system: System, cells: Cells, limits: Limits | None, controls: Controls)
 
 def hastened(controls: Controls, cells: Cells, has_offsets: bool) -> Controls:
     """Limit the last run of a hasty fit. Its late steps hardly change the fills."""
-    n_steps = max(int(_steps(cells, has_offsets, _LAST_WORK)), 2 * _FEWEST_STEPS)
+    n_steps = max(int(_steps(cells, has_offsets, _LAST_WORK)), _SEARCH_STEPS)
     return replace(controls, max_iter=min(controls.max_iter, n_steps))
 
 
