@@ -42,6 +42,8 @@ def migrate(name: str, arguments: dict[str, Any], state: dict[str, Any]) -> None
         state["_n_seen_at_test_"] = 0
         if name == "PCA":
             state["_column_variances_"] = np.ones(len(mean)) if arguments["scale"] else variance
+    if "_carried_" in state:
+        state["_unpruned_density_"] = state.pop("_carried_")
     if "_ensemble_" in state:
         state["_ensemble_"] = _ensemble(*state["_ensemble_"])
         chance, spread, floor = np.zeros((3, len(state["_constants_"])))
