@@ -105,6 +105,11 @@ def impute(**arguments: Any) -> None:
 
 @main.command()
 @click.argument("source", metavar="TABLE", type=INPUT_FILE)
+@click.option(
+    "--summary",
+    type=OUTPUT_FILE,
+    help="Print the model's summary, and write its tables: fa.csv gives fa.loadings.csv and so on.",
+)
 @request_options("PPCA", "The model file, such as model.ppca.")
 def fit(**arguments: Any) -> None:
     """Fit a model and save it.

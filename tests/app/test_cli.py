@@ -341,3 +341,17 @@ main(["fit", "table.csv", "-o", "model.ppca", "--model", "PPCA"])
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.returncode == 143
     assert set(tmp_path.iterdir()) == before
+
+
+def test_fit_prints_and_writes_the_summary(table):
+    printed = run("fit in.csv -o m.ppca --model FactorAnalysis -k 1 --summary fa.csv")
+    summary = pt.load("m.ppca").summary()
+    assert "rmsea" in printed
+    loadings = pd.read_csv("fa.loadings.csv", index_col="name")
+    assert loadings["F1"].to_dict() == pytest.approx(summary.loadings["F1"].to_dict())
+    assert read("fa.fit_indices.csv").chi2[0] == pytest.approx(summary.fit_indices.chi2, abs=0.01)
+    run("fit in.csv -o m.ppca --model KMeans --summary k.parquet")
+    assert pd.read_parquet("k.overview.parquet").rows[0] == 120
+    assert "no --summary" in run("fit in.csv -o m.ppca --model SOM --summary s.csv", fails=True)
+    Path("in.csv").rename("fa.loadings.csv")
+    assert "is an input" in run("fit fa.loadings.csv -o m.ppca -k 1 --summary fa.csv", fails=True)

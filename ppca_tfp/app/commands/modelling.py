@@ -73,16 +73,40 @@ def impute(
     print_written(*paths, report, save)
 
 
-def fit(request: Request) -> None:
-    """Fit a model to the table, and save it."""
+def fit(request: Request, summary: Path | None) -> None:
+    """Fit a model to the table, and save it, with a file for each table of its `summary`."""
     if request.model_file:
         raise ValueError(f"fit takes the name of a model, not a file; got {request.model!r}.")
     job = Job(request)
     check_outputs([request.output], job.inputs)
+    if summary:
+        if not hasattr(job.model, "summary"):
+            name = type(job.model).__name__
+            raise ValueError(f"{name} has no --summary. The linear and clustering models do.")
+        check_outputs([request.output, beside(summary, "overview")], job.inputs)
+        check_format(summary)
     job.read()
     job.fit()
     job.model.save(request.output)
     print_written(request.output)
+    if summary:
+        _write_summary(job, summary)
+
+
+def _write_summary(job: Job, path: Path) -> None:
+    """Print the summary, and write each table with its row labels as the first columns."""
+    summary = job.model.summary(job.rows)
+    paths = [beside(path, name) for name in summary]
+    check_outputs([job.request.output, *paths], job.inputs)
+    echo(f"\n{summary}\n")
+    for own, table in zip(paths, summary.values(), strict=True):
+        if isinstance(table, pd.Series):  # One row, so that each fact keeps its type.
+            write_table(own, table.to_frame().T.infer_objects())
+        else:
+            names = [name or "name" for name in table.index.names]
+            labelled = table.reset_index(names=names, allow_duplicates=True)
+            write_table(own, labelled.set_axis(unique_names([*map(str, labelled)]), axis=1))
+    print_written(*paths)
 
 
 def embed(request: Request, scores: bool) -> None:
