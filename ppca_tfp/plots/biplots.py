@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ppca_tfp.arguments import check_count
 from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.linear.pca import PCA
-from ppca_tfp.plots.canvas import axes_or_new, require
+from ppca_tfp.plots.canvas import axes_or_new, require, require_same_order
 from ppca_tfp.plots.labelling import add_note, name_points
 from ppca_tfp.plots.names import name_rows, room_for
 from ppca_tfp.plots.projections import (
@@ -44,6 +44,7 @@ def biplot(
     `n_arrows` are drawn.
     """
     shown, tips, columns = _arrows(model, dimensions, n_arrows)
+    require_same_order(X, labels=labels, names=names)
     points, named = np.asarray(model.transform(X))[:, shown], row_names(names, X)
     ax = axes_or_new(ax, (7.0 + 1.2 * (labels is not None), 6.0))
     draw_coordinates(ax, model, points, shown, labels)
@@ -150,4 +151,4 @@ def _name_arrows(ax: Axes, model: Any, tips: Array, names: list[Any], colours: l
     n_drawn, n_columns = colours.count(_ARROW), len(model.mean_)
     if n_drawn < n_columns:
         add_note(ax, f"the longest {n_drawn} of {n_columns:,} arrows")
-    name_points(ax, tips, names, colours)
+    name_points(ax, tips, names, colours, with_leaders=True)

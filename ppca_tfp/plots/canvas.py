@@ -14,9 +14,10 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from ppca_tfp.data.measured import plain_table
 from ppca_tfp.plots import colours
-from ppca_tfp.plots.names import literal
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.plots.names import literal, literals
+from ppca_tfp.typing import Array, Indices, TableLike
 
 #: The corners of a square of side 1 about the origin, (4, 2).
 SQUARE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
@@ -31,6 +32,20 @@ def require(model: Any, attribute: str, kind: str) -> None:
     check_is_fitted(model)
     if not hasattr(model, attribute):
         raise TypeError(f"This plot needs {kind}; got {type(model).__name__}.")
+
+
+def require_same_order(X: TableLike, **per_row: object) -> None:
+    """Refuse a Series that has the rows of `X` in another order, since it is read by position."""
+    if not isinstance(table := plain_table(X), pd.DataFrame):
+        return
+    for name, values in per_row.items():
+        if not isinstance(values, pd.Series) or values.index.equals(table.index):
+            continue
+        if len(values) == len(table) and values.index.isin(table.index).all():
+            raise ValueError(
+                f"{name} has the index of X in another order. Pass {name}.loc[X.index] to match "
+                f"the rows by index, or {name}.to_numpy() to match them by position."
+            )
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float] = (5.5, 4.0), **subplot: Any) -> Axes:
@@ -108,7 +123,7 @@ def colour_rows(ax: Axes, labels: ArrayLike | None, n_rows: int) -> Array:
         entries = colouring.entries
         ax.legend(
             [Line2D([], [], marker="o", linestyle="", color=entry.colour) for entry in entries],
-            [literal(entry.name, _LONGEST_IN_KEY) for entry in entries],
+            literals([entry.name for entry in entries], _LONGEST_IN_KEY),
             title=literal(title, _LONGEST_IN_KEY),
             fontsize="small" if len(entries) > 12 else None,
             labelspacing=0.3,

@@ -1,5 +1,6 @@
 """Plots of how many latent dimensions a table has."""
 
+from itertools import cycle
 from typing import Any, cast
 
 import numpy as np
@@ -10,7 +11,9 @@ from matplotlib.collections import PolyCollection
 from ppca_tfp.analysis.dimension import Selection
 from ppca_tfp.arguments import check_between, check_count
 from ppca_tfp.base.report import ReportingModel
+from ppca_tfp.linear.bayesian_pca import BayesianPCA
 from ppca_tfp.plots.canvas import SQUARE, axes_or_new, count_along_x, require, score_curve
+from ppca_tfp.plots.colours import PALETTE
 from ppca_tfp.plots.names import MOST_NAMED_ROWS, name_rows, room_for
 
 _SCORE_LABELS = {
@@ -65,8 +68,8 @@ def hinton(
 def selection(result: Any, *, ax: Axes | None = None) -> Axes:
     """Plot the scores behind a size, from `select_n_components` or a model fitted with "auto".
 
-    For parallel analysis they are the eigenvalues, beside those of chance. A `MixturePPCA` shows
-    its numbers of clusters at the rank that it chose.
+    For parallel analysis they are the eigenvalues, beside those of chance. A `MixturePPCA` has
+    a curve over the numbers of clusters for each rank that it tried.
     """
     if isinstance(result, Selection):
         if result.eigenvalues is not None:
@@ -75,11 +78,16 @@ def selection(result: Any, *, ax: Axes | None = None) -> Axes:
         label = _SCORE_LABELS[result.criterion]
     elif isinstance(result, ReportingModel):
         if (table := result.size_scores_).empty:
-            raise ValueError("This model scored no sizes. Fit it with the size left as 'auto'.")
+            raise ValueError(
+                "BayesianPCA switches components off in one fit, so it has no scores to plot. Use "
+                "hinton, or select_n_components."
+                if isinstance(result, BayesianPCA)
+                else "This model scored no sizes. Fit it with the size left as 'auto'."
+            )
         scores, fitted = table.iloc[:, -1].dropna(), cast(Any, result)
         label = "BIC (lower is better)" if scores.name == "bic" else _SCORE_LABELS[scores.name]
         if scores.index.nlevels > 1:
-            scores = scores.xs(fitted.n_components_, level="n_components")
+            return _by_clusters_and_rank(scores, fitted, label, ax)
         chosen, size = getattr(fitted, f"{scores.index.name}_"), scores.index.name[2:]
     else:
         raise TypeError(
@@ -87,6 +95,19 @@ def selection(result: Any, *, ax: Axes | None = None) -> Axes:
             f"{type(result).__name__}."
         )
     return score_curve(ax, scores, chosen, xlabel=size, ylabel=label)
+
+
+def _by_clusters_and_rank(scores: pd.Series, model: Any, label: str, ax: Axes | None) -> Axes:
+    curves = {rank: own.droplevel(1) for rank, own in scores.groupby(level="n_components")}
+    chosen = curves.pop(model.n_components_)
+    ax = score_curve(ax, chosen, model.n_clusters_, xlabel="clusters", ylabel=label)
+    if curves:
+        ax.lines[-2].set_label(f"{model.n_components_} (chosen)")
+        ax.lines[-1].set_label(f"_{model.n_clusters_} chosen")
+        for colour, (rank, curve) in zip(cycle(PALETTE[2:]), curves.items()):
+            ax.plot(curve, "o--", color=colour, ms=3, linewidth=0.8, label=str(rank), zorder=1)
+        ax.legend(title="components", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    return ax
 
 
 def _against_chance(eigenvalues: pd.DataFrame, chosen: int, ax: Axes | None) -> Axes:

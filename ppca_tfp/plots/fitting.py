@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from ppca_tfp.linear.pca import PCA
 from ppca_tfp.plots.canvas import axes_or_new, count_along_x, require
-from ppca_tfp.plots.names import literal
+from ppca_tfp.plots.names import literals
 
 _MOST_STEPS_MARKED = 40
 _NATS = "nats per observed cell"
@@ -43,7 +43,7 @@ def trace(models: Any, *, ax: Axes | None = None) -> Axes:
     ax.set_ylabel(f"{quantity}\n({unit})", wrap=True)
     ax.ticklabel_format(axis="y", useOffset=False)
     if isinstance(models, Mapping):
-        ax.legend(lines, [literal(name) for name in named], frameon=False)
+        ax.legend(lines, literals([*named]), frameon=False)
     return ax
 
 

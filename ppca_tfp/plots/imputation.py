@@ -19,10 +19,10 @@ from ppca_tfp.plots.canvas import axes_or_new, require, shuffled
 from ppca_tfp.plots.names import (
     MOST_NAMED_ROWS,
     find_column,
-    literal,
+    literals,
     name_rows,
     room_for,
-    shortened,
+    shortened_apart,
 )
 from ppca_tfp.typing import Array, TableLike
 
@@ -50,7 +50,7 @@ def gap_pattern(X: TableLike, *, sort: bool = True, ax: Axes | None = None) -> A
     edges = np.linspace(0, len(cells), min(len(cells), _MOST_STRIPES) + 1).astype(int)
     stripes = np.add.reduceat(cells, edges[:-1], dtype=float) / np.diff(edges)[:, None]
 
-    names = [f"{shortened(str(gaps.columns[d]), 28)} ({counts[d]:,})" for d in places]
+    names = [*map("{} ({:,})".format, shortened_apart(gaps.columns[places], 28), counts[places])]
     ax = axes_or_new(ax, (6 + room_for(names), 1.5 + 0.22 * min(len(names), MOST_NAMED_ROWS)))
     extent = 0, len(cells), len(names) - 0.5, -0.5
     ax.imshow(
@@ -190,17 +190,17 @@ def imputer_report(model: Imputer, *, n_columns: int = 30, ax: Axes | None = Non
     ax.barh(places, shown["error"], color=np.where(shown["is_category"], "C1", "C0"), height=0.7)
     if shown["is_category"].any():
         keys = [Patch(color="C0", label="RMSE"), Patch(color="C1", label="wrong levels")]
-        ax.legend(handles=keys, frameon=False, loc="lower right")
+        ax.legend(handles=keys, frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     ax.axvline(1, color="0.3", linestyle="--", linewidth=0.8)
-    names = [f"{literal(name)} ({share:.0%})" for name, share in shown["missing"].items()]
-    ax.set_yticks(places, names)
+    shares = ["<1%" if 0 < share < 0.01 else f"{share:.0%}" for share in shown["missing"]]
+    ax.set_yticks(places, [*map("{} ({})".format, literals(shown.index), shares)])
     ax.set(
         xlabel="relative error (1: no better than a constant guess)",
         ylabel="column (share missing)",
         ylim=(-0.6, len(shown) - 0.4),
-        title="Error on hidden cells"
-        + f": {len(shown)} of {len(report):,} columns" * (len(shown) < len(report)),
     )
+    part = f": {len(shown)} of {len(report):,} columns" * (len(shown) < len(report))
+    ax.set_title(f"Error on hidden cells{part}", pad=26 if ax.get_legend() else None)
     coverage = ax.secondary_yaxis("right")
     coverage.set_yticks(
         places, shown["coverage"].map("{:.0%}".format, na_action="ignore").fillna("")
@@ -239,8 +239,8 @@ def _level_bars(
     ax.barh(places - 0.2, shares[0], 0.4, color="C0", alpha=0.5, label=labels[0])
     ax.barh(places + 0.2, drawn.mean(axis=1), 0.4, color="C1", label=labels[1])
     ax.plot(drawn, places + 0.2, ".", color="0.2", markersize=3)
-    names = [f"{level:g}" if isinstance(level, float) else literal(level) for level in shares.index]
-    ax.set_yticks(places, names)
+    names = [f"{level:g}" if isinstance(level, float) else level for level in shares.index]
+    ax.set_yticks(places, literals(names))
     ax.set_ylim(len(places) - 0.4, -0.6)
     ax.xaxis.set_major_formatter(PercentFormatter(1, 0))
 

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data.measured import plain_table
-from ppca_tfp.plots.canvas import SQUARE, axes_or_new, require, scatter
+from ppca_tfp.plots.canvas import SQUARE, axes_or_new, require, require_same_order, scatter
 from ppca_tfp.plots.names import find_column
 from ppca_tfp.topographic.model import SurfaceModel
 from ppca_tfp.topographic.pps import SphericalPPS
@@ -29,6 +29,7 @@ def mean_map(
 ) -> Axes:
     """Plot each row at its posterior mean. Rows that sit on a node are scattered round it."""
     _require_grid(model, "magnification", "a GTM or PPS")
+    require_same_order(X, labels=labels)
     return _draw_rows(model, model.project(X, "mean"), labels, ax)
 
 
@@ -38,6 +39,7 @@ def mode_map(
 ) -> Axes:
     """Plot each row at its best node, scattered round it so that all rows show."""
     _require_grid(model)
+    require_same_order(X, labels=labels)
     return _draw_rows(model, model.nodes_[model.predict(X)], labels, ax)
 
 
@@ -85,6 +87,7 @@ def sphere(
     With `labels`, the rows are drawn too. `projection` draws the sphere in three dimensions.
     """
     require(model, "n_nodes", "a SphericalPPS")
+    require_same_order(X, labels=labels)
     density = model.node_density(X) * len(model.nodes_)
     ax = axes_or_new(ax, (8.0, 4.6), projection="mollweide")
     if ax.name != "mollweide":

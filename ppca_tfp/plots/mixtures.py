@@ -13,7 +13,7 @@ from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.plots.canvas import axes_or_new, ellipses, require, scatter, shuffled
 from ppca_tfp.plots.colours import GREY
 from ppca_tfp.plots.dimension import selection
-from ppca_tfp.plots.names import find_column
+from ppca_tfp.plots.names import find_column, literals
 from ppca_tfp.typing import TableLike
 
 _MOST_RINGS = 300
@@ -64,12 +64,13 @@ def cluster_scatter(
     colour_of = dict(zip(present, colours[first], strict=True))
     edges = [colour_of.get(cluster, GREY) for cluster in range(density.n_clusters)]
     ellipses(ax, density.means[:, shown], covariances, level, edges)
-    ax.set(xlabel=found[0][1], ylabel=found[1][1])
+    xlabel, ylabel = literals(names[at] for at in shown) if names else (name for _, name in found)
+    ax.set(xlabel=xlabel, ylabel=ylabel)
     return ax
 
 
 def bic_curve(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Plot the BIC of each number of clusters that "auto" tried, at the rank that it chose."""
+    """Plot the BIC of each number of clusters that "auto" tried, as `selection` does."""
     if not getattr(model, "bic_scores_", None):
         raise ValueError("This needs a GaussianMixture or MixturePPCA fitted with 'auto'.")
     return selection(model, ax=ax)

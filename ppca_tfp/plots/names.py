@@ -1,6 +1,9 @@
 """Users' names for columns and classes: finding them, and showing them as short, plain text."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from matplotlib.axes import Axes
 
@@ -18,20 +21,44 @@ def shortened(text: str, length: int = _LONGEST_NAME) -> str:
     return text if len(text) <= length else f"{text[: length - 1 - tail]}…{text[-tail:]}"
 
 
+def shortened_apart(names: Iterable[object], length: int = _LONGEST_NAME) -> list[str]:
+    """Put each name on one short line. Those that would look the same show where they differ."""
+    whole = [" ".join(str(name).split()) for name in names]
+    shown, alike = [shortened(name, length) for name in whole], defaultdict(list)
+    for place, name in enumerate(shown):
+        alike[name].append(place)
+    for places in alike.values():
+        if len(own := {whole[place] for place in places}) == 1:
+            continue
+        alike_letters = takewhile(lambda letters: len({*letters}) == 1, zip(*own, strict=False))
+        shared = "".join(letters[0] for letters in alike_letters)
+        # Keep the start of the word in which they part.
+        start = len(re.sub(rf"[^\W_]{{0,{length // 3}}}$", "", shared, count=1))
+        rests = shortened_apart([f"…{whole[place][start:]}" for place in places], length)
+        for place, rest in zip(places, rests, strict=True):
+            shown[place] = rest
+    return shown
+
+
+def literals(names: Iterable[object], length: int = _LONGEST_NAME) -> list[str]:
+    """Return short names, escaped so that Matplotlib reads no mathematics in them."""
+    return [name.replace("$", r"\$") for name in shortened_apart(names, length)]
+
+
 def literal(name: object, length: int = _LONGEST_NAME) -> str:
-    """Return a name on one short line, escaped so that Matplotlib reads no mathematics in it."""
-    return shortened(" ".join(str(name).split()), length).replace("$", r"\$")
+    """Do the same for a name that stands alone."""
+    return literals([name], length)[0]
 
 
 def room_for(names: Sequence[object]) -> float:
     """Return about how many inches the longest of these names takes."""
-    return _INCHES_A_LETTER * max(len(literal(name)) for name in names)
+    return _INCHES_A_LETTER * max(map(len, literals(names)))
 
 
 def name_rows(ax: Axes, names: Sequence[object]) -> None:
     """Name the rows of a picture, which lie at 0, 1, 2, ...; or some of them, if they are many."""
     step = 1 if len(names) <= MOST_NAMED_ROWS else -(-2 * len(names) // MOST_NAMED_ROWS)
-    ax.set_yticks(range(0, len(names), step), [literal(name) for name in names[::step]])
+    ax.set_yticks(range(0, len(names), step), literals(names[::step]))
     if step > 1:
         ax.set_ylabel(f"{len(names):,} columns, of which one in {step:,} is named")
 

@@ -16,9 +16,17 @@ from ppca_tfp.base.boundary import any_frame
 from ppca_tfp.data import frames
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.linear.model import LinearModel
-from ppca_tfp.plots.canvas import axes_or_new, colour_rows, ellipses, require, scatter, shuffled
+from ppca_tfp.plots.canvas import (
+    axes_or_new,
+    colour_rows,
+    ellipses,
+    require,
+    require_same_order,
+    scatter,
+    shuffled,
+)
 from ppca_tfp.plots.labelling import name_points
-from ppca_tfp.plots.names import literal
+from ppca_tfp.plots.names import literals
 from ppca_tfp.typing import Array, Indices, TableLike
 
 _MOST_COLUMNS = 12
@@ -47,6 +55,7 @@ def projection(
     A single coordinate is drawn against the row's position in the table. `names` is a name for each
     row, or True for a frame's index. Where names would collide, the outer rows get theirs.
     """
+    require_same_order(X, labels=labels, names=names)
     points, named = np.asarray(model.transform(X)), row_names(names, X)
     shown = checked_dimensions(dimensions, points.shape[1], most=3 if named is None else 2)
     ax = draw_coordinates(ax, model, points[:, shown], shown, labels)[0]
@@ -69,12 +78,13 @@ def latent_scatter(
     """Plot the rows as `projection` does, and show how far their gaps could move them.
 
     Each ellipse is an approximate `level` region for the row's position if it were complete. Up to
-    `n_ellipses` rows get one: the row with the most gaps, and others at random that do not overlap.
-    A single coordinate is drawn against the row's position in the table, with intervals.
+    `n_ellipses` rows get one: the row with the most gaps (unfilled), and others at random that lie
+    apart. A single coordinate is drawn against the row's position in the table, with intervals.
     """
     require(model, "sample_imputations", "a model that can draw its gaps (try projection)")
     check_between("level", level, 0, 1)
     check_count("n_ellipses", n_ellipses, 0)
+    require_same_order(X, labels=labels, names=names)
     points, named = np.asarray(model.transform(X)), row_names(names, X)
     shown = checked_dimensions(dimensions, points.shape[1], most=2)
     table, points = plain_table(X), points[:, shown]
@@ -92,8 +102,11 @@ def latent_scatter(
             reach = norm.isf((1 - level) / 2) * std
             ax.hlines(rows, points[rows, 0] - reach, points[rows, 0] + reach, colours[rows])
         else:
-            kept = _apart(points[rows], -2 * np.log1p(-level) * covariances)[:n_ellipses]
+            # The row with the most gaps can cover the plot, so it is clear and displaces no other.
+            others = _apart(points[rows[1:]], -2 * np.log1p(-level) * covariances[1:])
+            kept = [0, *(place + 1 for place in others)][:n_ellipses]
             rows, faces = rows[kept], colours[rows[kept]] * [1, 1, 1, 0.18]
+            faces[0, 3] = 0
             ellipses(ax, points[rows], covariances[kept], level, colours[rows], faces)
             x, y = points[rows].T
             ax.scatter(x, y, c=colours[rows], s=26, edgecolors="black", linewidths=0.8)
@@ -112,14 +125,13 @@ def scatter_matrix(
     A panel is an image, in which a pixel has the mean colour of its rows and is darker the more
     there are. The panels are the `child_axes` of the axes returned.
     """
+    require_same_order(X, labels=labels)
     data = frames.as_array(plain_table(X))
     count = check_count("The number of columns", data.shape[1], 2, _MOST_COLUMNS, "to be legible")
     side = min(1.5 * count + 1, 11)
     width = int(_LETTERS_AN_INCH * (side - 1) / count)
-    names = [
-        textwrap.fill(literal(name, 2 * width), width)
-        for name in frames.column_names(X) or [f"column {place}" for place in range(count)]
-    ]
+    names = frames.column_names(X) or [f"column {place}" for place in range(count)]
+    names = [textwrap.fill(name, width) for name in literals(names, 2 * width)]
     ax = axes_or_new(ax, (side + 1.5 * (labels is not None), side))
     ax.set(xticks=[], yticks=[], frame_on=False)
     colours = colour_rows(ax, labels, len(data))[:, :3].T.copy()
@@ -260,5 +272,7 @@ def _image(up: Indices, across: Indices, colours: Array, side: int) -> Array:
         np.bincount(pixels, weights, (side + 1) ** 2).reshape(side + 1, -1)[:side, :side]
         for weights in (None, *colours)
     )
-    opacity = (counts > 0) * (0.3 + 0.7 * np.log(counts.clip(1)) / np.log(max(counts.max(), 2)))
+    faintest = np.clip(15 / np.sqrt(len(pixels)), 0.3, 0.9)  # In a short table every row matters.
+    crowding = np.log(counts.clip(1)) / np.log(max(counts.max(), 2))
+    opacity = (counts > 0) * (faintest + (1 - faintest) * crowding)
     return np.dstack([*(totals / counts.clip(1)), opacity]).clip(0, 1)

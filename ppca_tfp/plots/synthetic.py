@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from ppca_tfp.analysis.synthetic_check import SyntheticReport
 from ppca_tfp.arguments import check_count
 from ppca_tfp.plots.canvas import scatter
-from ppca_tfp.plots.names import literal, room_for
+from ppca_tfp.plots.names import literals, room_for
 
 
 def synthetic_report(report: SyntheticReport, *, n_columns: int = 15) -> np.ndarray:
@@ -29,7 +29,7 @@ def synthetic_report(report: SyntheticReport, *, n_columns: int = 15) -> np.ndar
     if "unseen_distance" in shown:
         axes[0].plot(shown["unseen_distance"], places, "o", color="C1", ms=4, label="unseen")
         axes[0].legend(loc="lower right")
-    axes[0].set_yticks(places, [literal(name) for name in shown.index])
+    axes[0].set_yticks(places, literals(shown.index))
     axes[0].set(xlabel="distance from the real distribution", title="Columns")
 
     scatter(axes[1], report.associations[["real", "synthetic"]].to_numpy())

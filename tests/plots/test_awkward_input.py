@@ -118,3 +118,47 @@ def test_imputations_are_matched_to_the_truth_by_name_and_judged_in_each_columns
     error = np.sqrt(np.mean(errors.to_numpy()[X.isna()] ** 2))
     ax = pt.plots.imputed_against_true(imputer, gappy, truth.iloc[::-1, ::-1])
     assert f"RMSE {error:.3g};" in ax.get_title()
+
+
+def test_long_names_that_differ_in_the_middle_can_be_told_apart():
+    topics = ["the price", "the power", "its colour", "its comfort"]
+    names = [f"How satisfied are you, in general, with {x} of your car overall?" for x in topics]
+    table = X.set_axis(names, axis=1)
+    pca = pt.PCA(2).fit(table)
+    for texts in (
+        pt.plots.factor_loadings(pca).get_yticklabels(),
+        pt.plots.gap_pattern(table).get_yticklabels(),
+        pt.plots.correlation_circle(pca).texts,
+        pt.plots.projection(pca, table, names * 30).get_legend().texts,
+    ):
+        shown = " ".join(text.get_text() for text in texts)
+        assert all(topic.split()[1] in shown for topic in topics)
+
+
+@pytest.mark.parametrize("name", ["projection", "latent_scatter", "biplot"])
+def test_labels_in_another_order_than_the_rows_are_refused(name, model):
+    for option in "labels", "names":
+        with pytest.raises(ValueError, match=f"{option} has the index of X in another order"):
+            getattr(pt.plots, name)(model, X, **{option: LABELS.sort_values()})
+
+
+def test_an_empty_row_neither_tints_the_plot_nor_displaces_other_ellipses(model):
+    table = X.copy()
+    table.iloc[7] = np.nan
+    ellipses = pt.plots.latent_scatter(model, table).collections[1]
+    assert len(ellipses.get_widths()) > 5
+    assert ellipses.get_facecolors()[ellipses.get_widths().argmax(), 3] == 0
+
+
+def test_every_arrow_of_a_bundle_is_named(rng):
+    table = rng.normal(size=(200, 2)).repeat([12, 1], axis=1) + 0.7 * rng.normal(size=(200, 13))
+    table = pd.DataFrame(table).add_prefix("question ")
+    assert len(pt.plots.correlation_circle(pt.PCA(2).fit(table)).texts) == 13
+
+
+def test_selection_shows_every_size_tried_or_says_why_there_is_none():
+    mixture = pt.MixturePPCA(random_state=0).fit(TRUTH)
+    drawn = np.concatenate([line.get_ydata() for line in pt.plots.selection(mixture).lines])
+    assert set(drawn) == set(mixture.size_scores_["bic"])
+    with pytest.raises(ValueError, match="switches components off"):
+        pt.plots.selection(pt.BayesianPCA().fit(TRUTH))
