@@ -38,6 +38,11 @@ class Selection:
     scores: pd.Series
     eigenvalues: pd.DataFrame | None = None
 
+    def __repr__(self) -> str:
+        table = self.scores.to_frame() if self.eigenvalues is None else self.eigenvalues
+        shown = table.to_string(float_format="{:,.3f}".format, max_rows=30)
+        return f"Selection(n_components={self.n_components}, criterion={self.criterion!r})\n{shown}"
+
 
 @any_frame
 def select_n_components(

@@ -17,6 +17,7 @@ Tables = dict[str, Any]
 
 _MOST_ROWS_SHOWN, _ROWS_OF_A_LONG_TABLE, _MOST_COLUMNS_SHOWN = 60, 10, 16
 _LEAST_FIXED = 0.005
+_UNITLESS = ["communality", "uniqueness"]
 
 
 class Summary(Mapping[str, Any]):
@@ -59,12 +60,13 @@ class Summary(Mapping[str, Any]):
         table = self[name]
         is_list = isinstance(table, pd.Series)
         frame = table.map(_fact).to_frame() if is_list else table
-        # Three decimals would make zeros of a table in tiny units.
-        sizes = frame.select_dtypes("float").abs().max()
-        is_tiny = bool(((sizes > 0) & (sizes < _LEAST_FIXED)).any())
+        # Three decimals would make zeros of anything in tiny units, which is a row or a column.
+        sizes = frame.select_dtypes("float").drop(columns=_UNITLESS, errors="ignore").abs()
+        largest = pd.concat([sizes.max(), sizes.max(axis=1)], ignore_index=True)
+        is_tiny = largest.between(0, _LEAST_FIXED, inclusive="neither").any()
         return getattr(frame, writer)(
             header=not is_list,
-            float_format=("{:.3g}" if is_tiny else "{:z,.3f}").format,
+            float_format=_number if is_tiny else "{:z,.3f}".format,
             na_rep="",
             max_rows=_ROWS_OF_A_LONG_TABLE if len(frame) > _MOST_ROWS_SHOWN else None,
             max_cols=_MOST_COLUMNS_SHOWN,
@@ -74,9 +76,11 @@ class Summary(Mapping[str, Any]):
 def _fact(value: Any) -> str:
     if not isinstance(value, float):
         return str(value)
-    if 0 < abs(value) < _LEAST_FIXED:
-        return f"{value:.2g}"
-    return f"{value:,.{0 if value.is_integer() and abs(value) > 1 else 3}f}"
+    return f"{value:,.0f}" if value.is_integer() and abs(value) > 1 else _number(value)
+
+
+def _number(value: float) -> str:
+    return f"{value:.3g}" if 0 < abs(value) < _LEAST_FIXED else f"{value:z,.3f}"
 
 
 class ReportingModel(CountedModel):
@@ -117,6 +121,8 @@ class ReportingModel(CountedModel):
                 facts[name] = getattr(self, f"{name}_")
         if X is not None:
             scores = pd.Series(self.score_samples(X))
+            if len(scores) != facts.get("rows"):
+                facts["rows_scored"] = len(scores)
             facts["log_likelihood"] = total = float(scores.sum())
             facts["bic"] = bic(total, self._count_parameters(), len(scores))
         return facts

@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_count
 from ppca_tfp.base.report import ReportingModel, Tables
+from ppca_tfp.data.frames import listing
 from ppca_tfp.gaussian import affine, predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.predict import Posterior
@@ -132,7 +133,25 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ReportingMo
             "columns": self._by_column(by_column | {"uniqueness": uniqueness}),
         }
         effects = [name for name in ("effects", "effects_std") if hasattr(self, f"{name}_")]
-        return tables | {name: getattr(self, f"{name}_").T for name in effects}
+        tables |= {name: getattr(self, f"{name}_").T for name in effects}
+        return tables | {"swamped": self._note_on_swamped_columns()}
+
+    def _note_on_swamped_columns(self) -> str | None:
+        """Name the columns whose spread one shared noise variance has more than doubled."""
+        marginals, modelled = getattr(self, "_marginals_", None), self.density_.variance
+        if marginals is None or np.ndim(self.noise_variance_):
+            return None
+        if marginals.variance.shape != modelled.shape:
+            return None
+        swamped = np.flatnonzero((marginals.variance > 0) & (modelled > 4 * marginals.variance))
+        if not len(swamped):
+            return None
+        names = listing([self._schema_.labels[place] for place in swamped.tolist()])
+        return (
+            f"The shared noise variance is far above the whole variance of {names}, so their std "
+            "is too high and their loadings and communalities too low. If the columns differ in "
+            "units, pass scale=True."
+        )
 
     @staticmethod
     def _default_stopping(method: str, table: Table) -> tuple[int, float]:

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
 
-from ppca_tfp.data.rows import Block, Rows, centred_block
+from ppca_tfp.base.report import Tables
+from ppca_tfp.data.rows import Block, Rows, as_rows, centred_block
 from ppca_tfp.data.weighted import WeightedRows
 from ppca_tfp.gaussian import affine
 from ppca_tfp.gaussian.density import Density
@@ -120,6 +121,20 @@ class KMeans(ClusterMixin, model.ClusterModel):
             if not np.isnan(found[:, 0]).any():
                 return found
         return self._measure(data, _distances, self.n_clusters_)
+
+    def _tables(self, X: TableLike | None) -> Tables:
+        """Take the spreads from the rows, since the density gives every cluster the same."""
+        tables = super()._tables(X)
+        if X is None:
+            return tables | {"stds": "Pass the table to summary for the clusters' sizes and stds."}
+        data, sums = as_rows(self._new_source(X)), np.zeros((2, *self.means_.shape))
+        for rows in row_slices(0, *data.shape):
+            labels = self._nearest(cells := data[rows])
+            squares = (cells - self.means_[labels]) ** 2
+            np.add.at(sums[0], labels, np.nan_to_num(squares))
+            np.add.at(sums[1], labels, ~np.isnan(squares))
+        stds = np.sqrt(sums[0] / np.where(sums[1] > 0, sums[1], np.nan))
+        return tables | {"stds": self._by_column(stds.T, tables["means"].columns)}
 
     def _nearest(self, data: Array | Rows) -> Indices:
         if affine.may_be_complete(data) and (labels := self._nearest_if_complete(data)) is not None:

@@ -248,3 +248,44 @@ def test_a_summary_follows_given_loadings_covariates_and_levels():
     assert adjusted.fit_indices["df"] == 5
     coded = pt.BayesianPCA(2, scale=True, random_state=0).fit(X)
     assert list(coded.summary(X).loadings_std.index) == coded.underlying_columns_
+
+
+def test_a_column_with_gaps_at_its_extremes_keeps_its_correlations():
+    truth = pt.make_low_rank(1500, 8, 2, noise_variance=0.5, random_state=0).data
+    best = np.abs(np.corrcoef(truth.T)[0, 1:]).argmax() + 1
+    X = truth.copy()
+    X[np.abs(stats.zscore(truth[:, best])) > 0.8, 0] = np.nan
+    pca = pt.PCA(2, random_state=0).fit(X)
+    expected = np.corrcoef(truth.T, pca.transform(truth).T)[:8, 8:]
+    assert_allclose(pca.summary().correlations, expected, atol=0.03)
+
+
+def test_a_summary_names_the_columns_that_shared_noise_swamps():
+    X = WINE[["hue", "magnesium", "proline"]]
+    (note,) = pt.PPCA(1).fit(X).summary().notes
+    assert "'hue'" in note
+    assert "proline" not in note
+    assert not pt.PPCA(1, scale=True).fit(X).summary().notes
+
+
+def test_each_cluster_of_kmeans_has_its_own_spread():
+    X = pt.hide_at_random(WINE.iloc[:, :4], 0.1, random_state=0)
+    model = pt.KMeans(3, scale=True, random_state=0).fit(X)
+    expected = X.groupby(model.predict(X)).std(ddof=0).T
+    assert_allclose(model.summary(X).stds, expected, rtol=1e-2)
+    assert "stds" not in model.summary()
+
+
+def test_a_summary_shows_mixed_units_and_which_rows_it_scored():
+    X = WINE[["alcohol", "proline", "hue", "flavanoids"]] * [1e-7, 1e3, 1, 1]
+    for model in pt.PPCA(1, scale=True).fit(X), pt.GaussianMixture(1).fit(X):
+        assert "1.3e-06" in repr(model.summary())
+        assert "746,893.258" in repr(model.summary())
+        assert model.summary(X[:5]).overview["rows_scored"] == 5
+        assert "rows_scored" not in model.summary(X).overview
+
+
+def test_a_selection_prints_as_a_table():
+    lines = repr(pt.select_n_components(simulated(200), "parallel", random_state=0)).splitlines()
+    assert lines[0] == "Selection(n_components=2, criterion='parallel')"
+    assert lines[1].split() == ["observed", "chance"]

@@ -27,7 +27,7 @@ from ppca_tfp.linear.model import (
     largest_rank,
     signed,
 )
-from ppca_tfp.linear.pca.tables import row_tables, supplementary_tables
+from ppca_tfp.linear.pca.tables import completed_variances, row_tables, supplementary_tables
 from ppca_tfp.linear.spectrum import Spectrum, choose_route, decompose, zero_noise_em
 from ppca_tfp.linear.starts import spectral_start
 from ppca_tfp.selection.size_search import grow
@@ -121,7 +121,7 @@ class PCA(LinearModel, StreamingModel, AnomalyModel):
             return summary
         has_index = isinstance(X, pd.DataFrame)
         extra = supplementary_tables(summary.row_coordinates, supplementary, has_index)
-        return Summary(summary.title, dict(summary) | extra)
+        return Summary(summary.title, dict(summary) | extra, summary.notes)
 
     def _tables(self, X: TableLike | None) -> Tables:
         names, tables = self._component_names, super()._tables(X)
@@ -145,7 +145,7 @@ class PCA(LinearModel, StreamingModel, AnomalyModel):
         """
         loadings = self.components_.T * np.sqrt(self.spectrum_[: self.n_components_].clip(0))
         variances = self._column_variances_
-        # With gaps, a column's observed cells can vary less than the components say that it does.
+        # After `partial_fit`, a column can vary less than the components say that it does.
         spread = np.sqrt(np.maximum(variances, np.square(loadings).sum(axis=1)))
         return loadings / np.where(variances > 0, spread, np.inf)[:, None]
 
@@ -168,6 +168,9 @@ class PCA(LinearModel, StreamingModel, AnomalyModel):
             fit = self._solve_for_count(table, rng, controls)
         self._record(fit)
         self._adopt_spectrum(fit.parameters, table)
+        if not table.complete:
+            density = ppca_from_spectrum(fit.parameters, table.noise_floor)
+            self._column_variances_ = completed_variances(density, table)
 
     def _adopt_step(self, density: Density, batch: Table) -> None:
         self._adopt_spectrum(Spectrum.of(density), batch)

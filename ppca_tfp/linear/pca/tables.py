@@ -8,8 +8,25 @@ import pandas as pd
 from ppca_tfp.base.report import Tables
 from ppca_tfp.data.rows import as_rows
 from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.density import Density
+from ppca_tfp.gaussian.statistics import expected_statistics
+from ppca_tfp.gaussian.table import Table
+from ppca_tfp.linalg import small_systems as small
 from ppca_tfp.linalg.threads import row_slices
 from ppca_tfp.typing import Array, TableLike
+
+
+def completed_variances(density: Density, table: Table) -> Array:
+    """Return the variance (D,) that each column is expected to have if its gaps were known.
+
+    The observed cells alone can vary far less, as when the extreme rows have the gaps. A gap adds
+    E[(cᵀu)²] + σ² to the sum of squares, for u = (z, 1) and c = (w, μ). All is in working units.
+    """
+    sums, coefficients = expected_statistics(density, table), density.stacked_coefficients[:, 0]
+    unseen = small.unpack(sums.latent - sums.gram[:, 0])
+    squares = sums.squares[0] + np.einsum("id,dij,jd->d", coefficients, unseen, coefficients)
+    squares += unseen[:, -1, -1] * density.noise[0]
+    return np.where(table.variance > 0, squares / sums.cluster_sizes - density.means[0] ** 2, 0)
 
 
 def row_tables(pca: Any, X: TableLike) -> Tables:
