@@ -143,19 +143,20 @@ def fit_long(name, kind, n_rows):
     X, model = hide(rows, 0.2), getattr(pt, name)(random_state=0, progress=False)
     with threadpool_limits(1):
         seconds, _ = processor_timed(partial(model.fit, X[:n_rows]))
+        filling, _ = processor_timed(partial(model.impute, X[:n_rows]))
     unseen = X[n_rows:]
     misses = (model.impute(unseen) - rows[n_rows:])[np.isnan(unseen)]
     quality = {
-        "nats a new row": f"{model.score(unseen):.3f}",
+        "nats a new row": f"{model.score(unseen):.3f}" if hasattr(model, "score") else "",
         "RMSE": f"{np.sqrt(np.mean(misses**2)):.4f}",
     }
-    return {"model": name, "table": kind, "seconds": seconds} | quality
+    return {"model": name, "table": kind, "fit (s)": seconds, "fill (s)": filling} | quality
 
 
 def million_rows(n_rows=10**6):
     rows = [
         fit_long(name, kind, n_rows)
-        for name in ("MixturePPCA", "GTM")
+        for name in ("Imputer", "MixturePPCA", "GTM")
         for kind in ("rank 5", "clusters")
     ]
     show(f"Default fits to {n_rows:,} x 20 with 20% hidden, on one thread", rows)

@@ -15,6 +15,8 @@ from ppca_tfp.typing import Array, Indices
 
 N_FOLDS = 4
 _MOST_BINS = 48
+# On real tables of fewer rows, trees improve neither the fills nor the synthetic rows.
+_FEWEST_ROWS = 200
 # Standardised features that agree this far are equal, so that rounding decides no cut.
 _DECIMALS = 5
 _PENALTY = 3.0
@@ -102,7 +104,7 @@ def fit_trees(
     splits = np.zeros((N_FOLDS, growth.most_rounds, depth, 2), np.intp)
     values = np.zeros((N_FOLDS, growth.most_rounds, 2**depth, n_outputs), np.float32)
     n_rounds, scores = 0, start
-    if n_features and n_rows >= 2 * N_FOLDS * FEWEST_ROWS_BEHIND:
+    if n_features and n_rows >= _FEWEST_ROWS:
         # The classes' steps add up in the difference between their scores.
         rate = growth.rate / (1 + (kind == growing.SOFTMAX) / 2)
         penalty = _PENALTY / (3 if kind == growing.SOFTMAX else 1)
