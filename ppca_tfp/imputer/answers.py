@@ -121,7 +121,7 @@ class Answers(Chances):
             )
             for column, own in classifiers.items()
         }
-        evidence = {column: self._evidence(column) for column in classified}
+        evidence = {column: self._latent_evidence(column) for column in classified}
         width = max(
             self._warped.shape[1], *(len(own.factor.shares) for own in classifiers.values())
         )
@@ -141,7 +141,7 @@ class Answers(Chances):
         rows: slice,
         draws: Array,
         classified: list[int],
-        evidence: dict[int, tuple[Array, Array]],
+        evidence: dict[int, Array],
         effects: dict[int, Array],
         rng: np.random.Generator,
     ) -> Array:
@@ -159,15 +159,8 @@ class Answers(Chances):
             if len(chosen := np.flatnonzero(np.tile(gaps[:, column], len(draws)))) == 0:
                 continue
             first = np.count_nonzero(self._gaps[: rows.start, column])
-            latent, before = (
-                np.tile(part[first:][: len(chosen) // len(draws)], (len(draws), 1))
-                for part in evidence[column]
-            )
-            # The latent models' say stands, and the regression adds what the other draws tell.
-            given = warped[chosen]
-            now = own.weights.sum() * own.evidence(predictors, given) + own.weights[0] * (
-                latent - before
-            )
+            shown, given = self._warped[rows][gaps[:, column]], warped[chosen]
+            now = own.updated(predictors, shown, evidence[column][first:][: len(shown)], given)
             noise = rng.standard_normal(now.shape)
             shocks = own.shocks(predictors, given, chosen // len(gaps), effects[column], noise)
             levels = own.drawn(

@@ -46,25 +46,25 @@ class Chances:
     def _chances(self, column: int) -> Iterator[Array]:
         """Yield them by blocks of gaps, since the levels may be many."""
         own, rows = self._parts.classifiers[column], np.flatnonzero(self._gaps[:, column])
-        evidence = np.stack(self._evidence(column), axis=2) @ own.weights
+        predictors = self._parts.ensemble.predictors
+        assert predictors is not None
+        both = self._latent_evidence(column), own.evidence(predictors, self._warped[rows])
+        evidence = np.stack(both, axis=2) @ own.weights
         for part in row_slices(0, len(rows), len(own.factor.shares)) or [slice(0)]:
             chances = own.chances(evidence[part], self._warped[rows[part]])
             yield self._allowed(column, chances, self._cells[rows[part]])
 
-    def _evidence(self, column: int) -> tuple[Array, Array]:
-        """Return the latent models' and the regression's, each (n, K), for a column's gaps."""
+    def _latent_evidence(self, column: int) -> Array:
+        """Return that (n, K) of the latent models, for a column's gaps."""
         parts, rows = self._parts, np.flatnonzero(self._gaps[:, column])
         own, places = parts.classifiers[column], parts.expansion.places(column)
-        assert parts.ensemble.predictors is not None
         gaps = self._numeric_places[np.ix_(rows, places)]
         mean = self._numeric.mean[gaps]
         std = self._numeric.std[gaps] if own.factor.is_ordered else 0 * mean
         if column not in parts.expansion.factors:
             low, high = parts.stored(column, np.arange(2))
             mean = (mean - low) / (high - low)
-        return own.factor.evidence(mean, std**2), own.evidence(
-            parts.ensemble.predictors, self._warped[rows]
-        )
+        return own.factor.evidence(mean, std**2)
 
     @cached_property
     def _numeric_places(self) -> Indices:

@@ -8,6 +8,7 @@ from ppca_tfp.imputer.domains import by_column, sparse_membership
 from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion
 from ppca_tfp.imputer.predictive import GRID, Predictive, as_probits
+from ppca_tfp.selection.holdout import are_clumped
 from ppca_tfp.typing import Array, Mask
 
 _PARTS, _DRAWS, _FEWEST_CELLS = 5, 8, 30
@@ -57,9 +58,16 @@ def _hidden(
     n_turns: int,
     rng: np.random.Generator,
 ) -> tuple[Array, Array]:
-    """Return some rows several times, each time without another fifth; and the same rows whole."""
+    """Return some rows several times, each time without another fifth; and the same rows whole.
+
+    A gap among other gaps has another shape than a lone one. So if the real gaps go together, half
+    of the rows lose the cells that some real row lacks instead.
+    """
     rows = rng.permutation(len(data))[: int(np.clip(size[0] // data.shape[1], *size[1:]))]
     parts = rng.integers(_PARTS, size=(len(rows), len(expansion.firsts)))[:, expansion.sources]
     truth = np.tile(data[rows], (min(n_turns, _PARTS), 1))
     is_hidden = np.vstack([parts == turn for turn in range(min(n_turns, _PARTS))])
+    if are_clumped(gaps := np.isnan(data[rows])[:, expansion.firsts]):
+        real = rng.choice(gaps[gaps.any(axis=1)], len(truth))[:, expansion.sources]
+        is_hidden = np.where(rng.random((len(truth), 1)) < 0.5, real, is_hidden)
     return np.where(is_hidden, np.nan, truth), truth

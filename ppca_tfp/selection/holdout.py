@@ -46,7 +46,7 @@ def hide_cells(
     dealt = deal_cells(np.nonzero(is_usable)[1], keys[is_usable], n_folds, rng)
     for fold, cells in zip(folds, dealt, strict=True):
         fold[is_usable] = cells
-    if not _are_clumped(gaps):
+    if not are_clumped(gaps):
         return list(folds)
     return [_like_the_gaps(gaps, is_usable, scattered, rng) for scattered in folds]
 
@@ -71,7 +71,8 @@ def sparing(hidden: Mask, counts: Array) -> Mask:
     return hidden & (counts - hidden.sum(axis=0) >= FEWEST_KEPT)
 
 
-def _are_clumped(gaps: Mask) -> bool:
+def are_clumped(gaps: Mask) -> bool:
+    """Say whether the gaps (N, D) of a row, or of successive rows, go together."""
     centred = gaps - gaps.mean(axis=0)
     by_chance = np.vdot(centred, centred)
     in_rows = np.square(centred.sum(axis=1)).sum() - by_chance

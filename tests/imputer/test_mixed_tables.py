@@ -224,3 +224,20 @@ def test_columns_listed_by_an_index_or_a_set_are_saved(tmp_path):
     quick(table, categorical={"b"}, exclude=table.columns[2:]).save(tmp_path / "model")
     loaded = pt.load(tmp_path / "model")
     assert (loaded.categorical, loaded.exclude) == (["b"], ["c"])
+
+
+def test_a_category_and_a_number_that_are_missing_together_keep_their_relation(rng):
+    is_well = rng.random(500) < 0.25
+    days = np.where(is_well, rng.normal(190, 15, 500), rng.exponential(35, 500)).round()
+    truth = pd.DataFrame(rng.normal(size=(500, 2)), columns=["age", "mood"])
+    truth = truth.assign(well=np.where(is_well, "yes", "no"), days=days)
+    table, is_lost = truth.copy(), rng.random(500) < 0.45
+    table.loc[is_lost, ["well", "days"]] = np.nan
+    model = pt.Imputer(effort=0.4, random_state=0).fit(table)
+    drawn, seen = pd.concat(model.sample_imputations(table[is_lost], 20)), table[~is_lost]
+    assert (drawn.well == "yes").mean() == pytest.approx((seen.well == "yes").mean(), abs=0.05)
+    found, wanted = (rows.groupby("well").days.mean() for rows in (drawn, seen))
+    assert np.abs(found - wanted).max() < 15
+    # No hidden cell's row showed its days, but a new row may.
+    guesses = model.impute(truth[is_lost].assign(well=None)).well
+    assert (guesses == truth.well[is_lost]).mean() > 0.95

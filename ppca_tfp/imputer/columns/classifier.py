@@ -10,7 +10,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import log_softmax, ndtri, softmax
 
 from ppca_tfp.imputer.columns.levels import LevelMeans
-from ppca_tfp.imputer.columns.predictors import Predictors
+from ppca_tfp.imputer.columns.predictors import Predictors, Rows
 from ppca_tfp.imputer.columns.regression import Fitted, Regression, fit_regression
 from ppca_tfp.imputer.factors import Factor
 from ppca_tfp.records import record
@@ -36,7 +36,42 @@ class Classifier(NamedTuple):
 
     def evidence(self, predictors: Predictors, warped: Array) -> Array:
         """Return the regression's log p(class | row) / p(class), (n, K), for rows (n, E)."""
-        return relative(self.model.predict(predictors.rows(warped, self.model.inputs)), self.factor)
+        rows = predictors.rows(warped, self.model.inputs)
+        return self.averaged(predictors, rows, self.model.predict(rows))
+
+    def averaged(self, predictors: Predictors, rows: Rows, logits: Array) -> Array:
+        """Turn logits (n, K) at the gaps' means into evidence that averages over the gaps.
+
+        Logits of variance v are flattened by √(1 + π v / 8) (MacKay, 1992).
+        """
+        flattening = np.sqrt(self._inflation(predictors, rows.variances))
+        return log_softmax(logits / flattening, axis=1) - np.log(
+            self.factor.class_shares.clip(1e-12)
+        )
+
+    def _inflation(self, predictors: Predictors, variances: Array) -> Array:
+        """Return 1 + π v / 8, (n, 1), for inputs with these variances (n, F)."""
+        n_inputs, is_bent = len(self.model.inputs), predictors.is_bent[self.model.inputs]
+        slopes = self.model.coefficients[1 : 1 + n_inputs].copy()
+        slopes[is_bent] += self.model.coefficients[1 + n_inputs :][: is_bent.sum()]
+        # With two classes, v is the variance of the log odds.
+        return 1 + np.pi / 8 * variances @ (4 * slopes.var(axis=1, keepdims=True))
+
+    def updated(self, predictors: Predictors, shown: Array, latent: Array, drawn: Array) -> Array:
+        """Return all the evidence (S n, K) on rows (n, E) whose other gaps were `drawn` (S n, E).
+
+        The weights and the `latent` evidence (n, K) suit the rows as they were shown, and the
+        regression adds what the draws tell. If that has the variance v in the logits, the rows'
+        first evidence says little, and keeps only the share 1 / (1 + π v / 8).
+        """
+        inputs, n_draws = self.model.inputs, len(drawn) // len(shown)
+        first, last = predictors.rows(shown, inputs), predictors.rows(drawn, inputs)
+        before, now = (
+            self.averaged(predictors, rows, self.model.predict(rows)) for rows in (first, last)
+        )
+        removed = (np.tile(first.variances, (n_draws, 1)) - last.variances).clip(0)
+        pooled = self.weights.sum() * now + self.weights[0] * np.tile(latent - before, (n_draws, 1))
+        return now + (pooled - now) / self._inflation(predictors, removed)
 
     def chances(self, evidence: Array, warped: Array) -> Array:
         """Return the probability (n, L) of each level, given all the evidence (n, K) on classes."""
@@ -102,8 +137,3 @@ def fit_classifier(
     if factor.has_shared_classes:
         means = LevelMeans.of(warped[:, inputs], levels, len(factor.shares))
     return Classifier(factor, fitted.model, means, np.array([0.0, 1.0]), len(codes)), fitted
-
-
-def relative(logits: Array, factor: Factor) -> Array:
-    """Turn logits (n, K) into log p(class | row) / p(class)."""
-    return log_softmax(logits, axis=1) - np.log(factor.class_shares.clip(1e-12))

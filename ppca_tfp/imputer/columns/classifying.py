@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from ppca_tfp.imputer.columns.classifier import Classifier, fit_classifier, relative
+from ppca_tfp.imputer.columns.classifier import Classifier, fit_classifier
 from ppca_tfp.imputer.columns.corrections import Lesson
 from ppca_tfp.imputer.columns.levels import LevelMeans
 from ppca_tfp.imputer.columns.predictors import Predictors
@@ -103,8 +103,9 @@ def _tried(
     inputs = predictors.chosen(np.delete(np.arange(warped.shape[1]), places), places)
     codes, warped = codes[lesson.rows], warped[lesson.rows]
     classifier, fitted = fit_classifier(factor, codes, warped, predictors, inputs, rng)
-    tried = fitted.model.predict(predictors.rows(lesson.masked, inputs), lesson.folds)
-    evidence = np.stack([latent, relative(tried - fitted.optimism[lesson.places], factor)], axis=2)
+    given = predictors.rows(lesson.masked, inputs)
+    tried = fitted.model.predict(given, lesson.folds) - fitted.optimism[lesson.places]
+    evidence = np.stack([latent, classifier.averaged(predictors, given, tried)], axis=2)
     levels, blind = codes.astype(np.intp), None
     if classifier.level_means is not None:
         rest = np.delete(np.arange(len(levels)), lesson.places)
