@@ -274,3 +274,12 @@ def test_with_gaps_only_a_long_table_gets_a_source_for_every_column(n_rows, n_so
     X = pt.hide_at_random(pt.make_low_rank(n_rows, 8, 2, random_state=0).data, 0.1, random_state=0)
     with pytest.warns(GaussianSourcesWarning):
         assert pt.ICA(random_state=0).fit(X).n_components_ == n_sources
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_two_valued_sources_are_separated_from_any_start(seed):
+    """Their sum and difference are a local maximum, which a fifth of these starts reach."""
+    rng = np.random.default_rng(seed)
+    hidden, mixing = rng.random((1000, 2)) < 0.25, rng.normal(size=(2, 2))
+    model = pt.ICA(random_state=seed).fit(hidden @ mixing)
+    assert amari(model.components_ @ mixing.T) < 0.1

@@ -18,6 +18,8 @@ _MOST_START_STEPS = 30
 _START_TOLERANCE = 1e-3
 _LEAST_CURVATURE = 0.01
 _ROUNDING = 1e-6
+# In nats over all rows. A pair of Gaussian sources seldom shows so much by chance.
+_LEAST_TURNING_GAIN = 8
 
 #: Rows with zero mean and identity covariance, each followed by a 1, in transposed blocks
 #: (M + 1, n). Single precision makes tanh three times quicker, and its error on whitened data is
@@ -53,13 +55,66 @@ def whiten(table: Table, whitening: Array) -> Whitened:
 
 
 def separate(blocks: Whitened, rng: np.random.Generator, controls: Controls) -> Fit[Separation]:
-    """Choose each source's density and maximise the likelihood, until the choice stands or recurs.
+    """Maximise the likelihood, and again from wherever a pair of sources seems still to be mixed.
 
     The history is the log-likelihood of a whitened cell. It can fall only where a choice changes.
     """
     n_rows = sum(block.shape[1] for block in blocks)
     centred = [block[:-1] for block in blocks]
-    (unmixing, shapes), history = _start(centred, n_rows, rng), np.empty(0)
+    best = _climb(blocks, n_rows, *_start(centred, n_rows, rng), controls)
+    while best.converged:
+        turned = _with_pairs_turned(centred, n_rows, best.parameters.unmixing)
+        if turned is None:
+            break
+        fit = _climb(blocks, n_rows, turned, _shapes(centred, n_rows, turned), controls)
+        if not fit.converged or fit.history[-1] <= best.history[-1] + _ROUNDING:
+            break
+        best = fit
+    return best
+
+
+def _with_pairs_turned(blocks: list[Array], n_rows: int, unmixing: Array) -> Array | None:
+    """Turn by 45° the pairs that are then clearly less Gaussian; None if there are no such pairs.
+
+    The sum and difference of two like sources are a stationary point, and for two-valued sources
+    often a local maximum. The measure is the negentropy to fourth order, κ₃² / 12 + κ₄² / 48
+    (Comon, 1994), which three products give for all pairs.
+    """
+    rotation = nearest_rotation(unmixing)
+
+    def sums(block: Array) -> Array:
+        y = rotation.astype(np.float32) @ block
+        squares = np.square(y)
+        return np.array([squares @ y.T, (squares * y) @ y.T, squares @ squares.T], np.float64)
+
+    def negentropy(third: Array, fourth: Array) -> Array:
+        return third**2 / 12 + (fourth - 3) ** 2 / 48
+
+    m21, m31, m22 = sum_items(sums, blocks) / n_rows
+    m3, m4 = m21.diagonal(), m22.diagonal()
+    after = sum(
+        negentropy(
+            (m3[:, None] + 3 * m21.T + sign * (m3 + 3 * m21)) / 8**0.5,
+            (m4[:, None] + m4 + 6 * m22) / 4 + sign * (m31 + m31.T),
+        )
+        for sign in (1, -1)
+    )
+    before = negentropy(m3, m4)
+    gains = np.triu(after - before[:, None] - before, 1)
+    if gains.max() * n_rows < _LEAST_TURNING_GAIN:
+        return None
+    while gains.max() * n_rows >= _LEAST_TURNING_GAIN:
+        pair = list(np.unravel_index(gains.argmax(), gains.shape))
+        rotation[pair] = np.array([[1, 1], [1, -1]]) @ rotation[pair] / 2**0.5
+        gains[pair], gains[:, pair] = 0, 0
+    return rotation
+
+
+def _climb(
+    blocks: Whitened, n_rows: int, unmixing: Array, shapes: Array, controls: Controls
+) -> Fit[Separation]:
+    """Choose each source's density and maximise, until the choice stands or recurs."""
+    centred, history = [block[:-1] for block in blocks], np.empty(0)
     chosen, tried = sources.choose_families(shapes, n_rows), []
     while True:
         tried.append(families := sorted(chosen))
