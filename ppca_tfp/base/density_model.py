@@ -31,7 +31,7 @@ class DensityModel(CalibratedModel, PredictiveModel):
     def score_samples(self, X: TableLike) -> Array:
         """Return the log density of each row's observed cells, (N,); 0 for an empty row."""
         data = self._new_source(X)
-        return predict.log_density(self._density, data)
+        return predict.log_density(self.density_, data)
 
     def score(
         self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None
@@ -78,7 +78,7 @@ class DensityModel(CalibratedModel, PredictiveModel):
 
     @property
     def _density(self) -> Density:
-        """`density_`, with any prior on z that is not Gaussian."""
+        """What gaps and new rows are drawn from: `density_`, with any better prior on z."""
         return self.density_
 
     def _fill(self, data: Array) -> Array:

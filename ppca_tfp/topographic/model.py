@@ -1,6 +1,7 @@
 """What GTM and the principal surfaces share: a surface's fit, and projection onto it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from ppca_tfp.base.mixture_model import MixtureModel
 from ppca_tfp.data.readings import PartlyKnown
 from ppca_tfp.data.rows import Rows, as_rows, centred_block
 from ppca_tfp.gaussian import predict
+from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.kernel import Kernel
 from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
@@ -25,7 +27,7 @@ from ppca_tfp.topographic.lattice import Basis, Shape
 from ppca_tfp.topographic.principal_layout import principal_layout
 from ppca_tfp.topographic.projection import Blend, nearest_nodes, nearest_triangles
 from ppca_tfp.topographic.surface import Design, Surface
-from ppca_tfp.topographic.surface_e_step import Nodes
+from ppca_tfp.topographic.surface_e_step import Nodes, node_sums
 from ppca_tfp.typing import Array, Indices, TableLike
 
 PROJECTIONS = ("mean", "mode", "node", "triangle")
@@ -58,6 +60,7 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
     scale_: Array
     _alpha_: float
     _sized_for_: int
+    _node_shares_: Array | None = None
 
     @property
     def prototypes_(self) -> Array:
@@ -179,7 +182,16 @@ class SurfaceModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarmModel,
         self.basis_weights_ = surface.weights * table.scale
         self.basis_weights_[-1] += table.mean
         self.noise_variance_, self.scale_ = float(surface.variance), table.scale
+        used = node_sums(surface, table).counts.sum(axis=1)
+        self._node_shares_ = np.maximum(used / used.sum(), np.finfo(np.float64).tiny)
         self._record(fit, -table.log_scale)
+
+    @property
+    def _density(self) -> Density:
+        """A smooth surface must cross the voids between clusters, so weigh nodes by their rows."""
+        if self._node_shares_ is None:
+            return self.density_
+        return replace(self.density_, weights=self._node_shares_)
 
     def _n_coefficients(self) -> int:
         return len(self.basis_weights_)

@@ -119,3 +119,14 @@ def test_memory_does_not_grow_with_rows_times_nodes(rng):
 def test_bad_arguments_are_named(rng, model, message):
     with pytest.raises(ValueError, match=message):
         model.fit_transform(rng.normal(size=(30, 5)))
+
+
+@pytest.mark.parametrize("model", [pt.GTM, pt.SphericalPPS])
+def test_draws_keep_to_the_clusters_and_their_sizes(model, rng):
+    centres, sizes = 12 * np.eye(4)[:3], np.array([90, 45, 15])
+    model = model(random_state=0).fit(centres.repeat(sizes, axis=0) + rng.normal(size=(150, 4)))
+    blanks = np.tile([np.nan, np.nan, np.nan, 0], (2000, 1))
+    for rows in model.sample(2000), model.sample_imputations(blanks, 1)[0]:
+        distances, nearest = KDTree(centres).query(rows)
+        assert np.mean(distances > 5) < 0.03
+        assert_allclose(np.bincount(nearest) / 2000, sizes / 150, atol=0.1)
