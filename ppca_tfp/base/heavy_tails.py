@@ -65,7 +65,8 @@ class HeavyTailedModel(TrimmingModel, AnomalyModel):
         """
         if self._tails_ is None:
             return super().anomaly_score(X)
-        return anomaly_scores(replace(self.density_, tails=None), self._new_source(X))
+        data = self._new_source(X)
+        return anomaly_scores(replace(self.density_, tails=None), data, self._training(data))
 
     def distribution(self) -> Any:
         """Return the fitted density of one row as a TFP distribution. It needs Gaussian noise."""

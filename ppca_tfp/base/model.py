@@ -25,7 +25,12 @@ from ppca_tfp.data.rows import Rows
 from ppca_tfp.data.schema import Schema
 from ppca_tfp.data.sentinels import SentinelWarning, find_sentinels
 from ppca_tfp.data.sparse import ObservedCells
-from ppca_tfp.data.weighted import WeightedRows, with_weights
+from ppca_tfp.data.weighted import (
+    FrequencyWeightsWarning,
+    WeightedRows,
+    seem_relative,
+    with_weights,
+)
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.inference.marginals import partial_table
@@ -146,6 +151,13 @@ class Model(BaseEstimator, metaclass=LazyForDask):
             raise ValueError(
                 f"{type(self).__name__} needs at least 2 rows; got {len(data)} sample(s), "
                 f"n_samples = {len(data)}."
+            )
+        if isinstance(data, WeightedRows) and seem_relative(data):
+            warn(
+                f"Whole weights count as repeats, so these {len(rows):,} rows count as "
+                f"{len(data):,}. If they are survey weights, that gives too many components and "
+                "too narrow error bars: divide them by their mean.",
+                FrequencyWeightsWarning,
             )
         return data
 

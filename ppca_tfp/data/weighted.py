@@ -12,6 +12,11 @@ from ppca_tfp.typing import Array, Indices
 
 # A resample of this many rows gives every weight to within 0.01% of their sum.
 _RESAMPLED_ROWS = 2**13
+_FEWEST_SINGLE_ROWS, _ROWS_READ = 0.1, 200
+
+
+class FrequencyWeightsWarning(UserWarning):
+    """Whole weights were read as numbers of repeats, but look like a survey's."""
 
 
 class WeightedRows(Rows):
@@ -71,14 +76,37 @@ def with_weights(data: Array | Rows, sample_weight: ArrayLike | None) -> Array |
     """Return the table that a user's weights make."""
     if sample_weight is None:
         return data
-    weights = checked_weights(sample_weight, len(data))
-    weights = weights if are_counts(weights) else effective_counts(weights)
+    weights = as_counts(sample_weight, len(data))
     return data if (weights == 1).all() else WeightedRows(data, weights)
+
+
+class Counts(np.ndarray):
+    """Weights (N,) that say how many rows each one stands for, even if they are not whole."""
+
+
+def as_counts(sample_weight: ArrayLike | None, n_rows: int) -> Array:
+    """Return how many rows each one stands for, (N,)."""
+    weights = np.asarray(checked_weights(sample_weight, n_rows))
+    is_absolute = isinstance(sample_weight, Counts) or are_counts(weights)
+    return weights if is_absolute else effective_counts(weights)
 
 
 def are_counts(weights: Array) -> bool:
     """Whole weights that add up exactly are counts. Any others are relative, as a survey's are."""
     return bool((weights == weights.round()).all() and np.spacing(weights.sum()) < 1)
+
+
+def seem_relative(data: WeightedRows) -> bool:
+    """Whether whole weights are unlikely to count repeats, and so may be a survey's.
+
+    Where the columns' values can combine into more rows than were drawn, many rows occur just once.
+    """
+    weights = data.weights[data.weights > 0]
+    if not are_counts(weights) or np.mean(weights == 1) >= _FEWEST_SINGLE_ROWS:
+        return False
+    some = np.sort(data.cells[:_ROWS_READ], axis=0)
+    n_values = 1 + (np.diff(some, axis=0) > 0).sum(axis=0)
+    return bool(np.log(n_values).sum() > np.log(len(data)))
 
 
 def effective_counts(weights: Array) -> Array:

@@ -17,6 +17,7 @@ from ppca_tfp.gaussian.predict import Posterior
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.linear.spectrum import Spectrum
+from ppca_tfp.linear.totals import warn_of_totals
 from ppca_tfp.selection.criteria import low_rank_parameters
 from ppca_tfp.selection.size_search import Choice
 from ppca_tfp.typing import Array, TableLike
@@ -110,6 +111,10 @@ class LinearModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ReportingMo
         """Keep the scores behind a rank that "auto" chose, and return that rank."""
         rank, self._size_scores_ = choice
         return rank
+
+    def _warn_of_totals(self) -> None:
+        """Call this once a fit has chosen its own dimension."""
+        warn_of_totals(self.density_.point_estimate().scaled(1 / self.scale_), self._schema_.labels)
 
     def _component_variances(self) -> tuple[Array, Array]:
         """Return the variance (M,) that goes with each column of W, and its share of the total."""

@@ -10,7 +10,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ppca_tfp.arguments import is_auto
-from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.criticism import AnomalyModel
 from ppca_tfp.base.density_model import DensityModel
 from ppca_tfp.base.posterior_model import Draws, PosteriorModel, thinned
@@ -282,7 +281,7 @@ class VariationalLinearModel(LinearModel, VariationalModel):
             )
 
 
-class StreamingLinearModel(VariationalLinearModel, StreamingModel, AnomalyModel):
+class StreamingLinearModel(VariationalLinearModel, AnomalyModel):
     """A linear model that is fitted by blocks, sparse ones too, and can carry on from a fit."""
 
     _fits_sparse_blocks = True

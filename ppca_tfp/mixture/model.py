@@ -12,7 +12,6 @@ from scipy.special import entr
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from ppca_tfp.arguments import check_between, check_count, is_auto
-from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.criticism import AnomalyModel
 from ppca_tfp.base.given import Given
 from ppca_tfp.base.mixture_model import MixtureModel
@@ -34,9 +33,8 @@ _TOO_HIGH_A_RANK_FOR_GAPS = 256
 class ClusterModel(
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
-    StreamingModel,
-    MixtureModel,
     AnomalyModel,
+    MixtureModel,
     ReportingModel,
 ):
     """A mixture whose components are clusters, numbered from the largest down.

@@ -1,6 +1,7 @@
 """Autoencoders: PCA if linear (Baldi and Hornik, 1989), nonlinear PCA if deep (Kramer, 1991)."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from ppca_tfp.arguments import check_between, check_choice, check_count
 from ppca_tfp.base.calibrated_model import CalibratedModel
 from ppca_tfp.base.density_model import DensityModel
+from ppca_tfp.base.warning import silenced
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.limits import check_size
 from ppca_tfp.linalg.threads import by_blocks
@@ -139,9 +141,10 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CalibratedM
             if density is None and table.complete and table.n_columns > 1:
                 # Only new rows can have gaps, so a trial of mixtures is not worth its time.
                 density = PPCA(scale=self.scale, progress=self.progress)
-            self.density_model_ = gaps.fit_density_model(
-                density, table.data, self.scale, seed, self.progress
-            )
+            with nullcontext() if density is self.density_model else silenced():
+                self.density_model_ = gaps.fit_density_model(
+                    density, table.data, self.scale, seed, self.progress
+                )
             # A constant column has a unit of 0, so that it comes back exactly.
             self.mean_ = table.mean
             self._units_ = table.scale * np.sqrt(table.typical_variance) * (table.variance > 0)

@@ -135,6 +135,7 @@ def test_the_likelihood_is_that_of_the_tfp_joint():
 @pytest.mark.parametrize("name", ["PPCA", "GaussianMixture"])
 def test_anomaly_scores_allow_for_errors_and_limits(name):
     model, rng = build(name).fit(TRUTH), np.random.default_rng(0)
+    del model._memory_  # These rows come from the fit itself, so its parameters have no error.
     rows = model.sample(20_000)
     errors = rng.uniform(0, 2, rows.shape)
     scores = model.anomaly_score(

@@ -43,7 +43,7 @@ def test_a_complete_table_gets_least_squares_and_its_standard_errors():
     np.testing.assert_allclose(model.effects_, slopes[1:], atol=1e-9)
     np.testing.assert_allclose(model.effects_std_, np.sqrt(variances[1:]), rtol=1e-6)
     residuals = X[COLUMNS].to_numpy() - design @ slopes
-    plain = pt.PPCA(2).fit(residuals)
+    plain = pt.PPCA(2).fit(residuals * np.sqrt(300 / 297))
     np.testing.assert_allclose(model.transform(X), plain.transform(residuals), atol=1e-8)
     np.testing.assert_allclose(model.score_samples(X), plain.score_samples(residuals))
     assert model.n_parameters_ == plain.n_parameters_ + 3 * 6
@@ -165,3 +165,25 @@ def test_heavy_tails_keep_gross_cells_out_of_the_effects():
 def test_bad_covariates_are_refused(change, message):
     with pytest.raises(ValueError, match=message):
         fitted(change(study()[0]))
+
+
+@pytest.mark.parametrize("share", [0, 0.15])
+def test_many_small_batches_leave_the_variances_unbiased(share):
+    model = fitted(with_gaps(study(450, n_batches=150)[0], share)[0])
+    assert model.noise_variance_ == pytest.approx(0.3**2, rel=0.12)
+    assert np.square(model.loadings_).sum() == pytest.approx(6.5, rel=0.15)
+
+
+def test_many_small_batches_add_no_component(rng):
+    cells = pt.make_low_rank(60, 40, 2, random_state=0).data + rng.normal(size=(30, 40)).repeat(
+        2, 0
+    )
+    X = pd.DataFrame(cells).rename(columns=str).assign(batch=[f"b{n // 2}" for n in range(60)])
+    assert pt.BayesianPCA(covariates="batch").fit(X).n_components_ == 2
+
+
+def test_old_and_new_rows_of_small_batches_are_not_anomalies():
+    X = study(1500, n_batches=50)[0]
+    model = fitted(X[:150])
+    for rows in X[:150], X[150:]:
+        assert 0.05 < np.mean(model.anomaly_score(rows) > 1) < 0.15

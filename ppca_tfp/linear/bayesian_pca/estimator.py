@@ -9,6 +9,7 @@ from scipy.special import polygamma
 
 from ppca_tfp.arguments import check_choice
 from ppca_tfp.base.report import Tables
+from ppca_tfp.base.warning import warn
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.statistics import maximise
 from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR, Table
@@ -200,6 +201,11 @@ class BayesianPCA(CovariateModel):
             solve = self._fit_hmc if self.method_ == "hmc" else self._fit_approximately
             fit = solve(columns, rank, rng, controls)
         self._record(fit, -columns.table.log_scale)
+        if self.max_components is not None:
+            return
+        self._warn_of_totals()
+        if self.n_components_ == rank < largest_rank(columns.table):
+            warn(f"All {rank} components were kept, so there may be more. Raise max_components.")
 
     def _max_rank(self, table: Table) -> int:
         if self.max_components is None:

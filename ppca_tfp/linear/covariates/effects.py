@@ -131,8 +131,8 @@ def fit_effects(
     weights: Array,
     fit_density: Callable[[Array], Density] | None,
     contrasts: Array,
-) -> tuple[Effects, Array, bool]:
-    """Return the effects, the standard errors (Q, D) of their `contrasts`, and if they converged.
+) -> tuple[Effects, Array, Array, bool]:
+    """Return the effects, μ (D,), the standard errors (Q, D) of `contrasts`, and if they converged.
 
     `fit_density` takes B c (N, D) to the model of what is left. It is None if every cell is exact
     and Gaussian, when least squares is the answer whatever that model.
@@ -144,7 +144,8 @@ def fit_effects(
     whole, converged = Support.of(design, weights[:, None]), fit_density is None
     if fit_density is None:
         left = rows.values - design @ slopes
-        total = np.average((left - np.average(left, 0, weights)) ** 2, 0, weights)
+        mean = np.average(left, 0, weights)
+        total = np.average((left - mean) ** 2, 0, weights)
         unexplained = np.zeros(len(total))
     else:
         gain = np.inf
@@ -156,7 +157,7 @@ def fit_effects(
             # A cell on the verge of being trimmed as gross can keep the rounds in a small cycle.
             if converged := gain < _TOLERANCE or earlier <= gain < _SMALL_CYCLE:
                 break
-        given = _complete(density, shifted(rows, -design @ slopes))
+        mean, given = density.mean, _complete(density, shifted(rows, -design @ slopes))
         support = Support.of(design, given.precisions * weights[:, None])
         total = np.average(given.residuals**2 + given.variances, 0, weights)
         lacking = weights @ (1 - given.precisions)
@@ -171,7 +172,7 @@ def fit_effects(
     n_effects = np.count_nonzero(support.roots, axis=1) + 1
     seen = np.average((design @ slopes) ** 2, 0, weights)
     spread = np.sqrt((seen + total / n_effects) * (1 + 1 / n_effects))
-    return Effects(slopes, support, spread), np.sqrt(variances), bool(converged)
+    return Effects(slopes, support, spread), mean, np.sqrt(variances), bool(converged)
 
 
 def shifted(rows: Readings, offsets: Array) -> Readings:

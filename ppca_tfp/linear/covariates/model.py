@@ -19,13 +19,17 @@ from ppca_tfp.data import frames, sources
 from ppca_tfp.data.filled_types import with_dtypes_of
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.data.readings import Readings
+from ppca_tfp.data.rows import Rows
 from ppca_tfp.data.schema import Schema, of_columns
-from ppca_tfp.data.weighted import are_counts, checked_weights, effective_counts
+from ppca_tfp.data.weighted import Counts, as_counts
+from ppca_tfp.gaussian.anomaly import Training
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linear.covariates.design import Design
-from ppca_tfp.linear.covariates.effects import Effects, fit_effects
+from ppca_tfp.linear.covariates.effects import Effects, Support, fit_effects
 from ppca_tfp.linear.discrete.answers import DiscreteLinearModel
+from ppca_tfp.linear.variational_model import TFP_METHODS
+from ppca_tfp.selection.calibration import Marginals
 from ppca_tfp.typing import Array, Indices, Mask, Seed, TableLike
 
 
@@ -125,11 +129,10 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
             return super().sample_imputations(X, n_draws, random_state)
         split, plain = self._split(X), self._plain()
         draws = np.array(plain.sample_imputations(split.adjusted, n_draws, random_state))
-        mean, std = np.asarray(plain.impute(split.adjusted)), plain.impute_std(split.adjusted)
+        std = plain.impute_std(split.adjusted)
         rng = self._generator(random_state, "effects")
-        for cells, gain, errors in self._errors(split, np.asarray(std)):
-            shocks = rng.standard_normal((n_draws, errors.shape[1])) @ errors.T
-            draws[:, *cells] = mean[cells] + gain * (draws[:, *cells] - mean[cells]) + shocks
+        for cells, errors in self._errors(split, np.asarray(std)):
+            draws[:, *cells] += rng.standard_normal((n_draws, errors.shape[1])) @ errors.T
         tables = [self._restored(X, split, draw) for draw in draws]
         return tables if isinstance(plain_table(X), pd.DataFrame) else np.array(tables)
 
@@ -182,8 +185,7 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
             )
         modelled, covariates = of_columns(X, is_modelled), plain_table(X).iloc[:, ~is_modelled]
         names, rows = modelled.columns.tolist(), self._continuous_rows(modelled)
-        weights = checked_weights(sample_weight, len(X))
-        weights = weights if are_counts(weights) else effective_counts(weights)
+        weights = as_counts(sample_weight, len(X))
         self._weighted_rows(rows.values, sample_weight)
         self._design_ = Design.of(covariates, weights)
         design = self._design_.matrix(covariates)
@@ -191,11 +193,20 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
         is_plain = np.isfinite(rows.seen).all() and not rows.is_uncertain.any()
         is_plain &= self._heavy_columns(modelled) is None
         pilot = None if is_plain else self._pilot_fits(modelled, rows, sample_weight)
-        effects, std, converged = fit_effects(rows, design, weights, pilot, contrasts)
+        effects, mean, std, converged = fit_effects(rows, design, weights, pilot, contrasts)
         if not converged:
             warn("The effects of the covariates did not converge.", ConvergenceWarning)
-        adjusted = _less(modelled, rows, design @ effects.slopes)
-        table = super()._training_table(adjusted, sample_weight)
+        # As in restricted maximum likelihood, N residuals of P effects are worth N - P rows, and
+        # their sum of squares is divided by that.
+        residuals = _less(modelled, rows, design @ effects.slopes)
+        adjusted = _stretched(residuals, mean, np.sqrt(effects.support.inflation))
+        n_effects = np.count_nonzero(Support.of(design, weights[:, None]).roots)
+        counts = weights * max(weights.sum() - n_effects, 2) / weights.sum()
+        # These methods take rows one by one, and would resample them many times over.
+        takes_rows = getattr(self, "method", None) in TFP_METHODS
+        table = super()._training_table(adjusted, (weights if takes_rows else counts).view(Counts))
+        self._memory_ = self._memory_._replace(n_seen=round(weights.sum()))
+        self._marginals_ = Marginals.of(Table(_readings(residuals).seen))
         self._remember_columns(X, len(names), is_modelled)
         self._schema_, self._effects_ = self._schema_._replace(underlying=names), effects
         index, known = pd.Index(terms, name="term"), np.isfinite(std)
@@ -237,6 +248,13 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
         drawn = self._plain()._draw_given(_less(modelled, held, offsets), rng) + offsets
         return np.where(np.isnan(held.seen), drawn, held.seen)
 
+    def _training(self, data: Array | Rows) -> Training | None:
+        training = super()._training(data)
+        if training is None or not self._effects_:
+            return training
+        support = self._effects_.support
+        return training._replace(leverage=float(np.mean(1 - 1 / support.inflation)))
+
     def _same_model(self, n_rows: int) -> dict[str, Any]:
         return super()._same_model(n_rows) | {"covariates": None}
 
@@ -275,27 +293,23 @@ class CovariateModel(HeavyTailedModel, DiscreteLinearModel):
         rows, offsets = _readings(modelled), design @ self._effects_.slopes
         return _Split(rows, _less(modelled, rows, offsets), design, offsets)
 
-    def _errors(
-        self, split: _Split, std: Array
-    ) -> Iterator[tuple[tuple[Indices, int], float, Array]]:
-        """Yield each column's gaps, what their `std` (N, D) is too small by, and `Effects.errors`.
+    def _errors(self, split: _Split, std: Array) -> Iterator[tuple[tuple[Indices, int], Array]]:
+        """Yield each column's gaps, and `Effects.errors` for their `std` (N, D).
 
         Gaps beyond limits are left as they are, so that they stay there.
         """
         assert self._effects_
         gaps: Mask = np.isnan(split.rows.values)
-        gains = np.broadcast_to(np.sqrt(self._effects_.support.inflation), gaps.shape[1])
         for column in np.flatnonzero(gaps.any(axis=0)).tolist():
-            rows, gain = np.flatnonzero(gaps[:, column]), gains[column]
-            errors = self._effects_.errors(split.design[rows], column, gain * std[rows, column])
-            yield (rows, column), gain, errors
+            cells = np.flatnonzero(gaps[:, column]), column
+            yield cells, self._effects_.errors(split.design[cells[0]], column, std[cells])
 
     def _deviations(self, split: _Split) -> tuple[Array, Array]:
         """Return each gap's standard deviation (N, D) were B known, and as it is."""
         own = np.asarray(self._plain().impute_std(split.adjusted))
         widened = own.copy()
-        for cells, gain, errors in self._errors(split, own):
-            widened[cells] = np.hypot(gain * own[cells], np.linalg.norm(errors, axis=1))
+        for cells, errors in self._errors(split, own):
+            widened[cells] = np.hypot(own[cells], np.linalg.norm(errors, axis=1))
         return own, widened
 
     def _restored(self, X: TableLike, split: _Split, cells: Array) -> TableLike:
@@ -335,3 +349,15 @@ def _less(X: TableLike, rows: Readings, offsets: Array) -> TableLike:
         return frame
     below, above = (None if limit is None else limit - offsets for limit in (X.below, X.above))
     return Measured(frame, below, above, X.errors)
+
+
+def _stretched(X: TableLike, centre: Array, gains: Array) -> TableLike:
+    """Multiply by gains (D,) each value's, and each limit's, distance from a centre (D,)."""
+
+    def stretch(cells: Any) -> Any:
+        return None if cells is None else centre + gains * (cells - centre)
+
+    frame = frames.like(plain_table(X), stretch(_readings(X).seen))
+    if not isinstance(X, Measured):
+        return frame
+    return Measured(frame, stretch(X.below), stretch(X.above), X.errors)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from ppca_tfp.arguments import check_choice
-from ppca_tfp.base.continuing import StreamingModel
 from ppca_tfp.base.criticism import AnomalyModel
 from ppca_tfp.base.report import Summary, Tables
 from ppca_tfp.gaussian import affine, predict
@@ -34,7 +33,7 @@ from ppca_tfp.selection.size_search import grow
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
 
-class PCA(LinearModel, StreamingModel, AnomalyModel):
+class PCA(LinearModel, AnomalyModel):
     """Project on the directions of greatest variance.
 
     Imputations, scores and samples come from the PPCA model with the same axes.

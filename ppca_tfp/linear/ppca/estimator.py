@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppca_tfp.arguments import check_between, check_choice
+from ppca_tfp.arguments import check_between, check_choice, is_auto
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
@@ -115,6 +115,8 @@ class PPCA(CovariateModel):
             solvers = {"closed_form": self._fit_closed_form, "em": self._fit_em}
             fit = solvers.get(self.method_, self._fit_posterior)(table, rank, rng, controls)
         self._record(fit, -table.log_scale)
+        if is_auto(self.n_components):
+            self._warn_of_totals()
 
     def _check_arguments(self, table: Table) -> str:
         """Return the method to run."""
