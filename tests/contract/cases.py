@@ -81,7 +81,7 @@ def answers(model, X):
 def assert_same_answers(got, wanted, tolerance=0.0):
     assert got.keys() == wanted.keys()
     for call in wanted:
-        spread = np.abs(wanted[call]).max()
+        spread = np.nanmax(np.abs(wanted[call]))
         np.testing.assert_allclose(got[call], wanted[call], 0, tolerance * spread, err_msg=call)
 
 

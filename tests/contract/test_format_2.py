@@ -1,18 +1,26 @@
-"""The names that a model file holds are pinned in format_2.txt, so that none changes unnoticed.
+"""Files of format version 2 must open, and give their recorded answers, in every later release.
 
-After a deliberate change, make `base/saving/format_1.py` produce the new names, and rewrite the
-list with `python -m tests.contract.test_format_2`.
+The names that a file holds are pinned in format_2.txt, so that none changes unnoticed. After a
+deliberate change, migrate the older formats to the new names, and rewrite the list with
+`python -m tests.contract.test_format_2`.
 """
 
 import ast
 import inspect
+import json
+import zipfile
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
 
 from ppca_tfp.base.model import Model
 from ppca_tfp.base.registry import SAVED_MODELS, saved_class
 from ppca_tfp.base.saving.encoding import declared_state
 from ppca_tfp.records import RECORDS
-from tests.contract.cases import models
+from tests.contract.cases import assert_same_answers, models
+from tests.contract.format_2_files import CASES, FOLDER, numeric_answers, opened
 
 PINNED = Path(__file__).with_name("format_2.txt")
 
@@ -44,6 +52,31 @@ def test_a_model_declares_all_that_any_of_its_methods_learns(name):
     }
     assert "n_features_in_" in learned
     assert learned <= declared_state(cls)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_kept_file_gives_its_recorded_answers(name):
+    model, rows = opened(name)
+    with np.load(FOLDER / f"{name}.npz") as recorded:
+        assert_same_answers(numeric_answers(model, rows), dict(recorded), 1e-6)
+    if name.startswith("Imputer-"):
+        drawn = model.sample(20, random_state=0, gaps=True)
+        pd.testing.assert_index_equal(drawn.columns, rows.columns)
+
+
+def test_the_kept_files_hold_every_model_and_every_kind_of_record():
+    names, keys = set(), set()
+
+    def note(pairs):
+        keys.update(pairs)
+        names.add(pairs["name"] if "state" in pairs else None)
+
+    for path in FOLDER.glob("*.ppca"):
+        with zipfile.ZipFile(path) as archive:
+            json.loads(archive.read("model.json"), object_hook=note)
+    names_in_files()  # It imports every model, and so every record.
+    assert set(SAVED_MODELS) - names == set()
+    assert set(RECORDS) - keys == set()
 
 
 if __name__ == "__main__":
