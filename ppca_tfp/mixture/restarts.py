@@ -17,6 +17,7 @@ from ppca_tfp.mixture.nearest import nearest_centres
 from ppca_tfp.mixture.partition import USUAL_STARTS, rough_labels
 from ppca_tfp.mixture.prior import Prior
 from ppca_tfp.mixture.samples import MOST_SAMPLED_CELLS, sample_rows
+from ppca_tfp.mixture.whitening import completed, whitened_scores
 from ppca_tfp.typing import Array, Indices
 
 _PIECES_PER_CLUSTER = 4
@@ -30,7 +31,7 @@ class Plan:
 
     Attributes
     ----------
-    n_starts : None tries a few, and stops early if the first ones agree.
+    n_starts : None tries a few, and stops early if two views of the rows agree.
     prior_rows : the prior's imaginary rows in each cluster.
     centres : (K, D) in working units, whose nearest rows are the only start, if they are given.
     earlier : a fit in working units to carry on from, in place of any start.
@@ -101,29 +102,52 @@ def _starts(table: Table, plan: Plan, rng: np.random.Generator) -> tuple[Table, 
         groups.means = np.where(groups.counts > 0, groups.means, plan.centres)
         return rows, [family.start(groups, plan.prior_rows, rng)]
     rows = starting_rows(table, plan, rng)
-    partitions = _partitions(rows, plan, rows.n_rows < table.n_rows, rng)
-    each_grouping = (Groups(rows, labels, n_clusters) for labels in partitions)
+    if n_clusters == 1:
+        partitions, filled = iter([np.zeros(rows.n_rows, np.intp)]), rows
+    else:
+        views, filled = _views(rows, plan, rng)
+        partitions = _partitions(views, plan, rows.n_rows < table.n_rows, rng)
+    each_grouping = (Groups(filled, labels, n_clusters) for labels in partitions)
     starts = [family.start(groups, plan.prior_rows, rng) for groups in each_grouping]
     return rows, starts if plan.rival is None else [*starts, plan.rival]
 
 
+def _views(table: Table, plan: Plan, rng: np.random.Generator) -> tuple[list[Table], Table]:
+    """Return the coordinates that k-means takes in turn, and the rows whose moments start EM.
+
+    The widest columns may not hold the clusters, so they are also standardised. Nor may the widest
+    directions, which a covariance can absorb unless it is diagonal. So the rows are then also
+    whitened, much as in R's mclust. The gaps that are drawn for this stay
+    filled, or else they would blur the thin directions in which such clusters differ.
+    """
+    standard = table if table.standardised else Table(table.data, standardise=True)
+    if plan.family.rank == 0 or plan.n_starts == 1:
+        return [table, standard], table
+    # There are axes between the clusters, as well as within them.
+    rows = completed(standard, plan.n_clusters + plan.family.rank, ROUGH.max_iter, rng)
+    views = [table, Table(whitened_scores(rows, rng)), standard]
+    if table.complete:
+        return views, table
+    filled = Table(rows * standard.scale + standard.mean)
+    return views, filled.in_units(table.mean, table.scale, table.variance)
+
+
 def _partitions(
-    table: Table, plan: Plan, is_sample: bool, rng: np.random.Generator
+    views: list[Table], plan: Plan, is_sample: bool, rng: np.random.Generator
 ) -> Iterator[Indices]:
     """Yield the different partitions among the plan's starts.
 
-    Every second one by k-means is of the standardised columns, since the widest may not hold the
-    clusters. Subspaces that cross are cut by any k-means, so half of their starts are scattered.
+    Subspaces that cross are cut by any k-means, so half of their starts are scattered.
 
     With fewer rows than columns in a cluster, each row shapes its own too well for EM to move it.
     There it is k-means that races, which costs far less.
     """
-    n_clusters = plan.n_clusters
-    views = [table, table if table.standardised else Table(table.data, standardise=True)]
-    n_starts = plan.n_starts or USUAL_STARTS * (1 if is_sample else len(views))
-    if n_clusters == 1:
-        yield np.zeros(table.n_rows, np.intp)
-        return
+    table, n_clusters = views[0], plan.n_clusters
+    is_whitened = len(views) > 2
+    # Three views twice over find more than two do four times. Subspaces need scattered starts too.
+    is_thrifty = is_whitened and not plan.family.seeks_subspaces
+    on_all_rows = 2 * (len(views) if is_thrifty else USUAL_STARTS)
+    n_starts = plan.n_starts or (USUAL_STARTS if is_sample else on_all_rows)
     is_wide = table.n_rows < n_clusters * table.n_columns
     if leaves_it_to_kmeans := is_wide and not (plan.n_starts or plan.family.seeks_subspaces):
         n_starts = len(views)
@@ -131,13 +155,18 @@ def _partitions(
     n_scattered = n_starts // 2 if plan.family.seeks_subspaces else 0
     seen: list[Indices] = []
     for number in range(n_starts - n_scattered):
-        # A sample has few starts, and a single seeding often passes over a small group.
-        n_tries = USUAL_STARTS if leaves_it_to_kmeans or (is_sample and number == 0) else 1
-        labels = rough_labels(views[number % 2], n_clusters, rng, n_steps, n_tries)
+        view = views[number % len(views)]
+        # A single seeding often passes over a small group of a sample, which has few starts. In
+        # rescaled rows it often follows noise, which is as wide there as anything else.
+        is_hard = (is_sample and number == 0) or (is_whitened and number in (1, 2))
+        n_tries = USUAL_STARTS if leaves_it_to_kmeans or is_hard else 1
+        labels = rough_labels(view, n_clusters, rng, n_steps, n_tries)
         if not any(_is_same(labels, earlier, n_clusters) for earlier in seen):
             seen.append(labels)
             yield labels
-        elif plan.n_starts is None and len(seen) == 1:
+        elif (
+            plan.n_starts is None and number < len(views) and _is_same(labels, seen[0], n_clusters)
+        ):
             n_scattered = min(n_scattered, 1)
             break
     for number in range(n_scattered):

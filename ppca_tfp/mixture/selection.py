@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from ppca_tfp.data.rows import some_rows
+from ppca_tfp.data.rows import Block, some_rows
 from ppca_tfp.gaussian import predict
 from ppca_tfp.gaussian.density import Density
 from ppca_tfp.gaussian.partial_table import kernel_for
@@ -27,7 +27,7 @@ from ppca_tfp.mixture.samples import (
 from ppca_tfp.mixture.separation import separate_groups
 from ppca_tfp.mixture.small_clusters import with_small_clusters
 from ppca_tfp.selection import criteria
-from ppca_tfp.selection.size_search import Scores, best_size, climb, close_in, walk
+from ppca_tfp.selection.size_search import Scores, best_size, close_in, walk
 from ppca_tfp.typing import Array, Indices
 
 #: The most clusters, or latent dimensions, that "auto" tries.
@@ -36,8 +36,8 @@ MOST_TRIED = 64
 _TRIAL_STARTS = 3
 # Starts race at no higher a rank than this, since a step's cost grows with its square.
 _HIGHEST_RACED_RANK = 4
-# The first sample of a long table leaves each of the most clusters some hundred rows.
-_FEWEST_SEARCHED_ROWS = 10_000
+# The first sample of a long table leaves each of the most clusters a hundred rows.
+_FEWEST_SEARCHED_ROWS = 100 * MOST_TRIED
 
 
 class Trials:
@@ -47,7 +47,8 @@ class Trials:
     Any plainly separate `groups` start a trial of their own number. No search tries fewer than
     `fewest` clusters, which is that number or 1.
 
-    A long table is searched in growing samples, until two in a row choose the same size.
+    A long table is searched in growing samples, until two in a row choose the same size, or one
+    chooses half of the most clusters that may be tried.
     """
 
     def __init__(
@@ -100,7 +101,9 @@ class Trials:
     def search(self, n_clusters: int | None, ranks: range) -> None:
         """Find the best size, with K as given unless it is None."""
         whole = self._whole
-        fewest = max(MOST_SAMPLED_CELLS // whole.n_columns, _FEWEST_SEARCHED_ROWS)
+        # A complete row costs little more than its cells. With gaps, it has a system to solve.
+        cheap_rows = MOST_SAMPLED_CELLS // whole.n_columns if whole.complete else 0
+        fewest = max(cheap_rows, _FEWEST_SEARCHED_ROWS)
         samples = [] if whole.is_partly_known else growing_samples(whole, fewest, self._rng)
         if not samples:
             return self._search(n_clusters, ranks, None)
@@ -109,7 +112,9 @@ class Trials:
             self._earlier_fits |= self._fits
             self._table, self._fits, self.bic = whole.of_rows(rows), {}, {}
             self._search(n_clusters, ranks, guess)
-            if guess == self.best:
+            # Clusters that tile a curve only multiply with more rows, so no two samples agree.
+            is_near_limit = n_clusters is None and 2 * self.best[0] >= MOST_TRIED
+            if guess == self.best or is_near_limit:
                 break
             guess = self.best
         self._finish_sample(may_add_clusters=n_clusters is None)
@@ -143,7 +148,10 @@ class Trials:
 
         fewest = n_clusters or self._fewest
         most = n_clusters or max(most_clusters(self._table, ranks[0]), fewest)
-        best = best_size(climb(score_at_own_rank, fewest, most, first_k))
+        rungs = walk(score_at_own_rank, fewest, most, first_k)
+        # At the limit there is no peak to close in on, and pruning comes down for far less.
+        is_at_limit = best_size(rungs) == MOST_TRIED
+        best = best_size(rungs if is_at_limit else close_in(score_at_own_rank, rungs))
         close_in(partial(self.score, best), walks[best])
         if near in self._earlier_fits:
             self.score(*near)
@@ -190,14 +198,11 @@ class Trials:
             if self.bic[n_clusters, rank] > self.bic[self.best] + slack:
                 return
             fit, each = self._fits[n_clusters, rank], np.arange(n_clusters)
-            # Scored exactly and on every row, or a few far rows would seem cheap to abandon.
-            smaller = [select_clusters(fit, np.delete(each, k)) for k in each]
-            rest = np.array([log_likelihood(density, self._table) for density in smaller])
-            losses = log_likelihood(fit, self._table) - rest
+            losses = removal_losses(fit, self._table)
             # Half of a large group costs much until the other half has spread, but little a row.
             for k in sorted({losses.argmin(), (losses / fit.weights).argmin()}):
                 plan = self._plan(self._table, n_clusters - 1, rank)
-                self._try(replace(plan, earlier=smaller[k]))
+                self._try(replace(plan, earlier=select_clusters(fit, np.delete(each, k))))
 
     def _start_from(self, guide: Density, plan: Plan) -> Density:
         """Fit the plan's family to the guide's clusters, with the gaps as the guide fills them."""
@@ -242,6 +247,25 @@ def log_likelihood(density: Density, table: Table) -> float:
     kernel, width = kernel_for(table, density)
     total = table.expectation(lambda block: block.total(kernel.condition(block).log_density), width)
     return float(total) - table.n_observed * table.log_scale
+
+
+def removal_losses(density: Density, table: Table) -> Array:
+    """Return the log-likelihood (K,) that is lost if each cluster's weight goes to the others.
+
+    Clusters are scored one by one, since a mixture rounds small responsibilities to 0. A few far
+    rows would then seem impossible, or cheap, to abandon.
+    """
+    weights = density.weights
+    alone = [kernel_for(table, select_clusters(density, k)) for k in np.indices(weights.shape).T]
+
+    def of_block(block: Block) -> Array:
+        own = np.array([kernel.condition(block).log_density for kernel, _ in alone])
+        joint = np.pad(own + np.log(weights)[:, None], [(1, 1), (0, 0)], constant_values=-np.inf)
+        before, after = np.logaddexp.accumulate(joint), np.logaddexp.accumulate(joint[::-1])[::-1]
+        return block.total(after[0] - np.logaddexp(before[:-2], after[2:]))
+
+    losses = table.expectation(of_block, alone[0][1] + 4 * len(weights))
+    return losses + table.n_rows * np.log((1 - np.eye(len(weights))) @ weights)
 
 
 def dequantised(table: Table, rng: np.random.Generator) -> Table:

@@ -11,24 +11,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import spatial
 from scipy.special import rel_entr
-from sklearn.utils.extmath import randomized_svd
 
-from ppca_tfp.gaussian.sampling import sample_gaps
 from ppca_tfp.gaussian.table import Table
-from ppca_tfp.inference.fit import Controls
 from ppca_tfp.inference.restarts import ROUGH
 from ppca_tfp.linalg.threads import serial_blas
 from ppca_tfp.mixture.covariance_family import PLAIN_STEPS
 from ppca_tfp.mixture.groups import Groups
-from ppca_tfp.mixture.low_rank import LowRank
 from ppca_tfp.mixture.partition import run_lloyd, seed_centres
-from ppca_tfp.mixture.prior import Prior
+from ppca_tfp.mixture.whitening import FEWEST_IN_A_GROUP, MOST_AXES, completed, whitened_scores
 from ppca_tfp.typing import Array, Mask
 
-#: Fewer rows than this show no shape, and support no axis.
-FEWEST_IN_A_GROUP = 5
-
-_MOST_AXES = 12
 #: This share of the rows may lie in a valley.
 _STRAYS = 0.01
 #: In nats. It keeps chance from cutting a table of one mode.
@@ -50,7 +42,7 @@ def separate_groups(table: Table, most: int, rng: np.random.Generator) -> Groups
     """Cut a table in memory into at most `most` groups, plainest cut first. None if it is one."""
     if min(table.n_rows // FEWEST_IN_A_GROUP, table.n_columns, most) < 2:
         return None
-    rows, labels = _completed(table, rng), np.zeros(table.n_rows, np.intp)
+    rows, labels = completed(table, MOST_AXES, PLAIN_STEPS, rng), np.zeros(table.n_rows, np.intp)
     cuts: dict[int, _Cut] = {}
     with serial_blas():
         for new in range(1, most):
@@ -63,18 +55,6 @@ def separate_groups(table: Table, most: int, rng: np.random.Generator) -> Groups
     return Groups(table, labels, labels.max() + 1) if labels.any() else None
 
 
-def _completed(table: Table, rng: np.random.Generator) -> Array:
-    """Draw the gaps from a rough PPCA. Filled with means, rows with like gaps would form groups."""
-    rows = table.working_rows()
-    if table.complete:
-        return rows
-    family = LowRank(min(_most_axes(*rows.shape), table.n_columns - 1), is_isotropic=True)
-    start = family.start(Groups(table, np.zeros(len(rows), np.intp), 1), 0, rng)
-    prior = Prior(0, family.typical_spread(start))
-    fit = family.run(table, start, prior, Controls(PLAIN_STEPS, ROUGH.tol))
-    return sample_gaps(fit.parameters, rows, 1, rng)[0]
-
-
 def _best_cut(rows: Array, rng: np.random.Generator) -> _Cut:
     """Look for a valley along each principal axis, and along each split that 2-means finds.
 
@@ -83,9 +63,9 @@ def _best_cut(rows: Array, rng: np.random.Generator) -> _Cut:
     """
     if len(rows) < 2 * FEWEST_IN_A_GROUP or not np.ptp(rows, axis=0).any():
         return _Cut(0.0, np.zeros(len(rows), bool))
-    scores = _whitened_scores(rows, rng)
+    scores = whitened_scores(rows, rng)
     table, axes = Table(scores), np.eye(scores.shape[1])
-    starts = np.vstack([np.stack([-axes, axes], axis=1), seed_centres(table, 2, rng, _MOST_AXES)])
+    starts = np.vstack([np.stack([-axes, axes], axis=1), seed_centres(table, 2, rng, MOST_AXES)])
     centres = run_lloyd(table, starts, ROUGH).parameters.improved().centres
     lines = np.vstack([axes, centres[:, 1] - centres[:, 0]]) @ scores.T
     # 2-means may cut through a middle group. The sides of its valley give a truer direction.
@@ -96,22 +76,6 @@ def _best_cut(rows: Array, rng: np.random.Generator) -> _Cut:
     replicates = _replicates(scores)
     chance = log(comb(max(round(len(rows) / replicates), 2 * len(axes)), len(axes))) + _MARGIN
     return _Cut(evidence[best] / replicates - chance, lines[best] > middles[best])
-
-
-def _whitened_scores(rows: Array, rng: np.random.Generator) -> Array:
-    """Return coordinates (n, Q) of unit variance, on the principal axes that stand above noise."""
-    (n_rows, n_columns), centred = rows.shape, rows - rows.mean(axis=0)
-    rank = _most_axes(n_rows, n_columns)
-    scores, lengths, _ = randomized_svd(centred, rank, n_iter=2, random_state=rng.integers(2**31))
-    unexplained = max(np.vdot(centred, centred) - lengths @ lengths, 0)
-    noise = unexplained / max((n_rows - 1 - rank) * (n_columns - rank), 1)
-    # The longest axis of pure noise (Marchenko and Pastur, 1967), and a margin.
-    edge = max(1.1 * np.sqrt(noise) * (n_rows**0.5 + n_columns**0.5), 1e-6 * lengths[0])
-    return scores[:, : max(np.sum(lengths > edge), 1)] * np.sqrt(n_rows)
-
-
-def _most_axes(n_rows: int, n_columns: int) -> int:
-    return min(_MOST_AXES, n_rows // FEWEST_IN_A_GROUP, n_columns)
 
 
 def _replicates(scores: Array) -> float:

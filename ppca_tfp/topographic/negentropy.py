@@ -12,7 +12,7 @@ from ppca_tfp.base.model import Model
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.limits import check_size
 from ppca_tfp.mixture.inner_models import inner_copy
-from ppca_tfp.mixture.separation import FEWEST_IN_A_GROUP
+from ppca_tfp.mixture.whitening import FEWEST_IN_A_GROUP
 from ppca_tfp.topographic.negentropy_merging import agglomerate
 from ppca_tfp.topographic.negentropy_pieces import neighbouring_pairs, summarise
 from ppca_tfp.topographic.projection import nearest_nodes

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.mixture.samples import FEWEST_SAMPLED_ROWS
-from ppca_tfp.mixture.separation import FEWEST_IN_A_GROUP
+from ppca_tfp.mixture.whitening import FEWEST_IN_A_GROUP
 from ppca_tfp.topographic.projection import nearest_nodes
 from ppca_tfp.typing import Array, Indices
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ppca_tfp.mixture.samples import FEWEST_SAMPLED_ROWS
-from ppca_tfp.mixture.separation import FEWEST_IN_A_GROUP
+from ppca_tfp.mixture.whitening import FEWEST_IN_A_GROUP
 from ppca_tfp.typing import Array, Indices, Mask
 
 _DOUBTED_ROWS, _DOUBTED_ROWS_PER_COLUMN = 25, 2

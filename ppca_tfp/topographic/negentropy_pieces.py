@@ -9,7 +9,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from ppca_tfp.gaussian.table import Table
 from ppca_tfp.linear.starts import spectral_start
-from ppca_tfp.mixture.separation import FEWEST_IN_A_GROUP
+from ppca_tfp.mixture.whitening import FEWEST_IN_A_GROUP
 from ppca_tfp.topographic.negentropy_blends import find_hosts
 from ppca_tfp.topographic.negentropy_merging import Cluster
 from ppca_tfp.topographic.projection import nearest_nodes

@@ -5,8 +5,9 @@ from sklearn.metrics import adjusted_rand_score
 
 import ppca_tfp as pt
 from ppca_tfp.gaussian.table import Table
+from ppca_tfp.mixture import selection
 from ppca_tfp.mixture.low_rank import LowRank
-from ppca_tfp.mixture.selection import plain_groups
+from ppca_tfp.mixture.selection import log_likelihood, plain_groups, removal_losses, select_clusters
 from ppca_tfp.mixture.small_clusters import with_small_clusters
 from tests.mixture.simulated import groups, table, truth
 
@@ -92,3 +93,27 @@ def test_the_worst_rows_give_only_the_clusters_that_are_there(sizes, rng):
     for density, fall in found[-1:]:
         assert_allclose(np.sort(density.weights[3:])[::-1] * len(data), sizes, atol=1)
         assert fall > 0
+
+
+def test_the_loss_from_dropping_a_cluster_is_that_of_the_smaller_mixture():
+    rows = Table(table(hidden=0.2, separation=10))
+    known = truth(separation=10).density_.shifted(-rows.mean)
+    smaller = [select_clusters(known, np.delete(np.arange(3), k)) for k in range(3)]
+    losses = [log_likelihood(known, rows) - log_likelihood(rest, rows) for rest in smaller]
+    assert_allclose(removal_losses(known, rows), losses)
+
+
+def test_a_search_that_reaches_the_limit_stays_on_its_first_sample(rng, monkeypatch):
+    monkeypatch.setattr(selection, "MOST_TRIED", 6)
+    monkeypatch.setattr(selection, "_FEWEST_SEARCHED_ROWS", 400)
+    lengths, fit = [], selection.fit_mixture
+    monkeypatch.setattr(
+        selection,
+        "fit_mixture",
+        lambda rows, *rest: lengths.append(rows.n_rows) or fit(rows, *rest),
+    )
+    along = rng.uniform(0, 12, 6400)
+    helix = np.c_[np.cos(along), np.sin(along), along] + rng.normal(0, 0.02, (6400, 3))
+    model = pt.MixturePPCA(n_components=1, random_state=0)
+    assert model.fit(pt.hide_at_random(helix, 0.1, random_state=0)).n_clusters_ == 6
+    assert set(lengths) == {400}
