@@ -255,8 +255,8 @@ def removal_losses(density: Density, table: Table) -> Array:
     Clusters are scored one by one, since a mixture rounds small responsibilities to 0. A few far
     rows would then seem impossible, or cheap, to abandon.
     """
-    weights = density.weights
-    alone = [kernel_for(table, select_clusters(density, k)) for k in np.indices(weights.shape).T]
+    weights, each = density.weights, range(density.n_clusters)
+    alone = [kernel_for(table, select_clusters(density, np.array([k]))) for k in each]
 
     def of_block(block: Block) -> Array:
         own = np.array([kernel.condition(block).log_density for kernel, _ in alone])
