@@ -5,7 +5,7 @@ Variational Bayes and the evidence approximation differ only in their `Rule`.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -38,6 +38,14 @@ _SPARE_LOADING_GAIN = 0.2
 _SETTLED_NOISE_RATIO = 0.9
 # So many leaps in a row may fall by chance.
 _CHANCE_FALLS = 3
+
+
+class _HasRank(Protocol):
+    @property
+    def rank(self) -> int: ...
+
+
+Ranked = TypeVar("Ranked", bound=_HasRank)
 
 
 @dataclass(frozen=True)
@@ -89,7 +97,9 @@ def fit_ard(
         if guide and is_worth_completing(table) and 2 * rank <= table.n_rows:
             first = completed_start(table, guide, rank, rng)
         else:
-            first = with_room_for_noise(spectral_start(table, rank, rng), table)
+            first = spectral_start(table, rank, rng)
+            least = least_first_noise(table, np.square(first.loadings[0]).sum(axis=0))
+            first = replace(first, noise=np.maximum(first.noise, least))
         fit = fit_from(first)
         has_fallen = np.mean(first.noise / fit.parameters.noise) > DOUBTFUL_FALL
         is_in_doubt = has_fallen and is_worth_completing(table)
@@ -107,7 +117,7 @@ def fit_ard(
         return by_doubling(fit_at, table, max_rank)
 
 
-def by_doubling(fit_at: Callable[[int], Fit[Density]], table: Table, max_rank: int) -> Fit[Density]:
+def by_doubling(fit_at: Callable[[int], Fit[Ranked]], table: Table, max_rank: int) -> Fit[Ranked]:
     """Double the columns of W until a fit leaves some to spare.
 
     A sweep costs M² a cell, so a generous `max_rank` is paid for only if most columns live. It
@@ -117,17 +127,18 @@ def by_doubling(fit_at: Callable[[int], Fit[Density]], table: Table, max_rank: i
     return grow(fit_at, _has_room, _LARGEST_FIRST_RANK // (2 if is_wide else 1), max_rank)
 
 
-def _has_room(fit: Fit[Density], rank: int) -> bool:
+def _has_room(fit: Fit[Ranked], rank: int) -> bool:
     return fit.parameters.rank <= _CROWDED_SHARE * rank
 
 
-def with_room_for_noise(start: Density, table: Table) -> Density:
-    """If a start's columns all but fit the rows, take the last for the most that noise gives."""
-    if 2 * start.rank <= table.n_rows:
-        return start
-    edge = (1 + np.sqrt(table.n_columns / table.n_rows)) ** 2
-    last = np.square(start.loadings[0, :, -1]).sum()
-    return replace(start, noise=np.maximum(start.noise, last / edge))
+def least_first_noise(table: Table, lengths: Array) -> float:
+    """If a start's columns all but fit the rows, take the last for the most that noise gives.
+
+    `lengths` (M,) are their squared lengths.
+    """
+    if 2 * len(lengths) <= table.n_rows:
+        return 0.0
+    return float(lengths[-1] / (1 + np.sqrt(table.n_columns / table.n_rows)) ** 2)
 
 
 def strengths(density: Density, table: Table) -> Array:

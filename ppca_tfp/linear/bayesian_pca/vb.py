@@ -14,6 +14,7 @@ from ppca_tfp.gaussian.table import Table
 from ppca_tfp.inference.fit import Controls, Fit
 from ppca_tfp.linear.bayesian_pca.analytic import analytic_posterior
 from ppca_tfp.linear.bayesian_pca.ard import Rule, fit_ard
+from ppca_tfp.linear.bayesian_pca.over_gaps import fit_over_gaps
 from ppca_tfp.linear.bayesian_pca.priors import Priors
 
 
@@ -46,7 +47,10 @@ def fit_vb(
     if start is None and priors.is_shared:
         start = analytic_posterior(table, max_rank)
     rule = Rule(update, priors.divergence)
-    fit = fit_ard(table, max_rank, rng, controls, priors, rule, start)
+    fit = None
+    if start is None and not priors.is_diagonal:
+        fit = fit_over_gaps(table, max_rank, controls, rule)
+    fit = fit or fit_ard(table, max_rank, rng, controls, priors, rule, start)
     density = fit.parameters
     assert density.uncertainty is not None
     uncertainty = np.broadcast_to(
