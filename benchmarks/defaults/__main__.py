@@ -1,6 +1,7 @@
 """How often default fits go wrong: `python -m benchmarks.defaults [TABLES] [MODEL ...]`.
 
-A model named as in "frames:Imputer" gets the frames with text, limits, dates and groups.
+A model named as in "frames:Imputer" gets the frames with text, limits, dates and groups. Its
+tables with a coverage under 80% are also counted by whether they have limits, told or untold.
 """
 
 import sys
@@ -24,8 +25,19 @@ FRAMES = [
 ]
 
 
+def kind_of_limits(name, case):
+    """Only the Imputer claims to find limits, so the other models are always told them."""
+    if not getattr(case, "limits", None):
+        return "no limit"
+    return "told" if case.is_told or name != "Imputer" else "untold"
+
+
+def too_seldom(coverage):
+    return f"{(coverage < TOO_SELDOM).sum()} of {len(coverage)}"
+
+
 def rates(label, n_tables):
-    verdicts, n_failed = [], 0
+    verdicts, limits, n_failed = [], [], 0
     name = label.removeprefix("frames:")
     make, assess = (varied_table, judge) if name == label else (varied_frame, judge_frame)
     n_tables //= 5 if label in SLOW else 2 if label in FRAMES else 1
@@ -35,6 +47,7 @@ def rates(label, n_tables):
             continue
         try:
             verdicts.append(assess(name, case))
+            limits.append(kind_of_limits(name, case))
         except Exception as error:
             n_failed += 1
             print(f"{label} on seed {seed} ({case.about}): {error!r}", file=sys.stderr)
@@ -48,7 +61,9 @@ def rates(label, n_tables):
         "error": f"{error.median():.2f}",
     }
     if len(coverage):
-        row["under 80%"] = f"{(coverage < TOO_SELDOM).sum()} of {len(coverage)}"
+        row["under 80%"] = too_seldom(coverage)
+        if label in FRAMES:
+            row |= {kind: too_seldom(own) for kind, own in coverage.groupby(pd.Series(limits))}
         row["coverage"] = f"{coverage.median():.0%}"
         row["interval score"] = f"{found.interval_score.median():.2f}"
     seconds = found[["fit_seconds", "first_fill_seconds"]].median()

@@ -20,7 +20,7 @@ from ppca_tfp.gaussian.table import RELATIVE_NOISE_FLOOR
 from ppca_tfp.imputer.cavities import cavities
 from ppca_tfp.imputer.limits import Limits, plain_gaps
 from ppca_tfp.imputer.screen import Screen
-from ppca_tfp.imputer.tails import Column
+from ppca_tfp.imputer.tails import Column, coarsened
 from ppca_tfp.imputer.underlying import Resolved, fit_underlying
 from ppca_tfp.linalg.threads import map_items
 from ppca_tfp.typing import Array, Indices, Mask
@@ -29,6 +29,8 @@ from ppca_tfp.typing import Array, Indices, Mask
 _MOST_ROWS = 400
 # Imaginary columns with no limit, with a limit, and with a limit and lost cells.
 _PRIOR = np.array([1, 0.06, 0.01])
+# Where other columns lose cells, a censored one loses none, as many, or a share of its own.
+_LOSS_PRIOR = np.array([0.1, 0.85, 0.05])
 # A limit may be real and yet fit badly, so no column speaks against one by more than this.
 _STRONGEST_DENIAL = 1.0
 # What a model pays in log-likelihood for a further parameter, and for a natural end other than 0.
@@ -68,6 +70,7 @@ def find_limits(
 
     is_positive, seen = not (rows.seen < 0).any(), sample.seen
     is_usable, drivers = gaps | np.isfinite(warped), _standardised(np.nan_to_num(warped))
+    censored: dict[int, Column] = {}
 
     def tested(columns: Indices, sides: Indices, given: Array) -> tuple[Array, Array]:
         """Return each kind's log ratio (D, 3) and the share lost (D,), for 1 a lower limit."""
@@ -81,6 +84,7 @@ def find_limits(
             cells = Column(values, values, sides[d] * u, np.sqrt(variance), floor)
             driver = np.abs(gaps[:, d] @ drivers * (np.arange(n_columns) != d)).argmax()
             limit = sides[d] * ends[d]
+            censored[d] = _censored(cells, limit)
             ratios[d, 1:], lost[d] = _log_ratios(cells, limit, drivers[own, driver], n_columns - 1)
 
         map_items(test, columns[np.isfinite(ends[columns])].tolist())
@@ -116,6 +120,13 @@ def find_limits(
         kinds = _kinds(ratios, sides)
         if is_usual or 2 * np.count_nonzero(kinds) <= is_open.sum():
             break
+
+    # Where nearly all columns have a limit, the gaps of the rest may well be a missed one's.
+    shares, is_plain = is_gap.mean(axis=0), (kinds == 0) & is_gap.any(axis=0)
+    if 2 * is_plain.sum() >= np.count_nonzero(kinds):
+        for d in np.flatnonzero(kinds).tolist():
+            usual = min(np.median(shares[is_plain]), _MOST_LOST * shares[d])
+            kinds[d], lost[d] = 2, max(_expected_loss(censored[d], usual), 0.5 / len(rows))
     return as_limits(kinds, sides, lost)
 
 
@@ -157,22 +168,36 @@ def _log_ratios(cells: Column, limit: float, driver: Array, n_others: int) -> tu
     from ppca_tfp.imputer.regression import regress  # A plain table need not load Numba.
 
     gaps = np.isnan(cells.low)
-    censored = cells._replace(
-        low=np.where(gaps, -np.inf, cells.low), high=np.where(gaps, limit, cells.low)
-    )
-    pure, mixed = censored.fits(), censored.fits(has_losses=True)
+    pure, mixed = (_censored(cells, limit).fits(lost) for lost in (0.0, np.nan))
     values = Column._make([*(part[~gaps] for part in cells[:4]), cells.floor])
     tailing, floored = (values._replace(floor=end).fits()[0].max() for end in (cells.floor, limit))
 
     def of_gaps(predictor: Array) -> float:
         sides = np.where(gaps, [[-np.inf], [0.0]], [[0.0], [np.inf]])
-        return regress(np.array([*sides, predictor, np.ones(len(gaps))]), -np.inf, True, False)[-1]
+        return regress(np.array([*sides, predictor, np.ones(len(gaps))]), -np.inf, True, 0.0)[-1]
 
     by_other = max(of_gaps(np.zeros(len(gaps))), of_gaps(driver) - _PARAMETER - np.log(n_others))
     by_any = max(by_other, of_gaps(cells.u) - _PARAMETER)
     none = max(tailing + by_any, floored + by_other - _ABRUPT_END)
     ratios = np.array([pure[0].max(), mixed[0].max() - _PARAMETER]) - none
     return ratios, mixed[-1, mixed[0].argmax()]
+
+
+def _censored(cells: Column, limit: float) -> Column:
+    gaps = np.isnan(cells.low)
+    return cells._replace(
+        low=np.where(gaps, -np.inf, cells.low), high=np.where(gaps, limit, cells.low)
+    )
+
+
+def _expected_loss(censored: Column, usual: float) -> float:
+    """Return the posterior mean of the share lost: none, the table's `usual`, or one of its own.
+
+    A column alone often says little of this, and shapes that fit it alike differ widely in it.
+    """
+    *_, free = fits = [censored.fits(lost) for lost in (0.0, usual, np.nan)]
+    own = softmax(coarsened(free[0], len(censored.u))) @ free[-1]
+    return softmax([fit[0].max() for fit in fits] + np.log(_LOSS_PRIOR)) @ [0, usual, own]
 
 
 def _kinds(log_ratios: Array, sides: Indices) -> Indices:

@@ -25,15 +25,19 @@ _compiled = compiler(error_model="numpy")
 
 
 @_compiled
-def regress(cells: Array, floor: float, is_logistic: bool, has_losses: bool) -> Array:
+def regress(cells: Array, floor: float, is_logistic: bool, lost: float) -> Array:
     """Fit to `cells` (4, n): low, high, u and r. The first two are equal for a value.
+
+    `lost` is ρ, or NaN if that is to be fitted.
 
     Returns the level, slope, log spread and logit ρ, and then the penalised log-likelihood. The
     method is BFGS, from a diagonal of Fisher's information.
     """
-    at, inverse = np.array([0.0, 0.0, 0.0, -2.0 * has_losses, 0.0]), np.zeros((4, 4))
+    has_losses = lost != 0
+    log_odds = math.log(lost / (1 - lost)) if lost > 0 else -2.0 * has_losses
+    at, inverse = np.array([0.0, 0.0, 0.0, log_odds, 0.0]), np.zeros((4, 4))
     at[4], gradient = _objective(at, cells, floor, is_logistic, has_losses)
-    for i in range(4):
+    for i in range(4 if math.isnan(lost) else 3):
         inverse[i, i] = 1 / (cells.shape[1] + 1)
     for _ in range(_MOST_STEPS):
         step = (inverse * gradient).sum(axis=1)

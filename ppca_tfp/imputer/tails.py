@@ -44,8 +44,8 @@ class Column(NamedTuple):
     r: Array
     floor: float
 
-    def fits(self, has_losses: bool = False) -> Array:
-        """Fit each of the K shapes.
+    def fits(self, lost: float = 0.0) -> Array:
+        """Fit each of the K shapes, with this share of cells `lost`, or for NaN the likeliest.
 
         Returns (10, K): the log-likelihood, the fields of `Tails` after its weights, and the share
         of cells that is lost.
@@ -66,12 +66,17 @@ class Column(NamedTuple):
             )
             jacobian = np.log(unit * np.hypot(self.low[is_value] - centre, width)).sum()
             for is_logistic in False, True:
-                level, slope, spread, lost, score = regress(cells, floor, is_logistic, has_losses)
+                level, slope, spread, odds, score = regress(cells, floor, is_logistic, lost)
                 line = origin + unit * level, unit * slope, unit * np.exp(spread) / typical
                 found.append(
-                    [score - jacobian, centre, width, *line, is_logistic, *reach, expit(lost)]
+                    [score - jacobian, centre, width, *line, is_logistic, *reach, expit(odds)]
                 )
         return np.transpose(found)
+
+
+def coarsened(scores: Array, n_rows: Indices | int) -> Array:
+    """Scale the shapes' log-likelihoods down to what their rows can tell of the unseen tail."""
+    return scores * np.minimum(_TELLING_ROWS / n_rows, 1)
 
 
 def _span(known: Array) -> float:
@@ -140,7 +145,7 @@ class Tails(NamedTuple):
             return self
         fits = np.stack([column.fits()[:-1] for column in columns.values()], axis=2)
         sizes = np.array([len(column.u) for column in columns.values()])
-        scores = fits[0] * np.minimum(_TELLING_ROWS / sizes, 1)
+        scores = coarsened(fits[0], sizes)
         prior = np.ones(scores.shape)
         is_amount = np.isfinite([column.floor for column in columns.values()])
         prior[0] = prior[2, is_amount] = _PLAIN_ODDS

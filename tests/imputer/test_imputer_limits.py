@@ -41,7 +41,7 @@ def test_the_regression_finds_the_maximum_of_its_likelihood(rng, family, floor, 
 
     best = optimize.minimize(loss, np.zeros(4))
     cells = np.array([np.where(gaps, floor, y), np.where(gaps, -0.5, y), u, r])
-    found = regress(cells, floor, family is stats.logistic, has_losses)
+    found = regress(cells, floor, family is stats.logistic, np.nan if has_losses else 0.0)
     assert_allclose(found, [*best.x, -best.fun], atol=0.02)
 
 
@@ -219,6 +219,14 @@ def test_one_column_with_a_limit_is_found_among_many_with_gross_errors(rng):
     assert limits.is_found.tolist() == [True] + [False] * 11
     assert limits.below[0] == pytest.approx(-0.7, abs=0.05)
     assert limits.lost[0] < 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_weakly_predicted_column_with_a_limit_loses_cells_as_the_others_do(seed):
+    truth = correlated(np.random.default_rng(seed), 200, 5, 0.8)
+    data = pt.hide_at_random(truth, 0.15, random_state=seed)
+    data[truth[:, 0] < -0.3, 0] = np.nan
+    assert found_limits(data).lost == pytest.approx([0.15, 0, 0, 0, 0], abs=0.07)
 
 
 def test_draws_of_whole_numbers_lie_strictly_beyond_their_limits(rng):
