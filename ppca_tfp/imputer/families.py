@@ -76,7 +76,9 @@ class Linear(NamedTuple):
         def fit(data: Array, n_steps: int, start: Density | None = None) -> PackedDensity:
             table = Table(data)
             start, controls = start and start.shifted(-table.mean), Controls(n_steps, _TOLERANCE)
-            density = fit_vb(table, rank, rng, controls, self.noise, start).parameters
+            density = fit_vb(
+                table, rank, rng, controls, self.noise, start, is_rough=True
+            ).parameters
             return PackedDensity.of(density.shifted(table.mean))
 
         member, n_steps = fit(data, _LINEAR_STEPS), _LINEAR_STEPS // 3

@@ -70,8 +70,13 @@ def fit_ard(
     priors: Priors,
     rule: Rule,
     start: Density | None = None,
+    is_rough: bool = False,
 ) -> Fit[Density]:
-    """Apply a rule until it converges. The history is its objective per observed cell."""
+    """Apply a rule until it converges. The history is its objective per observed cell.
+
+    Each larger rank starts from the table as the last fit completes it, unless the fits are rough:
+    their few steps would not undo the last one's errors.
+    """
 
     def fit_from(density: Density) -> Fit[Density]:
         sweeps = _Sweeps(table, priors, rule)
@@ -94,7 +99,7 @@ def fit_ard(
 
     def fit_at(rank: int) -> Fit[Density]:
         nonlocal guide
-        if guide and is_worth_completing(table) and 2 * rank <= table.n_rows:
+        if guide and not is_rough and is_worth_completing(table) and 2 * rank <= table.n_rows:
             first = completed_start(table, guide, rank, rng)
         else:
             first = spectral_start(table, rank, rng)

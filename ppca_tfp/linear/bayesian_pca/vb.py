@@ -25,13 +25,14 @@ def fit_vb(
     controls: Controls,
     noise: str = "isotropic",
     start: Density | None = None,
+    is_rough: bool = False,
 ) -> Fit[Density]:
     """Fit Bayesian PCA, or Bayesian factor analysis if `noise` is "diagonal".
 
     Returns a density in the table's working units, with `uncertainty`, that has only the columns
     of W that the data support: from 0 to `max_rank`, strongest first. The history is the ELBO
     per observed cell, and never falls. A `start` in the same units, such as an earlier fit,
-    takes the place of the spectral one and of `max_rank`.
+    takes the place of the spectral one and of `max_rank`. `is_rough` is as in `fit_ard`.
     """
     table = table.condensed()
     priors = Priors.of(table, noise)
@@ -50,7 +51,7 @@ def fit_vb(
     fit = None
     if start is None and not priors.is_diagonal:
         fit = fit_over_gaps(table, max_rank, controls, rule)
-    fit = fit or fit_ard(table, max_rank, rng, controls, priors, rule, start)
+    fit = fit or fit_ard(table, max_rank, rng, controls, priors, rule, start, is_rough)
     density = fit.parameters
     assert density.uncertainty is not None
     uncertainty = np.broadcast_to(
