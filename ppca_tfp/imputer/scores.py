@@ -52,8 +52,8 @@ def scored(starts: list[list[Trial]], warp: Warp, hidden: HiddenCells) -> Record
     """Score the starts of a kind that sees the table through `warp`."""
     warp = warp.of_columns(hidden.columns)
     warped = np.array([np.hstack([trial.moments for trial in start]) for start in starts])
-    moments = warp.moments(*mixed(warped))
-    each = hidden.errors(warp.moments(warped[:, 0], warped[:, 1])[0])
+    moments = warp.smeared_moments(*mixed(warped))
+    each = hidden.errors(warp.smeared_moments(warped[:, 0], warped[:, 1])[0])
     start_variance = each.var(axis=0, ddof=min(len(starts) - 1, 1))
     return Record(starts, moments, hidden.errors(moments[0]), start_variance)
 

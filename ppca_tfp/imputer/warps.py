@@ -42,6 +42,7 @@ class Warp(NamedTuple):
     in the middle, and is a straight line when the width is large. A cell whose y is not between
     `low` and `high` is a gross outlier. Going back, sinh would turn a member's modest error into
     an enormous one, so the predictions of a bent column stay between `least` and `most`.
+    `smear` is how far the column's mean lies above what a Gaussian y would give.
     """
 
     centre: Array
@@ -52,6 +53,7 @@ class Warp(NamedTuple):
     high: Array
     least: Array
     most: Array
+    smear: Array
 
     def forward(self, data: Array, keep_corroborated: bool = True) -> Array:
         """Return y (N, D), with gross outliers turned into gaps.
@@ -105,6 +107,16 @@ class Warp(NamedTuple):
             np.clip(self.centre + self.width * sinh * np.sqrt(1 + excess), self.least, self.most),
             np.minimum(self.width**2 * spread, ((self.most - self.least) / 3) ** 2),
         )
+
+    def smeared_moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """Return the `moments` if y keeps some of its column's shape, much as in Duan (1983).
+
+        A row that says nothing of y leaves all of it, and so gets the column's mean. The shape acts
+        first through the third moment, so it fades as the cube of the standard deviation.
+        """
+        share = np.minimum(variance, 1)
+        mean, variance = self.moments(mean, variance)
+        return mean + self.smear * share * np.sqrt(share), variance
 
     def matched(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """Return the mean and variance of the Gaussian y under which x has these `moments`."""
@@ -281,6 +293,8 @@ def _standardised(data: Array, centre: Array, width: Array, bulk: Array, fence: 
     is_bent = width < bulk[1] - bulk[0]
     margin = np.where(is_bent, most - least, np.inf)
     fences = (fences - table.mean) / scale
-    return Warp(
-        centre, width, table.mean, scale, fences[0], fences[1], least - margin, most + margin
-    )
+    zeros, (low, high) = np.zeros(len(scale)), fences
+    warp = Warp(centre, width, table.mean, scale, low, high, least - margin, most + margin, zeros)
+    mean = data.sum(axis=0, where=np.isfinite(warped)) / table.counts.clip(1)
+    if_gaussian, _ = warp.moments(zeros, table.variance * (table.scale / scale) ** 2)
+    return warp._replace(smear=is_bent * (mean - if_gaussian))

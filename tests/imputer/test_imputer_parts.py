@@ -156,6 +156,22 @@ def test_only_skewed_columns_are_bent_and_moments_return_exactly(rng):
     assert_allclose(bent.moments(np.full(2, 0.3), np.full(2, 0.64)), wanted, 1e-8)
 
 
+def test_a_bent_column_of_two_peaks_keeps_its_mean_where_the_row_says_nothing(rng):
+    data = np.exp(rng.normal(0, 0.5, (2000, 1)) + rng.choice([0, 2.0], (2000, 1), p=[0.6, 0.4]))
+    bent, zero, one = fit_warps(data)[1], np.zeros(1), np.ones(1)
+    assert bent.moments(zero, one)[0] != pytest.approx(data.mean(), rel=0.02)
+    assert bent.smeared_moments(zero, one)[0] == pytest.approx(data.mean())
+    assert_allclose(bent.smeared_moments(one, zero)[0], bent.inverse(one))
+
+
+def test_an_empty_row_gets_the_means_of_columns_that_regressions_correct(rng):
+    x = rng.normal(size=(600, 3))
+    data = np.column_stack([x, 3 * (np.abs(x).max(axis=1) > 1.2) + rng.normal(0, 0.2, 600)])
+    imputer = pt.Imputer(random_state=0).fit(pt.hide_at_random(data, 0.05, random_state=0))
+    assert 3 in imputer._ensemble_.corrections
+    assert_allclose(imputer.impute(np.full((1, 4), np.nan))[0], data.mean(axis=0), atol=0.1)
+
+
 def test_a_members_wild_guess_is_not_blown_up_by_a_bend(rng):
     data = np.column_stack([rng.normal(size=500), rng.lognormal(size=500)])
     bent, wild = fit_warps(data)[1], np.full(2, 20.0)

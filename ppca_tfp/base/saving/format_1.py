@@ -85,7 +85,7 @@ def _ensemble(groups: Any, trend: Any, domain: Any, calibration: Any) -> Record:
     return _record(
         "ensemble",
         groups=[_group(*group) for group in groups],
-        trend=_named("trend", (_named("warp", warp), _member(linear), _named("lines", lines))),
+        trend=_named("trend", (_warp(warp), _member(linear), _named("lines", lines))),
         domain=_named(
             "domain",
             domain,
@@ -99,7 +99,11 @@ def _ensemble(groups: Any, trend: Any, domain: Any, calibration: Any) -> Record:
 
 
 def _group(name: str, warp: Any, members: Any, weights: Array) -> Record:
-    return _named("group", (name, _named("warp", warp), list(map(_member, members)), weights))
+    return _named("group", (name, _warp(warp), list(map(_member, members)), weights))
+
+
+def _warp(values: tuple[Array, ...]) -> Record:
+    return _named("warp", values, smear=np.zeros(len(values[0])))
 
 
 def _member(values: tuple[Any, ...]) -> Record:
