@@ -161,7 +161,8 @@ class Ensemble(NamedTuple):
     ) -> tuple[Array, Array, Array]:
         """Return the gaps' mean and spread (C,) before limits or calibration, and scores (S, C).
 
-        Each table of scores comes from one member, with each row's gaps drawn jointly.
+        Each row's gaps are drawn jointly. A table comes from one member, or from as many as bring
+        the differences between tables down to what the number of training rows warrants.
         """
 
         def of_block(rows: Array) -> Array:
@@ -171,19 +172,25 @@ class Ensemble(NamedTuple):
             return np.concatenate([[[mean, std]], own])
 
         (mean, std), *standards = _by_blocks(of_block, data)
-        scores, gaps = np.empty((n_draws, len(mean))), np.isnan(data)
-        for group, member, chosen in self._allotted(n_draws, data.size, rng):
-            number = [each is group for each in self.groups].index(True)
-            centre, variance = standards[number if self.predictive else 0]
-            # The rows of a table share one draw of the member's coefficients, so it is drawn whole.
-            tables = member.sample_gaps(group.warp.forward(data), len(chosen), rng)
-            for rows, own in _blocks(data, len(chosen)):
-                columns = np.nonzero(gaps[rows])[1]
-                drawn = group.warp.of_columns(columns).predicted(tables[:, rows][:, gaps[rows]])
-                drawn = (drawn - centre[own]) / np.sqrt(variance[own])
-                marginals = self.marginals.of_columns(columns)
-                scores[chosen, own] = scarcity.bounded_scores(marginals, drawn)
-            del tables
+        scores, (rows, columns) = np.empty((n_draws, len(mean))), np.nonzero(np.isnan(data))
+        n_parts = self.predictive.members_a_table(columns) if self.predictive else 1
+        places, parts = _spaced(n_draws, rng), rng.permutation(len(data)) % n_parts
+        for part in np.unique(parts[rows]):
+            given, cells = data[parts == part], np.flatnonzero(parts[rows] == part)
+            gaps = np.isnan(given)
+            for group, member, chosen in self._allotted((places + part / n_parts) % 1, given.size):
+                number = [each is group for each in self.groups].index(True)
+                centre, variance = standards[number if self.predictive else 0]
+                # These rows share one draw of the member's coefficients, so they are drawn at once.
+                tables = member.sample_gaps(group.warp.forward(given), len(chosen), rng)
+                for block, own in _blocks(given, len(chosen)):
+                    at = cells[own]
+                    drawn = tables[:, block][:, gaps[block]]
+                    drawn = group.warp.of_columns(columns[at]).predicted(drawn)
+                    drawn = (drawn - centre[at]) / np.sqrt(variance[at])
+                    marginals = self.marginals.of_columns(columns[at])
+                    scores[chosen[:, None], at] = scarcity.bounded_scores(marginals, drawn)
+                del tables
         return mean, std, scores
 
     def draw_rows(self, n_rows: int, rng: np.random.Generator) -> Array:
@@ -192,7 +199,7 @@ class Ensemble(NamedTuple):
         empty, columns = np.full((1, n_columns), np.nan), np.arange(n_columns)
         mean, variance = mixed(self._group_moments(empty)[:, :2], self._shares())
         std, rows = np.sqrt(variance), np.empty((n_rows, n_columns))
-        for group, member, chosen in self._allotted(n_rows, n_columns, rng):
+        for group, member, chosen in self._allotted(_spaced(n_rows, rng), n_columns):
             drawn = group.warp.predicted(member.sample(len(chosen), rng))
             rows[chosen] = scarcity.bounded_scores(self.marginals, (drawn - mean) / std)
         mean = self.domain.expected(empty, mean, columns)
@@ -263,18 +270,19 @@ class Ensemble(NamedTuple):
     def _shares(self) -> Array:
         return np.array([group.weights.mean() for group in self.groups])
 
-    def _allotted(
-        self, size: int, width: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Group, Member, Indices]]:
-        """Share out the numbers below `size` among the members by weight, in blocks of `width`."""
+    def _allotted(self, places: Array, width: int) -> Iterator[tuple[Group, Member, Indices]]:
+        """Share out `places` in [0, 1) among the members by weight, in blocks of `width`."""
         pairs = [(group, member) for group in self.groups for member in group.members]
         chances = [group.weights.mean() / len(group.members) for group, _ in pairs]
-        # Evenly spaced picks repeat no member needlessly, which would narrow the draws' spread.
-        places = (rng.permutation(size) + rng.random()) / max(size, 1)
         picks = np.searchsorted(np.cumsum(chances)[:-1], places)
         for pick in np.unique(picks):
             (group, member), chosen = pairs[pick], np.flatnonzero(picks == pick)
             yield from ((group, member, chosen[part]) for part in row_slices(0, len(chosen), width))
+
+
+def _spaced(size: int, rng: np.random.Generator) -> Array:
+    """Return uniform places that repeat no member needlessly, which would narrow the draws."""
+    return (rng.permutation(size) + rng.random()) / max(size, 1)
 
 
 def _blocks(data: Array, n_draws: int = 1) -> list[tuple[slice, slice]]:

@@ -24,6 +24,7 @@ _WIDTH, _REACH, _N_POINTS = 0.5, 3.0, 25
 GRID = _WIDTH * np.sinh(np.linspace(-_REACH, _REACH, _N_POINTS))
 # A value is eased toward an open limit within this share of its mean's distance, or of its spread.
 _EASED_SHARE = 0.25
+_MOST_MEMBERS_A_TABLE = 32
 
 
 @record("predictive")
@@ -33,11 +34,18 @@ class Predictive(NamedTuple):
     pooled : (G, D) the probits of each column's scores on the grid.
     shapes : by column, for those with cells enough.
     open_limits : (2, D) those that values approach but never reach; else infinite.
+    excess : (D,) the variance between members in each column's distribution, as a multiple of
+        its sampling variance. On a long table most of it is due to their random starts.
     """
 
     pooled: Array
     shapes: dict[int, Shape]
     open_limits: Array
+    excess: Array
+
+    def members_a_table(self, columns: Indices) -> int:
+        """Return how many members share the rows of a table that has gaps in these columns."""
+        return int(min(self.excess[columns].max(initial=1), _MOST_MEMBERS_A_TABLE))
 
     def probits(self, scores: Array, columns: Indices) -> Array:
         """Place scores (..., C) among those of their columns (C,)."""
@@ -57,9 +65,7 @@ class Predictive(NamedTuple):
                 (low, high), edges = self.open_limits[:, column], shape.edges(mean[cells])
                 limits[:, cells] = edges.clip(low, high)
                 # The shape itself holds up to its last knots.
-                rooms[:, cells] = np.abs(shape.ends.clip(low, high) - shape.knots[1, [0, -1]])[
-                    :, None
-                ]
+                rooms[:, cells] = shape.rooms(low, high)[:, None]
         return eased_within(values, limits, rooms)
 
 

@@ -1,5 +1,7 @@
 """Fit the `Predictive` by drawing observed cells again, a fifth of them at a time."""
 
+from functools import partial
+
 import numpy as np
 from scipy.special import ndtr
 
@@ -12,6 +14,8 @@ from ppca_tfp.selection.holdout import are_clumped
 from ppca_tfp.typing import Array, Mask
 
 _PARTS, _DRAWS, _FEWEST_CELLS = 5, 8, 30
+# Draws that are all alike reach this F ratio about once in a thousand times.
+_CHANCE_RATIO = 3.5
 # The cells to take, and the fewest and most rows: for the shapes, and for the pooled scores.
 _SHAPE_SIZE, _POOL_SIZE = (40_000, 10, 2500), (15_000, 20, 500)
 
@@ -28,12 +32,20 @@ def fit_predictive(
     members = sparse_membership(columns, n_columns)
     # A column that no gap fell in is taken to be Gaussian.
     sums = members @ ensemble.distributions(table) + 0.01 * ndtr(GRID)
-    predictive = Predictive(as_probits(sums.T / (members.sum(axis=1) + 0.01)), {}, limits)
+    pooled = as_probits(sums.T / (members.sum(axis=1) + 0.01))
+    predictive = Predictive(pooled, {}, limits, np.ones(n_columns))
     if not is_shaped.any():
         return predictive
     table, truth = _hidden(data, expansion, _SHAPE_SIZE, _PARTS, rng)
     columns, truth = np.nonzero(np.isnan(table))[1], truth[np.isnan(table)]
-    means, std, scores = ensemble._replace(predictive=predictive).draw_scores(table, _DRAWS, rng)
+    draw = partial(ensemble._replace(predictive=predictive).draw_scores, table, _DRAWS, rng)
+    means, std, scores = draw()
+    for column, cells in enumerate(by_column(columns, n_columns)):
+        if is_shaped[column] and len(cells) >= _FEWEST_CELLS:
+            values = means[cells] + std[cells] * scores[:, cells]
+            predictive.excess[column] = _disagreement(values) * ensemble.marginals.counts[column]
+    if predictive.members_a_table(columns) > 1:
+        means, std, scores = draw()
     for column, cells in enumerate(by_column(columns, n_columns)):
         cells = cells[~np.isnan(truth[cells])]
         if is_shaped[column] and len(cells) >= _FEWEST_CELLS:
@@ -43,12 +55,27 @@ def fit_predictive(
             )
             mean, spread = domain.clip(mean, own), ensemble.calibration.spread(std[cells], own)
             # The members have seen these cells, so their misses are put back to an honest size.
-            flattery = np.abs(errors).mean() / (np.abs(values - mean).mean() + 1e-300)
-            mean -= np.clip(flattery - 1, 0, 1) * (values - mean)
+            # That would move a pile's means away from it.
+            if not domain.is_piled[column]:
+                flattery = np.abs(errors).mean() / (np.abs(values - mean).mean() + 1e-300)
+                mean -= np.clip(flattery - 1, 0, 1) * (values - mean)
             predictive.shapes[column] = Shape.of(
                 mean, spread, errors, values, domain.margins(column, values)
             )
     return predictive
+
+
+def _disagreement(draws: Array) -> float:
+    """Return the least variance between members' shares below a decile, for a cell's of 1.
+
+    Each draw (S, n) is one member's. This is the variance component of a two-way analysis of
+    variance, pooled over the deciles.
+    """
+    is_below = 1.0 * (draws < np.quantile(draws, np.arange(1, 10) / 10)[:, None, None])
+    is_below -= is_below.mean(axis=1, keepdims=True)
+    between = np.square(is_below.mean(axis=2)).mean()
+    within = np.square(is_below).mean() - between
+    return max(between / max(within, 1e-12) - _CHANCE_RATIO / draws.shape[1], 0)
 
 
 def _hidden(

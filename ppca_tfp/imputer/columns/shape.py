@@ -82,7 +82,7 @@ class Shape(NamedTuple):
         piles = distinct[
             is_apart & (counts >= max(_PILE_SHARE * len(truth), 2 * FEWEST_ROWS_BEHIND))
         ]
-        shape = cls(
+        shape = unmoved = cls(
             np.array([values] * 2),
             np.ones(2),
             centre,
@@ -111,7 +111,10 @@ class Shape(NamedTuple):
                     stretch=float(np.clip(shape.stretch * wanted / found, 1, _MOST_STRETCH))
                 )
             draws = shape._draws(mean, std, errors)
-        return shape
+        # One map for cells of very unlike spreads can fit the column, and yet miss the cells.
+        drawn = np.array([each.values(mean, std, errors) for each in (unmoved, shape)])
+        losses = np.diff(_crps(drawn.clip(truth.min(), truth.max()), truth), axis=0) / std
+        return unmoved if losses.sum() > _DOUBT * np.linalg.norm(losses) else shape
 
     def values(self, mean: Array, std: Array | None, errors: Array) -> Array:
         """Return the values (..., n) of cells with this mean and spread (n,), and errors."""
@@ -122,6 +125,10 @@ class Shape(NamedTuple):
         """Return limits (2, n) a little beyond the cells, or far if a mean is out of reach."""
         beyond = np.abs(mean - mean.clip(*self.reach))
         return self.ends[:, None] + np.outer([-1, 1], _OUTRUN * beyond)
+
+    def rooms(self, low: float = -np.inf, high: float = np.inf) -> Array:
+        """Return the distances (2,) from the last knots to the `ends`, or to nearer limits."""
+        return np.abs(self.ends.clip(low, high) - self.knots[1, [0, -1]])
 
     def _draws(self, mean: Array, std: Array, errors: Array) -> Array:
         """Return what to map. For a cell that is not to be moved, that is the map's inverse."""
@@ -137,6 +144,11 @@ class Shape(NamedTuple):
             )
             draws[..., cells] = unmoved + share[cells] * (draws[..., cells] - unmoved)
         return draws
+
+
+def _crps(draws: Array, truth: Array) -> Array:
+    """Return the continuous ranked probability score (..., n) of draws (..., S, n)."""
+    return (np.abs(draws - truth) - np.abs(draws - np.roll(draws, 1, axis=-2)) / 2).mean(axis=-2)
 
 
 def _chance_of_own_shape(draws: Array, truth: Array) -> float:

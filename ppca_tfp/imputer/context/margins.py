@@ -19,6 +19,9 @@ from ppca_tfp.typing import Array, Indices
 _TRIAL_DRAWS = 8
 # The errors of a feature of two values have a shape that tells little of the others'.
 _TWO_VALUED_VOTE = 0.01
+# Draws whose errors are a smaller share of the variance have their feature's shape already, and
+# a map that is fitted to a few outages of a drifting series only blurs them.
+_VAGUE_SHARE = 0.1
 
 
 def feature_domain(values: Array, features: Features, bounds: Array) -> Domain:
@@ -51,7 +54,7 @@ class Forecast(NamedTuple):
 
 @record("context_margins")
 class Margins(NamedTuple):
-    """The errors' distribution under a warp, the shapes of piled features, and valid values."""
+    """The errors' distribution under a warp, the features' shapes, and valid values."""
 
     calibration: Calibration
     shapes: dict[int, Shape]
@@ -82,20 +85,20 @@ class Margins(NamedTuple):
         # An outage's cells err together, so their scale is known only as from so many errors.
         doubt = np.sqrt(1 + 2 / np.maximum(n_outages - 1, 2))
         fitted = fitted._replace(scale=fitted.scale * doubt, quantiles=fitted.quantiles * doubt)
-        margins = cls(fitted, {}, domain, warp)
-        mean, std = margins._moments(forecast)
-        draws = margins._unshaped(forecast, rng.standard_normal((_TRIAL_DRAWS, len(truth))))
-        shapes = {
-            feature: Shape.of(
-                mean[cells],
-                std[cells],
-                draws[:, cells] - mean[cells],
-                truth[cells],
-                domain.margins(feature, truth[cells]),
-            )
-            for feature, cells in enumerate(by_column(features, size))
-            if len(cells) >= PRIOR_CELLS and domain.is_piled[feature]
-        }
+        margins, shapes = cls(fitted, {}, domain, warp), {}
+        scores = rng.standard_normal((_TRIAL_DRAWS, len(truth)))
+        for feature, cells in enumerate(by_column(features, size)):
+            if len(cells) < PRIOR_CELLS or domain.is_two_valued[feature]:
+                continue
+            own, seen = Forecast(*(part[cells] for part in forecast)), truth[cells]
+            mean, std, misses = margins._in_shape_units(feature, own, scores[:, cells])
+            widths = domain.margins(feature, seen)
+            if not domain.is_piled[feature]:
+                bend = warp.of_columns(own.features)
+                seen, widths = bend.unfenced(seen), widths / bend.slope(seen)
+                if np.var(seen - mean) <= _VAGUE_SHARE * np.var(seen):
+                    continue
+            shapes[feature] = Shape.of(mean, std, misses, seen, widths)
         return margins._replace(shapes=shapes)
 
     def moments(self, forecast: Forecast) -> tuple[Array, Array]:
@@ -129,15 +132,35 @@ class Margins(NamedTuple):
         mean, variance = warp.moments(forecast.centre, spread**2)
         return mean, np.where(np.isinf(warp.most), warp.unit * spread, np.sqrt(variance))
 
+    def _errors(self, forecast: Forecast, scores: Array) -> Array:
+        return forecast.spread * self.calibration.scores(scores, forecast.features)
+
     def _unshaped(self, forecast: Forecast, scores: Array) -> Array:
-        errors = forecast.spread * self.calibration.scores(scores, forecast.features)
-        return self._warp(forecast).inverse(forecast.centre + errors)
+        return self._warp(forecast).inverse(forecast.centre + self._errors(forecast, scores))
+
+    def _in_shape_units(
+        self, feature: int, forecast: Forecast, scores: Array
+    ) -> tuple[Array, Array, Array]:
+        """Return the means, spreads and errors of one feature's gaps, under the warp.
+
+        A piled feature keeps the data's units, since its pile must come back exactly.
+        """
+        if not self.domain.is_piled[feature]:
+            return forecast.centre, forecast.spread, self._errors(forecast, scores)
+        mean, std = self._moments(forecast)
+        return mean, std, self._unshaped(forecast, scores) - mean
 
     def _unrounded(self, forecast: Forecast, scores: Array) -> Array:
-        values, (mean, std) = self._unshaped(forecast, scores), self._moments(forecast)
+        values = self._unshaped(forecast, scores)
         for feature, shape in self.shapes.items():
-            own = forecast.features == feature
-            values[own] = shape.values(mean[own], std[own], values[own] - mean[own])
+            cells = forecast.features == feature
+            own = Forecast(*(part[cells] for part in forecast))
+            mean, std, errors = self._in_shape_units(feature, own, scores[cells])
+            shaped = shape.values(mean, std, errors)
+            if not self.domain.is_piled[feature]:
+                rooms = np.repeat(shape.rooms()[:, None], len(mean), axis=1)
+                shaped = self._warp(own).inverse(eased_within(shaped, shape.edges(mean), rooms))
+            values[cells] = shaped
         return self._eased(values, forecast)
 
     def _eased(self, values: Array, forecast: Forecast) -> Array:
@@ -146,6 +169,9 @@ class Margins(NamedTuple):
         floor = np.where(domain.is_open, domain.low, -np.inf)[forecast.features]
         limits = np.array([np.maximum(floor, warp.least), warp.most])
         rooms = easing_rooms(*self._moments(forecast), limits)
-        # A logarithm keeps above the floor by itself.
-        rooms[0, warp.is_log] = limits[0, warp.is_log]
+        # In a skewed feature's own units, the room would take in most of its small values.
+        is_bent = np.isfinite(warp.most)
+        own, floor = warp.of_columns(is_bent), limits[0, is_bent]
+        room = easing_rooms(forecast.centre[is_bent], forecast.spread[is_bent], own.unfenced(floor))
+        rooms[0, is_bent] = own.inverse(own.unfenced(floor) + room) - floor
         return eased_within(values, limits, rooms)
