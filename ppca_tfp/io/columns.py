@@ -49,7 +49,11 @@ _UNSTATED_LIMIT = re.compile(
 )
 _LIST = r"^[-\d.]+(;[-\d.]+)+$"
 _LONGEST_SHOWN = 40
-_BAND = re.compile(r"\d+\s?[-–]\s?\d+")
+# A range or an open end, with any unit: 18-65, 13-15 yrs, $10 to $20, 1.5-2kg, 65+ or 3 or more.
+_END = r"[$€£¥]?\d[\d.,]*"
+_BAND = re.compile(
+    rf"(?i){_END}[a-z%]{{0,3}}(\s?([-–]|to)\s?{_END}|\s?\+| (or|and) [a-z]+)\s?[^\d±]{{0,12}}"
+)
 
 
 def choose_columns(grid: Grid, numbers: Numbers, options: ReadOptions) -> dict[str, str]:
@@ -212,6 +216,8 @@ def _kind_of_text(name: str, column: pa.ChunkedArray, values: Array, is_word: Ma
         numbers, words = values[is_number], column.filter(is_word)
         if len(words) > 1 and pc.match_substring_regex(words, _LIST).to_numpy().all():
             return "lists of numbers"
+        if _are_bands(numbers, words):
+            return WORDS
         is_mostly_numbers = len(numbers) >= len(words)
         is_mostly_numbers = is_mostly_numbers or len(np.unique(numbers)) >= len(pc.unique(words))
         if is_mostly_numbers or 10 * np.sum(np.floor(numbers) < numbers) > len(values):
@@ -223,10 +229,21 @@ def _kind_of_text(name: str, column: pa.ChunkedArray, values: Array, is_word: Ma
     # Numbers in a convention other than the file's, or negatives as accountants write them.
     if all(looks_like_number(cell.strip("()[]'- ")) for cell in cells):
         return None
-    # A few values that recur in every row name groups: <40 and >=40, or 24h and 48h.
+    # A few values that recur, with no number among them, name groups: <40 and >=40, or 24h.
     most_levels = min(len(cells) // _FEWEST_ROWS_A_LEVEL, _MOST_LEVELS)
-    are_levels = is_word.all() and len(set(cells)) <= most_levels
+    are_levels = not is_number.any() and len(set(cells)) <= most_levels
     return None if not are_levels and _are_measurements(cells) else WORDS
+
+
+def _are_bands(numbers: Array, words: pa.ChunkedArray) -> bool:
+    """Tell levels such as 0, 1, 2-4 and 5+ from numbers with a stray range, which seldom recurs."""
+    counts = pc.value_counts(words)
+    if len(counts) + len(np.unique(numbers)) > kinds.FEW_LEVELS:
+        return False
+    return any(
+        level["counts"] >= _FEWEST_ROWS_A_LEVEL and _BAND.fullmatch(level["values"].strip())
+        for level in counts.to_pylist()
+    )
 
 
 def _are_measurements(cells: list[str]) -> bool:
@@ -269,6 +286,6 @@ def _stray(grid: Grid, numbers: Numbers, at: int, is_word: Mask) -> ValueError:
         advice += f"; to leave out names, units or notes, add {skips}"
     return ValueError(
         f"Column {name!r} holds {cell!r} in {grid.place_of(row)}{others}, where a finite number "
-        f"belongs. {advice}; to pass the column through, add --keep {name!r}, or "
-        "name those to model with --columns."
+        f"belongs. {advice}; if it holds categories, add --categorical {name!r} to a command; to "
+        f"pass the column through, add --keep {name!r}, or name those to model with --columns."
     )

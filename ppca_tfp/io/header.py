@@ -201,8 +201,14 @@ def _cell_like_data(
         if _DIGITS.search(cell) and forms == {_DIGITS.sub("0", cell)}:
             return cell  # As s0 does, above s1 and s2.
         recurring += [cell] * (cell in column)
-    # A column of "treatment" and "control" may be named "treatment", so one label proves little.
-    if len(recurring) > 1 or (len(recurring) == len(labels) == 1 and len(set(words)) < _MANY_WORDS):
+    # A column of "dead" and "alive" may be named "dead". So labels count only where the words over
+    # the numbers could all be strays: they are few, and too few rows show that strays are rare.
+    plain = {word for word in words if not (_MISHAP.fullmatch(word) or is_result(word))}
+    are_names = len(plain) >= _MANY_WORDS or (len(plain) == len(words) and len(data) >= _LONG_RUN)
+    is_like_row = len(recurring) > 1 or (
+        len(recurring) == len(labels) == 1 and len(set(words)) < _MANY_WORDS
+    )
+    if is_like_row and not are_names:
         return recurring[0]
     is_one_word = len(set(words)) == 1 < len(words) or all(map(_MISHAP.fullmatch, words))
     has_name = any(_NAME_OF_LABELS.fullmatch(names[at]) for at in labels)

@@ -146,3 +146,12 @@ def test_a_sample_has_new_dates_and_times_in_the_tables_form(truth, kind):
         assert pd.to_datetime(rows[name], format=layout).dt.strftime(layout).equals(rows[name])
     assert pd.to_datetime(rows.day, dayfirst=True).between(moments.min(), moments.max()).all()
     assert not rows.day.isin(read("in.csv").day).all()
+
+
+def test_bands_with_units_are_filled_as_categories(truth):
+    bands = np.array(["<12 yrs", "12 yrs", "13-15 yrs"])[np.arange(150) % 3]
+    table = truth[["size", "depth"]].assign(school=bands)
+    table.loc[:11, "school"] = ""
+    table.to_csv("bands.csv", index=False)
+    run(f"impute bands.csv -o out.csv {QUICK}")
+    assert read("out.csv").school.tolist() == bands.tolist()

@@ -293,6 +293,26 @@ def test_names_that_resemble_results(read, header):
     assert read(f"{header}\n{ROWS}").header == header.split(",")
 
 
+@pytest.mark.parametrize(
+    "names", ["age,weight,dead", "age,dead", "age,weight,dead,airbag", "dead,age,airbag"]
+)
+def test_a_column_may_be_named_after_one_of_its_levels(read, rng, names):
+    table = {
+        "age": rng.integers(16, 90, 12),
+        "weight": rng.normal(70, 9, 12).round(1),
+        "dead": ["alive", "alive", "dead"] * 4,
+        "airbag": ["none", "airbag"] * 6,
+    }
+    sheet = read(columns(**{name: table[name] for name in names.split(",")}))
+    assert (sheet.header, len(sheet.measurements)) == (names.split(","), 12)
+
+
+@pytest.mark.parametrize("first", ["Oslo,lost,dry", "Oslo,spilt,spilt", "Oslo,ND,dry"])
+def test_a_first_row_of_mishaps_is_not_lost_from_a_long_table(read, first):
+    with pytest.raises(ValueError, match="Line 1 could be"):
+        read(first + "\nBern,1.5,2\nOslo,3,1" * 6)
+
+
 def test_a_table_of_words_keeps_its_first_row(read):
     assert read(",x,x\nOslo,red,tall\nBern,blue,low\n").frame().shape == (2, 3)
 
@@ -322,6 +342,36 @@ def test_measurements_are_not_passed_through_as_text(read, rng, cells):
 )
 def test_labels_with_digits_or_signs_are_text(read, rng, cells):
     assert read(columns(a=rng.normal(size=3), b=cells)).passed == {"b": "text"}
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["<12 yrs", "12 yrs", "13-15 yrs", "16 yrs", ">16 yrs", ""],
+        ["<1.5kg", "1.5-2kg", ">2kg"],
+        ["0", "1", "2", "3-5", "6+"],
+        ["1", "2", "3 or more"],
+        ["<12 yrs", "12 yrs", ">12 yrs", ""],
+    ],
+)
+def test_bands_are_text(read, rng, levels):
+    cells = levels * 8
+    assert read(columns(a=rng.normal(size=len(cells)), b=cells)).passed == {"b": "text"}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["1", "2", "3"] * 8 + ["2-3"], [*map(str, range(40)), *["2-3"] * 5], ["1.5", "2", "oops"]],
+)
+def test_a_stray_among_numbers_is_reported(read, rng, cells):
+    with pytest.raises(ValueError, match=r"Column 'b' holds.*--categorical 'b'"):
+        read(columns(a=rng.normal(size=len(cells)), b=cells))
+
+
+def test_a_few_values_with_a_recurring_limit_are_numbers(read, rng):
+    sheet = read(columns(a=rng.normal(size=32), b=["<0.5", "0.5", "1", "1.5"] * 8))
+    assert sheet.passed == {}
+    assert sheet.qualifiers.below.b.dropna().tolist() == [0.5] * 8
 
 
 @pytest.mark.parametrize(
