@@ -50,7 +50,7 @@ _UNSTATED_LIMIT = re.compile(
 _LIST = r"^[-\d.]+(;[-\d.]+)+$"
 _LONGEST_SHOWN = 40
 # A range or an open end, with any unit: 18-65, 13-15 yrs, $10 to $20, 1.5-2kg, 65+ or 3 or more.
-_END = r"[$€£¥]?\d[\d.,]*"
+_END = r"[$€£¥]?\d[\d.,]*(?!e-\d)"  # 1e-5 is no range.
 _BAND = re.compile(
     rf"(?i){_END}[a-z%]{{0,3}}(\s?([-–]|to)\s?{_END}|\s?\+| (or|and) [a-z]+)\s?[^\d±]{{0,12}}"
 )
