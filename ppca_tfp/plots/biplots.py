@@ -19,7 +19,6 @@ from ppca_tfp.plots.projections import (
     axis_names,
     checked_dimensions,
     draw_coordinates,
-    name_scattered_rows,
     row_names,
 )
 from ppca_tfp.typing import Array, TableLike
@@ -53,6 +52,8 @@ def biplot(
     stretch = reach / (np.hypot(*tips.T).max() or 1.0)
     _draw_arrows(ax, stretch * tips, _ARROW)
     ax.update_datalim(1.3 * stretch * tips)
+    if named is not None:  # Before any name is placed, since new limits would move them together.
+        ax.margins(0.1)
     ax.autoscale_view()
     ax.set_aspect("equal", adjustable="datalim")
     scales = (lambda x: x / stretch, lambda x: x * stretch)
@@ -64,7 +65,8 @@ def biplot(
     if legend := ax.get_legend():
         legend.set_bbox_to_anchor((1.12, 0.5))
     _name_arrows(ax, model, stretch * tips, columns, [_ARROW] * len(tips))
-    name_scattered_rows(ax, points, named, "0.4")
+    if named is not None:
+        name_points(ax, points, named, "0.4", arrows=stretch * tips)
     return ax
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Bbox
 
@@ -24,16 +25,20 @@ def name_points(
     names: Sequence[Any],
     colours: str | Sequence[str] = "0.15",
     with_leaders: bool = False,
+    arrows: Array | None = None,
 ) -> None:
     """Write names beside points (N, 2), outermost first, leaving out any that would hide another.
 
-    `with_leaders`, a crowded name moves further off, with a line to its point.
+    `with_leaders`, a crowded name moves further off, with a line to its point. No name crosses
+    the `arrows`, given as tips (n, 2) that are reached from the origin.
     Call it last, when the limits are settled.
     """
     ax.get_figure(root=True).draw_without_rendering()  # type: ignore[union-attr]
     taken = [text.get_window_extent() for text in ax.texts]
     pixels = ax.transData.transform(points)
     offsets = pixels - ax.transData.transform((0, 0))
+    tips = np.empty((0, 2)) if arrows is None else arrows
+    shafts = [Path(ax.transData.transform([(0, 0), tip])) for tip in tips]
     pixels_a_point = ax.figure.dpi / 72
     order = np.argsort(-np.hypot(*offsets.T), kind="stable")[:_MOST_TRIED]
     gaps = pixels_a_point * (_GAPS_IN_POINTS if with_leaders else _GAPS_IN_POINTS[:1])
@@ -58,7 +63,9 @@ def name_points(
             free = [
                 box
                 for box in (Bbox(centred.get_points() + shift) for shift in shifts + gap * ways)
-                if ax.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken)
+                if ax.bbox.count_contains(box.corners()) == 4
+                and not box.count_overlaps(taken)
+                and not any(shaft.intersects_bbox(box, filled=False) for shaft in shafts)
             ]
             if free:
                 break

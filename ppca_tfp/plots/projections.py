@@ -59,7 +59,7 @@ def projection(
     points, named = np.asarray(model.transform(X)), row_names(names, X)
     shown = checked_dimensions(dimensions, points.shape[1], most=3 if named is None else 2)
     ax = draw_coordinates(ax, model, points[:, shown], shown, labels)[0]
-    name_scattered_rows(ax, points[:, shown], named)
+    _name_scattered_rows(ax, points[:, shown], named)
     return ax
 
 
@@ -112,7 +112,7 @@ def latent_scatter(
             ax.scatter(x, y, c=colours[rows], s=26, edgecolors="black", linewidths=0.8)
         which = f"{len(rows)} of the {np.count_nonzero(n_gaps):,} rows with gaps"
         ax.set_xlabel(f"{ax.get_xlabel()}\nMarked: where {which} could lie ({level:.0%})")
-    name_scattered_rows(ax, points, named)
+    _name_scattered_rows(ax, points, named)
     return ax
 
 
@@ -196,13 +196,11 @@ def row_names(names: Names, X: TableLike) -> list[Any] | None:
     return np.asarray(names, object).tolist()
 
 
-def name_scattered_rows(
-    ax: Axes, points: Array, names: list[Any] | None, colour: str = "0.15"
-) -> None:
+def _name_scattered_rows(ax: Axes, points: Array, names: list[Any] | None) -> None:
     """Name as many as there is room for of the rows that `draw_coordinates` drew."""
     if names is not None:
         ax.margins(0.1)
-        name_points(ax, _against_position(points), names, colour)
+        name_points(ax, _against_position(points), names)
 
 
 def axis_names(model: Any, shown: list[int]) -> list[str]:

@@ -68,6 +68,21 @@ def test_names_sit_by_their_rows_and_never_overlap():
         pt.plots.projection(pca, frame, names=["one"])
 
 
+def test_a_biplots_row_names_keep_clear_of_its_arrows_and_their_names():
+    rng = np.random.default_rng(0)
+    ratings = rng.normal(size=(43, 1)) + 0.3 * rng.normal(size=(43, 12))
+    frame = pd.DataFrame(ratings).add_prefix("TRAIT ").rename(index="Judge no. {}".format)
+    ax = pt.plots.biplot(pt.PCA(2, scale=True).fit(frame), frame, names=True)
+    ax.figure.canvas.draw()
+    boxes = {text.get_text(): text.get_window_extent().padded(-1) for text in ax.texts}
+    assert all(box.count_overlaps(list(boxes.values())) == 1 for box in boxes.values())
+    tips = np.column_stack([ax.collections[-1].U, ax.collections[-1].V])
+    shafts = ax.transData.transform(np.linspace(0, tips, 200).reshape(-1, 2))
+    rows = [box for name, box in boxes.items() if name.startswith("Judge")]
+    assert len(rows) > 8
+    assert not any(box.count_contains(shafts) for box in rows)
+
+
 def test_arrows_and_bars_are_the_summarys_numbers():
     def tips(ax):
         return np.column_stack([ax.collections[-1].U, ax.collections[-1].V])
