@@ -8,6 +8,7 @@ import pandas as pd
 from ppca_tfp.analysis.parallel import eigenvalues_and_chance
 from ppca_tfp.arguments import check_choice, generator
 from ppca_tfp.base.boundary import any_frame
+from ppca_tfp.base.floors import with_own_floors
 from ppca_tfp.base.progress import progress_bar
 from ppca_tfp.inference.fit import Controls
 from ppca_tfp.linalg.threads import serial_blas
@@ -66,7 +67,7 @@ def select_n_components(
     of the correlations, whatever `scale` is, that exceed those of shuffled columns.
     """
     check_choice("criterion", criterion, ("auto", *CRITERIA, "parallel"))
-    table = PPCA(scale=scale)._training_table(X)
+    table = PPCA(scale=scale)._training_table(with_own_floors(X))
     most = MOST_COMPONENTS
     if max_components is not None:
         most = check_rank("max_components", max_components, table, others="None")

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ppca_tfp.base.boundary import any_frame_method
+from ppca_tfp.base.floors import keeping_floors
 from ppca_tfp.data.frames import is_dask
 from ppca_tfp.data.measured import Measured, plain_table
 from ppca_tfp.typing import TableLike
@@ -28,7 +29,7 @@ _ROW_BY_ROW = (
 class LazyForDask(ABCMeta):
     """A metaclass, so that its wrappers lie outside `set_output`'s, which would compute.
 
-    It also lets every public method take a Polars or Arrow frame.
+    It also lets every public method take a Polars or Arrow frame, and keep amounts above 0.
     """
 
     def __init__(cls, *arguments: Any, **options: Any) -> None:
@@ -43,7 +44,7 @@ class LazyForDask(ABCMeta):
             cls.fit_transform = _lazy_after_fit(method)
         for name, method in list(vars(cls).items()):
             if isfunction(method) and not name.startswith(("_", "get_", "set_")):
-                setattr(cls, name, any_frame_method(name, method))
+                setattr(cls, name, any_frame_method(name, keeping_floors(name, method)))
 
 
 def _lazy(name: str, method: Callable[..., Any]) -> Callable[..., Any]:

@@ -60,6 +60,7 @@ class Model(BaseEstimator, metaclass=LazyForDask):
     _uses_covariance: ClassVar[bool] = False
     # Whether it can use the limits and errors of a `measured` table.
     _takes_measured: ClassVar[bool] = False
+    # Whether it has its own rule for keeping amounts above 0, in place of that in `floors`.
     _finds_floors: ClassVar[bool] = False
     # Whether a row's answer is the same whatever rows come with it.
     _answers_row_by_row: ClassVar[bool] = True
@@ -69,6 +70,7 @@ class Model(BaseEstimator, metaclass=LazyForDask):
     n_features_in_: int
     feature_names_in_: np.ndarray
     _schema_: Schema
+    _floors_: Mask | None = None  # The columns whose censored gaps lie above 0, if any do.
     history_: Array
     n_iter_: int
     converged_: bool
@@ -194,12 +196,6 @@ class Model(BaseEstimator, metaclass=LazyForDask):
                     f"The limits have no effect, since they apply only to gaps, yet {n_beyond:,} "
                     "values lie at or beyond them. If those stand for cells that were not "
                     "detected, set them to NaN."
-                )
-            if rows.is_held and not self._finds_floors and (names := X.amounts_without_floor()):
-                warn(
-                    f"Column {frames.listing(names)} is positive, but its limit lies so near 0 "
-                    "that gaps may be filled with negative values. For amounts, take logarithms "
-                    "or pass above=0 to `measured`. Otherwise pass above=-np.inf to silence this."
                 )
             return rows
         is_sparse = isinstance(X, ObservedCells)

@@ -1,6 +1,7 @@
 """A user's table together with its detection limits and error bars."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from os.path import commonprefix
@@ -13,10 +14,11 @@ from scipy import sparse
 from ppca_tfp.data import frames, sources
 from ppca_tfp.data.foreign import Form, to_pandas
 from ppca_tfp.data.readings import PartlyKnown, Readings
-from ppca_tfp.data.rows import Rows
+from ppca_tfp.data.rows import Rows, some_rows
 from ppca_tfp.typing import Array, Mask, TableLike
 
 _PARTS = ("below", "above", "errors")
+_CELLS_SAMPLED, _FEWEST_ROWS_SAMPLED = 2**20, 500
 
 
 def measured(X: TableLike, below: Any = None, above: Any = None, errors: Any = None) -> "Measured":
@@ -26,6 +28,9 @@ def measured(X: TableLike, below: Any = None, above: Any = None, errors: Any = N
     both. Its observed cells have the standard `errors` given. Each argument is a number, one
     number a column, a mapping by name to numbers or columns, or a table like `X`. NaN means
     unknown: a gap that may lie anywhere, or a cell that is taken as exact.
+
+    A model keeps the censored gaps of positive amounts above 0, unless `above` says otherwise. So
+    give `above=-np.inf` for a column that may be negative though none of its values is.
     """
     given = {n: to_pandas(part)[0] for n, part in zip(_PARTS, (below, above, errors), strict=True)}
     X, form = to_pandas(X)
@@ -52,6 +57,8 @@ class Measured:
     table : (N, D), as it was given, or as pandas if it was another library's frame.
     below, above, errors : each None, (D,) or (N, D).
     form : that library and its types, for answers to take.
+    floors : (D,) the columns whose censored gaps lie above 0, where `above` is unknown. It is None
+        until a model has settled that.
     """
 
     table: TableLike
@@ -59,6 +66,7 @@ class Measured:
     above: Any = None
     errors: Any = None
     form: Form | None = field(default=None, kw_only=True)
+    floors: Mask | None = field(default=None, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -69,6 +77,14 @@ class Measured:
     def columns(self) -> Any:
         """The table's column labels, or None."""
         return getattr(self.table, "columns", None)
+
+    @property
+    def lower_limits(self) -> Any:
+        """`above` with the `floors` put in, for a table in memory."""
+        if self.floors is None or not self.floors.any() or self.below is None:
+            return self.above
+        above = np.nan if self.above is None else self.above
+        return np.where(self.floors & np.isnan(above) & (_limits(self.below, 0) > 0), 0.0, above)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -114,7 +130,8 @@ class Measured:
         """Return some of the columns of a frame."""
         parts = (getattr(self, name) for name in _PARTS)
         kept = (None if part is None else part[..., chosen] for part in parts)
-        return Measured(self.table.iloc[:, chosen], *kept)
+        floors = None if self.floors is None else self.floors[chosen]
+        return Measured(self.table.iloc[:, chosen], *kept, floors=floors)
 
     def check(self) -> None:
         """Refuse negative errors and crossed limits."""
@@ -148,18 +165,23 @@ class Measured:
         is_within = (rows.values >= rows.first) & (rows.values <= rows.second)
         return int((is_within & (np.isfinite(rows.first) | np.isfinite(rows.second))).sum())
 
-    def amounts_without_floor(self) -> list[Any]:
-        """Name the positive columns whose limits lie so near 0 that a Gaussian tail passes it."""
-        if self.below is None or self.above is not None:
-            return []
-        rows = self.readings()
-        if (columns := np.flatnonzero(rows.kinds.any(axis=0))).size == 0:
-            return []
-        values = np.ma.masked_invalid(rows.values[:, columns])
-        limits = np.ma.masked_where(rows.kinds[:, columns] == 0, values)
-        is_near = (values.min(axis=0) > 0) & (limits.mean(axis=0) < values.std(axis=0))
-        labels = np.asarray(getattr(self.table, "columns", range(rows.values.shape[1])), object)
-        return list(labels[columns[is_near.filled(False)]])
+    def columns_of_amounts(self) -> Mask:
+        """Mark the columns (D,) that cannot be negative, yet whose Gaussian tails might be.
+
+        A table on disk or on a cluster is judged from a sample of its rows.
+        """
+        if self.below is None:
+            return np.zeros(self.shape[1], bool)
+        rows = self if self._is_held else self._sample()
+        values, limit = _numeric_cells(rows.table), _least(_limits(rows.below, np.nan))
+        is_signed = _least(np.nan if rows.above is None else rows.above) < 0
+        # No amount has a negative limit, so one shows a scale such as logarithms, on which the
+        # other columns are positive by chance. Negative values show less: they may be temperatures.
+        if (~is_signed & (limit < 0)).any():
+            return np.zeros(self.shape[1], bool)
+        low, high = np.fmin(_least(values), limit), np.fmax.reduce(values, initial=-np.inf)
+        # The tail that is hidden reaches about as far as the one that is seen.
+        return ~is_signed & (low >= 0) & (low < high / 2)
 
     def readings(self) -> Readings:
         """Return what the cells of a table in memory say."""
@@ -169,7 +191,7 @@ class Measured:
             found = replace(found, errors=np.where(gaps, 0, np.fmax(self.errors, 0)) ** 2)
         if self.below is None and self.above is None:
             return found
-        low, high = _limits(self.above, -np.inf), _limits(self.below, np.inf)
+        low, high = _limits(self.lower_limits, -np.inf), _limits(self.below, np.inf)
         low, high = np.broadcast_arrays(low, high, values)[:2]
         is_bounded = gaps & ((low > -np.inf) | (high < np.inf))
         ends, guessed = np.array([low[is_bounded], high[is_bounded]]), values.copy()
@@ -178,17 +200,28 @@ class Measured:
 
     def rows(self) -> PartlyKnown:
         """Return the table to be read by blocks, leaving it on disk or on a cluster if it is."""
-        stored = self.table
-        if frames.is_dask(stored):
+        if self._is_held:
+            return self.readings().table()
+        read = partial(_read_side_by_side, self.for_partitions(), len(self.tables))
+        return PartlyKnown(self._stored(), read, self.shape[1])
+
+    @property
+    def _is_held(self) -> bool:
+        return not (frames.is_dask(self.table) or isinstance(self.table, np.memmap | Rows))
+
+    def _stored(self) -> Array | Rows:
+        """Return the `tables` side by side, where they are."""
+        if frames.is_dask(self.table):
             from ppca_tfp.data.distributed import map_partitions
 
-            stored = map_partitions(_side_by_side, self)
-        elif not isinstance(stored, np.memmap | Rows):
-            return self.readings().table()
-        elif self._by_row:
-            stored = _SideBySide(self)
-        read = partial(_read_side_by_side, self.for_partitions(), len(self.tables))
-        return PartlyKnown(sources.as_source(stored), read, self.shape[1])
+            return sources.as_source(map_partitions(_side_by_side, self))
+        return sources.as_source(_SideBySide(self) if self._by_row else self.table)
+
+    def _sample(self) -> "Measured":
+        stored = self._stored()
+        count = max(_CELLS_SAMPLED // max(stored.shape[1], 1), _FEWEST_ROWS_SAMPLED)
+        cells = stored[some_rows(len(stored), count, np.random.default_rng(0))]
+        return self.with_tables(*_apart(cells, len(self.tables)))
 
     @property
     def _by_row(self) -> list[str]:
@@ -330,15 +363,42 @@ def _limits(given: Array | None, none: float) -> Array:
     return np.where(np.abs(given) <= frames.LARGEST_VALUE, given, none)
 
 
+def _least(cells: Any) -> Array:
+    """Return each column's least number, or inf if it has none."""
+    return np.fmin.reduce(np.atleast_2d(cells), initial=np.inf)
+
+
+def _numeric_cells(table: TableLike) -> Array:
+    """Return a table's numbers (N, D), with NaN for its text, categories and dates."""
+    if not isinstance(table, pd.DataFrame):
+        return table
+    cells = np.full(table.shape, np.nan)
+    is_number = np.array([dtype.kind in "fiu" for dtype in table.dtypes], bool)
+    cells[:, is_number] = table.iloc[:, is_number].to_numpy(np.float64, na_value=np.nan)
+    for place in np.flatnonzero(~is_number).tolist():
+        if (column := table.iloc[:, place]).dtype.kind in "OU" and column.dtype != "category":
+            with suppress(TypeError, ValueError):
+                cells[:, place] = column.to_numpy(np.float64, na_value=np.nan)
+    return cells
+
+
 def _checked_partition(like: Measured, table: TableLike, *parts: TableLike) -> Measured:
     whole = like.with_tables(table, *parts)
-    return measured(table, whole.below, whole.above, whole.errors)
+    return replace(measured(table, whole.below, whole.above, whole.errors), floors=like.floors)
 
 
 def _side_by_side(rows: Measured) -> Array:
+    """Stored cells are finite, so the least stands for -inf, which unlike NaN forbids a floor."""
     values, *parts = rows.tables
-    return np.hstack([frames.as_array(values), *(_limits(part, np.nan) for part in parts)])
+    finite = (_limits(np.maximum(part, -frames.LARGEST_VALUE), np.nan) for part in parts)
+    return np.hstack([frames.as_array(values), *finite])
+
+
+def _apart(cells: Array, n_tables: int) -> list[Array]:
+    """Undo `_side_by_side`."""
+    values, *parts = np.hsplit(cells, n_tables)
+    return [values, *(np.where(part == -frames.LARGEST_VALUE, -np.inf, part) for part in parts)]
 
 
 def _read_side_by_side(rebuild: Callable[..., Measured], n_tables: int, cells: Array) -> Readings:
-    return rebuild(*np.hsplit(cells, n_tables)).readings()
+    return rebuild(*_apart(cells, n_tables)).readings()

@@ -58,6 +58,9 @@ class Qualifiers:
             values = table.to_numpy(np.float64)
             errors = None if errors is None else errors / np.where(is_log, values, 1)
             logs, below, above = (_log(part, is_log) for part in (values, below, above))
+            if below is not None:  # Or a model might take positive logarithms for amounts.
+                above = np.full(below.shape, np.nan) if above is None else above
+                above = np.where(is_log & np.isnan(above), -np.inf, above)
             table = pd.DataFrame(logs, table.index, table.columns)
         return table if below is above is errors is None else measured(table, below, above, errors)
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from ppca_tfp.arguments import check_count
 from ppca_tfp.base.boundary import any_frame
+from ppca_tfp.base.floors import floored
 from ppca_tfp.gaussian.sampling import sample_gaps
 from ppca_tfp.linear.pca import PCA
 from ppca_tfp.plots.canvas import axes_or_new, count_along_x, plain_log_scale, require, score_curve
@@ -55,7 +56,7 @@ def _eigenvalues(model: Any, X: TableLike | None) -> Array:
         loadings = model.loadings_ / model.scale_[:, None]
         axes, lengths, _ = np.linalg.svd(loadings, full_matrices=False)
         return lengths**2 + (model.density_.noise[0] / model.scale_**2) @ axes**2
-    rows = model._new_rows(X)
+    rows = model._new_rows(floored(model, X))
     # Fills would lie in the model's subspace, and so shrink the eigenvalues that were left out.
     (rows,) = sample_gaps(model._density, rows, 1, np.random.default_rng(0))
     rows = (rows - rows.mean(axis=0)) / model.scale_

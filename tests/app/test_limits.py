@@ -114,13 +114,23 @@ def test_intensities_with_zeros_are_filled_on_a_log_scale(X):
     amounts = amounts.where(amounts > 3e4).assign(a=lambda table: table.b + table.d)
     amounts.fillna(0).to_csv("lfq.csv", index=False)
     line = f"impute lfq.csv -o out.csv {PPCA} --na=0 --below min"
-    assert "add --log" in run(line)
+    for option in "", "--stream":
+        assert "Warning" not in run(f"{line} {option}")
+        assert (pd.read_csv("out.csv") > 0).all(axis=None)
+    assert "Warning" not in run(f"{line} --log '*' --stream")
     assert "Warning" not in run(f"{line} --log '*' --save model.ppca")
     logs = pt.measured(np.log(amounts), below=np.log(amounts.min()))
     model = fit(logs)
     np.testing.assert_allclose(pd.read_csv("out.csv"), np.exp(model.impute(logs)), rtol=1e-6)
     run("sample model.ppca -o rows.csv -n 5")
     np.testing.assert_allclose(pd.read_csv("rows.csv"), np.exp(model.sample(5, 0)))
+
+
+def test_negative_fills_from_a_model_that_has_no_floors_are_reported(X):
+    amounts = (10 ** X.table[["b", "d"]]).round()
+    amounts.where(amounts > 3e4).assign(a=amounts.b + amounts.d).to_csv("lfq.csv", index=False)
+    run(f"fit lfq.csv -o model.ppca {PPCA}")
+    assert "add --log" in run("impute lfq.csv -o out.csv -m model.ppca --below min")
 
 
 def test_a_model_that_cannot_use_limits_says_so():

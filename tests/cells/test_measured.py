@@ -154,7 +154,7 @@ def test_anomaly_scores_allow_for_errors_and_limits(name):
 
 def test_upper_limits_mirror_lower_ones_in_any_units():
     low, high = (
-        pt.measured(HIDDEN, below=LIMITS),
+        pt.measured(HIDDEN, below=LIMITS, above=-np.inf),  # A floor of 0 has no mirror image.
         pt.measured(1e9 - 1e3 * HIDDEN, above=1e9 - 1e3 * LIMITS),
     )
     first, second = (pt.PPCA(2, tol=1e-9, random_state=0).fit(cells) for cells in (low, high))

@@ -103,18 +103,6 @@ def test_flags_are_not_taken_for_limits(flags):
         pt.measured(FRAME, below=flags)
 
 
-def test_amounts_that_a_gaussian_tail_would_make_negative_are_noticed():
-    amounts = np.exp(FRAME.set_axis(range(FRAME.shape[1]), axis=1).add_prefix("ion "))
-    limits = amounts.min()
-    with pytest.warns(UserWarning, match="'ion 0'.* negative values"):
-        pt.PPCA(2).fit(pt.measured(amounts, below=limits))
-    with warnings.catch_warnings(action="error"):
-        pt.PPCA(2).fit(pt.measured(amounts + 1e6, below=limits + 1e6))
-        pt.PPCA(2).fit(pt.measured(amounts, below=limits, above=-np.inf))
-        floored = pt.measured(amounts, below=limits, above=0)
-        assert (pt.PPCA(2).fit(floored).impute(floored) > 0).all(axis=None)
-
-
 def test_substitutes_left_in_the_table_are_noticed():
     with pytest.warns(UserWarning, match="no effect.* 1,000 values"):
         pt.PPCA(2).fit(pt.measured(np.fmax(TRUTH, LIMITS), below=LIMITS))

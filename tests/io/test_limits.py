@@ -116,7 +116,8 @@ def test_logarithms_carry_their_limits_and_errors(file):
     same(table.table[["u", "r"]], [np.log([1.5, NAN, 2.25]), [2.5, 3.5, 1.5]])
     same(table.errors[:, 0], [0.1 / 1.5, NAN, 0.2 / 2.25])
     assert table.below[1, 0] == np.log(0.5)
-    assert np.isnan(table.above).all()
+    assert np.isneginf(table.above[:, 0]).all()
+    assert np.isnan(table.above[:, 1:]).all()
 
 
 @pytest.mark.parametrize(

@@ -345,19 +345,21 @@ def _readings(X: TableLike) -> Readings:
 def _less(X: TableLike, rows: Readings, offsets: Array) -> TableLike:
     """Subtract offsets (N, D) from a frame with these readings, and from any limits of its gaps."""
     frame = frames.like(plain_table(X), rows.seen - offsets)
-    if not isinstance(X, Measured):
-        return frame
-    below, above = (None if limit is None else limit - offsets for limit in (X.below, X.above))
-    return Measured(frame, below, above, X.errors)
+    return _moved(X, frame, lambda limits: limits - offsets)
 
 
 def _stretched(X: TableLike, centre: Array, gains: Array) -> TableLike:
     """Multiply by gains (D,) each value's, and each limit's, distance from a centre (D,)."""
 
-    def stretch(cells: Any) -> Any:
-        return None if cells is None else centre + gains * (cells - centre)
+    def stretch(cells: Array) -> Array:
+        return centre + gains * (cells - centre)
 
-    frame = frames.like(plain_table(X), stretch(_readings(X).seen))
+    return _moved(X, frames.like(plain_table(X), stretch(_readings(X).seen)), stretch)
+
+
+def _moved(X: TableLike, frame: TableLike, move: Callable[[Array], Array]) -> TableLike:
+    """Give a frame the errors of `X`, and its limits moved. A floor moves as any limit does."""
     if not isinstance(X, Measured):
         return frame
-    return Measured(frame, stretch(X.below), stretch(X.above), X.errors)
+    below, above = (None if limit is None else move(limit) for limit in (X.below, X.lower_limits))
+    return Measured(frame, below, above, X.errors, floors=np.zeros(X.shape[1], bool))
