@@ -197,7 +197,8 @@ def _expected_loss(censored: Column, usual: float) -> float:
     """
     *_, free = fits = [censored.fits(lost) for lost in (0.0, usual, np.nan)]
     own = softmax(coarsened(free[0], len(censored.u))) @ free[-1]
-    return softmax([fit[0].max() for fit in fits] + np.log(_LOSS_PRIOR)) @ [0, usual, own]
+    scores = np.array([fit[0].max() for fit in fits]) - [0, 0, _PARAMETER]
+    return softmax(scores + np.log(_LOSS_PRIOR)) @ [0, usual, own]
 
 
 def _kinds(log_ratios: Array, sides: Indices) -> Indices:
