@@ -46,7 +46,9 @@ class Group(NamedTuple):
         """Return the gaps' mean and variance in the data's units, then in the warp's: (4, C)."""
         gaps = np.isnan(data)
         warped = gap_moments(self.members[: self.n_averaged], self.warp.forward(data), gaps)
-        return np.array([*self.warp.of_columns(np.nonzero(gaps)[1]).smeared_moments(*warped), *warped])
+        return np.array(
+            [*self.warp.of_columns(np.nonzero(gaps)[1]).smeared_moments(*warped), *warped]
+        )
 
     def distributions(self, data: Array, moments: Array) -> Array:
         """Return the distribution function (C, G) of the gaps' scores, given their `moments`."""

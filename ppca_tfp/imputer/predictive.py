@@ -62,10 +62,7 @@ class Predictive(NamedTuple):
         for column, shape in self.shapes.items():
             if len(cells := own_cells[column]):
                 values[..., cells] = shape.values(mean[cells], std[cells], errors[..., cells])
-                (low, high), edges = self.open_limits[:, column], shape.edges(mean[cells])
-                limits[:, cells] = edges.clip(low, high)
-                # The shape itself holds up to its last knots.
-                rooms[:, cells] = shape.rooms(low, high)[:, None]
+                limits[:, cells], rooms[:, cells] = shape.easing(mean[cells], limits[:, cells])
         return eased_within(values, limits, rooms)
 
 

@@ -47,7 +47,7 @@ def corrected(
     mean, variance, warped = mean.copy(), variance.copy(), predictors.warped(data)
     own_cells, straight = by_column(columns, data.shape[1]), predictors.straight
     # An empty row would get the prediction at the average row, which is not the average prediction.
-    is_informed = np.isfinite(warped).any(axis=1)[rows]
+    is_informed = np.asarray(np.isfinite(warped).any(axis=1))[rows]
     for column, own in corrections.items():
         if len(cells := own_cells[column][is_informed[own_cells[column]]]):
             given = predictors.rows(warped[rows[cells]], own.model.inputs)

@@ -121,14 +121,16 @@ class Shape(NamedTuple):
         draws = mean + errors if std is None else self._draws(mean, std, errors)
         return _continued(draws, self.knots, self.slopes)
 
-    def edges(self, mean: Array) -> Array:
-        """Return limits (2, n) a little beyond the cells, or far if a mean is out of reach."""
-        beyond = np.abs(mean - mean.clip(*self.reach))
-        return self.ends[:, None] + np.outer([-1, 1], _OUTRUN * beyond)
+    def easing(self, mean: Array, limits: Array) -> tuple[Array, Array]:
+        """Return the cells' edges within their `limits`, and the rooms to ease in, all (2, n).
 
-    def rooms(self, low: float = -np.inf, high: float = np.inf) -> Array:
-        """Return the distances (2,) from the last knots to the `ends`, or to nearer limits."""
-        return np.abs(self.ends.clip(low, high) - self.knots[1, [0, -1]])
+        An edge is a little beyond the column's cells, or far if a mean is out of reach. The map
+        itself holds up to its last knots.
+        """
+        beyond = np.abs(mean - mean.clip(*self.reach))
+        edges = self.ends[:, None] + np.outer([-1, 1], _OUTRUN * beyond)
+        rooms = np.abs(self.ends[:, None].clip(*limits) - self.knots[1, [0, -1], None])
+        return edges.clip(*limits), rooms
 
     def _draws(self, mean: Array, std: Array, errors: Array) -> Array:
         """Return what to map. For a cell that is not to be moved, that is the map's inverse."""

@@ -234,12 +234,13 @@ def _weighed(
     low, high = (margins.quantile(forecast, score) for score in ndtri(REPORTED_ENDS))
     covered = np.bincount(features, (low <= values) & (values <= high), size)
     rmse = np.sqrt(after / counts.clip(1))
+    gain = 1 - np.sqrt(after / np.where(before > 0, before, 1))
     findings = {
         "hidden": counts,
         "rmse": rmse,
         "relative_rmse": rmse / panel.unit,
         "coverage": covered / counts.clip(1),
-        "gain": 1 - np.sqrt(after / np.where(before > 0, before, 1)),
+        "gain": np.where((gain < 0) & (hidden.is_recalled | panel.is_constant), np.nan, gain),
     }
     trial = pd.DataFrame(findings, panel.features.columns)[shown]
     return Layer(panel, blend, margins, is_used), trial

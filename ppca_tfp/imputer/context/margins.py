@@ -14,7 +14,7 @@ from ppca_tfp.imputer.scarcity import bounded_scores
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.records import record
 from ppca_tfp.selection.calibration import PRIOR_CELLS, Marginals
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
 _TRIAL_DRAWS = 8
 # The errors of a feature of two values have a shape that tells little of the others'.
@@ -45,6 +45,10 @@ class Forecast(NamedTuple):
     centre: Array
     spread: Array
     features: Indices
+
+    def chosen(self, cells: Indices | Mask) -> "Forecast":
+        """Return the forecast of some of the gaps."""
+        return Forecast(self.centre[cells], self.spread[cells], self.features[cells])
 
     def within(self, domain: Domain, warp: Warp) -> Self:
         """Bring the centres within their features' limits."""
@@ -90,7 +94,7 @@ class Margins(NamedTuple):
         for feature, cells in enumerate(by_column(features, size)):
             if len(cells) < PRIOR_CELLS or domain.is_two_valued[feature]:
                 continue
-            own, seen = Forecast(*(part[cells] for part in forecast)), truth[cells]
+            own, seen = forecast.chosen(cells), truth[cells]
             mean, std, misses = margins._in_shape_units(feature, own, scores[:, cells])
             widths = domain.margins(feature, seen)
             if not domain.is_piled[feature]:
@@ -151,23 +155,29 @@ class Margins(NamedTuple):
         return mean, std, self._unshaped(forecast, scores) - mean
 
     def _unrounded(self, forecast: Forecast, scores: Array) -> Array:
-        values = self._unshaped(forecast, scores)
+        values = self._eased(self._unshaped(forecast, scores), forecast)
         for feature, shape in self.shapes.items():
             cells = forecast.features == feature
-            own = Forecast(*(part[cells] for part in forecast))
+            own = forecast.chosen(cells)
             mean, std, errors = self._in_shape_units(feature, own, scores[cells])
             shaped = shape.values(mean, std, errors)
-            if not self.domain.is_piled[feature]:
-                rooms = np.repeat(shape.rooms()[:, None], len(mean), axis=1)
-                shaped = self._warp(own).inverse(eased_within(shaped, shape.edges(mean), rooms))
-            values[cells] = shaped
-        return self._eased(values, forecast)
+            if self.domain.is_piled[feature]:
+                values[cells] = self._eased(shaped, own)
+            else:
+                warp = self._warp(own)
+                limits = warp.unfenced(self._limits(own))
+                values[cells] = warp.inverse(eased_within(shaped, *shape.easing(mean, limits)))
+        return values
 
-    def _eased(self, values: Array, forecast: Forecast) -> Array:
-        """Keep values (C,) within the warp's ends and any open floor, in place."""
+    def _limits(self, forecast: Forecast) -> Array:
+        """Return the warp's ends (2, C), or an open floor if that is nearer."""
         warp, domain = self._warp(forecast), self.domain
         floor = np.where(domain.is_open, domain.low, -np.inf)[forecast.features]
-        limits = np.array([np.maximum(floor, warp.least), warp.most])
+        return np.array([np.maximum(floor, warp.least), warp.most])
+
+    def _eased(self, values: Array, forecast: Forecast) -> Array:
+        """Keep values (C,) within their limits, in place."""
+        warp, limits = self._warp(forecast), self._limits(forecast)
         rooms = easing_rooms(*self._moments(forecast), limits)
         # In a skewed feature's own units, the room would take in most of its small values.
         is_bent = np.isfinite(warp.most)
