@@ -19,9 +19,6 @@ from ppca_tfp.typing import Array, Indices, Mask
 _TRIAL_DRAWS = 8
 # The errors of a feature of two values have a shape that tells little of the others'.
 _TWO_VALUED_VOTE = 0.01
-# Draws whose errors are a smaller share of the variance have their feature's shape already, and
-# a map that is fitted to a few outages of a drifting series only blurs them.
-_VAGUE_SHARE = 0.1
 
 
 def feature_domain(values: Array, features: Features, bounds: Array) -> Domain:
@@ -94,14 +91,15 @@ class Margins(NamedTuple):
         for feature, cells in enumerate(by_column(features, size)):
             if len(cells) < PRIOR_CELLS or domain.is_two_valued[feature]:
                 continue
+            # A few long outages show their own stretches' shape, not the feature's.
+            if 2 * n_outages[feature] < len(cells) and not domain.is_piled[feature]:
+                continue
             own, seen = forecast.chosen(cells), truth[cells]
             mean, std, misses = margins._in_shape_units(feature, own, scores[:, cells])
             widths = domain.margins(feature, seen)
             if not domain.is_piled[feature]:
                 bend = warp.of_columns(own.features)
                 seen, widths = bend.unfenced(seen), widths / bend.slope(seen)
-                if np.var(seen - mean) <= _VAGUE_SHARE * np.var(seen):
-                    continue
             shapes[feature] = Shape.of(mean, std, misses, seen, widths)
         return margins._replace(shapes=shapes)
 
