@@ -176,7 +176,8 @@ class Ensemble(NamedTuple):
         (mean, std), *standards = _by_blocks(of_block, data)
         scores, (rows, columns) = np.empty((n_draws, len(mean))), np.nonzero(np.isnan(data))
         n_parts = self.predictive.members_a_table(columns) if self.predictive else 1
-        places, parts = _spaced(n_draws, rng), rng.permutation(len(data)) % n_parts
+        places = _spaced(n_draws, rng)
+        parts = rng.permutation(len(data)) % n_parts if n_parts > 1 else np.zeros(len(data), int)
         for part in np.unique(parts[rows]):
             given, cells = data[parts == part], np.flatnonzero(parts[rows] == part)
             gaps = np.isnan(given)

@@ -28,6 +28,8 @@ _RECURRING_ROWS, _RECURRING_SHARE, _RECURRING_MARGIN = 3, 0.3, 1.5
 # Or if another column foretells them, by a test that errors pass this often.
 _FALSE_ALARMS = 0.01
 _LARGEST_EXPONENT = 30.0
+# A heavy tail's smear is owed to its high rows, so a slower fade overfills the low ones.
+_SMEAR_FADE = 5
 # Below this, asinh x = x to eleven digits.
 _LINEAR_REACH = 1e-5
 #: asinh is a logarithm from a few widths on.
@@ -111,12 +113,11 @@ class Warp(NamedTuple):
     def smeared_moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """Return the `moments` if y keeps some of its column's shape, much as in Duan (1983).
 
-        A row that says nothing of y leaves all of it, and so gets the column's mean. The shape acts
-        first through the third moment, so it fades as the cube of the standard deviation.
+        A row that says nothing of y leaves all of it, and so gets the column's mean.
         """
-        share = np.minimum(variance, 1)
+        share = np.minimum(variance, 1) ** _SMEAR_FADE
         mean, variance = self.moments(mean, variance)
-        return mean + self.smear * share * np.sqrt(share), variance
+        return mean + self.smear * share, variance
 
     def matched(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         """Return the mean and variance of the Gaussian y under which x has these `moments`."""

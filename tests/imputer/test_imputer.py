@@ -561,3 +561,12 @@ def test_a_fit_is_refused_by_its_peak_and_not_by_its_table(rng, monkeypatch):
     monkeypatch.setattr(limits, "MOST_NUMBERS", 10 * 20 * 300)
     with pytest.raises(ValueError, match=r"This fit would take .* fewer columns"):
         quick(rng.normal(size=(20, 300)))
+
+
+@pytest.mark.parametrize("seed", [1, 4])
+def test_a_columns_shape_lets_go_of_gaps_beyond_its_range(seed):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(0.01, 1, 400)
+    data = np.column_stack([np.where(x > 0.5, np.nan, rng.normal(np.tanh(2 * x), 0.02)), x])
+    model, new = pt.Imputer(random_state=seed).fit(data), [[np.nan, 0.6], [np.nan, 0.85]]
+    assert (model.impute_interval(new)[1] > model.impute(new))[:, 0].all()

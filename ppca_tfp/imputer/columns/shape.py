@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from ppca_tfp.limits import FEWEST_ROWS_BEHIND
 from ppca_tfp.records import record
-from ppca_tfp.typing import Array, Indices
+from ppca_tfp.typing import Array, Indices, Mask
 
 _MOST_KNOTS, _MOST_REPEATED = 120, 600
 # The slope beyond the knots is that over this share of the cells, within these limits.
@@ -96,6 +96,7 @@ class Shape(NamedTuple):
         if not len(piles):  # With a pile, there is no doubt that the shape is its own.
             doubt = _DOUBT**2 * (1 - _chance_of_own_shape(draws, truth))
             noise = doubt * np.var([_means(own, spans) for own in np.sort(draws)], 0, ddof=1)
+            noise *= ~_is_overrun(draws, spans, values)
         for left in reversed(range(_ROUNDS)):
             shifts = _means(np.sort(draws, axis=None), spans * len(errors)) - values
             shifts *= (1 - noise / (shifts**2 + 1e-300)).clip(0)
@@ -139,13 +140,23 @@ class Shape(NamedTuple):
         share = np.minimum(std / self.spread, 1) ** 2
         for pile in self.piles:
             share = np.maximum(share, np.exp(-(((mean - pile) / (_PILE_REACH * std)) ** 4)))
-        share *= np.exp(-beyond / std)
+        share *= np.exp(-beyond / np.minimum(std, self.spread))
         if len(cells := np.flatnonzero(share < 1)):
             unmoved = _continued(
                 mean[cells] + errors[..., cells], self.knots[::-1], 1 / self.slopes
             )
             draws[..., cells] = unmoved + share[cells] * (draws[..., cells] - unmoved)
         return draws
+
+
+def _is_overrun(draws: Array, spans: Array, values: Array) -> Mask:
+    """Mark the knots (Q,) that far more of the draws (S, n) than of the cells lie beyond.
+
+    At a hard edge the draws' quantiles are too noisy to show that they are wrong. Counts are not.
+    """
+    size, below = draws.shape[1], np.sort(draws, axis=None).searchsorted(values) / len(draws)
+    drawn, seen = np.array([below, size - below]), np.array([spans[1], size - spans[0]])
+    return ((seen < _TAIL_SHARE * size) & (drawn - seen > _DOUBT * np.sqrt(drawn))).any(axis=0)
 
 
 def _crps(draws: Array, truth: Array) -> Array:
