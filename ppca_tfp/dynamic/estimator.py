@@ -22,7 +22,7 @@ from ppca_tfp.dynamic.forecast import Ends, moments_ahead, series_ends, times_ah
 from ppca_tfp.dynamic.layout import Place, check_distinct, find_place, find_time
 from ppca_tfp.dynamic.model import SeriesModel, with_seen
 from ppca_tfp.dynamic.spikes import spikes, tallest_real
-from ppca_tfp.dynamic.times import Clock, Timeline, plain_times, read_times, timeline
+from ppca_tfp.dynamic.times import Clock, Timeline, period_of, plain_times, read_times, timeline
 from ppca_tfp.limits import check_size
 from ppca_tfp.typing import Array, Mask, Seed, TableLike
 
@@ -76,6 +76,7 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
 
     series_: SeriesModel
     _time_: Place | None
+    _period_: str | None
     _groups_: Place | None
     _ends_: Ends | None
     _tallest_: Array
@@ -106,6 +107,7 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
         with self._refitting():
             table = plain_table(X)
             self._time_ = find_time(table, self.time)
+            self._period_ = period_of(self._time_.read(table, "times")) if self._time_ else None
             self._groups_ = find_place(table, "groups", self.groups)
             check_distinct(self._time_, self._groups_)
             is_modelled = self._modelled_columns(table)
@@ -309,6 +311,7 @@ class DynamicPPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PredictiveM
             return cells
         frame, levels = pd.DataFrame(cells, columns=self._schema_.labels), list[pd.Index]()
         times = times_ahead(self.series_.clock, ends, n_steps)
+        times = times.to_period(self._period_) if self._period_ else times
         labels = None if ends.labels is None else pd.Index(ends.labels).repeat(n_steps)
         keys: list[tuple[Place, Any]] = [
             (place, key) for place, key in ((self._time_, times), (self._groups_, labels)) if place

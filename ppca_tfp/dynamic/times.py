@@ -146,6 +146,11 @@ def read_times(times: Any) -> pd.Index:
         ) from None
 
 
+def period_of(times: Any) -> str | None:
+    """Return the frequency of times that are periods, such as "M", or else None."""
+    return times.array.freqstr if isinstance(times.dtype, pd.PeriodDtype) else None
+
+
 def _codes(groups: Any) -> Indices:
     codes = pd.factorize(groups if isinstance(groups, pd.Index) else pd.Series(groups))[0]
     return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)

@@ -13,7 +13,7 @@ from ppca_tfp.imputer.columns.corrections import Correction, corrected
 from ppca_tfp.imputer.columns.predictors import Predictors
 from ppca_tfp.imputer.domains import Domain
 from ppca_tfp.imputer.members import Member, Moments, gap_moments, mixed
-from ppca_tfp.imputer.predictive import GRID, Predictive, as_probits, score_quantiles
+from ppca_tfp.imputer.predictive import EASED_SHARE, GRID, Predictive, as_probits, score_quantiles
 from ppca_tfp.imputer.trend import Trend
 from ppca_tfp.imputer.warps import Warp
 from ppca_tfp.linalg.threads import map_items, row_slices, serial_blas
@@ -84,7 +84,24 @@ class Ensemble(NamedTuple):
 
     def mean(self, data: Array) -> Array:
         """Return the expected value of each gap, (C,), by rows."""
-        return _by_blocks(lambda rows: self._predictive(rows)[0], data)
+
+        def of_block(rows: Array) -> Array:
+            mean, std, columns = self._predictive(rows)
+            if self.predictive is None:
+                return mean
+            # A line can run into a limit that no value reaches. The distribution is then skewed
+            # away from it, so its mean lies at least as far off as its median.
+            limits = self.predictive.open_limits[:, columns]
+            is_near = np.abs(mean - limits) < EASED_SHARE * std
+            if len(cells := np.flatnonzero(is_near.any(axis=0))):
+                own, at = mean[cells], columns[cells]
+                median = self._values(np.zeros(len(cells)), own, std[cells], at, 0)
+                mean[cells] = np.where(
+                    is_near[0, cells], np.fmax(own, median), np.fmin(own, median)
+                )
+            return mean
+
+        return _by_blocks(of_block, data)
 
     def std(self, data: Array) -> Array:
         """Return the standard deviation of each gap, (C,)."""

@@ -22,8 +22,8 @@ from ppca_tfp.typing import Array, Indices
 _WIDTH, _REACH, _N_POINTS = 0.5, 3.0, 25
 #: The scores at which distributions are tabulated. They lie closest near 0, where most are.
 GRID = _WIDTH * np.sinh(np.linspace(-_REACH, _REACH, _N_POINTS))
-# A value is eased toward an open limit within this share of its mean's distance, or of its spread.
-_EASED_SHARE = 0.25
+#: A value is eased toward an open limit within this share of its mean's distance, or of its spread.
+EASED_SHARE = 0.25
 _MOST_MEMBERS_A_TABLE = 32
 
 
@@ -68,7 +68,7 @@ class Predictive(NamedTuple):
 
 def easing_rooms(mean: Array, std: Array, limits: Array) -> Array:
     """Return how far from their limits (2, C) the values of gaps (C,) begin to bend."""
-    return _EASED_SHARE * np.maximum(np.abs(mean - limits), std)
+    return EASED_SHARE * np.maximum(np.abs(mean - limits), std)
 
 
 def eased_within(values: Array, limits: Array, rooms: Array) -> Array:

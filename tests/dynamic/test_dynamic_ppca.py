@@ -274,3 +274,13 @@ def test_the_plot_shows_one_series_with_its_fills_and_forecast():
     assert_allclose(fills.get_xydata()[is_drawn], own[["week", "a"]][is_drawn])
     assert ahead.get_xdata().tolist() == [42, 49]
     plt.close(ax.figure)
+
+
+@pytest.mark.parametrize("frequency", ["h", "W", "M", "Q-MAR", "Y"])
+@pytest.mark.parametrize("is_index", [True, False])
+def test_periods_are_forecast_as_periods(frequency, is_index, rng, tmp_path):
+    periods = pd.period_range("1980", periods=43, freq=frequency, name="when")
+    table = pd.DataFrame(rng.normal(size=(40, 2)).cumsum(axis=0), periods[:40], ["a", "b"])
+    pt.DynamicPPCA(1).fit(table if is_index else table.reset_index()).save(tmp_path / "model")
+    mean = pt.load(tmp_path / "model").forecast(3)[0]
+    pd.testing.assert_index_equal(mean.index if is_index else pd.Index(mean["when"]), periods[40:])

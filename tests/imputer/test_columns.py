@@ -6,6 +6,8 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from ppca_tfp.imputer.columns import growing, ridge
+from ppca_tfp.imputer.columns.predictors import Rows
+from ppca_tfp.imputer.columns.regression import fit_regression
 from ppca_tfp.imputer.columns.trees import Bins, Growth, fit_trees, folds_of
 from ppca_tfp.imputer.curves import find_curve
 
@@ -51,3 +53,13 @@ def test_a_curves_pieces_have_the_moments_of_the_table_that_it_was_fitted_to(rng
     x, y, z, w = drawn.T
     slopes = np.linalg.lstsq(np.column_stack([x**0, x, z, w, x * z]), y)[0]
     assert_allclose(slopes, [0, 1, 0, -1, 0.5], atol=0.04)
+
+
+def test_a_parabola_is_not_followed_beyond_its_rows(rng):
+    def rows(x):
+        return Rows(x[:, None], np.zeros((len(x), 1)), np.empty((len(x), 0)))
+
+    x = rng.uniform(-1, 1, 500)
+    model = fit_regression(rows(x), np.array([0]), rng.normal(-(x**2), 0.1), 0, rng).model
+    predicted = model.predict(rows(np.array([0, 0.5, 1, 3, -3])))[:, 0]
+    assert_allclose(predicted, [0, -0.25, -1, -1, -1], atol=0.1)

@@ -277,3 +277,23 @@ def test_no_loss_is_reported_against_a_model_that_recalls_the_hidden_cells():
     X = guns.assign(violent=guns["violent"].mask(np.arange(len(guns)) % 7 == 0))
     gain = pt.Imputer(random_state=0, groups="state").fit(X).report_["gain"]
     assert gain.min() > -0.1
+
+
+@pytest.mark.parametrize("n_series", [1, 3, 20])
+def test_a_column_of_years_is_taken_for_the_times(log, n_series):
+    size = 400 // n_series
+    full = log[0][: size * n_series].reset_index(drop=True)
+    keys = {"Year": 1600 + full.index % size, "place": [f"p{k // size}" for k in full.index]}
+    X = pt.hide_at_random(full, 0.2, random_state=0).assign(**keys).sample(frac=1, random_state=0)
+    X = X if n_series > 1 else X.drop(columns="place")
+    model, told = fitted(X), fitted(X, time="Year", groups="place" if n_series > 1 else None)
+    assert model.time_ == "Year"
+    pd.testing.assert_frame_equal(model.impute(X), told.impute(X))
+
+
+def test_durations_and_repeated_years_are_not_taken_for_times(log):
+    X = log[1].reset_index(drop=True)[:200]
+    sites = [f"site {k}" for k in X.index // 10]
+    assert fitted(X.assign(time=X.index / 2)).time_ is None
+    assert fitted(X.assign(time=X.index / 2, site=sites)).time_ is None
+    assert fitted(X.assign(year=2000 + X.index // 5 % 2, site=sites)).time_ is None

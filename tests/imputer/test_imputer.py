@@ -570,3 +570,15 @@ def test_a_columns_shape_lets_go_of_gaps_beyond_its_range(seed):
     data = np.column_stack([np.where(x > 0.5, np.nan, rng.normal(np.tanh(2 * x), 0.02)), x])
     model, new = pt.Imputer(random_state=seed).fit(data), [[np.nan, 0.6], [np.nan, 0.85]]
     assert (model.impute_interval(new)[1] > model.impute(new))[:, 0].all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_line_that_runs_into_a_bound_leaves_its_fills_within_their_intervals(sign):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, 500)
+    y = np.abs(rng.normal(10 - 8 * x, 1)) + 0.5
+    bounds = {0: (0, None) if sign > 0 else (None, 0)}
+    model = pt.Imputer(bounds=bounds, random_state=0).fit(np.column_stack([sign * y, x]))
+    new = np.column_stack([np.full(9, np.nan), np.linspace(1.2, 2, 9)])
+    filled, (low, high) = model.impute(new), model.impute_interval(new)
+    assert ((low < filled) & (filled < high))[:, 0].all()

@@ -14,8 +14,8 @@ from ppca_tfp.typing import Array, Indices
 _MOST_MULTIPLIED, _ROWS_A_PRODUCT, _ROWS_A_SLOPE = 6, 10, 4
 # Products are used if one is clearly needed, and then so is any other that seems to help.
 _CLEAR_SCORE, _JOINING_SCORE = 3.0, 1.0
-# Products go on from here as straight lines would.
-_PRODUCT_REACH = 3.5
+# In standard deviations. The rounding keeps any one row's value out of the model.
+_MOST_REACH, _REACH_STEP = 3.5, 0.25
 _GROWTH = Growth()
 _SCALE_GROWTH = Growth(rate=0.25, most_rounds=40, most_depth=3, patience=4)
 
@@ -26,20 +26,22 @@ class Regression(NamedTuple):
 
     inputs : (F,) the columns that it reads.
     pairs : (2, Q) the places among them of those whose products are terms too.
+    reach : (2, F) their ranges in the rows that it learned from. The products stop growing there,
+        since a parabola is a poor guide beyond its data.
     coefficients : (P, K), of 1, the inputs, their straight versions and the products.
     trees : of the inputs, fitted to what the line leaves.
     """
 
     inputs: Indices
     pairs: Indices
+    reach: Array
     coefficients: Array
     trees: Trees
 
     def predict(self, rows: Rows, folds: Indices | None = None) -> Array:
         """Return the scores (n, K). With `folds` (n,), only the trees that held a row out count."""
-        return _design(rows, self.pairs) @ self.coefficients + self.trees.predict(
-            rows.values, folds
-        )
+        line = _design(rows, self.pairs, self.reach) @ self.coefficients
+        return line + self.trees.predict(rows.values, folds)
 
 
 @record("spread")
@@ -77,9 +79,10 @@ def fit_regression(
     `most_penalty` caps the shrinkage of the inputs' slopes, if there are rows enough.
     """
     is_ample = len(target) >= _ROWS_A_SLOPE * len(inputs)
+    reach = _reach(rows.values)
 
     def fit(pairs: Indices) -> tuple[Array, Array, Array]:
-        design = _design(rows, pairs)
+        design = _design(rows, pairs, reach)
         sizes = [1, design.shape[1] - 1 - pairs.shape[1], pairs.shape[1]]
         groups = np.repeat([0, 1, 2], sizes)
         most = np.array([1e-6, min(most_penalty if is_ample else np.inf, 1e9), 1e9])[groups]
@@ -94,11 +97,11 @@ def fit_regression(
         if n_classes
         else target[:, None] - scores
     )
-    if (pairs := _telling_pairs(rows, design, coefficients, residuals)).size:
+    if (pairs := _telling_pairs(rows, reach, design, coefficients, residuals)).size:
         design, coefficients, line = fit(pairs)
     kind, bins = growing.SOFTMAX if n_classes else growing.SQUARED, Bins.of(rows.values)
     trees, held_out = fit_trees(kind, bins, target, line, _GROWTH, rng)
-    model = Regression(inputs, pairs, coefficients, trees)
+    model = Regression(inputs, pairs, reach, coefficients, trees)
     return Fitted(model, bins, held_out, design @ coefficients - line)
 
 
@@ -121,23 +124,30 @@ def _summaries(model: Regression, rows: Rows, mean: Array) -> Array:
     return np.column_stack([mean, rows.variances @ slopes**2])
 
 
-def _design(rows: Rows, pairs: Indices) -> Array:
+def _reach(values: Array) -> Array:
+    steps = np.array([np.floor(values.min(0) / _REACH_STEP), np.ceil(values.max(0) / _REACH_STEP)])
+    return (_REACH_STEP * steps).clip(-_MOST_REACH, _MOST_REACH)
+
+
+def _design(rows: Rows, pairs: Indices, reach: Array) -> Array:
     ones = np.ones((len(rows.values), 1))
-    return np.hstack([ones, rows.values, rows.straight, _products(rows, pairs)])
+    return np.hstack([ones, rows.values, rows.straight, _products(rows, pairs, reach)])
 
 
-def _products(rows: Rows, pairs: Indices) -> Array:
-    first, second = (rows.values[:, own].clip(-_PRODUCT_REACH, _PRODUCT_REACH) for own in pairs)
+def _products(rows: Rows, pairs: Indices, reach: Array) -> Array:
+    first, second = (rows.values[:, own].clip(*reach[:, own]) for own in pairs)
     return first * second
 
 
-def _telling_pairs(rows: Rows, design: Array, coefficients: Array, residuals: Array) -> Indices:
+def _telling_pairs(
+    rows: Rows, reach: Array, design: Array, coefficients: Array, residuals: Array
+) -> Indices:
     """Test products of the strongest inputs against a line's residuals (N, K), by their scores."""
     strength = np.square(coefficients[1 : 1 + rows.values.shape[1]]).sum(axis=1)
     size = min(_MOST_MULTIPLIED, int(np.sqrt(2 * len(design) / _ROWS_A_PRODUCT)))
     strongest = np.sort(np.argsort(-strength)[:size])
     pairs = strongest[np.array(np.triu_indices(len(strongest)))]
-    products, gram = _products(rows, pairs), design.T @ design + np.eye(design.shape[1])
+    products, gram = _products(rows, pairs, reach), design.T @ design + np.eye(design.shape[1])
     products -= design @ np.linalg.solve(gram, design.T @ products)
     # White's variance. The floor passes over a product that the line already holds.
     variances = (products**2).T @ residuals**2 + np.mean(residuals**2, axis=0) + 1e-300

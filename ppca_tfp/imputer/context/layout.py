@@ -1,5 +1,6 @@
 """Which columns of a frame give the Imputer its times and groups."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -19,6 +20,9 @@ from ppca_tfp.typing import Array, TableLike
 
 # Of the rows of a panel, so many may repeat a series' time.
 _REPEATED_SHARE = 0.01
+# Even two series that share their occasions repeat nearly half of them.
+_SHARED_TIMES = 0.4
+_TIME_NAME = re.compile(r"(year|yr|quarter|month|week|day|hour|time|period|wave|visit|occasion)s?")
 
 
 @record("context_layout")
@@ -66,15 +70,43 @@ def find_layout(
                 place = place if place.is_index else place._replace(position=kept[place.position])
                 read_times(place.read(table, "times"))
                 found = found._replace(time=place)
-    if not is_auto(groups):
-        return found
     places = [Place(False, place, str(table.columns[place])) for place in kept]
     places += [Place(True, k, name and str(name)) for k, name in enumerate(table.index.names)]
-    times = found.time.read(table, "times") if found.time else None
-    places = [p for p in places if p != found.time and _may_be_groups(p, table, times)]
-    if len(places) > 1:
-        places = [max(places, key=lambda place: _likeness(place, table, numbers()))]
-    return found._replace(groups=places[0] if places else None)
+
+    def with_groups(layout: Layout) -> Layout:
+        if not is_auto(groups):
+            return layout
+        times = layout.time.read(table, "times") if layout.time else None
+        labels = [p for p in places if p != layout.time and _may_be_groups(p, table, times)]
+        if len(labels) > 1:
+            labels = [max(labels, key=lambda place: _likeness(place, table, numbers()))]
+        return layout._replace(groups=labels[0] if labels else None)
+
+    if is_auto(time) and not found.time:
+        for place in places:
+            if place != found.groups and _may_count_time(place, table):
+                layout = with_groups(found._replace(time=place))
+                if _tells_rows_apart(layout, table):
+                    return layout
+    return with_groups(found)
+
+
+def _may_count_time(place: Place, table: pd.DataFrame) -> bool:
+    if not _TIME_NAME.fullmatch(kinds.words_of(place.name or "")):
+        return False
+    values = place.read(table, "times")
+    return values.dtype.kind in "fiu" and bool(pd.notna(values).all())
+
+
+def _tells_rows_apart(layout: Layout, table: pd.DataFrame) -> bool:
+    """Whether numbers count a panel's occasions or a series' years, and are not durations."""
+    assert layout.time
+    keys = pd.DataFrame({"time": np.asarray(layout.time.read(table, "times"))})
+    if not layout.groups:
+        return kinds.words_of(layout.time.name or "") == "year" and keys["time"].is_unique
+    keys["group"] = pd.factorize(layout.groups.read(table, "groups"))[0]
+    is_shared = keys.duplicated("time").mean() > _SHARED_TIMES
+    return bool(is_shared and keys.duplicated().mean() <= _REPEATED_SHARE)
 
 
 def _may_be_groups(place: Place, table: pd.DataFrame, times: Any) -> bool:
