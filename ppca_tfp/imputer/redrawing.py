@@ -48,7 +48,7 @@ def fit_predictive(
         means, std, scores = draw()
     # These cells were observed. Where the gaps depend on other columns, their mean is not the
     # column's, which is what an emptied row is given.
-    is_emptied = np.isnan(table).all(axis=1)[np.nonzero(np.isnan(table))[0]]
+    is_emptied = np.isnan(table).all(axis=1).take(np.nonzero(np.isnan(table))[0])
     means[is_emptied] = np.nanmean(data, axis=0)[columns[is_emptied]]
     for column, cells in enumerate(by_column(columns, n_columns)):
         cells = cells[~np.isnan(truth[cells])]
