@@ -16,8 +16,9 @@ from ppca_tfp.typing import Array, Indices, Mask
 _WINDOW = 5
 # An error is so many times as high as any real cell, and as the swing of the cells round it.
 _APART = 3.0
-# Errors are at most this share of a column, which needs so many distinct values to show them.
-_MOST_ERRORS, _FEWEST_VALUES = 0.1, 20
+# Errors are at most this share of a column. With fewer distinct values than this, an empty range
+# is likelier by chance, and must be wider.
+_MOST_ERRORS, _AMPLE_VALUES = 0.1, 20
 _MOST_CELLS = 50_000
 
 
@@ -29,9 +30,10 @@ def tallest_real(rows: Readings, line: Timeline) -> Array:
         heights = _heights(values, series, cells)[0]
         # A cell that is its own median has none, as have most of those in a smooth series.
         heights = np.sort(heights[heights > 0])
-        if min(len(heights), len(np.unique(values[cells]))) >= _FEWEST_VALUES:
+        if (count := min(len(heights), len(np.unique(values[cells])), _AMPLE_VALUES)) > 1:
+            apart = _APART ** (_AMPLE_VALUES / count)
             top = heights[-1 - min(int(_MOST_ERRORS * len(cells)), len(heights) // 2) :]
-            found[d] = _APART * top[np.append(top[1:] > _APART * top[:-1], True).argmax()]
+            found[d] = apart * top[np.append(top[1:] > apart * top[:-1], True).argmax()]
     return found
 
 

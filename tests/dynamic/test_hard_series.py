@@ -29,6 +29,14 @@ def test_spikes_are_ignored_but_returned_and_scored():
     assert model.score_samples(X)[is_spike.any(axis=1)[X.index]].max() < -100
 
 
+def test_a_spike_is_found_among_few_values_but_a_rare_rating_is_not_one():
+    rng = np.random.default_rng(0)
+    ratings = rng.choice([1.0, 2, 3], (300, 2))
+    ratings[100], ratings[200, 0] = 9, 9999
+    rows, line = Readings(ratings), timeline(None, n_rows=300)
+    assert np.argwhere(spikes(rows, line, tallest_real(rows, line))).tolist() == [[200, 0]]
+
+
 def test_shifts_showers_and_giant_series_are_not_spikes():
     rng, steps = np.random.default_rng(0), np.arange(1000)
     noise = autoregression(rng, (1000, 3), 0.5)

@@ -283,3 +283,8 @@ def test_two_valued_sources_are_separated_from_any_start(seed):
     hidden, mixing = rng.random((1000, 2)) < 0.25, rng.normal(size=(2, 2))
     model = pt.ICA(random_state=seed).fit(hidden @ mixing)
     assert amari(model.components_ @ mixing.T) < 0.1
+
+
+def test_many_columns_with_gaps_get_only_the_sources_that_they_show(rng):
+    data = rng.laplace(size=(400, 3)) @ rng.normal(size=(3, 40)) + rng.normal(size=(400, 40))
+    assert pt.ICA(random_state=0).fit(pt.hide_at_random(data, 0.1, 0)).n_components_ == 3

@@ -22,6 +22,8 @@ from ppca_tfp.linear.variational_model import TFP_METHODS, latent_map
 from ppca_tfp.typing import Array, Seed
 
 _CELLS_A_SOURCE = 5
+# With noise a step costs M³ a row. A fit of 35 sources takes seconds, and of 125 over ten minutes.
+_MOST_UNCHOSEN = 32
 
 
 class GaussianSourcesWarning(UserWarning):
@@ -34,8 +36,8 @@ class ICA(SourceModel):
     Parameters
     ----------
     n_components : M, from 1 to min(N - 1, D). None takes the rank of the table. With gaps or noise
-        it takes D if every column has 5 D observed values, and otherwise acts like "auto", which
-        takes the dimension that PPCA chooses.
+        it takes D if that is at most 32 and every column has 5 D observed values, and otherwise
+        acts like "auto", which takes the dimension that PPCA chooses.
     method : "ml" (no noise, no gaps), "ep" (the noisy model, by expectation propagation), "vi"
         (the same by `tfp.vi`), "hmc" (the same by `tfp.mcmc`, for small tables), or "auto" for the
         first of these that applies.
@@ -139,8 +141,10 @@ class ICA(SourceModel):
     ) -> int | None:
         # With noise, a source for every column would pass through every cell of a short table.
         is_short = table.counts.min() < _CELLS_A_SOURCE * table.n_columns
-        is_open = self.n_components is None and self.method_ != "ml" and is_short
-        if is_open or is_auto(self.n_components):
+        is_open = self.n_components is None and self.method_ != "ml"
+        if (is_open and (is_short or table.n_columns > _MOST_UNCHOSEN)) or is_auto(
+            self.n_components
+        ):
             return self._take_choice(choose_rank(table, rng, Controls(report=controls.report)))
         largest = min(table.n_rows - 1, table.n_columns)
         if self.n_components is None:
