@@ -138,7 +138,7 @@ def _from_objects(X: TableLike, cells: Any) -> Array:
             except (TypeError, ValueError) as error:
                 advice = "Set it to NaN if it marks a gap, or leave the column out."
                 if isinstance(X, pd.DataFrame):
-                    advice += ' If the column holds levels, convert it with astype("category").'
+                    advice += " If it is a level, name the column in Imputer(categorical=...)."
                 if isinstance(cell, str) and cell.lstrip().startswith(LIMIT_SIGNS):
                     advice = (
                         "If it is a limit, read the file with ppca_tfp.read_table, or set the cell "

@@ -278,7 +278,10 @@ class Ensemble(NamedTuple):
         weights = np.array([group.weights[columns] for group in self.groups])
         mean, variance = mixed(moments[:, :2], weights)
         if self.predictors and self.corrections:
-            mean, variance = corrected(self.predictors, self.corrections, data, mean, variance)
+            floors = np.where(self.domain.is_open, self.domain.low, -np.inf)
+            mean, variance = corrected(
+                self.predictors, self.corrections, data, mean, variance, floors
+            )
         return self.trend.extended(data, mean, variance, columns)
 
     def _group_moments(self, data: Array) -> Array:

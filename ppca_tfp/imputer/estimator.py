@@ -30,7 +30,6 @@ from ppca_tfp.imputer.ensemble import Ensemble
 from ppca_tfp.imputer.factors import Expansion, Factor
 from ppca_tfp.imputer.fitting import fit_imputer
 from ppca_tfp.imputer.parts import Parts
-from ppca_tfp.imputer.rare_values import blurred
 from ppca_tfp.imputer.report import column_report
 from ppca_tfp.imputer.screen import Screen
 from ppca_tfp.imputer.underlying import Underlying
@@ -163,7 +162,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, ContextModel):
         self._screen_, self._underlying_, self._ensemble_ = parts[:3]
         self._expansion_, self._classifiers_, self._rules_ = parts.expansion, parts.classifiers, []
         self._untested_ = parts.untested
-        self._fit_sampler(rows, understood, blurred(times, people, rng), rng)
+        self._fit_sampler(rows, understood, times, people, rng)
         self.n_iter_ = sum(len(group.members) for group in parts.ensemble.groups)
         self.report_ = column_report(table, findings, self._is_modelled_, self._schema_.labels)
         self.members_ = pd.DataFrame(

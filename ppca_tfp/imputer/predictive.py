@@ -62,7 +62,8 @@ class Predictive(NamedTuple):
         for column, shape in self.shapes.items():
             if len(cells := own_cells[column]):
                 values[..., cells] = shape.values(mean[cells], std[cells], errors[..., cells])
-                limits[:, cells], rooms[:, cells] = shape.easing(mean[cells], limits[:, cells])
+                own = mean[cells], std[cells], limits[:, cells]
+                limits[:, cells], rooms[:, cells] = shape.easing(*own)
         return eased_within(values, limits, rooms)
 
 

@@ -25,7 +25,8 @@ def fit_predictive(
 ) -> Predictive:
     """Fit to a table (N, E), with shapes for the chosen columns (E,)."""
     domain, n_columns = ensemble.domain, data.shape[1]
-    is_open = [domain.is_open & ~domain.is_whole, np.fmax.reduce(data) < domain.high]
+    is_reached = domain.is_whole & (np.fmin.reduce(data) <= domain.low)
+    is_open = [domain.is_open & ~is_reached, np.fmax.reduce(data) < domain.high]
     limits = np.where(is_open, [domain.low, domain.high], [[-np.inf], [np.inf]])
     table, _ = _hidden(data, expansion, _POOL_SIZE, 1 + _POOL_SIZE[2] // (2 * len(data)), rng)
     columns = np.nonzero(np.isnan(table))[1]

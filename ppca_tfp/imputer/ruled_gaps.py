@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppca_tfp.imputer import rules as obeying
-from ppca_tfp.imputer.rules import Rule, Total
+from ppca_tfp.imputer.rules import Order, Rule, Total
 from ppca_tfp.typing import Array, Mask
 
 _BALANCING_ROUNDS = 20
@@ -39,25 +39,32 @@ class RuledGaps(NamedTuple):
         """The rules that are sums."""
         return [rule for rule in self.rules if isinstance(rule, Total)]
 
+    @property
+    def linear(self) -> list[Total | Order]:
+        """The rules that are sums or orders."""
+        return [rule for rule in self.rules if isinstance(rule, Total | Order)]
+
     def balanced(self, mean: Array, variances: Array) -> Array:
-        """Make the gaps' means (C,) add up to each total, by their `variances`, (D,) or (N, D)."""
-        if not (totals := self.totals):
+        """Make the gaps' means (C,) meet each total and order, by their `variances`.
+
+        Those are (D,) or (N, D).
+        """
+        if not (linear := self.linear):
             return mean
         table = self._table(mean)
         is_free = self.gaps & ~np.isin(np.arange(table.shape[1]), list(self.classified))
         for _ in range(_BALANCING_ROUNDS):
-            if not any(
-                rule.broken(table)[is_free[:, rule.columns].any(axis=1)].any() for rule in totals
-            ):
+            if not obeying.broken(linear, table, is_free).any():
                 break
-            for own, slopes, constant, _ in totals:
-                excess = np.nan_to_num(table[:, own] @ slopes - constant)[:, None]
+            for rule in linear:
+                own, (excess, slopes) = rule.columns, rule.excess(table)
+                excess = np.nan_to_num(excess)[:, None]
                 # A cell that is at a limit cannot go further.
                 is_stuck = table[:, own] == np.where(excess * slopes > 0, *self.limits[:, own])
                 pulls = (is_free[:, own] & ~is_stuck) * variances[..., own] * slopes
                 moved = table[:, own] - excess * (pulls / (pulls @ slopes + 1e-300)[:, None])
                 table[:, own] = np.where(
-                    pulls != 0, moved.clip(*self.limits[:, own]), table[:, own]
+                    excess * pulls != 0, moved.clip(*self.limits[:, own]), table[:, own]
                 )
         return table[self.gaps]
 

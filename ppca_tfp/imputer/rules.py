@@ -12,6 +12,8 @@ import numpy as np
 from ppca_tfp.records import record
 from ppca_tfp.typing import Array, Indices, Mask
 
+_ROUNDING = 1e-14
+
 
 @record("order_rule")
 class Order(NamedTuple):
@@ -30,6 +32,13 @@ class Order(NamedTuple):
     def broken(self, cells: Array) -> Mask:
         """Mark the rows (n,) that break it."""
         return cells[:, self.columns[1]] - cells[:, self.columns[0]] < self.margin / 2
+
+    def excess(self, cells: Array) -> tuple[Array, Array]:
+        """Return by how much rows (n,) break it, and how that grows with each of its columns."""
+        first, second = cells[:, self.columns].T
+        # A little more, or rounding could leave a mended row just short.
+        excess = first + self.margin - second + _ROUNDING * np.abs(first)
+        return excess * self.broken(cells), np.array([1.0, -1.0])
 
     def limits(self, column: int, cells: Array) -> Array:
         """Return the lowest and highest value (2, n) for one of its columns, or NaN for none."""
@@ -50,7 +59,11 @@ class Total(NamedTuple):
 
     def broken(self, cells: Array) -> Mask:
         """Mark the rows (n,) that break it."""
-        return np.abs(cells[:, self.columns] @ self.coefficients - self.constant) > self.tolerance
+        return np.abs(self.excess(cells)[0]) > self.tolerance
+
+    def excess(self, cells: Array) -> tuple[Array, Array]:
+        """Return by how much rows (n,) break it, and how that grows with each of its columns."""
+        return cells[:, self.columns] @ self.coefficients - self.constant, self.coefficients
 
     def limits(self, column: int, cells: Array) -> Array:
         """Return the one value that a column can have, twice: (2, n)."""

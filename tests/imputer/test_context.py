@@ -291,6 +291,23 @@ def test_a_column_of_years_is_taken_for_the_times(log, n_series):
     pd.testing.assert_frame_equal(model.impute(X), told.impute(X))
 
 
+def test_numbered_subjects_are_found_but_a_whole_measurement_is_not_taken_for_them(log):
+    X = log[1].reset_index(drop=True)[:200].assign(visit_number=np.arange(200) % 25)
+    pulse = np.random.default_rng(0).permutation(200) // 2
+    assert fitted(X.assign(pulse=pulse, chick=X.index // 25)).groups_ == "chick"
+    assert fitted(X.assign(pulse=pulse)).time_ is None
+
+
+def test_a_change_from_a_persons_baseline_is_kept_as_a_total():
+    rng, person = np.random.default_rng(0), np.arange(300) // 6
+    start = rng.normal(70, 10, 50).round(1)[person]
+    gain = rng.normal(2, 3, 300).round(1)
+    full = pd.DataFrame({"start": start, "gain": gain, "weight": (start + gain).round(1)})
+    model = fitted(X := pt.hide_at_random(full, 0.15, random_state=0).assign(id=person))
+    for table in model.impute(X), *model.sample_imputations(X, 2), model.sample(200):
+        assert (table.start + table.gain - table.weight).abs().max() < 1e-6
+
+
 def test_durations_and_repeated_years_are_not_taken_for_times(log):
     X = log[1].reset_index(drop=True)[:200]
     sites = [f"site {k}" for k in X.index // 10]

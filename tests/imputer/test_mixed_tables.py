@@ -144,6 +144,7 @@ def test_decimals_are_numbers(rng):
     filled = quick(table).impute(table)["b"]
     assert_allclose(filled.astype(float), np.arange(60) / 4, atol=0.2)
     assert {type(cell) for cell in filled} == {Decimal}
+    assert quick(table).impute_interval(table)[1]["b"][0] < 0.2  # The truth is 0, at the floor.
 
 
 @pytest.fixture(scope="module")

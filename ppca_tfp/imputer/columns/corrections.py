@@ -22,6 +22,8 @@ from ppca_tfp.typing import Array, Indices, Mask
 MOST_ROWS, FEWEST_ROWS = 6000, 50
 # The prior of the table's typical weight, and the spread of the columns' weights about that.
 _PRIOR_WEIGHT, _PRIOR_SPREAD, _COLUMN_SPREAD = 0.3, 0.2, 0.2
+# A correction fades out over this many standard deviations below a floor.
+_FADE = 0.1
 _SMALLEST_WEIGHT, _VAGUEST, _CLEAR_SCORE = 0.05, 3.0, 2.0
 
 
@@ -41,8 +43,13 @@ def corrected(
     data: Array,
     mean: Array,
     variance: Array,
+    floors: Array,
 ) -> Moments:
-    """Blend each column's correction into the moments (C,) of the gaps in `data` (N, D)."""
+    """Blend each column's correction into the moments (C,) of the gaps in `data` (N, D).
+
+    A line that suits a skewed column's large cells can pass far below its floor (D,) for the small
+    ones, and has no say there.
+    """
     rows, columns = np.nonzero(np.isnan(data))
     mean, variance, warped = mean.copy(), variance.copy(), predictors.warped(data)
     own_cells, straight = by_column(columns, data.shape[1]), predictors.straight
@@ -55,6 +62,8 @@ def corrected(
             spread = own.spread.predict(own.model, given, predicted) * straight.unit[column]
             predicted = straight.of_columns(np.array([column])).inverse(predicted)
             weight = own.weight * _relevance(variance[cells], own.factor * spread**2)
+            depth = (floors[column] - predicted) / np.sqrt(variance[cells] + spread**2)
+            weight *= 1 - (depth / _FADE).clip(0, 1)
             mean[cells] += weight * (predicted - mean[cells])
             variance[cells] += weight * (own.factor * spread**2 - variance[cells])
     return mean, variance

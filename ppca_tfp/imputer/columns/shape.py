@@ -122,16 +122,16 @@ class Shape(NamedTuple):
         draws = mean + errors if std is None else self._draws(mean, std, errors)
         return _continued(draws, self.knots, self.slopes)
 
-    def easing(self, mean: Array, limits: Array) -> tuple[Array, Array]:
+    def easing(self, mean: Array, std: Array, limits: Array) -> tuple[Array, Array]:
         """Return the cells' edges within their `limits`, and the rooms to ease in, all (2, n).
 
         An edge is a little beyond the column's cells, or far if a mean is out of reach. The map
-        itself holds up to its last knots.
+        itself holds up to its last knots, or to within a cell's `std` (n,) of the edge.
         """
         beyond = np.abs(mean - mean.clip(*self.reach))
         edges = self.ends[:, None] + np.outer([-1, 1], _OUTRUN * beyond)
         rooms = np.abs(self.ends[:, None].clip(*limits) - self.knots[1, [0, -1], None])
-        return edges.clip(*limits), rooms
+        return edges.clip(*limits), np.minimum(rooms, std)
 
     def _draws(self, mean: Array, std: Array, errors: Array) -> Array:
         """Return what to map. For a cell that is not to be moved, that is the map's inverse."""

@@ -160,7 +160,7 @@ class ContextAnswers:
         free, std = margins.moments(forecast)
         given = np.where(chosen, np.nan, np.nan_to_num(values))
         mean = margins.domain.expected(given, free, features)
-        if (ruled := self._alone.ruled).totals:
+        if (ruled := self._alone.ruled).linear:
             is_number = panel.features.levels[features] < 0
             cells = rows[is_number], panel.features.columns[features[is_number]]
             table, variances = np.full(self._gaps.shape, np.nan), np.zeros(self._gaps.shape)

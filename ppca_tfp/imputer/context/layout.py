@@ -22,7 +22,10 @@ from ppca_tfp.typing import Array, TableLike
 _REPEATED_SHARE = 0.01
 # Even two series that share their occasions repeat nearly half of them.
 _SHARED_TIMES = 0.4
-_TIME_NAME = re.compile(r"(year|yr|quarter|month|week|day|hour|time|period|wave|visit|occasion)s?")
+_TIME_NAME = re.compile(
+    r"(study |follow ?up )?(year|yr|quarter|month|week|day|hour|time|period|wave|visit|occasion)s?"
+    r" ?(no|nr|num|number|point)?"
+)
 
 
 @record("context_layout")
@@ -117,15 +120,19 @@ def _may_be_groups(place: Place, table: pd.DataFrame, times: Any) -> bool:
         is_label = labels.dtype.kind == "O" or place.name is not None
     else:
         is_label = kinds.kind_of(place.name or "", labels) in (kinds.CATEGORY, kinds.ID)
-    if not is_label or labels.dtype.kind in "mM":
+    is_numbered = times is not None and labels.dtype.kind in "fiu" and (labels % 1 == 0).all()
+    if not (is_label or is_numbered) or labels.dtype.kind in "mM":
         return False
     codes = pd.factorize(labels)[0]
     sizes = np.bincount(codes[codes >= 0])
-    if len(sizes) > kinds.FEW_LEVELS:
+    if is_label and len(sizes) > kinds.FEW_LEVELS:
         return bool(2 * (sizes == 1).sum() <= sizes.sum())
     if times is None or len(sizes) < 2:
         return False
     pairs = pd.DataFrame({"time": pd.factorize(times)[0], "group": codes})
+    # A measurement of very many values would seldom repeat at one time either.
+    if not is_label and len(sizes) > 2 * pairs["time"].value_counts().max():
+        return False
     return bool(
         pairs.duplicated().mean() <= _REPEATED_SHARE < pairs["time"].duplicated().mean() / 10
     )

@@ -164,7 +164,7 @@ class Margins(NamedTuple):
             else:
                 warp = self._warp(own)
                 limits = warp.unfenced(self._limits(own))
-                values[cells] = warp.inverse(eased_within(shaped, *shape.easing(mean, limits)))
+                values[cells] = warp.inverse(eased_within(shaped, *shape.easing(mean, std, limits)))
         return values
 
     def _limits(self, forecast: Forecast) -> Array:

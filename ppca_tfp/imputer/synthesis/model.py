@@ -13,9 +13,9 @@ from ppca_tfp.imputer.encoding import EXCLUDED
 from ppca_tfp.imputer.fitting import sampled_rows
 from ppca_tfp.imputer.mixed_model import MixedModel
 from ppca_tfp.imputer.parts import Parts
-from ppca_tfp.imputer.rare_values import people_of
+from ppca_tfp.imputer.rare_values import blurred, people_of
 from ppca_tfp.imputer.rule_search import find_rules
-from ppca_tfp.imputer.rules import Rule, firm
+from ppca_tfp.imputer.rules import Order, Rule, Total, firm
 from ppca_tfp.imputer.synthesis.dates import DateForm
 from ppca_tfp.imputer.synthesis.sampler import Sampler, completed, fit_sampler
 from ppca_tfp.limits import check_size
@@ -108,14 +108,27 @@ class SynthesisingModel(MixedModel):
         return people_of(ids) + (people_of(table.index.to_frame()) if is_labelled else [])
 
     def _fit_sampler(
-        self, rows: Readings, understood: Array, times: Array, rng: np.random.Generator
+        self,
+        rows: Readings,
+        understood: Array,
+        times: Array,
+        people: list[Indices],
+        rng: np.random.Generator,
     ) -> None:
         """Find the rules and fit the chain, to the table (N, D) as the fit understood it."""
-        parts, n_rows = self._parts, len(times)
+        parts, n_rows, exact_times = self._parts, len(times), times
+        times = blurred(times, people, rng)
         times = np.pad(times, [(0, len(understood) - n_rows), (0, 0)], constant_values=np.nan)
         table = np.hstack([understood, times]) if times.size else understood
         chosen = rng.permutation(sampled_rows(table, rng, MOST_ROWS))
         rules = find_rules(table, chosen, parts.expansion, rng)
+        if people:
+            # Blurring spoils totals and orders, which, unlike the other rules, hold nobody's value.
+            exact = np.where(np.isnan(table[:n_rows]), np.nan, np.hstack([rows.seen, exact_times]))
+            found = find_rules(exact, chosen[chosen < n_rows], parts.expansion, rng)
+            rules = [rule for rule in found if isinstance(rule, Total | Order)] + [
+                rule for rule in rules if not isinstance(rule, Total | Order)
+            ]
         self._rules_ = [rule for rule in firm(rules) if rule.columns.max() < understood.shape[1]]
         real = rng.permutation(n_rows)[:MOST_ROWS]
         gaps = np.isnan(np.hstack([rows[real].seen, times[real]]))
