@@ -63,7 +63,11 @@ def fit_sites(
         counts[places, sites.rows] = 1
         return FittedSites(*found.take(places, axis=2)), constants @ counts
     kept = {} if recall is None or len(noise) > 1 else recall
-    found, constants = _fitted(sites, model, given, CUTOFF, tails, kept.pop("sites", _NO_SITES))
+    earlier = kept.pop("sites", _NO_SITES)
+    found, constants = _fitted(sites, model, given, CUTOFF, tails, earlier)
+    # The sites of a leap that EM rejected can be too wild to start from.
+    if earlier.size and not np.isfinite(constants).all():
+        found, constants = _fitted(sites, model, given, CUTOFF, tails, _NO_SITES)
     if np.isfinite(constants).all():
         kept["sites"] = np.array([found[0, 0] / noise[0, sites.columns], found[1, 0]])
     return FittedSites(*found), constants

@@ -31,11 +31,25 @@ class Answers(Chances):
             else:
                 mean[cells] = self.chances(column) @ self._parts.stored(column, np.arange(2))
         if self._parts.rules:
-            variances = self._parts.ensemble.marginals.variance[self._parts.expansion.firsts]
-            mean = self.ruled.balanced(mean, variances)
+            mean = self.ruled.balanced(mean, self._yielding(mean))
         if self._parts.classifiers and (runs := self._parts.runs):
             return normalised(runs, self._cells, mean, np.nonzero(self._gaps)[1])
         return mean
+
+    def _yielding(self, mean: Array) -> Array:
+        """Return the variances, (D,) or (N, D), by which means (C,) give way to the rules.
+
+        Of two gaps that are out of order, the one that is less well known is the one at fault.
+        """
+        variances: Array = self._parts.ensemble.marginals.variance[self._parts.expansion.firsts]
+        if len(rows := np.flatnonzero(self.ruled.are_out_of_order(mean))):
+            again, variances = (
+                Answers(self._parts, self._rows[rows]),
+                np.tile(variances, (len(self._gaps), 1)),
+            )
+            own, columns = np.nonzero(again._gaps)
+            variances[rows[own], columns] = np.nan_to_num(again.std()) ** 2
+        return variances
 
     def std(self) -> Array:
         """Return the standard deviation of each gap, (C,)."""

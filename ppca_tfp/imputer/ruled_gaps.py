@@ -54,11 +54,11 @@ class RuledGaps(NamedTuple):
         table = self._table(mean)
         is_free = self.gaps & ~np.isin(np.arange(table.shape[1]), list(self.classified))
         for _ in range(_BALANCING_ROUNDS):
-            if not obeying.broken(linear, table, is_free).any():
+            if not any((rule.broken(table) & _can_mend(rule, is_free)).any() for rule in linear):
                 break
             for rule in linear:
                 own, (excess, slopes) = rule.columns, rule.excess(table)
-                excess = np.nan_to_num(excess)[:, None]
+                excess = np.nan_to_num(excess * _can_mend(rule, is_free))[:, None]
                 # A cell that is at a limit cannot go further.
                 is_stuck = table[:, own] == np.where(excess * slopes > 0, *self.limits[:, own])
                 pulls = (is_free[:, own] & ~is_stuck) * variances[..., own] * slopes
@@ -67,6 +67,14 @@ class RuledGaps(NamedTuple):
                     excess * pulls != 0, moved.clip(*self.limits[:, own]), table[:, own]
                 )
         return table[self.gaps]
+
+    def are_out_of_order(self, mean: Array) -> Mask:
+        """Mark the rows (N,) in which the means (C,) of two gaps break an order."""
+        table, marks = self._table(mean), np.zeros(len(self.gaps), bool)
+        for rule in self.rules:
+            if isinstance(rule, Order):
+                marks |= rule.broken(table) & _can_mend(rule, self.gaps)
+        return marks
 
     def are_broken(self, draw: Array) -> Mask:
         """Mark the rows (N,) whose draws (C,) break a rule, or were taken past a limit by one."""
@@ -97,3 +105,9 @@ class RuledGaps(NamedTuple):
         """List the numbers that rules apply to. A total comes before its parts."""
         columns = dict.fromkeys(column for rule in rules for column in rule.columns.tolist())
         return [column for column in columns if column not in self.classified]
+
+
+def _can_mend(rule: Total | Order, is_free: Mask) -> Mask:
+    """Mark the rows (N,) to balance. `kept` has settled an order's lone gap, among other rules."""
+    counts = is_free[:, rule.columns].sum(axis=1)
+    return counts >= (2 if isinstance(rule, Order) else 1)

@@ -13,6 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import ppca_tfp as pt
+from benchmarks.defaults.frames import varied_frame
+from benchmarks.defaults.verdicts import judge_frame
 from ppca_tfp.base.registry import MODELS
 
 SIZES = {
@@ -298,3 +300,7 @@ def test_a_mistyped_cell_does_not_fling_the_fills_far_below_the_limit():
     table[np.flatnonzero(~GAPS[:, 2])[0], 2] = 1e5
     cells = pt.measured(table, below=LIMITS)
     assert rmse(build("FactorAnalysis").fit(cells).impute(cells)) < rmse(LIMITS)
+
+
+def test_a_wild_leap_of_em_does_not_spoil_the_next_step():
+    assert judge_frame("PPCA", varied_frame(20057)).error < 0.5
