@@ -110,7 +110,7 @@ def calls_of(model, X):
 
 def e_step(model, X):
     """One E-step of the model's own density, or of a PPCA of rank 3 if it has none."""
-    if not hasattr(model, "score_samples"):
+    if not (hasattr(model, "score_samples") and hasattr(model, "density_")):
         model = pt.PPCA(3, random_state=0).fit(X)
     table = Table(X)
     return seconds(partial(expected_statistics, model.density_.shifted(-table.mean), table))

@@ -18,6 +18,8 @@ _MOST_KNOTS, _MOST_REPEATED = 120, 600
 # The slope beyond the knots is that over this share of the cells, within these limits.
 _TAIL_SHARE, _TAIL_SLOPES = 0.04, (0.02, 1.5)
 _TAIL_LENGTH, _OUTRUN = 1.5, 10.0
+# A cell is eased over at most this many of its spreads, or a precise one would be moved far.
+_MOST_ROOM = 4.0
 _MOST_STRETCH, _ROUNDS = 2.0, 3
 # A knot moves only if it is off by more than this many standard errors.
 _DOUBT = 2.5
@@ -126,12 +128,12 @@ class Shape(NamedTuple):
         """Return the cells' edges within their `limits`, and the rooms to ease in, all (2, n).
 
         An edge is a little beyond the column's cells, or far if a mean is out of reach. The map
-        itself holds up to its last knots, or to within a cell's `std` (n,) of the edge.
+        itself holds up to its last knots, and nearer the edge for a cell of small `std` (n,).
         """
         beyond = np.abs(mean - mean.clip(*self.reach))
         edges = self.ends[:, None] + np.outer([-1, 1], _OUTRUN * beyond)
         rooms = np.abs(self.ends[:, None].clip(*limits) - self.knots[1, [0, -1], None])
-        return edges.clip(*limits), np.minimum(rooms, std)
+        return edges.clip(*limits), np.minimum(rooms, _MOST_ROOM * std)
 
     def _draws(self, mean: Array, std: Array, errors: Array) -> Array:
         """Return what to map. For a cell that is not to be moved, that is the map's inverse."""
