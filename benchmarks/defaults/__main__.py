@@ -13,7 +13,7 @@ from benchmarks.defaults.tables import varied_table
 from benchmarks.defaults.verdicts import TOO_SELDOM, WORSE, judge, judge_frame
 from benchmarks.harness import show
 
-FIRST_SEED = 10_000
+FIRST_SEED, FIRST_FRAME_SEED = 10_000, 20_000
 QUICK = """Imputer PCA PPCA BayesianPCA FactorAnalysis ICA KMeans GaussianMixture MixturePPCA
     DensityClassifier GTM PPS SphericalPPS SOM""".split()  # noqa: SIM905
 # These trace a TensorFlow graph for every fit, and get a fifth as many tables.
@@ -41,7 +41,8 @@ def rates(label, n_tables):
     name = label.removeprefix("frames:")
     make, assess = (varied_table, judge) if name == label else (varied_frame, judge_frame)
     n_tables //= 5 if label in SLOW else 2 if label in FRAMES else 1
-    for seed in range(FIRST_SEED, FIRST_SEED + n_tables):
+    first = FIRST_FRAME_SEED if label in FRAMES else FIRST_SEED
+    for seed in range(first, first + n_tables):
         case = make(seed)
         if label == "frames:DynamicPPCA" and not case.has_times:
             continue
