@@ -43,10 +43,8 @@ class Answers(Chances):
         """
         variances: Array = self._parts.ensemble.marginals.variance[self._parts.expansion.firsts]
         if len(rows := np.flatnonzero(self.ruled.are_out_of_order(mean))):
-            again, variances = (
-                Answers(self._parts, self._rows[rows]),
-                np.tile(variances, (len(self._gaps), 1)),
-            )
+            again = Answers(self._parts, self._rows[rows])
+            variances = np.tile(variances, (len(self._gaps), 1))
             own, columns = np.nonzero(again._gaps)
             variances[rows[own], columns] = np.nan_to_num(again.std()) ** 2
         return variances

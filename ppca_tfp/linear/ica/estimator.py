@@ -141,10 +141,9 @@ class ICA(SourceModel):
     ) -> int | None:
         # With noise, a source for every column would pass through every cell of a short table.
         is_short = table.counts.min() < _CELLS_A_SOURCE * table.n_columns
-        is_open = self.n_components is None and self.method_ != "ml"
-        if (is_open and (is_short or table.n_columns > _MOST_UNCHOSEN)) or is_auto(
-            self.n_components
-        ):
+        is_unsuited = is_short or table.n_columns > _MOST_UNCHOSEN
+        is_open = self.n_components is None and self.method_ != "ml" and is_unsuited
+        if is_open or is_auto(self.n_components):
             return self._take_choice(choose_rank(table, rng, Controls(report=controls.report)))
         largest = min(table.n_rows - 1, table.n_columns)
         if self.n_components is None:
